@@ -1,0 +1,42 @@
+"""epochbench: which framework trains an epoch fastest on this machine?
+
+`run`, `load` and the two exceptions are the Python interface. Every submodule is internal.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from suite.errors import BadInput, StorageError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from suite.report.results import Results, Study
+
+__all__ = ["BadInput", "StorageError", "load", "run"]
+
+
+def run(
+    *contenders: str,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    **flags: Any,
+) -> Results | Study:
+    """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
+
+    `data` also takes `(x, y)`, a DataFrame, a torch Dataset, or a `(train, test)` pair of those.
+    """
+    # By name, because workers import this package under interpreters that have only NumPy.
+    from importlib import import_module
+
+    found: Results | Study = import_module("suite.api").run(contenders, out, resume, flags)
+    return found
+
+
+def load(path: str | PathLike[str]) -> Results | Study:
+    """Read stored results from their file or folder."""
+    from importlib import import_module
+
+    found: Results | Study = import_module("suite.api").load(path)
+    return found

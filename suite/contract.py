@@ -1,0 +1,143 @@
+"""The one interface between the harness and an implementation.
+
+An implementation is a package with three modules that the harness finds by name:
+`options` holds its `IMPLEMENTATION`, `runtime` is a `Runtime` and `trainer` holds its `Trainer`.
+Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels
+(H, W, in, out) and dense kernels (in, out), with flattened images in HWC order.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from suite.data.dataset import Dataset, epoch_order
+from suite.errors import Unavailable
+from suite.models.network import Layer, Network, Optimizer, Weights
+from suite.options import Options
+
+__all__ = [
+    "COMPUTE_TYPES",
+    "LOSS_SCALE",
+    "Clock",
+    "Dataset",
+    "Device",
+    "Layer",
+    "Network",
+    "Optimizer",
+    "Options",
+    "Readback",
+    "Runtime",
+    "Trainer",
+    "Unavailable",
+    "Weights",
+    "Workload",
+    "digest_weights",
+]
+
+#: The type that layers compute in. Weights stay float32 at every precision.
+COMPUTE_TYPES = {
+    "float32": "float32",
+    "tf32": "float32",
+    "bfloat16": "bfloat16",
+    "float16": "float16",
+}
+#: Where float16's loss scale starts. The frameworks' own defaults differ, and are high enough
+#: to overflow and skip the first steps.
+LOSS_SCALE = 1024.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What every contender must compute."""
+
+    data: Dataset
+    model: Network
+    optimizer: Optimizer
+    batch_size: int
+    precision: str
+    seed: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.data.samples / self.batch_size)
+
+    def order(self, epoch: int) -> np.ndarray:
+        return epoch_order(self.seed, epoch, self.data.samples)
+
+
+@dataclass(frozen=True)
+class Readback:
+    """What a trainer's live objects say about themselves; never a copy of the request."""
+
+    device: str
+    learning_rate: float
+    weight_decay: float
+    dropout_rates: list[float]
+    compute_type: str
+    tf32: bool
+    compiled: bool
+    steps: int
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str
+    name: str
+    free_bytes: int | None = None
+
+
+class Clock(Protocol):
+    def start(self) -> None:
+        """An epoch begins: call before setting its order."""
+
+    def stop(self, loss: float | None) -> None:
+        """The epoch is over: call once the device has finished."""
+
+
+class Trainer(Protocol):
+    def __init__(
+        self, workload: Workload, device: str, options: Options, record: bool = False
+    ) -> None:
+        """Build the pipeline, model and optimizer. `record` enables `batches_seen`."""
+
+    def fit(self, epochs: int, clock: Clock) -> None:
+        """Train, reporting each epoch's mean loss per sample."""
+
+    def load(self, epochs: int, clock: Clock) -> None:
+        """Draw every batch of each epoch without training."""
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """Logits in inference mode."""
+
+    def set_weights(self, weights: Weights) -> None: ...
+
+    def get_weights(self) -> Weights: ...
+
+    def readback(self) -> Readback: ...
+
+    def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each step: every sample's dot product with `digest_weights`, and its label."""
+
+
+class Runtime(Protocol):
+    """Process-wide matters of one framework."""
+
+    def devices(self) -> list[Device]: ...
+
+    def configure(self, workload: Workload, device: str, options: Options) -> None:
+        """Apply process-wide settings, or raise `Unavailable`."""
+
+    def matmul(self, device: str, size: int, compute_type: str) -> Callable[[], object]:
+        """A function that multiplies two square matrices and waits for the result."""
+
+    def peak_device_bytes(self, device: str) -> int | None: ...
+
+
+def digest_weights(shape: tuple[int, ...]) -> np.ndarray:
+    """A different weight for every position in a sample, so that a moved value shows."""
+    return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Model files, their shapes and their initial weights."""

@@ -1,0 +1,114 @@
+"""Reads a model file, built in or the user's, and explains what is wrong with it."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from suite.errors import BadInput
+from suite.models import schema
+from suite.models.network import Network, Optimizer, Shape
+from suite.models.shapes import resolve
+from suite.text import read_text
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+OPTIMIZERS = {
+    "adam": Optimizer("adam"),
+    "adamw": Optimizer("adamw", weight_decay=0.01),
+    "sgd": Optimizer("sgd", learning_rate=0.01, momentum=0.9),
+}
+
+
+def read_model_file(model: str) -> schema.ModelFile:
+    path = BUILT_IN.get(model, Path(model).expanduser())
+    if not path.is_file():
+        raise BadInput(
+            f"--model {model}: no such model or file. Give a TOML file or one of "
+            f"{', '.join(BUILT_IN)}."
+        )
+    try:
+        content = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    version = content.get("format_version")
+    if isinstance(version, int) and version > schema.FORMAT_VERSION:
+        raise BadInput(f"{path} has model format {version}. Upgrade epochbench to read it.")
+    if version is None:
+        raise BadInput(f"{path} has no format version. Start it with: format_version = 1")
+    try:
+        file = schema.ModelFile.model_validate(content)
+    except ValidationError as error:
+        raise BadInput(f"{path}: {_explain(error)}") from None
+    file.name = file.name or path.stem
+    return file
+
+
+def build_network(file: schema.ModelFile, input_shape: Shape, classes: int) -> Network:
+    try:
+        layers = resolve(file.layers, input_shape, classes)
+    except BadInput as error:
+        raise BadInput(f"Model {file.name}: {error}") from None
+    # Only what differs from the defaults, so that a new optional key leaves old digests valid.
+    content = "".join(entry.model_dump_json(exclude_defaults=True) for entry in file.layers)
+    digest = hashlib.sha256(f"{content}{input_shape}{classes}".encode()).hexdigest()
+    return Network(file.name or "", digest, input_shape, layers)
+
+
+def choose_optimizer(
+    entry: schema.OptimizerEntry, name: str | None, learning_rate: float | None
+) -> Optimizer:
+    """The file's optimizer, overridden by the flags."""
+    if name not in (None, entry.name):
+        optimizer = OPTIMIZERS[name]
+    else:
+        for key, owner in (("momentum", "sgd"), ("weight_decay", "adamw")):
+            if getattr(entry, key) and entry.name != owner:
+                raise BadInput(
+                    f"The model file gives {entry.name} a {key}. Remove it, or set name = "
+                    f'"{owner}".'
+                )
+        optimizer = replace(OPTIMIZERS[entry.name], **entry.model_dump(exclude_none=True))
+    return replace(optimizer, learning_rate=learning_rate or optimizer.learning_rate)
+
+
+def _explain(error: ValidationError) -> str:
+    problems = error.errors()
+    # A misspelt key also makes the right one missing; the typo is the better message.
+    problem: Any = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    path = list(problem["loc"])
+    place = []
+    while len(path) > 1 and isinstance(path[1], int):
+        kind = f" ({path[2]})" if len(path) > 2 else ""
+        place.append(f"{'shortcut' if path[0] == 'shortcut' else 'layer'} {path[1] + 1}{kind}")
+        path = path[3:]
+    if path[:1] == ["optimizer"] and len(path) > 1:
+        place.append(path.pop(0))
+    key = path[0] if path else "type"
+    if problem["type"] == "extra_forbidden":
+        definitions = schema.ModelFile.model_json_schema()
+        tables = [definitions, *definitions["$defs"].values()]
+        keys = {name for table in tables for name in table["properties"]} - {key}
+        message = f"unknown key '{key}'. {_suggest(key, sorted(keys)) or 'Remove it.'}"
+    elif problem["type"] == "union_tag_invalid":
+        tag, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "")
+        message = f"unknown type '{tag}'. {_suggest(tag, known.split(', '))}The types: {known}."
+    elif problem["type"] in ("missing", "union_tag_not_found"):
+        message = f"'{key}' is missing. Add it."
+    else:
+        same = [
+            p["msg"] for p in problems if p["loc"][:-1] == problem["loc"][:-1] and len(path) > 1
+        ]
+        wanted = " or ".join(m.removeprefix("Input should ") for m in same or [problem["msg"]])
+        message = f"{key} = {problem['input']!r} should {wanted}."
+    return f"{', '.join(place)}: {message}" if place else message
+
+
+def _suggest(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f"Did you mean '{close[0]}'? " if close else ""

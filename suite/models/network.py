@@ -1,0 +1,156 @@
+"""A network with every shape resolved, in terms that belong to no framework."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+Shape = tuple[int, ...]
+#: Arrays by "LAYER/ROLE", where the role is kernel, bias, scale, mean or variance.
+Weights = dict[str, np.ndarray]
+
+ACTIVATIONS = ("relu", "gelu", "tanh", "sigmoid")
+RUNNING_STATISTICS = ("/mean", "/variance")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str = "adam"
+    learning_rate: float = 1e-3
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer. Shapes are of one sample: (H, W, C) or (F,)."""
+
+    kind: str
+    name: str
+    input_shape: Shape
+    output_shape: Shape
+    size: int = 0
+    stride: int = 1
+    padding: int = 0
+    groups: int = 1
+    bias: bool = True
+    rate: float = 0.0
+    #: The weight of the new batch in the running statistics, as torch counts it.
+    momentum: float = 0.1
+    epsilon: float = 1e-5
+    body: tuple[Layer, ...] = ()
+    shortcut: tuple[Layer, ...] = ()
+    #: The image that this layer's input was flattened from, while features keep that order.
+    flattened_from: Shape = ()
+    #: For a layer of the user's code: its weights' shapes by role, as that code made them.
+    shapes: tuple[tuple[str, Shape], ...] = ()
+
+    @property
+    def width(self) -> int:
+        return self.output_shape[-1]
+
+    def weight_shapes(self) -> dict[str, Shape]:
+        """Shapes by role, in the order in which Keras lists a layer's weights."""
+        if self.shapes:
+            return dict(self.shapes)
+        if self.kind == "batch_norm":
+            return dict.fromkeys(("scale", "bias", "mean", "variance"), (self.width,))
+        if self.kind == "bias":
+            return {"bias": (self.width,)}
+        if self.kind not in ("conv", "dense"):
+            return {}
+        window = (self.size, self.size) if self.kind == "conv" else ()
+        kernel = (*window, self.input_shape[-1] // self.groups, self.width)
+        return {"kernel": kernel} | ({"bias": (self.width,)} if self.bias else {})
+
+    @property
+    def parameters(self) -> int:
+        shapes = self.weight_shapes()
+        return sum(math.prod(shapes[role]) for role in shapes.keys() - {"mean", "variance"})
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The first place at which a user's model is not the network that it should be."""
+
+    check: str
+    layer: str
+    explanation: str
+    error: float = 1.0
+    tolerance: float = 0.0
+
+
+@dataclass(frozen=True)
+class Code:
+    """A function of the user's that returns a model."""
+
+    path: str
+    function: str
+    #: The network's layers, each with its place among the model's weighted layers.
+    bindings: tuple[tuple[Layer, int], ...] = ()
+    mismatch: Mismatch | None = None
+    takes_channels_last: bool = True
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    sha256: str
+    input_shape: Shape
+    layers: tuple[Layer, ...]
+    #: By API, for a model from the user's code. `layers` then only lists weights and dropout.
+    code: Mapping[str, Code] = field(default_factory=dict, compare=False)
+    #: The user's own initial values, for kinds of layer that we do not know.
+    own_weights: Weights = field(default_factory=dict, compare=False)
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in walk(self.layers))
+
+    @property
+    def flops_per_sample(self) -> int:
+        """Multiplies and adds of convolutions and dense layers, forward and backward."""
+        forward = [
+            2 * math.prod(layer.weight_shapes()["kernel"]) * math.prod(layer.output_shape[:-1])
+            for layer in walk(self.layers)
+            if layer.kind in ("conv", "dense")
+        ]
+        # Backward costs twice the forward pass, but nothing needs the gradient of the data.
+        return 3 * sum(forward) - sum(forward[:1])
+
+    @property
+    def dropout_rates(self) -> list[float]:
+        return [layer.rate for layer in walk(self.layers) if layer.rate]
+
+    def without_dropout(self) -> Network:
+        return replace(self, layers=_without_dropout(self.layers))
+
+
+def walk(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """Every layer, those inside residual blocks included."""
+    for layer in layers:
+        yield layer
+        yield from walk(layer.body + layer.shortcut)
+
+
+def _without_dropout(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    # The layers stay, at rate 0, so that rewrites see the same network as in a timed trial.
+    return tuple(
+        replace(
+            layer,
+            rate=0.0,
+            body=_without_dropout(layer.body),
+            shortcut=_without_dropout(layer.shortcut),
+        )
+        for layer in layers
+    )
+
+
+def describe(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,127 @@
+"""How an implementation describes itself, and the options that several of them share.
+
+An option changes how fast a contender computes the workload, never what it computes.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
+
+Value = str | int | bool
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    help: str
+    default: Value = False
+    choices: tuple[str, ...] = ()
+    minimum: int = 0
+    devices: tuple[str, ...] = ("cpu", "cuda", "mps")
+    #: What `tune` tries. Empty for an option that cannot beat its default.
+    search: tuple[Value, ...] = (False, True)
+    #: It changes the layers, so it cannot be applied to a model that the user's code builds.
+    rewrites_model: bool = False
+    #: Another option that includes this one.
+    implied_by: str = ""
+
+    def usage(self) -> str:
+        if self.choices:
+            return f"{self.name}={'|'.join(self.choices)}"
+        return self.name if isinstance(self.default, bool) else f"{self.name}=N"
+
+
+@dataclass(frozen=True)
+class Preset:
+    """The options behind `IMPLEMENTATION:tuned` on one kind of device."""
+
+    options: Options
+    measured: bool
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str
+    #: Distributions it needs, which are also the versions that results record.
+    requires: tuple[str, ...]
+    #: Whose models it builds, and whose conventions for Adam and BatchNorm it follows.
+    api: Literal["torch", "keras"]
+    options: tuple[Option, ...]
+    tuned: Mapping[str, Preset]
+    #: Variables to set before the framework is imported, from the options and the device.
+    environment: Callable[[Options, str], dict[str, str]] = lambda options, device: {}
+
+    def option(self, name: str) -> Option:
+        return next(option for option in self.options if option.name == name)
+
+    def defaults(self) -> dict[str, Value]:
+        return {option.name: option.default for option in self.options}
+
+
+def implementation(name: str) -> Implementation:
+    found: Implementation = importlib.import_module(f"{name}.options").IMPLEMENTATION
+    return found
+
+
+def device_kind(device: str) -> str:
+    return device.partition(":")[0]
+
+
+TORCH_PIPELINE = (
+    Option(
+        "pipeline",
+        "how batches reach the device",
+        "preload",
+        ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files", "stream"),
+        search=(),
+    ),
+    Option("workers", "DataLoader processes; not for preload", 0, search=()),
+    Option("pin_memory", "page-locked batches; not for preload", devices=("cuda",), search=()),
+)
+REWRITES = (
+    Option("pool_first", "max-pool before ReLU", rewrites_model=True, implied_by="bias_last"),
+    Option("bias_last", "also add the bias after the max-pool", rewrites_model=True),
+    Option("rand_dropout", "dropout by a mask of uniform numbers", rewrites_model=True),
+)
+LAYOUTS = ("channels_first", "channels_last")
+FUSED = Option("fused", "one kernel for the optimizer's update")
+INPLACE = Option("inplace", "ReLU overwrites its input", rewrites_model=True)
+THREADS = Option("threads", "threads for one operation; 0: the default", 0, search=(0, 1))
+MALLOC = Option(
+    "malloc",
+    "keep: glibc keeps freed memory",
+    "default",
+    ("default", "keep"),
+    devices=("cpu",),
+    search=("default", "keep"),
+)
+TORCH_RUNTIME = (
+    THREADS,
+    MALLOC,
+    Option("onednn", "oneDNN kernels", True, devices=("cpu",)),
+    Option("autotune", "cuDNN times its algorithms first", devices=("cuda",)),
+    Option(
+        "compile",
+        "torch.compile; cudagraphs needs CUDA",
+        "off",
+        ("off", "on", "cudagraphs"),
+        search=("off", "on", "cudagraphs"),
+    ),
+)
+KERAS_LAYOUT = Option(
+    "layout",
+    "memory order of images",
+    "channels_last",
+    LAYOUTS,
+    search=LAYOUTS,
+    rewrites_model=True,
+)
+STEPS_PER_EXECUTION = Option(
+    "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)
+)

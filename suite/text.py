@@ -1,0 +1,49 @@
+"""Users' text: decoding their files however they were saved, and showing their words safely."""
+
+import codecs
+import re
+from pathlib import Path
+
+from suite.errors import BadInput
+
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def encoding_of(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(4096)
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+            if len(head) / 4 < high_bytes.count(0) == head.count(0):
+                return encoding
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        try:
+            while head:
+                decoder.decode(head)
+                head = file.read(1 << 20)
+        except UnicodeDecodeError:
+            return "cp1252"
+    return "utf-8-sig"
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding_of(path), errors="replace")
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey. Line breaks stay."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def format_bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
