@@ -1,0 +1,1 @@
+"""The one dataset preparation: reading, scaling and the order of each epoch."""

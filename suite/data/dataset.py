@@ -1,0 +1,80 @@
+"""A prepared dataset as workers see it: NumPy files in a folder, and each epoch's order."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+
+def epoch_order(seed: int, epoch: int, samples: int) -> np.ndarray:
+    """The order of one epoch. No framework shuffles for itself."""
+    return np.random.default_rng([seed, 0, epoch]).permutation(samples)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`(value / divisor - mean) / std`, with a mean and deviation for each channel or column."""
+
+    divisor: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        # Pixels are scaled in float32, which is bit-equal to ToTensor and Normalize. A table's
+        # float64 keeps the digits of a column that is large and varies little.
+        dtype = np.float64 if values.dtype == np.float64 else np.float32
+        scaled: np.ndarray = values.astype(dtype)
+        scaled /= dtype(self.divisor)
+        scaled -= np.array(self.mean, dtype)
+        scaled /= np.array(self.std, dtype)
+        return scaled.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The folder holds `raw_SPLIT.npy` as read, `x_SPLIT.npy` scaled and `y_SPLIT.npy`."""
+
+    folder: Path
+    name: str
+    sha256: str
+    samples: int
+    test_samples: int
+    #: Of one sample: (H, W, C) or (F,).
+    shape: tuple[int, ...]
+    raw_type: str
+    classes: tuple[str, ...]
+    scaling: Scaling
+    notices: tuple[str, ...] = ()
+    #: Use every `stride`-th training sample of the files.
+    stride: int = 1
+
+    @property
+    def preload_bytes(self) -> int:
+        return self.samples * (4 * math.prod(self.shape) + 8)
+
+    @property
+    def fits_image_files(self) -> bool:
+        """Whether the samples are pictures that Pillow and PNG files hold without loss."""
+        return len(self.shape) == 3 and self.shape[2] in (1, 3) and self.raw_type == "uint8"
+
+    def array(self, name: str) -> np.ndarray:
+        """A read-only map of one file. Its memory is given back when it is dropped."""
+        mapped = np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+        return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
+
+    def read_batch(self, rows: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Scaled training samples and their labels, from disk, in bounded memory."""
+        return self.array("x_train")[rows], self.array("y_train")[rows]
+
+    def image_files(self) -> list[str]:
+        """A PNG or JPEG file for each training sample, once `provide_files` has run."""
+        listed = json.loads((self.folder / "files.json").read_text())
+        return [str(self.folder / path) for path in listed[:: self.stride][: self.samples]]
+
+    def thinned(self, samples: int) -> Dataset:
+        """Fewer training samples, evenly spread because the files may be sorted by class."""
+        return replace(self, samples=samples, stride=self.stride * (self.samples // samples))

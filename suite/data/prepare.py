@@ -1,0 +1,124 @@
+"""Prepares a source once, and keeps the result in the user's cache folder."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from pydantic import TypeAdapter, ValidationError
+
+from suite.data.convert import Prepared, convert
+from suite.data.dataset import Dataset
+from suite.data.raw import Flags, Raw
+from suite.data.readers.objects import read_object
+from suite.data.scaling import parse_normalize
+from suite.data.sources import locate
+from suite.storage import cache_entry, cache_folder, write_text, writing
+
+#: Raise it when the same source and flags would give other files.
+_VERSION = 1
+_DESCRIPTION = TypeAdapter(Prepared)
+_KEEP_SUPERSEDED_S = 24 * 3600
+
+
+def prepare(source: Any, flags: Flags) -> Prepared:
+    """`source` is a name, a path, or one of the Python objects that `read_object` takes."""
+    parse_normalize(flags.normalize)
+    if flags.samples is None:
+        flags = replace(flags, seed=0)  # The seed only picks the subset.
+    root = cache_folder() / "prepared"
+    if not isinstance(source, str | os.PathLike):
+        return _prepare_object(source, flags, root)
+    found = locate(os.fspath(source))
+
+    def read(scratch: Path) -> Raw:
+        raw = found.read(flags, scratch)
+        return replace(raw, class_names=raw.class_names or found.class_names)
+
+    place = [str(path.absolute()) for path in found.files[:1]]
+    request = hashlib.sha256(ascii((_VERSION, found.name, place, flags)).encode()).hexdigest()[:16]
+    folder = root / f"{request}-{found.fingerprint()[:16]}"
+    if folder.exists() and _load(folder) is None:
+        shutil.rmtree(folder, ignore_errors=True)
+    with cache_entry(folder) as partial:
+        if partial:
+            _fill(partial, read, found.name, flags)
+            _drop_superseded(folder, request)
+        else:
+            os.utime(folder)
+    prepared = _load(folder)
+    assert prepared is not None
+    return prepared
+
+
+def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
+    """An object has no files to fingerprint, so its entry is named by what was prepared."""
+    with writing(root):
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root, suffix=".partial") as work:
+            name = "arrays" if isinstance(source, tuple | list | dict) else type(source).__name__
+            made = _fill(Path(work), lambda s: read_object(source, flags, s), name, flags)
+            key = ascii(
+                (_VERSION, made.dataset.sha256, made.dataset.scaling, made.dataset.raw_type)
+            )
+            folder = root / f"object-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+            with cache_entry(folder) as partial:
+                if partial:
+                    for path in list(Path(work).iterdir()):
+                        path.rename(partial / path.name)
+    return replace(made, dataset=replace(made.dataset, folder=folder))
+
+
+def _fill(folder: Path, read: Callable[[Path], Raw], name: str, flags: Flags) -> Prepared:
+    with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
+        prepared = convert(read(Path(scratch)), name, flags, folder)
+    description = json.dumps(_DESCRIPTION.dump_python(prepared), default=str)
+    (folder / "dataset.json").write_text(description)
+    return prepared
+
+
+def _load(folder: Path) -> Prepared | None:
+    """None for an entry that something else has damaged, such as a disk cleaner."""
+    try:
+        prepared = _DESCRIPTION.validate_python(json.loads((folder / "dataset.json").read_text()))
+        dataset = replace(prepared.dataset, folder=folder)
+        for split in ("train", "test") if dataset.test_samples else ("train",):
+            for name in ("raw", "x", "y"):
+                dataset.array(f"{name}_{split}")
+    except (OSError, ValueError, EOFError, ValidationError):
+        return None
+    return replace(prepared, dataset=dataset)
+
+
+def _drop_superseded(current: Path, request: str) -> None:
+    """Entries for older states of the same files, unless a run may still be using them."""
+    for folder in current.parent.glob(f"{request}-{'?' * 16}"):
+        if folder != current and time.time() - folder.stat().st_mtime > _KEEP_SUPERSEDED_S:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def provide_files(data: Dataset) -> bool:
+    """Give the `files` pipelines a file for each sample. True if they are the user's own."""
+    listing, copies = data.folder / "files.json", data.folder / "png"
+    if not listing.exists():
+        names = [f"{row // 1000}/{row}.png" for row in range(data.samples)]
+        with cache_entry(copies) as partial:
+            if partial:
+                _write_pictures(data, [partial / name for name in names])
+        write_text(listing, json.dumps([f"png/{name}" for name in names]))
+    return not copies.exists()
+
+
+def _write_pictures(data: Dataset, paths: list[Path]) -> None:
+    for row, path in enumerate(paths):
+        if not path.parent.exists():
+            path.parent.mkdir()
+            images = data.array("raw_train")  # A new map for each folder bounds the memory.
+        Image.fromarray(images[row, ..., 0] if data.shape[2] == 1 else images[row]).save(path)

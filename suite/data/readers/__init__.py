@@ -1,0 +1,1 @@
+"""One reader for each kind of source. Each returns `Raw` and decides nothing about training."""

@@ -1,0 +1,96 @@
+"""Measures the values that were read, and decides how they are scaled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.data.dataset import Scaling
+from suite.errors import BadInput
+
+_FIXED = {"half": ((0.5,), (0.5,)), "unit": ((0.0,), (1.0,))}
+
+
+@dataclass(frozen=True)
+class Statistics:
+    low: float
+    high: float
+    whole_numbers: bool
+    #: For each channel, or each column of a table.
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def measure(chunks: Iterable[np.ndarray], origin: str) -> Statistics:
+    low, high, whole, count = math.inf, -math.inf, True, 0
+    shift = total = squares = np.zeros(())
+    for chunk in chunks:
+        values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
+        if chunk.dtype.kind == "f":
+            if not (np.abs(values) <= np.finfo(np.float32).max).all():
+                raise BadInput(f"{origin} holds NaN or infinite values. Fill them in or drop them.")
+            whole = whole and bool((values == values.round()).all())
+        low, high = min(low, values.min()), max(high, values.max())
+        # Summing around a value of the data keeps the variance of a large, steady column exact.
+        shift = shift if count else values[:, 0].copy()
+        values -= shift[:, None]
+        count += values.shape[1]
+        total, squares = total + values.sum(1), squares + np.square(values, out=values).sum(1)
+    std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+    mean = shift + total / count
+    return Statistics(float(low), float(high), whole, tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def parse_normalize(text: str) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+    """The means and deviations that `--normalize` gives; None for the data's own."""
+    if text.lower() == "dataset":
+        return None
+    if text.lower() in _FIXED:
+        return _FIXED[text.lower()]
+    try:
+        mean, std = (
+            tuple(map(float, part.split(","))) for part in text.replace(":", "/").split("/")
+        )
+        if all(map(math.isfinite, mean + std)) and min(std) > 0:
+            return mean, std
+    except ValueError:
+        pass
+    raise BadInput(
+        f"--normalize {text}: give half, unit, dataset, or MEANS/DEVIATIONS with deviations above "
+        "0, such as 0.286/0.353 or 0.485,0.456,0.406/0.229,0.224,0.225."
+    )
+
+
+def choose_scaling(
+    seen: Statistics, dtype: np.dtype, table: bool, normalize: str, notices: list[str]
+) -> Scaling:
+    given, divisor = parse_normalize(normalize), 1.0
+    if table:
+        if given and normalize != "half":
+            notices.append("--normalize is for images: a table is standardised by column.")
+        given = None
+    elif dtype.kind == "u":
+        divisor = float(np.iinfo(dtype).max)
+    elif seen.low >= 0 and 2 < seen.high <= 255:
+        divisor = 255.0
+    elif (seen.low < 0 or seen.high > 1.001) and normalize == "half":
+        notices.append(
+            f"The values run from {seen.low:.3g} to {seen.high:.3g}, which is no range of pixels: "
+            "they are standardised with their own mean and deviation."
+        )
+        given = None
+    if given is None:
+        own_std = tuple(std / divisor or 1.0 for std in seen.std)
+        return Scaling(divisor, tuple(mean / divisor for mean in seen.mean), own_std)
+    channels = len(seen.mean)
+    for values in given:
+        if len(values) not in (1, channels):
+            raise BadInput(
+                f"--normalize gives {len(values)} values for images with {channels} "
+                f"channel{'s' * (channels > 1)}. Give one for each channel, or change --channels."
+            )
+    mean, std = (values * (channels // len(values)) for values in given)
+    return Scaling(divisor, mean, std)
