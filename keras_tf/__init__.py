@@ -1,0 +1,1 @@
+"""Keras 3 `fit` on TensorFlow, fed by tf.data."""

@@ -1,0 +1,55 @@
+"""What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
+
+from suite import options as shared
+from suite.options import Implementation, Option, Options, Preset
+
+
+def environment(options: Options, device: str) -> dict[str, str]:
+    variables = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "1"}
+    if options["onednn"] != "auto":
+        variables["TF_ENABLE_ONEDNN_OPTS"] = "1" if options["onednn"] == "on" else "0"
+    if not options["autotune"]:
+        variables["TF_CUDNN_USE_AUTOTUNE"] = "0"
+    return variables
+
+
+_SWITCH = ("auto", "on", "off")
+_ANY_DEVICE = {"bias_last": True, "steps_per_execution": 32}
+
+IMPLEMENTATION = Implementation(
+    name="keras_tf",
+    requires=("keras", "tensorflow"),
+    api="keras",
+    options=(
+        Option(
+            "pipeline",
+            "how tf.data makes batches",
+            "preload",
+            ("preload", "cached", "per_sample", "files", "stream"),
+            search=(),
+        ),
+        shared.KERAS_LAYOUT,
+        *shared.REWRITES,
+        shared.FUSED,
+        shared.STEPS_PER_EXECUTION,
+        shared.THREADS,
+        Option("inter_threads", "operations at a time; 0: the default", 0, search=(0, 1)),
+        shared.MALLOC,
+        Option(
+            "onednn",
+            "oneDNN kernels; auto depends on the CPU",
+            "auto",
+            _SWITCH,
+            devices=("cpu",),
+            search=("on", "off"),
+        ),
+        Option("autotune", "cuDNN times its algorithms first", True, devices=("cuda",)),
+        Option("xla", "XLA; auto means on a GPU only", "auto", _SWITCH, search=("on", "off")),
+    ),
+    tuned={
+        "cpu": Preset(_ANY_DEVICE | {"onednn": "on", "fused": True}, measured=True),
+        "cuda": Preset(_ANY_DEVICE | {"xla": "on"}, measured=False),
+        "mps": Preset(_ANY_DEVICE, measured=False),
+    },
+    environment=environment,
+)

@@ -1,0 +1,97 @@
+"""Batches from tf.data, in an order that is read from a variable as each epoch starts."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from suite.contract import Workload
+
+AUTOTUNE = tf.data.AUTOTUNE
+Batch = tuple[tf.Tensor, tf.Tensor]
+
+
+class Pipeline:
+    def __init__(self, workload: Workload, kind: str, prefetch_to: str | None) -> None:
+        self.workload, self.data = workload, workload.data
+        with tf.device("CPU:0"):  # tf.data runs on the host.
+            self.order = tf.Variable(workload.order(0), trainable=False)
+            self.y = tf.constant(self.data.array("y_train"))
+            batches = getattr(self, kind)()
+        if prefetch_to:
+            self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
+        else:
+            self.dataset = batches.prefetch(AUTOTUNE)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.order.assign(self.workload.order(epoch))
+
+    def preload(self) -> tf.data.Dataset:
+        """One gather for each batch, from samples that are scaled and in memory."""
+        x = tf.constant(self.data.array("x_train"))
+        return self._by_batch(lambda rows: (tf.gather(x, rows), tf.gather(self.y, rows)))
+
+    def stream(self) -> tf.data.Dataset:
+        """Whole batches from the prepared file."""
+
+        def read(rows: tf.Tensor) -> Batch:
+            x, y = tf.numpy_function(self.data.read_batch, [rows], [tf.float32, tf.int64])
+            return tf.ensure_shape(x, (None, *self.data.shape)), tf.ensure_shape(y, (None,))
+
+        return self._by_batch(read)
+
+    def per_sample(self) -> tf.data.Dataset:
+        """Map, then batch."""
+        raw = tf.constant(self.data.array("raw_train"))
+        return self._by_sample(lambda row: tf.gather(raw, row))
+
+    def files(self) -> tf.data.Dataset:
+        """Read and decode a file for each sample."""
+        paths = tf.constant(self.data.image_files())
+        channels = self.data.shape[2]
+
+        def decode(row: tf.Tensor) -> tf.Tensor:
+            content = tf.io.read_file(tf.gather(paths, row))
+            image = tf.cond(
+                tf.io.is_jpeg(content),
+                # The default method differs from Pillow's by up to four levels.
+                lambda: tf.io.decode_jpeg(content, channels, dct_method="INTEGER_ACCURATE"),
+                lambda: tf.io.decode_png(content, channels),
+            )
+            return tf.ensure_shape(image, self.data.shape)
+
+        return self._by_sample(decode)
+
+    def cached(self) -> tf.data.Dataset:
+        """Map, cache, shuffle, batch.
+
+        `shuffle()` cannot be given an order, so the cache holds the samples as one tensor, and
+        each epoch permutes that and hands it out sample by sample.
+        """
+
+        def shuffled(x: tf.Tensor) -> tf.data.Dataset:
+            permuted = tf.gather(x, self.order), tf.gather(self.y, self.order)
+            return tf.data.Dataset.from_tensor_slices(permuted)
+
+        samples = tf.data.Dataset.from_tensor_slices(self.data.array("raw_train"))
+        cache = samples.map(self._scale, AUTOTUNE).batch(self.data.samples).cache()
+        batches = cache.flat_map(shuffled).batch(self.workload.batch_size)
+        return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
+
+    def _by_batch(self, read: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
+        size = self.workload.batch_size
+        starts = tf.data.Dataset.range(0, self.data.samples, size)
+        return starts.map(lambda start: read(self.order[start : start + size]))
+
+    def _by_sample(self, read: Callable[[tf.Tensor], tf.Tensor]) -> tf.data.Dataset:
+        def sample(position: tf.Tensor) -> Batch:
+            row = tf.gather(self.order, position)
+            return self._scale(read(row)), tf.gather(self.y, row)
+
+        positions = tf.data.Dataset.range(self.data.samples)
+        return positions.map(sample, AUTOTUNE).batch(self.workload.batch_size)
+
+    def _scale(self, raw: tf.Tensor) -> tf.Tensor:
+        scaling = self.data.scaling
+        x = raw if raw.dtype.is_floating else tf.cast(raw, tf.float32)
+        mean, std = tf.constant(scaling.mean, x.dtype), tf.constant(scaling.std, x.dtype)
+        return tf.cast((x / scaling.divisor - mean) / std, tf.float32)

@@ -1,0 +1,1 @@
+"""Keras 3 `fit` on the torch backend, fed from tensors on the device."""

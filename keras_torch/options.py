@@ -1,0 +1,39 @@
+"""What can be varied in `keras_torch`, and what `keras_torch:tuned` means."""
+
+from suite import options as shared
+from suite.options import Implementation, Options, Preset
+
+
+def environment(options: Options, device: str) -> dict[str, str]:
+    # Without the second, Keras picks a device of its own.
+    return {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": device}
+
+
+_REWRITES = {"bias_last": True, "inplace": True}
+
+IMPLEMENTATION = Implementation(
+    name="keras_torch",
+    requires=("keras", "torch"),
+    api="keras",
+    options=(
+        *shared.TORCH_PIPELINE,
+        shared.KERAS_LAYOUT,
+        *shared.REWRITES,
+        shared.FUSED,
+        shared.INPLACE,
+        shared.STEPS_PER_EXECUTION,
+        *shared.TORCH_RUNTIME,
+    ),
+    tuned={
+        "cpu": Preset(
+            _REWRITES
+            | {"fused": True, "rand_dropout": True, "malloc": "keep", "steps_per_execution": 32},
+            measured=True,
+        ),
+        "cuda": Preset(
+            _REWRITES | {"fused": True, "autotune": True, "steps_per_execution": 32}, measured=False
+        ),
+        "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
+    },
+    environment=environment,
+)

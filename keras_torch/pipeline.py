@@ -1,0 +1,31 @@
+"""Batches as (N, H, W, C) tensors on the device, in the DataLoader that `fit` expects."""
+
+from collections.abc import Iterator
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from suite.contract import Options, Workload
+from suite.torch_shared.loaders import Batch, Loaded
+from suite.torch_shared.preload import Preloaded
+
+
+class Pipeline(IterableDataset[Batch]):
+    def __init__(self, workload: Workload, device: str, options: Options) -> None:
+        self.source = (
+            Preloaded(workload, device, channels_first=False)
+            if options["pipeline"] == "preload"
+            else Loaded(workload, device, options, channels_first=False)
+        )
+        self.epoch = 0
+        self.dataset = DataLoader(self, batch_size=None)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.source.workload.steps_per_epoch
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, because Keras makes iterators that it never reads: those cost nothing,
+        # start no DataLoader workers, and cannot take the wrong epoch's order.
+        yield from self.source.batches(self.epoch)

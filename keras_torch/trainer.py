@@ -1,0 +1,49 @@
+"""Keras' `fit` on torch. The model and the call are in `suite.keras_shared`."""
+
+import numpy as np
+import torch
+
+from keras_torch.fused import FusedAdam, FusedSGD
+from keras_torch.pipeline import Pipeline
+from suite.contract import Options, Workload
+from suite.keras_shared.model import ModelBuilder
+from suite.keras_shared.trainer import KerasTrainer
+from suite.torch_shared import runtime
+
+
+class Trainer(KerasTrainer):
+    def __init__(
+        self, workload: Workload, device: str, options: Options, record: bool = False
+    ) -> None:
+        self.device = device
+        if options["compile"] == "cudagraphs":
+            # Keras passes no mode to torch.compile; this is what "reduce-overhead" sets.
+            from torch._inductor import config
+
+            config.triton.cudagraphs = True
+        super().__init__(
+            workload,
+            options,
+            record,
+            pipeline=Pipeline(workload, device, options),
+            builder=ModelBuilder(
+                options,
+                uniform=lambda x: torch.rand_like(x, dtype=torch.float32),
+                inplace_relu=torch.relu_ if options["inplace"] else None,
+            ),
+            jit_compile=options["compile"] != "off",
+            fused={"adam": FusedAdam, "sgd": FusedSGD},
+        )
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return super().predict(x)
+
+    def synchronize(self) -> None:
+        runtime.synchronize(self.device)
+
+    def device_of(self, tensor: torch.Tensor) -> str:
+        return runtime.device_of(tensor)
+
+    def tf32_allowed(self) -> bool:
+        return runtime.tf32_allowed()

@@ -1,0 +1,1 @@
+"""A plain PyTorch training loop, with all data preloaded to the device."""

@@ -1,0 +1,100 @@
+"""The workload's network, from torch.nn layers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from suite.contract import Layer, Network, Options
+from suite.models.rewrites import MAY_OVERWRITE, rewrite
+from suite.user_code.torch_models import bound_model
+
+
+class Residual(nn.Module):
+    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x) + self.shortcut(x)
+
+
+class Bias(nn.Module):
+    """A convolution's bias on its own, for `bias_last`."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + self.bias.to(x.dtype)[:, None, None]
+
+
+class RandDropout(nn.Dropout):
+    """On a CPU, uniform numbers are cheaper to draw than nn.Dropout's Bernoulli ones."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.training:
+            return x
+        keep = torch.rand_like(x, dtype=torch.float32).ge_(self.p)
+        return x * keep.div_(1 - self.p).to(x.dtype)
+
+
+def build_model(
+    network: Network, options: Options
+) -> tuple[nn.Module, list[tuple[Layer, nn.Module]]]:
+    """The model, and the module that stands for each of the network's layers."""
+    if network.code:
+        return bound_model(network)
+    modules: list[tuple[Layer, nn.Module]] = []
+
+    def chain(layers: Sequence[Layer]) -> nn.Sequential:
+        sequence, previous = nn.Sequential(), ""
+        for layer in layers:
+            if layer.kind == "residual":
+                module: nn.Module = Residual(chain(layer.body), chain(layer.shortcut))
+            else:
+                module = _module(layer, previous, options)
+            modules.append((layer, module))
+            sequence.append(module)
+            previous = layer.kind
+        return sequence
+
+    return chain(rewrite(network.layers, options)), modules
+
+
+def _module(layer: Layer, previous: str, options: Options) -> nn.Module:
+    inputs = layer.input_shape[-1]
+    match layer.kind:
+        case "conv":
+            return nn.Conv2d(
+                inputs,
+                layer.width,
+                layer.size,
+                layer.stride,
+                layer.padding,
+                groups=layer.groups,
+                bias=layer.bias,
+            )
+        case "dense":
+            return nn.Linear(inputs, layer.width, bias=layer.bias)
+        case "batch_norm":
+            norm = nn.BatchNorm2d if len(layer.input_shape) == 3 else nn.BatchNorm1d
+            return norm(inputs, layer.epsilon, layer.momentum)
+        case "bias":
+            return Bias(inputs)
+        case "max_pool":
+            return nn.MaxPool2d(layer.size, layer.stride)
+        case "avg_pool":
+            return nn.AvgPool2d(layer.size, layer.stride)
+        case "global_avg_pool":
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        case "global_max_pool":
+            return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
+        case "dropout":
+            return (RandDropout if options["rand_dropout"] else nn.Dropout)(layer.rate)
+        case "relu":
+            return nn.ReLU(inplace=options["inplace"] and previous in MAY_OVERWRITE)
+    return {"flatten": nn.Flatten, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}[
+        layer.kind
+    ]()

@@ -1,0 +1,35 @@
+"""What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
+
+from suite import options as shared
+from suite.options import Implementation, Option, Preset
+
+_REWRITES = {"bias_last": True, "inplace": True}
+
+IMPLEMENTATION = Implementation(
+    name="pure_torch",
+    requires=("torch",),
+    api="torch",
+    options=(
+        *shared.TORCH_PIPELINE,
+        Option(
+            "layout",
+            "memory order of images",
+            "channels_first",
+            shared.LAYOUTS,
+            search=shared.LAYOUTS,
+        ),
+        *shared.REWRITES,
+        shared.FUSED,
+        shared.INPLACE,
+        *shared.TORCH_RUNTIME,
+    ),
+    tuned={
+        "cpu": Preset(
+            _REWRITES
+            | {"layout": "channels_last", "fused": True, "rand_dropout": True, "malloc": "keep"},
+            measured=True,
+        ),
+        "cuda": Preset(_REWRITES | {"fused": True, "autotune": True}, measured=False),
+        "mps": Preset(_REWRITES | {"fused": True}, measured=False),
+    },
+)

@@ -1,0 +1,123 @@
+"""An ordinary PyTorch training loop."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import nn
+
+from pure_torch.model import RandDropout, build_model
+from pure_torch.pipeline import Recorded, build_pipeline
+from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
+from suite.torch_shared.loaders import to_tensor
+from suite.torch_shared.runtime import device_of, synchronize, tf32_allowed
+from suite.torch_shared.weights import get_weights, set_weights
+from suite.user_code.torch_models import DropoutWatch
+
+
+class Trainer:
+    def __init__(
+        self, workload: Workload, device: str, options: Options, record: bool = False
+    ) -> None:
+        self.workload, self.device = workload, device
+        pipeline = build_pipeline(workload, device, options)
+        self.pipeline = Recorded(pipeline) if record else pipeline
+        self.model, self.modules = build_model(workload.model, options)
+        self.model.to(device)
+        if options["layout"] == "channels_last":
+            self.model.to(memory_format=torch.channels_last)
+        self.forward: Callable[[torch.Tensor], torch.Tensor] = self.model
+        if options["compile"] != "off":
+            mode = "reduce-overhead" if options["compile"] == "cudagraphs" else None
+            self.forward = torch.compile(self.model, mode=mode, dynamic=False)
+        self.optimizer = build_optimizer(self.model, workload, options["fused"])
+        kind, compute_type = torch.device(device).type, COMPUTE_TYPES[workload.precision]
+        self.autocast: AbstractContextManager[object] = nullcontext()
+        if compute_type != "float32":
+            self.autocast = torch.autocast(kind, getattr(torch, compute_type))
+        self.scaler = torch.amp.GradScaler(kind, LOSS_SCALE, enabled=compute_type == "float16")
+        self.steps = 0
+
+    def train_epoch(self, epoch: int) -> torch.Tensor:
+        """The mean loss, left on the device: reading it in every step would stall a GPU."""
+        self.model.train()
+        total = torch.zeros((), device=self.device)
+        for x, y in self.pipeline.batches(epoch):
+            self.optimizer.zero_grad()
+            with self.autocast:
+                loss = nn.functional.cross_entropy(self.forward(x), y)
+            self.scaler.scale(loss).backward()  # The scaler only acts in float16.
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            total.add_(loss.detach(), alpha=len(y))
+            self.steps += 1
+        return total / self.workload.data.samples
+
+    def fit(self, epochs: int, clock: Clock) -> None:
+        for epoch in range(epochs):
+            clock.start()
+            loss = self.train_epoch(epoch)
+            synchronize(self.device)
+            clock.stop(loss.item())
+
+    def load(self, epochs: int, clock: Clock) -> None:
+        for epoch in range(epochs):
+            clock.start()
+            for _ in self.pipeline.batches(epoch):
+                pass
+            synchronize(self.device)
+            clock.stop(None)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self._logits(x).float().cpu().numpy()
+
+    def _logits(self, x: np.ndarray) -> torch.Tensor:
+        self.model.eval()
+        with torch.no_grad(), self.autocast:
+            return self.model(to_tensor(x, channels_first=True, device=self.device))
+
+    def set_weights(self, weights: Weights) -> None:
+        set_weights(self.modules, weights)
+
+    def get_weights(self) -> Weights:
+        return get_weights(self.modules)
+
+    def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.pipeline.seen if isinstance(self.pipeline, Recorded) else []
+
+    def readback(self) -> Readback:
+        group = self.optimizer.param_groups[0]
+        with DropoutWatch() as dropouts:
+            logits = self._logits(self.workload.data.array("x_train")[:2])
+        own = [m.p for m in self.model.modules() if isinstance(m, RandDropout)]
+        return Readback(
+            device=device_of(next(self.model.parameters())),
+            learning_rate=group["lr"],
+            weight_decay=group["weight_decay"],
+            dropout_rates=[rate for rate in dropouts.rates + own if rate],
+            compute_type=str(logits.dtype).removeprefix("torch."),
+            tf32=tf32_allowed(),
+            compiled=self.forward is not self.model,
+            steps=self.steps,
+        )
+
+
+def build_optimizer(model: nn.Module, workload: Workload, fused: bool) -> torch.optim.Optimizer:
+    wanted = workload.optimizer
+    # None leaves the choice of kernels to torch; False would also turn off its foreach ones.
+    use_fused = fused or None
+    if wanted.name == "sgd":
+        return torch.optim.SGD(
+            model.parameters(), wanted.learning_rate, wanted.momentum, fused=use_fused
+        )
+    adam = torch.optim.AdamW if wanted.name == "adamw" else torch.optim.Adam
+    betas = (wanted.beta1, wanted.beta2)
+    return adam(
+        model.parameters(),
+        wanted.learning_rate,
+        betas,
+        wanted.epsilon,
+        wanted.weight_decay,
+        fused=use_fused,
+    )

@@ -1,0 +1,1 @@
+"""The Keras model and fit call, which are the same code on both backends."""

@@ -1,0 +1,46 @@
+"""For parity: notes the batches that reach a Keras model's training step.
+
+Keras peeks at batches and drops prefetched ones, so only the step itself knows what was trained
+on. Keras operations on variables work there in eager, graph and compiled code alike.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from suite.contract import Workload, digest_weights
+
+MAX_STEPS = 32
+
+
+class Recorder:
+    def __init__(self, model: keras.Model, workload: Workload) -> None:
+        self.batch_size = workload.batch_size
+        self.weights = ops.convert_to_tensor(digest_weights(workload.data.shape))
+        self.step = keras.Variable(0.0, dtype="float32", trainable=False, autocast=False)
+        # For each step and position: the sample's digest, its label, and 1 if there was one.
+        table = np.zeros((MAX_STEPS, self.batch_size, 3), "float32")
+        self.table = keras.Variable(table, dtype="float32", trainable=False, autocast=False)
+        compute_loss = model.compute_loss
+
+        def recording(
+            x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool = True
+        ) -> Any:
+            self.note(x, y)
+            return compute_loss(x, y, y_pred, sample_weight, training)
+
+        model.compute_loss = recording
+
+    def note(self, x: Any, y: Any) -> None:
+        digests = ops.sum(ops.multiply(x, self.weights), axis=tuple(range(1, len(x.shape))))
+        rows = ops.stack([digests, ops.cast(y, "float32"), ops.ones_like(digests)], axis=1)
+        rows = ops.concatenate([rows, ops.zeros((self.batch_size, 3))])[: self.batch_size]
+        here = ops.cast(ops.equal(ops.arange(MAX_STEPS, dtype="float32"), self.step), "float32")
+        self.table.assign_add(here[:, None, None] * rows)
+        self.step.assign_add(1.0)
+
+    def seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        steps = self.table.numpy()[: int(self.step.numpy())]
+        return [(rows[rows[:, 2] > 0, 0], rows[rows[:, 2] > 0, 1]) for rows in steps]

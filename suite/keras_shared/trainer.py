@@ -1,0 +1,133 @@
+"""Training with `model.fit`. A backend adds its pipeline and its knowledge of devices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+
+from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
+from suite.keras_shared.model import ModelBuilder
+from suite.keras_shared.recorder import Recorder
+from suite.keras_shared.weights import get_weights, set_weights
+from suite.user_code.keras_models import dropout_layers
+
+
+class Pipeline(Protocol):
+    #: What `fit` is given.
+    dataset: Any
+
+    def begin_epoch(self, epoch: int) -> None: ...
+
+
+class EpochTimer(keras.callbacks.Callback):
+    """Epoch hooks only: a batch hook would make Keras wait for the device in every step."""
+
+    def __init__(self, clock: Clock, pipeline: Pipeline, synchronize: Callable[[], None]) -> None:
+        super().__init__()
+        self.clock, self.pipeline, self.synchronize = clock, pipeline, synchronize
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.clock.start()
+        self.pipeline.begin_epoch(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.synchronize()
+        self.clock.stop(logs.get("loss"))
+
+
+class KerasTrainer(ABC):
+    def __init__(
+        self,
+        workload: Workload,
+        options: Options,
+        record: bool,
+        *,
+        pipeline: Pipeline,
+        builder: ModelBuilder,
+        jit_compile: bool | str,
+        fused: dict[str, type],
+    ) -> None:
+        self.workload, self.pipeline = workload, pipeline
+        compute_type = COMPUTE_TYPES[workload.precision]
+        keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
+        keras.config.set_dtype_policy(
+            "float32" if compute_type == "float32" else f"mixed_{compute_type}"
+        )
+        self.model, self.layers = builder.build(workload.model), builder.built
+        self.optimizer = optimizer = build_optimizer(workload, fused if options["fused"] else {})
+        if compute_type == "float16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
+        self.model.compile(
+            optimizer=optimizer,
+            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            jit_compile=jit_compile,
+            steps_per_execution=options["steps_per_execution"],
+        )
+        self.recorder = Recorder(self.model, workload) if record else None
+
+    def fit(self, epochs: int, clock: Clock) -> None:
+        # One call for all epochs, and no steps_per_epoch: with it, Keras carries one iterator
+        # across epochs and can train on too few or too many batches.
+        timer = EpochTimer(clock, self.pipeline, self.synchronize)
+        self.model.fit(
+            self.pipeline.dataset, epochs=epochs, shuffle=False, verbose=0, callbacks=[timer]
+        )
+
+    def load(self, epochs: int, clock: Clock) -> None:
+        timer = EpochTimer(clock, self.pipeline, self.synchronize)
+        for epoch in range(epochs):
+            timer.on_epoch_begin(epoch)
+            for _ in self.pipeline.dataset:
+                pass
+            timer.on_epoch_end(epoch, {})
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        logits = self.model(np.array(x), training=False)
+        return keras.ops.convert_to_numpy(keras.ops.cast(logits, "float32"))
+
+    def set_weights(self, weights: Weights) -> None:
+        set_weights(self.layers, weights)
+
+    def get_weights(self) -> Weights:
+        return get_weights(self.layers)
+
+    def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.recorder.seen() if self.recorder else []
+
+    def readback(self) -> Readback:
+        inner = (layer for _, layer in self.layers) if self.layers else self.model.layers
+        return Readback(
+            device=self.device_of(self.model.trainable_weights[0].value),
+            learning_rate=float(self.optimizer.learning_rate.numpy()),
+            weight_decay=self.optimizer.weight_decay or 0.0,
+            dropout_rates=[dropout.rate for dropout in dropout_layers(self.model) if dropout.rate],
+            compute_type=next(layer.compute_dtype for layer in inner if layer.weights),
+            tf32=self.tf32_allowed(),
+            compiled=bool(self.model.jit_compile),
+            steps=int(self.optimizer.iterations.numpy()),
+        )
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def device_of(self, tensor: Any) -> str: ...
+
+    @abstractmethod
+    def tf32_allowed(self) -> bool: ...
+
+
+def build_optimizer(workload: Workload, replacements: dict[str, type]) -> Any:
+    wanted = workload.optimizer
+    if wanted.name == "sgd":
+        return replacements.get("sgd", keras.optimizers.SGD)(wanted.learning_rate, wanted.momentum)
+    # Keras' AdamW is its Adam with a weight decay.
+    return replacements.get("adam", keras.optimizers.Adam)(
+        wanted.learning_rate,
+        wanted.beta1,
+        wanted.beta2,
+        wanted.epsilon,
+        weight_decay=wanted.weight_decay or None,
+    )

@@ -1,0 +1,1 @@
+"""What the two torch-based implementations have in common."""

@@ -1,0 +1,67 @@
+"""torch's devices and process-wide settings."""
+
+import os
+import shutil
+from collections.abc import Callable
+
+import torch
+
+from suite.contract import Device, Options, Unavailable, Workload
+
+
+def devices() -> list[Device]:
+    found = [Device("cpu", "CPU")]
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        free_bytes, _ = torch.cuda.mem_get_info(index)
+        found.append(Device(f"cuda:{index}", torch.cuda.get_device_name(index), free_bytes))
+    if torch.backends.mps.is_available():
+        found.append(Device("mps", "Apple GPU"))
+    return found
+
+
+def configure(workload: Workload, device: str, options: Options) -> None:
+    cuda = device.startswith("cuda")
+    if cuda:
+        torch.cuda.set_device(device)
+    tf32 = workload.precision == "tf32"
+    if tf32 and not (cuda and torch.cuda.get_device_capability(device) >= (8, 0)):
+        raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
+    if workload.precision == "bfloat16" and cuda and not torch.cuda.is_bf16_supported():
+        raise Unavailable("this GPU has no bfloat16")
+    if options["compile"] == "cudagraphs" and not cuda:
+        raise Unavailable("compile=cudagraphs needs a CUDA device")
+    compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
+    if options["compile"] != "off" and device == "cpu" and not any(map(shutil.which, compilers)):
+        raise Unavailable("torch.compile needs a C++ compiler on the PATH")
+    # By default torch allows TF32 in convolutions and forbids it in matrix products.
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    torch.backends.cudnn.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = options["autotune"]
+    torch.backends.mkldnn.enabled = options["onednn"]
+    if options["threads"]:
+        torch.set_num_threads(options["threads"])
+    torch.manual_seed(workload.seed)
+
+
+def tf32_allowed() -> bool:
+    return bool(torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32)
+
+
+def synchronize(device: str) -> None:
+    if device.startswith(("cuda", "mps")):
+        torch.accelerator.synchronize(device)
+
+
+def device_of(tensor: torch.Tensor) -> str:
+    return str(tensor.device) if tensor.is_cuda else tensor.device.type
+
+
+def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
+    matrix = torch.randn(size, size, device=device).to(getattr(torch, compute_type))
+    return lambda: (matrix @ matrix)[0, 0].item()
+
+
+def peak_device_bytes(device: str) -> int | None:
+    if device.startswith("cuda"):
+        return torch.cuda.max_memory_allocated(device)
+    return torch.mps.driver_allocated_memory() if device == "mps" else None

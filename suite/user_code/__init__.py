@@ -1,0 +1,1 @@
+"""Models that users build in their own code. Runs in workers only."""
