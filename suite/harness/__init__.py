@@ -1,0 +1,1 @@
+"""The parent process: plans a run, starts workers, checks parity and compares times."""

@@ -1,0 +1,98 @@
+"""Facts about this machine, and what disturbs a measurement on it."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from suite.report.results import Machine
+
+
+def describe_machine(accelerator: str | None) -> Machine:
+    return Machine(
+        cpu=_cpu_name(),
+        cores=cores(),
+        accelerator=accelerator,
+        os=f"{platform.system()} {platform.release().partition('-')[0]} {platform.machine()}",
+        python=platform.python_version(),
+    )
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def has_nvidia_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+
+
+def may_have_accelerator() -> bool:
+    """Without one of these there is no need to start the frameworks and ask them."""
+    apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
+    return (
+        apple_silicon or has_nvidia_driver() or any(map(os.path.exists, ("/dev/dxg", "/dev/kfd")))
+    )
+
+
+def available_bytes() -> int:
+    """Free memory, within a container's limit if there is one."""
+    available = psutil.virtual_memory().available
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            available = min(available, int(Path(limit).read_text()))
+    return available
+
+
+def busy_cpu_s() -> float:
+    """CPU time that other processes have used on our cores, or that a hypervisor took."""
+    each = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
+    fields = ("user", "nice", "system", "steal")
+    busy = sum(getattr(each[core], f, 0.0) for core in ours if core < len(each) for f in fields)
+    return busy - time.process_time()
+
+
+def slept_s() -> float:
+    """A clock that advances only while the machine is suspended."""
+    if sys.platform == "win32":  # There, the monotonic clock counts sleep too.
+        ticks = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
+        return time.time() - ticks.value / 1e7
+    return time.time() - time.monotonic()
+
+
+def noise_sources() -> list[str]:
+    """Standing conditions that change timings, each with its remedy."""
+    found = []
+    with contextlib.suppress(AttributeError, OSError):
+        battery = psutil.sensors_battery()
+        if battery and battery.power_plugged is False:
+            found.append("The machine runs on battery, so its clock speed may vary. Plug it in.")
+    prefixes = ("MALLOC_", "OMP_NUM", "MKL_NUM", "TF_ENABLE_ONEDNN", "TF_NUM_", "TF_XLA", "XLA_")
+    exact = ("LD_PRELOAD", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
+    if names := sorted(n for n in os.environ if n.startswith(prefixes) or n in exact):
+        found.append(
+            f"The environment sets {', '.join(names)}, which can favour one framework. "
+            "Unset them, unless you train that way."
+        )
+    return found

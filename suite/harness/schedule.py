@@ -1,0 +1,37 @@
+"""The order of trials, and when to stop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from suite.harness.intervals import resolved
+from suite.report.results import Comparison
+
+T = TypeVar("T")
+
+
+def rotation(contenders: Sequence[T], round: int) -> list[T]:
+    """Each contender takes each place in turn, so that none always follows an idle machine."""
+    shift = round % len(contenders) if contenders else 0
+    return [*contenders[shift:], *contenders[:shift]]
+
+
+@dataclass(frozen=True)
+class StoppingRule:
+    resolution: float = 0.05
+    budget_s: float = 300.0
+    fixed_rounds: int | None = None
+    min_rounds: int = 5
+
+    @property
+    def certain_rounds(self) -> int:
+        return self.fixed_rounds or self.min_rounds
+
+    def done(
+        self, rounds: int, comparisons: Sequence[Comparison], elapsed_s: float, round_s: float
+    ) -> bool:
+        """Looks at widths only. Stopping once a difference shows would manufacture differences."""
+        if self.fixed_rounds or rounds < self.min_rounds:
+            return rounds >= self.certain_rounds
+        narrow = all(resolved(c.low, c.high, self.resolution) for c in comparisons)
+        return narrow or elapsed_s + round_s > self.budget_s

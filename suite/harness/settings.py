@@ -1,0 +1,133 @@
+"""What the user asked for, checked. The commands, `suite.run` and `tox -e bench` all use it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from suite.data.raw import Flags
+from suite.errors import BadInput
+from suite.report.privacy import scrub
+
+#: A list in one of these makes a sweep.
+SWEPT = ("model", "precision", "batch_size")
+
+
+def _fraction(value: Any) -> float:
+    """5%, 5 and 0.05 all mean five percent."""
+    text = str(value).strip()
+    number = float(text.removesuffix("%"))
+    return number / 100 if text.endswith("%") or number >= 1 else number
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Text = Annotated[str, BeforeValidator(_path_as_text)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    contenders: tuple[str, ...] = ()
+    data: Annotated[Any, BeforeValidator(_path_as_text)] = None
+    samples: Annotated[int, Field(ge=2)] | None = None
+    normalize: str = "half"
+    image_size: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    channels: Literal[1, 3] | None = None
+    label: str | None = None
+    model: Text | None = None
+    torch_model: str | None = None
+    keras_model: str | None = None
+    optimizer: Literal["adam", "adamw", "sgd"] | None = None
+    learning_rate: Positive | None = None
+    batch_size: Count = 128
+    precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    device: str = "auto"
+    threads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    epochs: Count | None = None
+    rounds: Count | None = None
+    resolution: Annotated[Positive, BeforeValidator(_fraction)] = 0.05
+    max_minutes: Positive | None = None
+    timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    load_only: bool = False
+    unchecked: bool = False
+
+    def data_flags(self) -> Flags:
+        return Flags(
+            self.samples, self.seed, self.normalize, self.image_size, self.channels, self.label
+        )
+
+    def but(self, **changes: Any) -> Settings:
+        return self.model_copy(update=changes)
+
+    def given(self) -> dict[str, Any]:
+        return {
+            key: getattr(self, key) for key in Settings.model_fields if key in self.model_fields_set
+        }
+
+
+def parse_settings(given: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            raise BadInput(
+                f"There is no setting {key!r}. Choose from: {', '.join(Settings.model_fields)}."
+            ) from None
+        wanted = problem["msg"].removeprefix("Input should ").partition(", unable")[0]
+        if problem["type"] == "value_error":
+            wanted = "be a percentage, such as 5%"
+        raise BadInput(f"{flag(key)} cannot be {given[key]}: it should {wanted}.") from None
+
+
+def swept_values(value: Any) -> list[Any]:
+    if isinstance(value, str) and not Path(value).is_file():
+        value = [part.strip() for part in value.split(",")]
+    return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags as results keep them. Data that was handed over in Python cannot be kept."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [clean(item) for item in value]
+        return scrub(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+    return {
+        key: clean(value)
+        for key, value in given.items()
+        if value is not None and (key != "data" or isinstance(value, str | os.PathLike))
+    }
+
+
+def command_line(command: str, given: Mapping[str, Any]) -> str:
+    flags = shareable(given)
+    words = ["epochbench", command, *flags.pop("contenders", ())]
+    for key, value in flags.items():
+        if isinstance(value, bool):
+            words += [flag(key)] * value
+        elif key == "resolution":
+            words += [flag(key), f"{100 * _fraction(value):g}%"]
+        else:
+            words += [
+                flag(key),
+                ",".join(map(str, value)) if isinstance(value, list) else str(value),
+            ]
+    return shlex.join(words)

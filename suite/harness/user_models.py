@@ -1,0 +1,47 @@
+"""`--torch-model` and `--keras-model`, on the parent's side."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from suite.contract import Dataset, Network
+from suite.errors import BadInput
+from suite.harness.contenders import Contender
+from suite.harness.process import WorkerFailed, run_job
+from suite.harness.settings import Settings
+from suite.models.network import Code
+from suite.options import implementation
+from suite.worker.jobs import InspectCode
+
+
+def references(settings: Settings) -> dict[str, Code]:
+    found = {}
+    for api, text in (("torch", settings.torch_model), ("keras", settings.keras_model)):
+        if text is None:
+            continue
+        file, _, function = text.rpartition(":")
+        if not file or not function.isidentifier():
+            raise BadInput(f"--{api}-model {text} names no function. Give FILE.py:FUNCTION.")
+        path = Path(file).expanduser()
+        if not path.is_file():
+            raise BadInput(f"--{api}-model: {file} does not exist. Check the path.")
+        found[api] = Code(str(path.absolute()), function)
+    return found
+
+
+def check_references(settings: Settings, contenders: Sequence[Contender]) -> None:
+    code = references(settings)
+    if code and settings.model:
+        raise BadInput("--model and a model from your own code exclude each other. Give one.")
+    for contender in contenders if code else ():
+        api = implementation(contender.implementation).api
+        if api not in code:
+            raise BadInput(f"{contender.name} has no model. Add --{api}-model, or leave it out.")
+
+
+def inspect_code(settings: Settings, data: Dataset) -> Network:
+    try:
+        return run_job(
+            InspectCode(references(settings), data), None, settings.timeout or 600
+        ).answer
+    except WorkerFailed as failure:
+        raise BadInput(f"Your model could not be examined: {failure.reason}.") from None

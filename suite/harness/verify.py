@@ -1,0 +1,78 @@
+"""Runs the parity check for a contender, once for each workload."""
+
+from dataclasses import dataclass, field
+
+from suite.contract import Workload
+from suite.harness import parity
+from suite.harness.contenders import Contender
+from suite.harness.plan import Plan
+from suite.harness.process import run_job
+from suite.options import implementation
+from suite.reference.training import Reference, brief_workload, train_reference
+from suite.report.results import Check
+from suite.worker.jobs import Assignment, TrainBriefly, TrainUserReference
+
+
+@dataclass(frozen=True)
+class Verification:
+    checks: list[Check]
+    #: Why it failed, or None.
+    problem: str | None
+    device: str
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+def assignment(plan: Plan, contender: Contender) -> Assignment:
+    return Assignment(contender.implementation, contender.options, plan.device.id, plan.workload)
+
+
+def patience_s(plan: Plan) -> float:
+    """Ten minutes for start-up and compiling, and an epoch at 1 GFLOP/s and 20 steps a second."""
+    workload = plan.workload
+    epoch_flops = workload.model.flops_per_sample * workload.data.samples
+    return plan.settings.timeout or 600 + epoch_flops / 1e9 + workload.steps_per_epoch / 20
+
+
+class Verifier:
+    def __init__(self) -> None:
+        self.references: dict[tuple[Workload, str], Reference] = {}
+        self.verified: dict[object, Verification] = {}
+        #: GFLOP/s of matrix products, by device, precision and implementation.
+        self.ceilings: dict[tuple[str, str, str], float] = {}
+
+    def ceiling_gflops(self, plan: Plan) -> float | None:
+        """The best that any framework reached."""
+        wanted = (plan.device.id, plan.workload.precision)
+        return max((rate for key, rate in self.ceilings.items() if key[:2] == wanted), default=None)
+
+    def verify(self, plan: Plan, contender: Contender) -> Verification:
+        options = tuple(contender.options.items())
+        key = (contender.implementation, options, contender.python, plan.device.id, plan.workload)
+        if key not in self.verified:
+            self.verified[key] = self._verify(plan, contender)
+        return self.verified[key]
+
+    def _verify(self, plan: Plan, contender: Contender) -> Verification:
+        api = implementation(contender.implementation).api
+        code = plan.workload.model.code.get(api)
+        if code and (found := code.mismatch):
+            check = Check(
+                check=found.check, error=found.error, tolerance=found.tolerance, where=found.layer
+            )
+            return Verification([check], found.explanation, plan.device.id)
+        brief = brief_workload(plan.workload)
+        ceiling = (plan.device.id, brief.precision, contender.implementation)
+        job = TrainBriefly(assignment(plan, contender), brief, ceiling not in self.ceilings)
+        evidence = run_job(job, contender.python, patience_s(plan)).answer
+        if evidence.ceiling_gflops:
+            self.ceilings[ceiling] = evidence.ceiling_gflops
+        if (brief, api) not in self.references:
+            self.references[brief, api] = (
+                run_job(TrainUserReference(brief, api), None, patience_s(plan)).answer
+                if code
+                else train_reference(brief, api)
+            )
+        checks = parity.check_training(evidence, self.references[brief, api], brief)
+        checks += parity.check_settings(evidence.readback, plan.workload)
+        device = evidence.readback.device
+        return Verification(checks, parity.explain(checks), device, evidence.versions)

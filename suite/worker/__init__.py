@@ -1,0 +1,1 @@
+"""The child process in which a framework runs. Needs only NumPy and that framework."""

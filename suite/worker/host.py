@@ -1,0 +1,65 @@
+"""Turns this process into a host for one implementation."""
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import platform
+import sys
+from pathlib import Path
+from typing import cast
+
+from suite.contract import Runtime, Trainer, Workload
+from suite.errors import Unavailable
+from suite.options import Implementation, Options, implementation
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def load_runtime(described: Implementation, options: Options, device: str) -> Runtime:
+    for package in described.requires:
+        if importlib.util.find_spec(package) is None:
+            raise Unavailable(f"{package} is not installed (pip install {package})")
+    os.environ.update(described.environment(options, device))
+    return cast(Runtime, importlib.import_module(f"{described.name}.runtime"))
+
+
+def start(
+    name: str, workload: Workload, device: str, options: Options
+) -> tuple[Runtime, type[Trainer]]:
+    runtime = load_runtime(implementation(name), options, device)
+    if device != "cpu" and device not in [found.id for found in runtime.devices()]:
+        raise Unavailable(f"it cannot use {device}; `epochbench doctor` says what that needs")
+    runtime.configure(workload, device, options)
+    if options.get("malloc") == "keep":
+        _keep_freed_memory()
+    return runtime, importlib.import_module(f"{name}.trainer").Trainer
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the kernel, to be faulted in again."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    mallopt(_M_TOP_PAD, 1 << 26)
+    mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # The largest that every glibc accepts.
+
+
+def versions(described: Implementation) -> dict[str, str]:
+    found = {name: str(importlib.import_module(name).__version__) for name in described.requires}
+    return found | {"python": platform.python_version()}
+
+
+def peak_rss_bytes() -> int | None:
+    """None on Windows, where the parent asks for it."""
+    if sys.platform == "win32":
+        return None
+    if sys.platform == "linux":
+        # getrusage would count the parent's memory from before the exec.
+        status = Path("/proc/self/status").read_text()
+        if "VmHWM:" in status:
+            return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

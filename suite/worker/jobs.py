@@ -1,0 +1,227 @@
+"""What a worker can be asked to do, and what it answers.
+
+Jobs and answers are pickled between the parent and its own child, and are never stored.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Weights, Workload
+from suite.data.dataset import Dataset
+from suite.models.network import Code, Network
+from suite.models.weights import initial_weights
+from suite.options import Options, implementation
+from suite.reference.training import PARITY_EPOCHS, Reference, train_reference
+from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
+
+Emit = Callable[[object], None]
+Answer_co = TypeVar("Answer_co", covariant=True)
+
+
+class Job(Protocol[Answer_co]):
+    def run(self, emit: Emit) -> Answer_co: ...
+
+
+@dataclass(frozen=True)
+class Finished:
+    answer: Any
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Start-up is over."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    seconds: float
+    loss: float | None
+
+
+@dataclass
+class Stopwatch:
+    emit: Emit
+    epochs: list[Epoch] = field(default_factory=list)
+    started: float = 0.0
+
+    def start(self) -> None:
+        if not self.epochs:
+            self.emit(Ready())
+        self.started = time.perf_counter()
+
+    def stop(self, loss: float | None) -> None:
+        self.epochs.append(Epoch(time.perf_counter() - self.started, loss))
+        self.emit(self.epochs[-1])
+
+
+@dataclass(frozen=True)
+class Inventory:
+    versions: dict[str, str]
+    devices: list[Device]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Which versions and devices does this implementation have?"""
+
+    implementation: str
+
+    def run(self, emit: Emit) -> Inventory:
+        described = implementation(self.implementation)
+        runtime = load_runtime(described, described.defaults(), "cpu")
+        return Inventory(versions(described), runtime.devices())
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A contender and the work that it is given."""
+
+    implementation: str
+    options: Options
+    device: str
+    workload: Workload
+
+
+@dataclass(frozen=True)
+class Measurement:
+    epochs: list[Epoch]
+    load_epochs: list[Epoch]
+    readback: Readback
+    versions: dict[str, str]
+    peak_rss_bytes: int | None
+    peak_device_bytes: int | None
+    test_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class TimeEpochs:
+    """One trial: a first epoch and the timed ones, under training or of loading alone."""
+
+    assignment: Assignment
+    epochs: int
+    train: bool = True
+    #: After training, time the pipeline alone as well.
+    also_load: bool = False
+
+    def run(self, emit: Emit) -> Measurement:
+        work, workload = self.assignment, self.assignment.workload
+        runtime, build = start(work.implementation, workload, work.device, work.options)
+        trainer = build(workload, work.device, work.options)
+        trainer.set_weights(initial_weights(workload.model, workload.seed))
+        clock, load_clock = Stopwatch(emit), Stopwatch(lambda event: None)
+        (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
+        peaks = peak_rss_bytes(), runtime.peak_device_bytes(work.device)
+        if self.also_load:
+            trainer.load(1 + self.epochs, load_clock)
+        return Measurement(
+            clock.epochs,
+            load_clock.epochs[1:],
+            trainer.readback(),
+            versions(implementation(work.implementation)),
+            *peaks,
+            _accuracy(trainer, workload) if self.train else None,
+        )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    logits: np.ndarray
+    weights: Weights
+    batches: list[tuple[np.ndarray, np.ndarray]]
+    #: Of the model as it will be timed, with its dropout and its real learning rate.
+    readback: Readback
+    versions: dict[str, str]
+    ceiling_gflops: float | None
+
+
+@dataclass(frozen=True)
+class TrainBriefly:
+    """The contender's side of the parity check."""
+
+    assignment: Assignment
+    brief: Workload
+    measure_ceiling: bool = False
+
+    def run(self, emit: Emit) -> Evidence:
+        work, brief = self.assignment, self.brief
+        runtime, build = start(work.implementation, brief, work.device, work.options)
+        readback = build(
+            replace(work.workload, data=brief.data), work.device, work.options
+        ).readback()
+        trainer = build(brief, work.device, work.options, record=True)
+        trainer.set_weights(initial_weights(brief.model, brief.seed, distinct=True))
+        logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
+        trainer.fit(PARITY_EPOCHS, Stopwatch(lambda event: None))
+        return Evidence(
+            logits,
+            trainer.get_weights(),
+            trainer.batches_seen(),
+            readback,
+            versions(implementation(work.implementation)),
+            _ceiling_gflops(runtime, work.device, brief) if self.measure_ceiling else None,
+        )
+
+
+@dataclass(frozen=True)
+class InspectCode:
+    """Build the user's models, pair their layers and find the first difference."""
+
+    code: dict[str, Code]
+    data: Dataset
+
+    def run(self, emit: Emit) -> Network:
+        return _user_code("inspection").inspect_models(self.code, self.data)
+
+
+@dataclass(frozen=True)
+class TrainUserReference:
+    brief: Workload
+    api: str
+
+    def run(self, emit: Emit) -> Reference:
+        model = _user_code("reference").UserModel(self.brief, self.api)
+        return train_reference(self.brief, self.api, model)
+
+
+def _user_code(module: str) -> Any:
+    """Imported by name, as implementations are, because the parent imports this file too."""
+    os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+    return importlib.import_module(f"suite.user_code.{module}")
+
+
+def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
+    data, size = workload.data, max(workload.batch_size, 32)
+    correct = 0
+    for first in range(0, data.test_samples, size):
+        rows = slice(first, first + size)
+        predicted = trainer.predict(data.array("x_test")[rows]).argmax(1)
+        correct += int((predicted == data.array("y_test")[rows]).sum())
+    return correct / data.test_samples if data.test_samples else None
+
+
+def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
+    """The best rate of square matrix products, doubling their size until one takes 30 ms."""
+    best = 0.0
+    for compute_type in {"float32", COMPUTE_TYPES[workload.precision]}:
+        for size in (256, 512, 1024, 2048, 4096, 8192):
+            multiply = runtime.matmul(device, size, compute_type)
+            seconds = min(timeit.repeat(multiply, number=1, repeat=4))
+            best = max(best, 2 * size**3 / seconds / 1e9)
+            if seconds > 0.03:
+                break
+    return best
