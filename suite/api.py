@@ -1,0 +1,97 @@
+"""What the commands, `suite.run` and `tox -e bench` have in common."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from suite.errors import BadInput
+from suite.harness.engine import Engine
+from suite.harness.record import refusal
+from suite.report import store
+from suite.report.results import Document, Results, Study
+from suite.storage import write_text
+from suite.studies import claims, pipelines, sweep, tune
+from suite.studies.study import Session
+
+_COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
+    "run": sweep.run,
+    "pipelines": pipelines.run,
+    "tune": tune.run,
+    "claims": claims.run,
+}
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"What was measured is in {folder}")
+        self.folder = folder
+
+
+def execute(
+    command: str, given: Mapping[str, Any], out: Path | None, resume: bool
+) -> tuple[Results | Study, Path]:
+    """Run a measuring command into a folder, and write its page there."""
+    folder = store.choose_folder(out, resume, command)
+    given = {key: value for key, value in given.items() if value is not None}
+    earlier = store.load(folder) if resume and store.find(folder) else None
+    if earlier:
+        kind = earlier.kind if isinstance(earlier, Study) else "run"
+        if kind.replace("sweep", "run") != command:
+            raise refusal([f"its command ({kind})"])
+        given = earlier.flags | given
+    engine = Engine()
+    with contextlib.closing(engine.progress), contextlib.ExitStack() as stack:
+
+        def hold() -> None:
+            stack.enter_context(store.holding(folder, resume))
+
+        try:
+            document = _COMMANDS[command](Session(engine, command, given, folder, earlier, hold))
+        except KeyboardInterrupt:
+            if store.find(folder):
+                raise Interrupted(folder) from None
+            raise
+        from suite.report.html import page_html
+
+        write_text(folder / "report.html", page_html(document))
+    return document, folder
+
+
+def succeeded(document: Document) -> bool:
+    """A contender that this machine cannot run is no failure, unless none could run."""
+    statuses = [c.status for run in document.all_runs().values() for c in run.contenders]
+    if isinstance(document, Study) and document.claims and not statuses:
+        return True
+    return "ok" in statuses and not {"failed", "parity_failed"} & set(statuses)
+
+
+def run(
+    contenders: Sequence[Any], out: str | PathLike[str] | None, resume: bool, flags: dict[str, Any]
+) -> Results | Study:
+    if len(contenders) == 1 and not isinstance(contenders[0], str):
+        contenders = contenders[0]
+    given = ({"contenders": list(contenders)} if contenders else {}) | flags
+    for key in ("torch_model", "keras_model"):
+        if given.get(key) is not None and not isinstance(given[key], str):
+            given[key] = _reference(key, given[key])
+    return execute("run", given, None if out is None else Path(out).expanduser(), resume)[0]
+
+
+def load(path: str | PathLike[str]) -> Results | Study:
+    return store.load(Path(path).expanduser())
+
+
+def _reference(key: str, function: Any) -> str:
+    """Workers are fresh processes, so a function reaches them by its file and name."""
+    file = inspect.getsourcefile(function) if inspect.isfunction(function) else None
+    if not file or not Path(file).is_file() or not function.__qualname__.isidentifier():
+        raise BadInput(
+            f"{key} must be 'FILE.py:FUNCTION', or a top-level function of a file. In a notebook, "
+            "save the cell with %%writefile."
+        )
+    if function.__module__ == "__main__":
+        raise BadInput(f"{key}: workers would run this script again. Move it to a file of its own.")
+    return f"{file}:{function.__name__}"

@@ -1,0 +1,40 @@
+"""`python -m IMPLEMENTATION`: one trial in this process, for a profiler."""
+
+from typing import Annotated, Any
+
+import typer
+
+from suite.cli.exits import guarded
+from suite.cli.flags import TIMING, WORKLOAD, options_help, with_flags
+from suite.errors import Unavailable
+
+
+def main(name: str) -> None:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+    @app.command(epilog=options_help())
+    @with_flags(*WORKLOAD, *(flag for flag in TIMING if flag.name in ("epochs", "load_only")))
+    def train(
+        options: Annotated[str, typer.Argument(help="Such as tuned,threads=1.")] = "", **given: Any
+    ) -> None:
+        """Train in this one process, without a parity check, and print each epoch."""
+        from suite.harness.plan import Planner
+        from suite.harness.settings import parse_settings
+        from suite.harness.verify import assignment
+        from suite.worker.jobs import Epoch, TimeEpochs
+
+        def show(event: object) -> None:
+            if isinstance(event, Epoch):
+                loss = "" if event.loss is None else f", loss {event.loss:.4f}"
+                print(f"epoch: {event.seconds:.4f} s{loss}", flush=True)
+
+        given = {key: value for key, value in given.items() if value is not None}
+        plan = Planner().plan(parse_settings(given | {"contenders": [f"{name}:{options}"]}))
+        (contender,) = plan.contenders
+        if contender.unavailable:
+            raise Unavailable(contender.unavailable)
+        job = TimeEpochs(assignment(plan, contender), plan.epochs, not plan.settings.load_only)
+        if (accuracy := job.run(show).test_accuracy) is not None:
+            print(f"test accuracy: {accuracy:.4f}")
+
+    guarded(lambda: app(prog_name=f"python -m {name}"))

@@ -1,0 +1,151 @@
+"""The commands' arguments. Their bodies are imported on use, which keeps `--help` quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from suite.cli.flags import READING, TIMING, WORKLOAD, options_help, with_flags
+
+app = typer.Typer(
+    help="Which trains an epoch fastest on this machine: pure PyTorch, Keras on torch or Keras on "
+    "TensorFlow? Start with `epochbench run`.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+Contenders = Annotated[list[str] | None, Argument(metavar="[CONTENDER]...", show_default=False)]
+Names = Annotated[list[str] | None, Argument(metavar="[IMPLEMENTATION]...", show_default=False)]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Default: a new folder in epochbench-results.")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue --out, or the latest, with its flags.")]
+Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+FailSlower = Annotated[
+    str | None,
+    Option(metavar="PERCENT", help="Exit 1 if the new is this much slower than the old for sure."),
+]
+
+
+def _file(help: str) -> Any:
+    return Option(metavar="FILE", help=help)
+
+
+@app.command(epilog=options_help())
+@with_flags(*WORKLOAD, *TIMING)
+def run(
+    contenders: Contenders = None,
+    out: Out = None,
+    resume: Resume = False,
+    json: Json = False,
+    fail_slower: FailSlower = None,
+    **given: Any,
+) -> None:
+    """Check parity, time the contenders and rank them.
+
+    The default is the three implementations, for at most 5 minutes. A list in --batch-size,
+    --model or --precision (32,128,512) makes a sweep.
+    """
+    from suite.cli import measure
+
+    measure.measure("run", contenders, given, out, resume, json, fail_slower)
+
+
+@app.command(epilog=options_help())
+@with_flags(*WORKLOAD)
+def check(contenders: Contenders = None, json: Json = False, **given: Any) -> None:
+    """Prove that the contenders do the same work, or say where they differ."""
+    from suite.cli import measure
+
+    measure.check(contenders, given, json)
+
+
+@app.command()
+@with_flags(*WORKLOAD, *TIMING)
+def pipelines(
+    names: Names = None, out: Out = None, resume: Resume = False, json: Json = False, **given: Any
+) -> None:
+    """Time every input pipeline: is loading the bottleneck?"""
+    from suite.cli import measure
+
+    measure.measure("pipelines", names, given, out, resume, json)
+
+
+@app.command(epilog=options_help())
+@with_flags(*WORKLOAD, *TIMING)
+def tune(
+    names: Names = None, out: Out = None, resume: Resume = False, json: Json = False, **given: Any
+) -> None:
+    """Find each implementation's fastest options on this machine.
+
+    Each gets the same --max-minutes, 5 by default.
+    """
+    from suite.cli import measure
+
+    measure.measure("tune", names, given, out, resume, json)
+
+
+@app.command()
+@with_flags(*WORKLOAD, *TIMING)
+def claims(
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
+    out: Out = None,
+    resume: Resume = False,
+    json: Json = False,
+    **given: Any,
+) -> None:
+    """Test published claims on this machine.
+
+    They are addendum, loader-bound, preload, workers, batch-sampler and mixed-precision.
+    """
+    from suite.cli import measure
+
+    measure.measure("claims", ids, given, out, resume, json)
+
+
+@app.command()
+@with_flags(*READING)
+def data(
+    source: Annotated[str, Argument(metavar="SOURCE", help="As for --data.")] = "sample",
+    plot: Annotated[Path | None, _file("Draw a labelled grid of samples.")] = None,
+    export: Annotated[Path | None, _file("Write the arrays as read, as .npz.")] = None,
+    json: Json = False,
+    **given: Any,
+) -> None:
+    """Show what is read from a source."""
+    from suite.cli import show
+
+    show.data(source, given, plot, export, json)
+
+
+@app.command()
+def report(
+    results: Annotated[Path, Argument(metavar="RESULTS", help="A results file or its folder.")],
+    other: Annotated[Path | None, Argument(metavar="[OTHER]", help="A newer run.")] = None,
+    html: Annotated[Path | None, _file("Write a self-contained page.")] = None,
+    markdown: Annotated[Path | None, _file("Write Markdown.")] = None,
+    csv: Annotated[Path | None, _file("Write one row for each timed epoch.")] = None,
+    fail_slower: FailSlower = None,
+    json: Json = False,
+) -> None:
+    """Show stored results, or what changed between two runs."""
+    from suite.cli import show
+
+    show.report(results, other, {"html": html, "markdown": markdown, "csv": csv}, fail_slower, json)
+
+
+@app.command()
+def doctor(
+    fix: Annotated[
+        bool, Option("--fix", help="Build TensorFlow's CUDA environment, if it needs one.")
+    ] = False,
+    quiet: Annotated[bool, Option("--quiet", help="With --fix: skip the examination.")] = False,
+    json: Json = False,
+) -> None:
+    """Show versions, devices and noise, and each problem's remedy."""
+    from suite.cli import examine
+
+    examine.doctor(fix, quiet, json)

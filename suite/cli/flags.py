@@ -1,0 +1,89 @@
+"""The flags that the commands and `tox -e bench` share. `Settings` checks their values."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from suite.options import IMPLEMENTATIONS, implementation
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    metavar: str
+    help: str
+    type: type = str
+
+    @property
+    def spelling(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+READING = (
+    Flag("samples", "N", "Use a seeded subset of N training samples.", int),
+    Flag("normalize", "HOW", "half (default), unit, dataset, or MEANS/DEVIATIONS."),
+    Flag("image_size", "N", "Resize images to N x N.", int),
+    Flag("channels", "1|3", "Convert images to grey or RGB.", int),
+    Flag("label", "COLUMN", "The label column of a table."),
+    Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
+)
+WORKLOAD = (
+    Flag("data", "SOURCE", "A file, a folder, or sample, fashion-mnist, mnist, kmnist, cifar10."),
+    *READING,
+    Flag("model", "MODEL", "convnet (default), mlp, wide, resnet20 or a TOML file."),
+    Flag("torch_model", "FILE.py:FUNCTION", "Your function that returns a torch model."),
+    Flag("keras_model", "FILE.py:FUNCTION", "Your function that returns a Keras model."),
+    Flag("optimizer", "NAME", "adam (default), adamw or sgd."),
+    Flag("learning_rate", "RATE", "Default 0.001, and 0.01 for sgd.", float),
+    Flag("batch_size", "N", "Default 128."),
+    Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
+    Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
+    Flag("threads", "N", "Threads for one operation, in every contender.", int),
+    Flag("timeout", "SECONDS", "End a worker that makes no progress for this long.", float),
+)
+TIMING = (
+    Flag("epochs", "N", "Timed epochs in each trial.", int),
+    Flag("rounds", "N", "A fixed number of rounds.", int),
+    Flag("resolution", "PERCENT", "Stop once every interval is this narrow. Default 5%."),
+    Flag("max_minutes", "MINUTES", "Start no round that would end after this time.", float),
+    Flag("load_only", "", "Time the input pipeline without training.", bool),
+    Flag("unchecked", "", "Time contenders that fail parity, marked as not proven equal.", bool),
+)
+
+
+def with_flags(*flags: Flag) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Declares `flags` to typer in place of a command's `**given`. An absent one is None."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        signature = inspect.signature(command)
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        for flag in flags:
+            option = typer.Option(flag.spelling, metavar=flag.metavar or None, help=flag.help)
+            annotation: Any = Annotated[flag.type | None, option]
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(
+                inspect.Parameter(flag.name, keyword, default=None, annotation=annotation)
+            )
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
+
+
+def options_help() -> str:
+    paragraphs = [
+        "A contender is IMPLEMENTATION[:ITEM,...]. An item is tuned, python=PATH or an option; "
+        "a switch is turned off with =off."
+    ]
+    for name in IMPLEMENTATIONS:
+        lines = ["\b", f"{name}:"]  # \b keeps the lines as they are.
+        for option in implementation(name).options:
+            usage = option.usage() + "=off" * (option.default is True)
+            gap = " " * (24 - len(usage)) if len(usage) < 23 else "\n" + " " * 26
+            lines.append(f"  {usage}{gap}{option.help}")
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs)

@@ -1,0 +1,73 @@
+"""The commands that start workers."""
+
+import contextlib
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from suite import api
+from suite.cli.exits import FAILED, INTERRUPTED, leave
+from suite.cli.show import percent
+from suite.errors import BadInput
+from suite.harness.engine import Engine
+from suite.harness.record import now
+from suite.report import store
+from suite.report.change import within_run
+from suite.report.results import Document, Study
+from suite.report.run_page import check_page
+from suite.report.terminal import page_text, wrap
+from suite.studies.sweep import expand
+
+
+def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    everything = {"contenders": contenders or None} | flags
+    return {key: value for key, value in everything.items() if value is not None}
+
+
+def _show(document: Document, json: bool) -> None:
+    print(store.as_json(document) if json else f"{document}\n", end="", flush=True)
+
+
+def measure(
+    command: str,
+    contenders: list[str] | None,
+    flags: dict[str, Any],
+    out: Path | None,
+    resume: bool,
+    json: bool,
+    fail_slower: str | None = None,
+) -> None:
+    limit = percent(fail_slower)
+    if limit is not None and len(contenders or ()) < 2 and not resume:
+        raise BadInput("--fail-slower compares contenders with the first one. Give two: OLD NEW.")
+    try:
+        document, folder = api.execute(command, _given(contenders, flags), out, resume)
+    except api.Interrupted as interrupted:
+        _show(store.load(interrupted.folder), json)
+        again = shlex.join(["epochbench", command, "--out", str(interrupted.folder), "--resume"])
+        leave(INTERRUPTED, f"Interrupted. Continue with: {again}")
+    _show(document, json)
+    print(f"\nResults and report.html are in {folder}", file=sys.stderr)
+    passed = api.succeeded(document)
+    for results in document.all_runs().values() if limit is not None else ():
+        changes = within_run(results)
+        changes.gate(limit or 0)
+        for line in [*changes.warnings, *(f"FAILED: {text}" for text in changes.failures)]:
+            print(wrap(line), file=sys.stderr)
+        passed = passed and not changes.failures
+    sys.exit(0 if passed else FAILED)
+
+
+def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> None:
+    engine = Engine()
+    with contextlib.closing(engine.progress):
+        plans = {n: engine.planner.plan(s) for n, s in expand(_given(contenders, flags)).items()}
+        runs = {name: engine.check(plan) for name, plan in plans.items()}
+    machine = next(iter(runs.values())).machine
+    document = runs.get("") or Study(kind="sweep", created=now(), machine=machine, runs=runs)
+    if json:
+        _show(document, json)
+    else:
+        print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
+    sys.exit(0 if api.succeeded(document) else FAILED)

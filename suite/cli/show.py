@@ -1,0 +1,90 @@
+"""The commands that show data and stored results."""
+
+import json
+import math
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from suite.cli.exits import FAILED
+from suite.errors import BadInput
+from suite.report import store
+from suite.report.change import between_runs, change_page
+from suite.report.markdown import page_markdown
+from suite.report.rows import as_csv
+from suite.report.study_page import page_of
+from suite.report.terminal import page_text
+from suite.storage import write_text
+
+
+def percent(text: str | None) -> float | None:
+    try:
+        value = None if text is None else float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if value is not None and not 0 <= value < math.inf:
+        raise BadInput(f"--fail-slower cannot be {text}. Give a percentage, such as 10.")
+    return value
+
+
+def _refuse_overwriting(target: Path | None, *inputs: Path | None) -> None:
+    if target and target.is_dir():
+        raise BadInput(f"{target} is a folder. Give the name of a file to write.")
+    if target and target.exists() and any(p and p.is_file() and p.samefile(target) for p in inputs):
+        raise BadInput(f"{target} is the file that is being read. Write to another name.")
+
+
+def data(
+    source: str, flags: dict[str, Any], plot: Path | None, export: Path | None, as_json: bool
+) -> None:
+    from suite.data.export import export_arrays
+    from suite.data.prepare import prepare
+    from suite.harness.settings import parse_settings
+    from suite.report.data_page import data_facts, data_page, plot_grid
+
+    settings = parse_settings({key: value for key, value in flags.items() if value is not None})
+    for target in (plot, export):
+        _refuse_overwriting(target, Path(source))
+    prepared = prepare(source, settings.data_flags())
+    if plot:
+        plot_grid(prepared.dataset, plot)
+    if export:
+        export_arrays(prepared.dataset, export)
+    facts = data_facts(prepared)
+    print(json.dumps(facts, indent=1) if as_json else page_text(data_page(facts)))
+
+
+def report(
+    path: Path,
+    other: Path | None,
+    files: dict[str, Path | None],
+    fail_slower: str | None,
+    as_json: bool,
+) -> None:
+    limit, document, changes = percent(fail_slower), store.load(path), None
+    inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
+    for target in files.values():
+        _refuse_overwriting(target, *inputs)
+    if other:
+        if files["csv"]:
+            raise BadInput("--csv lists the epochs of one run. Give it one results file.")
+        changes = between_runs(document, store.load(other))
+        if limit is not None:
+            changes.gate(limit)
+    elif limit is not None:
+        raise BadInput("--fail-slower compares two runs. Give both: report OLD NEW.")
+    page = change_page(changes) if changes else page_of(document)
+    if files["html"]:
+        from suite.report.html import render
+
+        write_text(files["html"], render(page, None if changes else document))
+    if files["markdown"]:
+        write_text(files["markdown"], page_markdown(page))
+    if files["csv"]:
+        write_text(files["csv"], as_csv(document))
+    if as_json:
+        print(json.dumps(asdict(changes) if changes else document.model_dump(), indent=1))
+    else:
+        print(page_text(page))
+    sys.exit(FAILED if changes and changes.failures else 0)

@@ -1,0 +1,1 @@
+"""Results on disk, and their renderings. Needs no framework."""

@@ -1,0 +1,44 @@
+"""One self-contained page: no script, and nothing to fetch."""
+
+import html
+
+import jinja2
+
+from suite.report.charts import charts
+from suite.report.page import Page
+from suite.report.results import Document, Results
+from suite.report.run_page import run_page
+from suite.report.study_page import page_of
+from suite.text import printable
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("suite.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(page: Page, document: Document | None = None) -> str:
+    runs = document.all_runs() if document else {}
+    text = _TEMPLATES.get_template("page.html").render(
+        page=page,
+        created=document.created[:10] if document else "",
+        charts=charts(document) if isinstance(document, Results) else [],
+        parts=[
+            (name, run_page(results), charts(results)) for name, results in runs.items() if name
+        ],
+        examples=next(filter(None, (run.workload.data.examples for run in runs.values())), []),
+    )
+    return printable(text)
+
+
+def page_html(document: Document) -> str:
+    return render(page_of(document), document)
+
+
+def notebook_html(document: Document) -> str:
+    """In a frame, so that the page's styles and the notebook's leave each other alone."""
+    content = html.escape(page_html(document))
+    return f'<iframe sandbox srcdoc="{content}" style="width:100%;height:42em;border:0"></iframe>'

@@ -1,0 +1,54 @@
+"""A report as plain text and tables, which the terminal, Markdown and HTML each render."""
+
+import math
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    #: The columns that hold words, which are aligned left and may wrap.
+    words: tuple[int, ...] = (0,)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    table: Table | None = None
+    notes: list[str] = field(default_factory=list)
+    #: Left out of the terminal, which stays short.
+    detail: bool = False
+
+
+@dataclass
+class Page:
+    #: What a reader must know before believing the answer.
+    alerts: list[str] = field(default_factory=list)
+    answer: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    command: str = ""
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{figure(value * 1e3)} ms" if value < 0.1 else f"{figure(value)} s"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "none" if low is None or high is None else f"{ratio(low)}-{ratio(high)}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value) if value < 1e6 else f"{value:.0e}"
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

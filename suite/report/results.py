@@ -1,0 +1,329 @@
+"""The results format. Fields may be added; none may be removed or change its meaning."""
+
+from __future__ import annotations
+
+import statistics
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+Status = Literal["ok", "failed", "parity_failed", "unavailable"]
+Verdict = Literal["faster", "slower", "tied", "inconclusive"]
+ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
+
+
+class Record(BaseModel):
+    # Fields that a later release added survive being read and written here.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+class Example(Record):
+    label: str
+    png_base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
+
+
+class DataFacts(Record):
+    name: str
+    samples: PositiveInt
+    sha256: str
+    test_samples: int = 0
+    shape: list[int] = []
+    examples: list[Example] = []
+
+
+class ModelFacts(Record):
+    name: str
+    parameters: int
+    flops_per_sample: int
+    sha256: str
+
+
+class WorkloadFacts(Record):
+    data: DataFacts
+    model: ModelFacts
+    optimizer: dict[str, str | float]
+    batch_size: PositiveInt
+    precision: str
+    seed: int
+    load_only: bool = False
+
+    def identity(self) -> dict[str, object]:
+        """What must be equal for two runs to have done the same work."""
+        return {
+            "data": (self.data.samples, self.data.sha256),
+            "model": self.model.sha256,
+            "optimizer": self.optimizer,
+            "batch size": self.batch_size,
+            "precision": self.precision,
+            "seed": self.seed,
+            "load-only": self.load_only,
+        }
+
+    def differences(self, other: WorkloadFacts) -> list[str]:
+        def shown(workload: WorkloadFacts, key: str) -> object:
+            data, model = workload.data, workload.model
+            return {
+                "data": f"{data.name}, {data.samples:,} samples, {data.sha256[:8]}",
+                "model": f"{model.name}, {model.sha256[:8]}",
+            }.get(key, workload.identity()[key])
+
+        return [
+            f"{key} ({shown(self, key)} against {shown(other, key)})"
+            for key, value in self.identity().items()
+            if value != other.identity()[key]
+        ]
+
+
+class Machine(Record):
+    cpu: str
+    cores: int
+    accelerator: str | None
+    os: str
+    python: str
+
+    def differences(self, other: Machine) -> list[str]:
+        pairs = ((key, getattr(self, key), getattr(other, key)) for key in Machine.model_fields)
+        return [f"{key} ({ours} against {theirs})" for key, ours, theirs in pairs if ours != theirs]
+
+
+class Check(Record):
+    check: str
+    error: float
+    tolerance: float
+    #: The tensor or batch where the error is, when there is one.
+    where: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+
+class Estimate(Record):
+    """A value and its 95% interval. One round gives no interval."""
+
+    estimate: PositiveFloat
+    low: PositiveFloat | None = None
+    high: PositiveFloat | None = None
+
+
+class Trial(Record):
+    round: NonNegativeInt
+    startup_s: Annotated[float, Field(ge=0)]
+    first_epoch_s: PositiveFloat
+    epoch_s: Annotated[list[PositiveFloat], Field(min_length=1)]
+    peak_rss_bytes: int | None
+    test_accuracy: float | None
+    peak_device_bytes: int | None = None
+    #: Of every epoch, the first included. Null where it was not finite.
+    loss: list[float | None] = []
+    #: Epochs of the pipeline alone, timed after training.
+    load_s: list[PositiveFloat] = []
+    wall_s: float = 0.0
+    #: Cores that other programs kept busy meanwhile.
+    other_load: float = 0.0
+
+    @property
+    def median_s(self) -> float:
+        return statistics.median(self.epoch_s)
+
+    def job_s(self, epochs: int) -> float:
+        return self.startup_s + self.first_epoch_s + (epochs - 1) * self.median_s
+
+
+class ContenderResult(Record):
+    name: str
+    status: Status
+    device: str | None
+    versions: dict[str, str] = {}
+    options: dict[str, str | int | bool] = {}
+    parity: list[Check] = []
+    epoch_s: Estimate | None = None
+    trials: list[Trial] = []
+    implementation: str = ""
+    #: Why the status is not "ok", or under --unchecked why parity failed.
+    reason: str | None = None
+    #: Whether torch.compile or XLA was in use.
+    compiled: bool | None = None
+
+    @property
+    def ranked(self) -> bool:
+        return self.status == "ok" and self.epoch_s is not None
+
+    @property
+    def seconds(self) -> float:
+        """The estimate of a ranked contender."""
+        assert self.epoch_s is not None
+        return self.epoch_s.estimate
+
+    def typical(self, field: str) -> float | None:
+        """The median over the trials that have a value."""
+        values = [getattr(trial, field) for trial in self.trials]
+        known = [value for value in values if value is not None]
+        return statistics.median(known) if known else None
+
+    def job_s(self, epochs: int) -> float:
+        fixed_s = statistics.median(trial.job_s(1) for trial in self.trials)
+        return fixed_s + (epochs - 1) * self.seconds
+
+    def load_by_round(self) -> dict[int, float]:
+        return {t.round: statistics.median(t.load_s) for t in self.trials if t.load_s}
+
+    def by_round(self) -> dict[int, float]:
+        return {trial.round: trial.median_s for trial in self.trials}
+
+
+class Comparison(Record):
+    a: str
+    b: str
+    ratio: PositiveFloat
+    low: PositiveFloat | None
+    high: PositiveFloat | None
+    verdict: Verdict
+    rounds: int = 0
+    #: For an inconclusive one: about how many rounds in all would reach the resolution.
+    rounds_needed: int | None = None
+    #: From how many epochs on the faster one wins the whole job, start-up included.
+    break_even_epochs: int | None = None
+
+    def flipped(self) -> Comparison:
+        opposite: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
+        return self.model_copy(
+            update={
+                "a": self.b,
+                "b": self.a,
+                "ratio": 1 / self.ratio,
+                "low": self.high and 1 / self.high,
+                "high": self.low and 1 / self.low,
+                "verdict": opposite.get(self.verdict, self.verdict),
+            }
+        )
+
+
+class Document(Record):
+    """What a run and a study both have."""
+
+    format_version: Literal[1] = 1
+    created: str = ""
+    #: The command that repeats it, and the flags that were given, which --resume reuses.
+    command: str = ""
+    flags: dict[str, Any] = {}
+    complete: bool = True
+    machine: Machine
+
+    def __str__(self) -> str:
+        from suite.report.terminal import as_text
+
+        return as_text(self)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from suite.report.html import notebook_html
+
+        return notebook_html(self)
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """One row for each timed epoch, with the columns of `report --csv`."""
+        import pandas as pd
+
+        from suite.report.rows import COLUMNS, epoch_rows
+
+        return pd.DataFrame(epoch_rows(self), columns=COLUMNS)
+
+    def all_runs(self) -> dict[str, Results]:
+        raise NotImplementedError
+
+
+class Results(Document):
+    workload: WorkloadFacts
+    contenders: list[ContenderResult]
+    comparisons: list[Comparison] = []
+    device: str = "cpu"
+    epochs: int = 0
+    resolution: PositiveFloat = 0.05
+    #: If set, contenders are compared with this one alone.
+    baseline: str | None = None
+    elapsed_s: float = 0.0
+    ceiling_gflops: PositiveFloat | None = None
+    unchecked: bool = False
+    warnings: list[str] = []
+
+    def all_runs(self) -> dict[str, Results]:
+        return {"": self}
+
+    def contender(self, name: str) -> ContenderResult:
+        return next(contender for contender in self.contenders if contender.name == name)
+
+    def ranking(self) -> list[ContenderResult]:
+        """Fastest first. Only contenders on the run's device take part."""
+        ranked = [c for c in self.contenders if c.ranked and c.device == self.device]
+        return sorted(ranked, key=lambda contender: contender.seconds)
+
+    def comparison(self, a: str, b: str) -> Comparison | None:
+        for found in self.comparisons:
+            if {found.a, found.b} == {a, b}:
+                return found if found.a == a else found.flipped()
+        return None
+
+    @property
+    def round_s(self) -> float:
+        """How long one round takes."""
+        timed = [c.trials for c in self.contenders if c.status == "ok" and c.trials]
+        return sum(statistics.fmean(trial.wall_s for trial in trials) for trials in timed)
+
+
+class Finding(Record):
+    """One measured ratio behind a claim."""
+
+    what: str
+    ratio: PositiveFloat
+    low: PositiveFloat | None
+    high: PositiveFloat | None
+    verdict: Verdict
+    run: str
+
+
+class ClaimResult(Record):
+    id: str
+    verdict: ClaimVerdict
+    reason: str
+    claim: str
+    source: str
+    rule: str
+    #: How this machine and workload differ from the author's.
+    differences: str
+    evidence: list[Finding] = []
+
+
+class SearchStep(Record):
+    change: str
+    contender: str
+    epoch_s: PositiveFloat | None = None
+    #: Against the best contender before this step. From one trial, so a hint and no result.
+    speedup: PositiveFloat | None = None
+    outcome: str
+    wall_s: float = 0.0
+
+
+class Tuning(Record):
+    implementation: str
+    steps: list[SearchStep] = []
+    #: The search's winner, and the contender that fresh trials support.
+    candidate: str | None = None
+    recommended: str | None = None
+
+
+class Study(Document):
+    """Several runs that answer one question."""
+
+    kind: Literal["sweep", "pipelines", "claims", "tune"]
+    runs: dict[str, Results] = {}
+    claims: list[ClaimResult] = []
+    tuning: list[Tuning] = []
+
+    def all_runs(self) -> dict[str, Results]:
+        return self.runs

@@ -1,0 +1,44 @@
+"""One row for each timed epoch."""
+
+import csv
+import io
+
+from suite.report.results import Document
+from suite.text import printable
+
+COLUMNS = [
+    *("run", "contender", "status", "device", "round", "epoch", "epoch_s", "loss"),
+    *("startup_s", "first_epoch_s", "peak_rss_bytes", "test_accuracy"),
+    *("data", "samples", "model", "batch_size", "precision", "parity"),
+]
+
+
+def epoch_rows(document: Document) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for name, results in document.all_runs().items():
+        w = results.workload
+        workload = [w.data.name, w.data.samples, w.model.name, w.batch_size, w.precision]
+        for c in results.contenders:
+            proven = c.status != "parity_failed" and not results.unchecked
+            for t in c.trials:
+                trial = [t.startup_s, t.first_epoch_s, t.peak_rss_bytes, t.test_accuracy]
+                for epoch, epoch_s in enumerate(t.epoch_s, 1):
+                    loss = t.loss[epoch] if epoch < len(t.loss) else None
+                    who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
+                    rows.append(
+                        [*who, *trial, *workload, "passed" if proven else "not proven equal"]
+                    )
+    return rows
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+
+
+def as_csv(document: Document) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([COLUMNS, *(map(_as_text, row) for row in epoch_rows(document))])
+    return text.getvalue()

@@ -1,0 +1,113 @@
+"""Results on disk: reading them, and holding a folder while a run writes to it."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from suite.errors import BadInput
+from suite.report.results import FORMAT_VERSION, Document, Results, Study
+from suite.storage import write_text, writing
+from suite.text import read_text
+
+RUN_FILE, STUDY_FILE = "results.json", "study.json"
+DEFAULT_ROOT = Path("epochbench-results")
+
+
+def find(folder: Path) -> Path | None:
+    return next((folder / n for n in (RUN_FILE, STUDY_FILE) if (folder / n).exists()), None)
+
+
+def load(path: Path) -> Results | Study:
+    """`path` is a file, or the folder that it is in."""
+    if not path.is_file():
+        found = find(path.parent if path.name == RUN_FILE else path)
+        if found is None:
+            raise BadInput(
+                f"There are no results at {path}. Give a run's folder or its {RUN_FILE}."
+            )
+        path = found
+    remedy = "Restore it from a copy, or repeat the run."
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is damaged or is not JSON ({error}). {remedy}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise BadInput(f"{path} has no format_version, so epochbench did not write it. {remedy}")
+    if version > FORMAT_VERSION:
+        raise BadInput(
+            f"{path} has results format {version}, which is newer than this release's "
+            f"{FORMAT_VERSION}. Upgrade epochbench to read it."
+        )
+    try:
+        document = (Study if "kind" in content else Results).model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"]))
+        raise BadInput(f"{path} is damaged ({place}: {problem['msg']}). {remedy}") from None
+    for run in document.all_runs().values():
+        names = {contender.name for contender in run.contenders}
+        if any(c.epoch_s and not c.trials for c in run.contenders) or not all(
+            {comparison.a, comparison.b} <= names for comparison in run.comparisons
+        ):
+            raise BadInput(f"{path} is damaged (contenders or trials are missing). {remedy}")
+    return document
+
+
+def as_json(document: Document) -> str:
+    return json.dumps(document.model_dump(), indent=1) + "\n"
+
+
+def save(document: Document, folder: Path) -> None:
+    write_text(
+        folder / (STUDY_FILE if isinstance(document, Study) else RUN_FILE), as_json(document)
+    )
+
+
+def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
+    """Where to write, checked before any work is done."""
+    if out is None and resume:
+        earlier = [path for path in sorted(DEFAULT_ROOT.glob(f"*-{command}")) if find(path)]
+        if not earlier:
+            raise BadInput(f"{DEFAULT_ROOT} has nothing to resume. Name the folder with --out.")
+        return earlier[-1]
+    if out is None:
+        while (folder := DEFAULT_ROOT / f"{datetime.now():%Y%m%d-%H%M%S}-{command}").exists():
+            time.sleep(0.2)
+        return folder
+    if any(path.is_file() for path in (out, *out.parents)):
+        raise BadInput(f"--out {out} is a file, or inside one. Give a folder.")
+    _refuse_overwriting(out, resume)
+    return out
+
+
+@contextlib.contextmanager
+def holding(folder: Path, resume: bool) -> Iterator[None]:
+    lock = FileLock(folder / ".lock", blocking=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise BadInput(
+                f"Another run is writing to {folder}. Wait for it, or choose another --out."
+            ) from None
+    try:
+        _refuse_overwriting(folder, resume)
+        yield
+    finally:
+        lock.release()
+
+
+def _refuse_overwriting(folder: Path, resume: bool) -> None:
+    if not resume and find(folder):
+        raise BadInput(
+            f"{folder} already holds results. Add --resume to continue them, or choose "
+            "another --out."
+        )

@@ -1,0 +1,66 @@
+"""A page as plain text, 80 columns wide."""
+
+import io
+import textwrap
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from suite.report.page import Page, Table
+from suite.report.results import Document
+from suite.report.study_page import page_of
+from suite.text import printable
+
+WIDTH = 80
+
+
+def wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def _cell(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def table_text(table: Table) -> str:
+    rows = [[_cell(text) for text in row] for row in table.rows]
+    widths = [max(map(cell_len, column)) for column in zip(table.headers, *rows, strict=True)]
+    legend: dict[str, str] = {}
+    if sum(widths) + 2 * (len(widths) - 1) > WIDTH:
+        # A name that is folded can be neither read nor copied, so long ones go under the table.
+        for row in rows:
+            for column in table.words:
+                if len(row[column]) > 20 and " " not in row[column]:
+                    short = f"{row[column].partition(':')[0][:14]} [{len(legend) + 1}]"
+                    row[column] = legend.setdefault(row[column], short)
+    grid = Grid(box=None, pad_edge=False)
+    for column, header in enumerate(table.headers):
+        words = column in table.words
+        grid.add_column(
+            Text(header), justify="left" if words else "right", overflow="fold", no_wrap=not words
+        )
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=WIDTH, color_system=None, force_jupyter=False).print(grid)
+    lines = [line.rstrip() for line in text.getvalue().splitlines()]
+    return "\n".join(
+        lines + [f"{short.rpartition(' ')[2]} {name}" for name, short in legend.items()]
+    )
+
+
+def page_text(page: Page) -> str:
+    hanging = "  " * (len(page.answer) > 1)
+    blocks = [[wrap(text) for text in page.alerts], [wrap(text, hanging) for text in page.answer]]
+    for section in page.sections:
+        if not section.detail:
+            table = [table_text(section.table)] if section.table else []
+            blocks.append([wrap(section.title), *table, *map(wrap, section.notes)])
+    blocks.append([wrap(f"Note: {warning}") for warning in page.warnings])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def as_text(document: Document) -> str:
+    return page_text(page_of(document))

@@ -1,0 +1,110 @@
+"""`claims`: runs the experiments behind the published claims, each of them once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from suite.errors import BadInput
+from suite.harness.plan import Plan
+from suite.harness.settings import flag, parse_settings
+from suite.report.results import ClaimResult, Machine, Results, Study
+from suite.studies.claim_rules import CLAIMS, WORKERS, Evidence
+from suite.studies.pipelines import loader_workers
+from suite.studies.study import OpenStudy, Session
+
+TABLE_SHAPE = (100_000, 32)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    minutes: float
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    needs_gpu: bool = False
+
+
+EXPERIMENTS = {
+    "frameworks": Experiment(10),
+    "frameworks-tf32": Experiment(5, {"precision": "tf32"}, needs_gpu=True),
+    "frameworks-16-bit": Experiment(5, {"precision": "float16"}, needs_gpu=True),
+    "pipelines": Experiment(5.5),
+    "batch-32": Experiment(2.5, {"batch_size": 32}),
+    "batch-512": Experiment(1.5, {"batch_size": 512}),
+    "table": Experiment(1, {"load_only": True, "model": "mlp"}),
+}
+
+
+def _table_settings() -> dict[str, Any]:
+    """Only the table's size matters to indexing, so its values are seeded noise."""
+    random = np.random.default_rng(0)
+    table = random.standard_normal(TABLE_SHAPE, np.float32), random.integers(0, 2, TABLE_SHAPE[0])
+    unset = ("samples", "image_size", "channels", "label", "torch_model", "keras_model")
+    return {"data": table, "normalize": "half"} | dict.fromkeys(unset)
+
+
+def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult:
+    claim, seen = CLAIMS[id], Evidence(runs)
+    if claim.needs_gpu and not machine.accelerator:
+        verdict, reason = "not_testable", "it needs a GPU that all contenders can use"
+    else:
+        verdict, reason = claim.judge(seen)
+        if claim.made_for_gpu and not machine.accelerator and verdict != "not_testable":
+            reason = f"on a CPU, for a claim made for a GPU: {reason}"
+    ours = f"This run used {machine.accelerator or f'{machine.cores} cores of {machine.cpu}'}"
+    if workload := next((runs[name].workload for name in claim.needs if name in runs), None):
+        ours += f" with {workload.model.name} on {workload.data.name}"
+    if claim.from_the_blog:
+        differences = f"The author used an RTX 4060 Ti and a CNN that is not available. {ours}."
+    else:
+        rows, columns = TABLE_SHAPE
+        differences = (
+            f"The article's machine and table are not known. {ours}: a table of {rows:,} rows "
+            f"and {columns} columns."
+        )
+    return ClaimResult(
+        id=id,
+        verdict=verdict,
+        reason=reason,
+        claim=claim.text,
+        source=claim.source,
+        rule=claim.rule,
+        differences=differences,
+        evidence=seen.findings,
+    )
+
+
+def run(session: Session) -> Study:
+    settings, planner = parse_settings(session.given), session.engine.planner
+    ids = list(dict.fromkeys(settings.contenders or CLAIMS))
+    if unknown := [id for id in ids if id not in CLAIMS]:
+        raise BadInput(f"There is no claim {unknown[0]!r}. Choose from: {', '.join(CLAIMS)}.")
+    for key in ("batch_size", "precision", "load_only", "unchecked"):
+        if getattr(settings, key) != type(settings).model_fields[key].default:
+            raise BadInput(f"The claims' experiments set {flag(key)} themselves. Leave it out.")
+    wanted = [name for id in ids for names in CLAIMS[id].needs.values() for name in names]
+    implementations = tuple(dict.fromkeys(name.partition(":")[0] for name in wanted))
+    settings = settings.but(epochs=settings.epochs or 2)
+    base = planner.plan(settings.but(contenders=implementations))
+    on_gpu = base.device.id != "cpu"
+    testable = [CLAIMS[id] for id in ids if on_gpu or not CLAIMS[id].needs_gpu]
+    plans: dict[str, Plan] = {}
+    for name, experiment in EXPERIMENTS.items():
+        needed = dict.fromkeys(c for claim in testable for c in claim.needs.get(name, ()))
+        if needed and (on_gpu or not experiment.needs_gpu):
+            contenders = tuple(c + str(loader_workers()) * (c == WORKERS) for c in needed)
+            changes = {**experiment.settings, **(_table_settings() if name == "table" else {})}
+            plan = planner.plan(settings.but(contenders=contenders, **changes))
+            plans[name] = replace(plan, also_load=name == "pipelines")
+    study = OpenStudy(session, "claims", base)
+
+    def update() -> None:
+        study.record.claims = [judge(id, study.record.runs, study.record.machine) for id in ids]
+
+    planned_minutes = sum(EXPERIMENTS[name].minutes for name in plans)
+    for name, plan in plans.items():
+        scale = settings.max_minutes / planned_minutes if settings.max_minutes else 1
+        rule = replace(plan.rule, budget_s=60 * scale * EXPERIMENTS[name].minutes)
+        study.run(name, replace(plan, rule=rule), update)
+    update()
+    return study.finish()

@@ -1,0 +1,62 @@
+"""`pipelines`: every input pipeline, alone and under training."""
+
+from dataclasses import replace
+
+from suite.harness import machine
+from suite.harness.contenders import Contender, parse_contenders, spell
+from suite.harness.plan import Plan, Planner, usable_implementations
+from suite.harness.settings import Settings, parse_settings
+from suite.options import implementation
+from suite.report.results import Study
+from suite.studies.study import OpenStudy, Session
+
+DEFAULT_MINUTES = 9.5
+#: Many contenders must fit the time, so by default an epoch gets this much work at most.
+_SAMPLES = {"cpu": 2048, "accelerator": 16384}
+_EPOCH_FLOPS = {"cpu": 3e10, "accelerator": 3e12}
+
+
+def loader_workers() -> int:
+    return min(machine.cores(), 16)
+
+
+def variants(base: Contender) -> list[str]:
+    """`base` with each pipeline. The one that it has anyway comes first, as the baseline."""
+    described = implementation(base.implementation)
+    own = base.options["pipeline"]
+    changes = [{"pipeline": kind} for kind in described.option("pipeline").choices]
+    changes = [change for change in changes if change["pipeline"] not in (own, "stream")]
+    if "workers" in base.options:
+        kind = "per_sample" if own == "preload" else "files"
+        changes.append({"pipeline": kind, "workers": loader_workers()})  # type: ignore[dict-item]
+    options = [{**base.options, **change} for change in [{}, *changes]]
+    return [spell(base.implementation, chosen, base.given_python) for chosen in options]
+
+
+def _short_epochs(planner: Planner, settings: Settings) -> Settings:
+    if settings.samples:
+        return settings
+    kind = "cpu" if planner.plan(settings.but(samples=2)).device.id == "cpu" else "accelerator"
+    workload = planner.plan(settings.but(samples=_SAMPLES[kind])).workload
+    affordable = int(_EPOCH_FLOPS[kind] / max(1, workload.model.flops_per_sample))
+    batches = max(2, affordable // settings.batch_size)
+    return settings.but(samples=min(workload.data.samples, batches * settings.batch_size))
+
+
+def run(session: Session) -> Study:
+    planner, settings = session.engine.planner, parse_settings(session.given)
+    names = tuple(dict.fromkeys(settings.contenders or usable_implementations(settings)))
+    parse_contenders(names)
+    settings = _short_epochs(planner, settings.but(contenders=names, epochs=settings.epochs or 2))
+    plans: dict[str, Plan] = {}
+    for base in planner.plan(settings).contenders:
+        plan = planner.plan(settings.but(contenders=tuple(variants(base))))
+        name = base.implementation + f"-{len(plans) + 1}" * (base.implementation in plans)
+        plans[name] = replace(plan, against_first=True, also_load=not settings.load_only)
+    study = OpenStudy(session, "pipelines", next(iter(plans.values())))
+    left_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
+    for done, (name, plan) in enumerate(plans.items()):
+        # What one implementation leaves of its share goes to the next.
+        rule = replace(plan.rule, budget_s=left_s / (len(plans) - done), min_rounds=2)
+        left_s -= study.run(name, replace(plan, rule=rule)).elapsed_s
+    return study.finish()

@@ -1,0 +1,71 @@
+"""Keeps a study's runs, each in its own subfolder, and the one file that gathers them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from suite.harness.engine import Engine
+from suite.harness.plan import Plan
+from suite.harness.record import machine_of, now, refusal
+from suite.harness.settings import command_line, shareable
+from suite.report import store
+from suite.report.results import Results, Study
+
+
+@dataclass(frozen=True)
+class Session:
+    """One invocation of a measuring command."""
+
+    engine: Engine
+    command: str
+    given: Mapping[str, Any]
+    folder: Path
+    earlier: Results | Study | None
+    #: Creates and locks the folder. Called once the input is known to be good.
+    hold: Callable[[], None]
+
+
+class OpenStudy:
+    def __init__(self, session: Session, kind: Any, plan: Plan) -> None:
+        self.session = session
+        self.record = Study(
+            kind=kind,
+            created=now(),
+            command=command_line(session.command, session.given),
+            flags=shareable(session.given),
+            complete=False,
+            machine=machine_of(plan),
+        )
+        if earlier := session.earlier:
+            if not isinstance(earlier, Study):
+                raise refusal(["being a single run, not a sweep"])
+            limits = ("rounds", "resolution", "max_minutes", "timeout")
+            changed = [
+                key.replace("_", " ")
+                for key, value in self.record.flags.items()
+                if key not in limits and str(value) != str(earlier.flags.get(key))
+            ]
+            if differences := changed + earlier.machine.differences(self.record.machine):
+                raise refusal(differences)
+            fresh = {key: getattr(self.record, key) for key in ("command", "flags", "complete")}
+            self.record = earlier.model_copy(update=fresh)
+        session.hold()
+
+    def save(self) -> None:
+        store.save(self.record, self.session.folder)
+
+    def run(self, name: str, plan: Plan, then: Callable[[], None] = lambda: None) -> Results:
+        def gather(results: Results) -> None:
+            self.record.runs[name] = results
+            then()
+            self.save()
+
+        self.session.engine.progress.prefix = f"{name}: "
+        with store.holding(self.session.folder / name, resume=True):
+            return self.session.engine.run(plan, self.session.folder / name, gather)
+
+    def finish(self) -> Study:
+        self.record.complete = True
+        self.save()
+        return self.record

@@ -1,0 +1,39 @@
+"""`run`: one workload, or every combination of the flags that hold lists."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from suite.errors import BadInput
+from suite.harness.settings import SWEPT, Settings, flag, parse_settings, swept_values
+from suite.report.results import Results, Study
+from suite.studies.study import OpenStudy, Session
+
+
+def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
+    """Settings by the name of their subfolder, which is empty when nothing is swept."""
+    axes = {key: swept_values(given[key]) for key in SWEPT if key in given}
+    for key, values in axes.items():
+        if not values or "" in values:
+            raise BadInput(f"{flag(key)} has an empty value. Give values separated by commas.")
+    found: dict[str, Settings] = {}
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
+        varied = [f"{flag(k)[2:]}-{Path(str(v)).stem}" for k, v in chosen.items() if axes[k][1:]]
+        name = re.sub(r"[^\w-]", "-", "_".join(varied))
+        name += f"-{len(found) + 1}" * (name in found)
+        found[name] = parse_settings({**given, **chosen})
+    return found
+
+
+def run(session: Session) -> Results | Study:
+    plans = {name: session.engine.planner.plan(s) for name, s in expand(session.given).items()}
+    if "" in plans:
+        session.hold()
+        return session.engine.run(plans[""], session.folder)
+    study = OpenStudy(session, "sweep", next(iter(plans.values())))
+    for name, plan in plans.items():
+        study.run(name, plan)
+    return study.finish()

@@ -1,0 +1,121 @@
+"""`tune`: a greedy search from the preset, then fresh trials of what it found."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from suite.harness.contenders import Contender, parse_contender, spell, spell_option
+from suite.harness.plan import Plan, usable_implementations
+from suite.harness.settings import parse_settings
+from suite.options import Value, device_kind, implementation
+from suite.report.privacy import scrub
+from suite.report.results import ContenderResult, Results, SearchStep, Study, Tuning
+from suite.studies.study import OpenStudy, Session
+
+DEFAULT_MINUTES = 5.0
+_SEARCH_SHARE = 0.6
+#: Identical processes differ by about this much, so a smaller gain is not worth keeping.
+_WORTH_KEEPING = 1.05
+
+#: Times a contender once, within a number of seconds.
+Attempt = Callable[[str, float], ContenderResult]
+
+
+def changes(name: str, options: dict[str, Value], device: str) -> Iterator[tuple[str, Value]]:
+    """Single changes to `options`, which the caller may update between them."""
+    for option in implementation(name).options:
+        for value in option.search if device in option.devices else ():
+            needs_cuda = value == "cudagraphs" and device != "cuda"
+            if (
+                value != options[option.name]
+                and not options.get(option.implied_by)
+                and not needs_cuda
+            ):
+                yield option.name, value
+
+
+def search(
+    tuning: Tuning,
+    preset: Contender,
+    device: str,
+    budget_s: float,
+    attempt: Attempt,
+    save: Callable[[], None],
+) -> str:
+    """Records steps in `tuning`, replays those that it holds already, and returns the winner."""
+    name, best = preset.implementation, dict(preset.options)
+    earlier, tuning.steps = {step.change: step for step in tuning.steps}, []
+
+    def step(change: str, options: dict[str, Value], best_s: float | None) -> SearchStep:
+        text = spell(name, options, preset.given_python)
+        left_s = budget_s - sum(step.wall_s for step in tuning.steps)
+        found = SearchStep(change=change, contender=scrub(text), outcome="not tried: out of time")
+        if change in earlier and earlier[change].contender == found.contender:
+            found = earlier[change]
+        elif left_s > 0:
+            started = time.perf_counter()
+            result = attempt(text, left_s)
+            found.wall_s = time.perf_counter() - started
+            if result.ranked:
+                found.epoch_s, found.speedup = result.seconds, best_s and best_s / result.seconds
+                found.outcome = (
+                    "kept" if not best_s or best_s / result.seconds > _WORTH_KEEPING else "dropped"
+                )
+            elif found.wall_s < left_s:
+                found.outcome = f"{result.status}: {result.reason}"
+            else:
+                found.outcome = "not finished: out of time"
+        tuning.steps.append(found)
+        save()
+        return found
+
+    best_s = step("the preset", best, None).epoch_s
+    for key, value in changes(name, best, device):
+        tried = step(spell_option(key, value), best | {key: value}, best_s)
+        if tried.outcome == "kept":
+            best[key], best_s = value, tried.epoch_s
+    return spell(name, best, preset.given_python)
+
+
+def recommend(confirmed: Results) -> str | None:
+    """Of stock, preset and candidate, a later one only if fresh trials show it to be faster."""
+    best = None
+    for contender in confirmed.contenders:
+        comparison = confirmed.comparison(contender.name, best) if best else None
+        if contender.ranked and (best is None or (comparison and comparison.verdict == "faster")):
+            best = contender.name
+    return best
+
+
+def run(session: Session) -> Study:
+    engine, settings = session.engine, parse_settings(session.given)
+    stock = {parse_contender(t).implementation: t for t in settings.contenders}
+    stock = stock or {name: name for name in usable_implementations(settings)}
+    presets = {name: f"{text}{',' if ':' in text else ':'}tuned" for name, text in stock.items()}
+    settings = settings.but(epochs=settings.epochs or 2)
+
+    def plan(*contenders: str) -> Plan:
+        return engine.planner.plan(settings.but(contenders=contenders))
+
+    def attempt(text: str, left_s: float) -> ContenderResult:
+        once = plan(text)
+        limit = once.settings.but(timeout=max(left_s, 30))
+        rule = replace(once.rule, fixed_rounds=1)
+        engine.progress.prefix = "search: "
+        return engine.run(replace(once, settings=limit, rule=rule)).contenders[0]
+
+    everyone = plan(*presets.values())
+    study = OpenStudy(session, "tune", everyone)
+    budget_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
+    for number, preset in enumerate(everyone.contenders):
+        name = preset.implementation
+        if number == len(study.record.tuning):
+            study.record.tuning.append(Tuning(implementation=name))
+        tuning, device = study.record.tuning[number], device_kind(everyone.device.id)
+        winner = search(tuning, preset, device, _SEARCH_SHARE * budget_s, attempt, study.save)
+        tuning.candidate = scrub(winner)
+        is_new = winner != spell(name, preset.options, preset.given_python)
+        confirm = plan(stock[name], presets[name], *[winner] * is_new)
+        rule = replace(confirm.rule, budget_s=budget_s - sum(step.wall_s for step in tuning.steps))
+        tuning.recommended = recommend(study.run(name, replace(confirm, rule=rule)))
+    return study.finish()
