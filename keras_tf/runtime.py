@@ -34,8 +34,6 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         )
     if workload.precision == "tf32" and capability < (8, 0):
         raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
-    if options["layout"] == "channels_first" and device == "cpu":
-        raise Unavailable("Keras has no channels_first convolution on TensorFlow's CPU kernels")
     tf.config.experimental.enable_tensor_float_32_execution(workload.precision == "tf32")
     tf.config.threading.set_intra_op_parallelism_threads(options["threads"])
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])

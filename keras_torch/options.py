@@ -26,8 +26,7 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _REWRITES
-            | {"fused": True, "rand_dropout": True, "malloc": "keep", "steps_per_execution": 32},
+            _REWRITES | {"fused": True, "rand_dropout": True, "malloc": "keep"},
             measured=True,
         ),
         "cuda": Preset(

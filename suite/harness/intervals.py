@@ -27,7 +27,7 @@ def _t(freedom: float, looks: int) -> float:
 def _around(centre: float, half_width: float | None) -> Estimate:
     if half_width is None:
         return Estimate(estimate=math.exp(centre))
-    low, high = (math.exp(centre + sign * min(half_width, 50)) for sign in (-1, 1))
+    low, high = (math.exp(centre + sign * min(half_width, 30)) for sign in (-1, 1))
     return Estimate(estimate=math.exp(centre), low=low, high=high)
 
 

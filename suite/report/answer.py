@@ -50,12 +50,12 @@ def answer(results: Results) -> list[str]:
 
 def open_questions(results: Results) -> list[str]:
     """How large each unsettled difference can be, and what would settle them."""
-    unsettled = [found for found in results.comparisons if found.verdict == "inconclusive"]
+    unsettled = [c.quicker_first() for c in results.comparisons if c.verdict == "inconclusive"]
     sentences = [
         f"{found.a} may take from {1 - found.low:.0%} less to {found.high - 1:.0%} more time than "
         f"{found.b}."
         for found in unsettled[:3]
-        if found.low and found.high
+        if found.low and found.high and found.high < 10
     ]
     if needed := max((found.rounds_needed or 0 for found in unsettled), default=0):
         total_s = needed * results.round_s

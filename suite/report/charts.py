@@ -110,7 +110,7 @@ def _epochs(results: Results) -> Chart:
 
 
 def _ratios(results: Results) -> Chart:
-    pairs = [found.flipped() if found.ratio > 1 else found for found in results.comparisons]
+    pairs = [found.quicker_first() for found in results.comparisons]
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])
     rows = [
         Row(

@@ -62,7 +62,7 @@ def data_page(facts: dict[str, Any]) -> Page:
         f"Mean {some(facts['mean'])} and deviation {some(facts['std'])}{divided}.",
         "Training gets each column standardised, as float32."
         if table
-        else f"Training gets float32, less {some(scaling['mean'])} and over {some(scaling['std'])}.",
+        else f"Training gets float32: less {some(scaling['mean'])}, over {some(scaling['std'])}.",
         f"Preloading needs {format_bytes(facts['preload_bytes'])} of memory.",
     ]
     columns = zip(facts["classes"], *facts["counts"].values(), strict=True)

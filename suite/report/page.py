@@ -43,11 +43,15 @@ def seconds(value: float | None) -> str:
 
 
 def interval(low: float | None, high: float | None) -> str:
-    return "none" if low is None or high is None else f"{ratio(low)}-{ratio(high)}"
+    if low is None or high is None:
+        return "none"
+    return "too wide" if high / low > 1e3 and low < 1 < high else f"{ratio(low)}-{ratio(high)}"
 
 
 def ratio(value: float) -> str:
-    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value) if value < 1e6 else f"{value:.0e}"
+    if not 1e-3 <= value < 1e4:
+        return f"{value:.0e}"
+    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
 def listed(names: list[str]) -> str:

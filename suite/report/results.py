@@ -189,6 +189,9 @@ class Comparison(Record):
     #: From how many epochs on the faster one wins the whole job, start-up included.
     break_even_epochs: int | None = None
 
+    def quicker_first(self) -> Comparison:
+        return self.flipped() if self.ratio > 1 else self
+
     def flipped(self) -> Comparison:
         opposite: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
         return self.model_copy(

@@ -74,6 +74,8 @@ def epoch_times(results: Results) -> Section:
 def _seconds_interval(low: float | None, high: float | None, centre: float) -> str:
     if low is None or high is None:
         return "none"
+    if high / low > 1e3:
+        return "too wide"
     scale = 1e3 if centre < 0.1 else 1
     return f"{figure(low * scale)}-{figure(high * scale)}"
 
@@ -81,14 +83,16 @@ def _seconds_interval(low: float | None, high: float | None, centre: float) -> s
 def comparisons(results: Results) -> Section:
     rows = []
     for found in results.comparisons:
-        found = found.flipped() if found.ratio > 1 else found
+        found = found.quicker_first()
         row = [found.a, found.b, ratio(found.ratio), interval(found.low, found.high), found.verdict]
         rows.append([*row, str(found.break_even_epochs or "-")])
-    headers = ["a", "b", "a/b time", "95% interval", "a is", "break-even"]
+    headers = ["a", "b", "a/b", "interval", "a is", "even"]
     notes = answer.open_questions(results)
     if any(found.break_even_epochs for found in results.comparisons):
-        notes.insert(0, "Break-even: the number of epochs from which a wins the whole job.")
-    return Section("Pairs", Table(headers, rows, words=(0, 1)), notes)
+        notes.insert(0, "Even is the break-even: from that many epochs on, a wins the whole job.")
+    return Section(
+        "Ratios of epoch times, with 95% intervals", Table(headers, rows, words=(0, 1)), notes
+    )
 
 
 def whole_job(results: Results) -> Section:

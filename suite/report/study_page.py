@@ -128,7 +128,10 @@ def _tune(study: Study, page: Page) -> None:
             continue
         for section in (run_page.epoch_times(confirmed), run_page.comparisons(confirmed)):
             page.sections.append(
-                Section(f"{name}: fresh trials, {section.title.lower()}", section.table)
+                Section(
+                    f"{name}: fresh trials, {section.title.partition(',')[0].lower()}",
+                    section.table,
+                )
             )
         if tuning.recommended:
             found = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)

@@ -24,10 +24,11 @@ def _cell(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def table_text(table: Table) -> str:
+def table_text(table: Table, legend: dict[str, str]) -> str:
+    """`legend` holds the short names that the page has used so far."""
     rows = [[_cell(text) for text in row] for row in table.rows]
     widths = [max(map(cell_len, column)) for column in zip(table.headers, *rows, strict=True)]
-    legend: dict[str, str] = {}
+    known = len(legend)
     if sum(widths) + 2 * (len(widths) - 1) > WIDTH:
         # A name that is folded can be neither read nor copied, so long ones go under the table.
         for row in rows:
@@ -47,16 +48,18 @@ def table_text(table: Table) -> str:
     Console(file=text, width=WIDTH, color_system=None, force_jupyter=False).print(grid)
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
     return "\n".join(
-        lines + [f"{short.rpartition(' ')[2]} {name}" for name, short in legend.items()]
+        lines
+        + [f"{short.rpartition(' ')[2]} {name}" for name, short in list(legend.items())[known:]]
     )
 
 
 def page_text(page: Page) -> str:
     hanging = "  " * (len(page.answer) > 1)
     blocks = [[wrap(text) for text in page.alerts], [wrap(text, hanging) for text in page.answer]]
+    legend: dict[str, str] = {}
     for section in page.sections:
         if not section.detail:
-            table = [table_text(section.table)] if section.table else []
+            table = [table_text(section.table, legend)] if section.table else []
             blocks.append([wrap(section.title), *table, *map(wrap, section.notes)])
     blocks.append([wrap(f"Note: {warning}") for warning in page.warnings])
     return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -68,7 +68,6 @@ def open_delimited(path: Path, scratch: Path) -> Table:
                     na_values=[""],
                     skipinitialspace=True,
                     skip_blank_lines=False,
-                    float_precision="round_trip",
                     low_memory=False,
                     chunksize=max(1, CHUNK_VALUES // columns),
                 ):

@@ -31,7 +31,7 @@ def read_npz(path: Path, scratch: Path) -> Raw:
                 old = npy.read_magic(stream) == (1, 0)
                 read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
                 shape, fortran, dtype = read(stream)
-            except (ValueError, RuntimeError, SyntaxError, tokenize.TokenError) as error:
+            except (OSError, ValueError, RuntimeError, SyntaxError, tokenize.TokenError) as error:
                 raise BadInput(f"{origin} is damaged ({error}). Save it again.") from None
             if dtype.hasobject:
                 raise BadInput(

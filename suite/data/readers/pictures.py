@@ -35,7 +35,8 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Pillow's own size warning starts below our limit.
-            with Image.open(path, formats=_FORMATS) as image:
+            # Given a path, Pillow maps an uncompressed TIFF, and then rotates it wrongly.
+            with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
                 refuse_oversized(path, image.width * image.height)
                 yield image
     except BadInput:

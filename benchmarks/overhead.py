@@ -1,0 +1,52 @@
+"""Is any implementation handicapped? `python benchmarks/overhead.py [ROUNDS]`, on an idle CPU.
+
+Exits 1 if an implementation's epoch is over 10% slower than `standalone.py`'s, or if the parent
+uses 2% of a core during a trial.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from suite.harness.intervals import geometric_mean
+from suite.harness.plan import Planner
+from suite.harness.process import run_job
+from suite.harness.schedule import rotation
+from suite.harness.settings import Settings
+from suite.harness.verify import assignment
+from suite.worker.jobs import TimeEpochs
+
+
+def main(rounds: int) -> bool:
+    plan, passed = Planner().plan(Settings(device="cpu")), True
+    script = [sys.executable, Path(__file__).with_name("standalone.py")]
+    for contender in plan.contenders:
+        ratios, shares = [], []
+        for round in range(rounds):
+            seconds = {}
+            for side in rotation(["ours", "standalone"], round):
+                if side == "ours":
+                    cpu_s = time.process_time()
+                    outcome = run_job(TimeEpochs(assignment(plan, contender), 3))
+                    shares.append((time.process_time() - cpu_s) / outcome.wall_s)
+                    seconds[side] = statistics.median(e.seconds for e in outcome.answer.epochs[1:])
+                else:
+                    command = [*script, contender.name, plan.workload.data.folder]
+                    seconds[side] = float(
+                        subprocess.check_output(command, stderr=subprocess.DEVNULL)
+                    )
+            ratios.append(seconds["ours"] / seconds["standalone"])
+        ratio = geometric_mean(ratios)
+        print(
+            f"{contender.name}: {ratio.estimate:.2f} times the script's epoch (95% interval "
+            f"{ratio.low:.2f}-{ratio.high:.2f}); the parent used {max(shares):.2%} of a core",
+            flush=True,
+        )
+        passed = passed and ratio.estimate <= 1.1 and max(shares) < 0.02
+    return passed
+
+
+if __name__ == "__main__":
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 6))

@@ -1,0 +1,76 @@
+"""`tox -e bench`: runs the engine once, before pytest-benchmark is shown its trials."""
+
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from suite import BadInput, StorageError, api
+from suite.cli.flags import TIMING, WORKLOAD
+
+FLAGS = (*WORKLOAD, *TIMING)
+OUTCOME, CASES = pytest.StashKey(), pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("epochbench")
+    for flag in FLAGS:
+        kind = {"action": "store_true"} if flag.type is bool else {"type": flag.type}
+        group.addoption(flag.spelling, default=None, help=flag.help.replace("%", "%%"), **kind)
+    group.addoption("--contender", action="append", help="Give it once for each contender.")
+    group.addoption("--out", type=Path, help="The folder for results.json and report.html.")
+    group.addoption("--resume", action="store_true", help="Continue the results in --out.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session):
+    config = session.config
+    if config.option.collectonly:
+        return
+    given = {flag.name: config.getoption(flag.name) for flag in FLAGS}
+    given["contenders"] = config.getoption("contender")
+    try:
+        config.stash[OUTCOME] = api.execute("run", given, config.option.out, config.option.resume)
+    except (BadInput, StorageError) as error:
+        pytest.exit(str(error), returncode=2 if isinstance(error, BadInput) else 1)
+    except api.Interrupted as stop:
+        pytest.exit(f"Interrupted. Continue with --out {stop.folder} --resume", returncode=130)
+
+
+def pytest_generate_tests(metafunc):
+    document, _ = metafunc.config.stash.get(OUTCOME, (None, None))
+    runs = document.all_runs().values() if document else ()
+    # --benchmark-compare matches by id, so the id must tell workloads apart.
+    found = {f"{c.name}-{workload_id(run)}": (run, c) for run in runs for c in run.contenders}
+    metafunc.config.stash[CASES] = found
+    metafunc.parametrize("case", list(found), indirect=True)
+
+
+@pytest.fixture
+def case(request):
+    return request.config.stash[CASES][request.param]
+
+
+def workload_id(results):
+    workload = results.workload
+    digest = hashlib.sha256(repr(workload.identity()).encode()).hexdigest()[:6]
+    parts = [workload.model.name, f"b{workload.batch_size}", workload.precision, results.device]
+    return "-".join([*parts, digest, *["unchecked"] * results.unchecked])
+
+
+def pytest_benchmark_update_machine_info(config, machine_info):
+    machine_info["node"] = "HOST"  # Saved results get shared.
+    if OUTCOME in config.stash:
+        machine_info["accelerator"] = config.stash[OUTCOME][0].machine.accelerator
+
+
+def pytest_sessionfinish(session):
+    outcome = session.config.stash.get(OUTCOME, None)
+    if outcome and session.exitstatus == 0 and not api.succeeded(outcome[0]):
+        session.exitstatus = 1
+
+
+def pytest_unconfigure(config):
+    if OUTCOME in config.stash:
+        document, folder = config.stash[OUTCOME]
+        print(f"\nResults and report.html are in {folder}\n\n{document}")

@@ -1,0 +1,38 @@
+"""One benchmark for each contender. A round is one trial, so the spread is between processes."""
+
+import pytest
+
+
+class Replay:
+    """A timer that advances by times that were measured in workers."""
+
+    now = 0.0
+
+    @classmethod
+    def read(cls):
+        return cls.now
+
+    @classmethod
+    def advance(cls, seconds):
+        cls.now += seconds
+
+
+@pytest.mark.benchmark(timer=Replay.read)
+def test_epoch(benchmark, case):
+    results, contender = case
+    if contender.status == "unavailable":
+        pytest.skip(contender.reason)
+    # Before `pedantic`: a test that fails after it still has its timing saved.
+    if contender.status != "ok":
+        pytest.fail(f"{contender.status}: {contender.reason}", pytrace=False)
+    workload = results.workload
+    benchmark.group = (
+        f"{workload.model.name}, {workload.data.name}, batch {workload.batch_size}, "
+        f"{workload.precision}, {contender.device}" + ", not proven equal" * results.unchecked
+    )
+    benchmark.extra_info.update(contender.model_dump(exclude={"trials"}))
+    medians = iter(trial.median_s for trial in contender.trials)
+    benchmark.pedantic(
+        Replay.advance, setup=lambda: ((next(medians),), {}), rounds=len(contender.trials)
+    )
+    assert benchmark.stats["mean"] > 0

@@ -1,0 +1,61 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from suite.harness import machine
+from tests.running import epochbench
+
+SAMPLE = Path("suite/data/sample").absolute()
+FIXTURE = Path("tests/fixtures/results-v1.json").absolute()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --device cuda:99", "no contender finds such a GPU"),
+        ("run --device tpu", "Give auto, cpu"),
+        ("run jax", "Choose from: pure_torch"),
+        ("run --batch-size 0", "--batch-size cannot be 0"),
+        ("run --batch-size 32,,64", "empty value"),
+        ("run --precision float32,half", "--precision cannot be half"),
+        ("run --resolution soon", "such as 5%"),
+        ("run --data nowhere", "nowhere does not exist"),
+        ("run --data cut", "train-images-idx3-ubyte.gz is damaged or cut off"),
+        ("run --model resnet", "resnet20"),
+        ("run --resume", "nothing to resume"),
+        ("run pure_torch --fail-slower 5", "Give two"),
+        ("run --torch-model net.py", "FILE.py:FUNCTION"),
+        ("claims speed", "Choose from: addendum"),
+        ("claims --batch-size 64", "Leave it out"),
+        ("data sample --normalize 0.5,0.5,0.5/0.5,0.5,0.5", "3 values for images with 1 channel"),
+        ("report nowhere", "no results at nowhere"),
+    ],
+)
+def test_one_message_and_status_2(arguments, message, tmp_path):
+    (tmp_path / "cut").mkdir()
+    for path in SAMPLE.glob("train*"):
+        size = 100_000 if "images" in path.name else None
+        (tmp_path / "cut" / path.name).write_bytes(path.read_bytes()[:size])
+    done = epochbench(*arguments.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr and len(done.stderr.splitlines()) == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["cut"]
+
+
+@pytest.mark.skipif(machine.may_have_accelerator(), reason="this machine may have a GPU")
+def test_cuda_without_a_gpu():
+    assert epochbench("run", "--device", "cuda").returncode == 2
+
+
+def test_help_lists_the_options_and_report_needs_no_framework(tmp_path):
+    hide = (
+        "import sys; sys.modules.update(torch=None, keras=None, tensorflow=None, torchvision=None)"
+    )
+    command = [sys.executable, "-c", f"{hide}; from suite.cli import main; main()"]
+    assert "steps_per_execution=N" in subprocess.check_output(
+        [*command, "run", "--help"], text=True
+    )
+    subprocess.check_output([*command, "report", FIXTURE, "--html", tmp_path / "page.html"])
+    assert "pure_torch" in (tmp_path / "page.html").read_text()

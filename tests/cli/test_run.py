@@ -1,0 +1,146 @@
+"""The commands as a user runs them, with real workers."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import suite
+from suite.report import store
+from tests.running import COMMAND, QUICK, epochbench, in_trials, interpreter
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and shell scripts")
+
+
+@pytest.fixture(scope="module")
+def default_run(tmp_path_factory):
+    """Through pytest-benchmark, which drives the same engine as `epochbench run`."""
+    folder = tmp_path_factory.mktemp("run")
+    command = [sys.executable, "-m", "pytest", "tests/bench", "--benchmark-only", "-q", "-s"]
+    flags = ["--rounds", "2", "--out", folder / "out", "--benchmark-json", folder / "bench.json"]
+    done = subprocess.run([*command, *QUICK, *flags], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return folder, done.stdout
+
+
+def test_results_have_the_promised_fields(default_run):
+    results = json.loads((default_run[0] / "out" / "results.json").read_text())
+    assert results["format_version"] == 1
+    assert results["workload"]["model"]["parameters"] == 34_826
+    assert {"name", "samples", "sha256"} <= results["workload"]["data"].keys()
+    assert {"cpu", "cores", "accelerator", "os", "python"} <= results["machine"].keys()
+    assert [c["name"] for c in results["contenders"]] == ["pure_torch", "keras_torch", "keras_tf"]
+    for contender in results["contenders"]:
+        assert (contender["status"], contender["device"]) == ("ok", "cpu")
+        assert all(check["error"] <= check["tolerance"] for check in contender["parity"])
+        assert contender["epoch_s"]["low"] <= contender["epoch_s"]["estimate"]
+        assert [trial["round"] for trial in contender["trials"]] == [0, 1]
+        trial = contender["trials"][0]
+        assert trial["startup_s"] > 0 and trial["peak_rss_bytes"] > 1e8
+        assert trial["loss"][1] < trial["loss"][0] and 0.1 < trial["test_accuracy"] <= 1
+    assert len(results["comparisons"]) == 3
+    assert (default_run[0] / "out" / "report.html").exists()
+
+
+def test_pytest_benchmark_gets_the_trials_and_ends_with_the_same_table(default_run):
+    folder, output = default_run
+    saved = json.loads((folder / "bench.json").read_text())
+    results = suite.load(folder / "out")
+    for benchmark, contender in zip(saved["benchmarks"], results.contenders, strict=True):
+        assert f"{contender.name}-convnet-b32-float32-cpu" in benchmark["name"]
+        assert benchmark["stats"]["data"] == pytest.approx(list(contender.by_round().values()))
+    assert saved["machine_info"]["node"] == "HOST"
+    assert output.endswith(epochbench("report", folder / "out").stdout)
+
+
+def test_results_are_never_overwritten_and_one_run_holds_the_folder(default_run):
+    out = default_run[0] / "out"
+    before = (out / "results.json").read_bytes()
+    assert "--resume" in epochbench("run", "--out", out).stderr
+    with store.holding(out, resume=True):
+        second = epochbench("run", "--out", out, "--resume")
+    assert second.returncode == 2 and "Another run" in second.stderr
+    assert (out / "results.json").read_bytes() == before
+
+
+@posix
+def test_each_failure_costs_one_contender_and_names_its_cause(tmp_path):
+    pythons = {
+        "Segmentation fault": in_trials(tmp_path / "crash", "import ctypes; ctypes.string_at(0)"),
+        "out of memory (MemoryError": in_trials(tmp_path / "memory", "bytearray(1 << 60)"),
+        "SIGKILL": in_trials(tmp_path / "killed", "os.kill(os.getpid(), 9)"),
+    }
+    absent = interpreter(tmp_path / "absent", "sys.modules['tensorflow'] = None")
+    contenders = [f"pure_torch:python={python}" for python in pythons.values()]
+    contenders += [f"keras_tf:python={absent}", "pure_torch", "pure_torch"]
+    flags = ["--rounds", 1, "--json", "--out", tmp_path / "out"]
+    done = epochbench("run", *contenders, *QUICK, *flags)
+    results = json.loads(done.stdout)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    for cause, contender in zip(pythons, results["contenders"], strict=False):
+        assert contender["status"] == "failed" and cause in contender["reason"]
+    assert results["contenders"][3]["status"] == "unavailable"
+    assert "tensorflow is not installed" in results["contenders"][3]["reason"]
+    assert [(c["a"], c["b"]) for c in results["comparisons"]] == [("pure_torch", "pure_torch#2")]
+
+
+@posix
+def test_a_hung_worker_hits_the_time_limit(tmp_path):
+    hung = interpreter(tmp_path / "hung", "time.sleep(600)")
+    done = epochbench("check", f"pure_torch:python={hung}", "--timeout", 1)
+    assert done.returncode == 1 and "hung" in done.stdout
+
+
+@posix
+@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_an_interrupted_run_leaves_no_worker_and_resumes(sent, status, tmp_path):
+    contender = "pure_torch:pipeline=tensor_dataset,workers=1"
+    command = [*COMMAND, "run", contender, *QUICK, "--rounds", "2", "--out", tmp_path]
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+
+    def heed_ctrl_c():  # A shell starts its background jobs with the signal ignored.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, preexec_fn=heed_ctrl_c, **pipes) as parent:
+        next(line for line in parent.stderr if line.startswith("round 2"))
+        while not (workers := psutil.Process(parent.pid).children(recursive=True)):
+            time.sleep(0.01)
+        time.sleep(0.5)
+        parent.send_signal(getattr(signal, sent))
+        assert parent.wait() == status
+    _, alive = psutil.wait_procs(workers, timeout=3)
+    assert not [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE]
+    assert epochbench("report", tmp_path).stdout.startswith("PARTIAL")
+    (first,) = suite.load(tmp_path).contenders[0].trials
+    assert epochbench("run", "--out", tmp_path, "--resume").returncode == 0
+    results = suite.load(tmp_path)
+    assert results.complete and [t.round for t in results.contenders[0].trials] == [0, 1]
+    assert results.contenders[0].trials[0] == first
+
+
+def test_a_sweep_from_python(images, tmp_path):
+    flags = {"device": "cpu", "epochs": 1, "rounds": 1, "model": "mlp", "out": tmp_path}
+    study = suite.run("pure_torch", data=images, precision=["bfloat16", "tf32"], **flags)
+    assert suite.load(tmp_path / "precision-bfloat16").contenders[0].status == "ok"
+    assert "Ampere" in study.runs["precision-tf32"].contenders[0].reason
+    assert study.to_dataframe()["precision"].tolist() == ["bfloat16"]
+    assert "precision-bfloat16" in study._repr_html_()
+
+
+def test_doctor(cache):
+    found = json.loads(epochbench("doctor", "--json").stdout)
+    assert found["cache"] == str(cache)
+    assert [sorted(i["versions"]) for i in found["implementations"]][2] == [
+        "keras",
+        "python",
+        "tensorflow",
+    ]
+
+
+def test_an_implementation_runs_alone():
+    command = [sys.executable, "-m", "pure_torch", "tuned", *QUICK]
+    assert subprocess.check_output(command, text=True).count("epoch:") == 2

@@ -1,0 +1,51 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from suite.data.prepare import prepare
+from suite.data.raw import Flags
+from suite.harness import engine, machine, verify
+from suite.report.results import Check
+from suite.storage import cache_folder
+from tests.stand_in import Workers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+# For the tests that build Keras models in this process. Workers choose their own backend.
+os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not machine.has_nvidia_driver():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """The tests leave the user's cache alone, but for TensorFlow's own environment."""
+    folder, environments = tmp_path_factory.mktemp("cache"), cache_folder() / "environments"
+    if environments.exists():
+        (folder / "environments").symlink_to(environments)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EPOCHBENCH_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def sample(cache):
+    return prepare("sample", Flags()).dataset
+
+
+@pytest.fixture(scope="session")
+def images(sample):
+    """Sixty real images as (N, 28, 28), and their labels."""
+    return sample.array("raw_train")[:60, ..., 0].copy(), sample.array("y_train")[:60].copy()
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    passed = verify.Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")
+    monkeypatch.setattr(verify.Verifier, "verify", lambda *_: passed)
+    monkeypatch.setattr(engine, "run_job", stand_in := Workers())
+    return stand_in

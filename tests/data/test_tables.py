@@ -1,0 +1,133 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suite import BadInput
+from suite.data.readers.numbers import parse_number
+from tests.data.files import expected, pixel_frame, read, rows
+
+CLEAN = "width,mass,label\n1.5,1200.25,pear\n-2.25,30,\u00e4pple\n3,4.5,pear\n0.125,7,\u00e4pple\n"
+VALUES = [[1.5, 1200.25], [-2.25, 30], [3, 4.5], [0.125, 7]]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def numbered(text, header, first):
+    lines = text.splitlines()
+    return "\n".join(
+        [header + lines[0], *(f"{n},{line}" for n, line in enumerate(lines[1:], first))]
+    )
+
+
+DIALECTS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": GERMAN,
+    "thousands": GERMAN.replace("1200", "1.200"),
+    "quoted thousands": CLEAN.replace("1200.25", '"1,200.25"'),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "title": f"Harvest, 2024\n\n{CLEAN}",
+    "padded title": f"Harvest;;\n;;\n{GERMAN}",
+    "separator line": f"sep=;\n{GERMAN}",
+    "blank rows": CLEAN.replace("pear\n", "pear\n\n,,\n  \n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "upper case": CLEAN.replace("label", "Class").replace("width", "WIDTH"),
+    "pandas index": numbered(CLEAN, ",", 0),
+    "r index": numbered(CLEAN, "", 1),
+    "named index": numbered(CLEAN, "SampleID,", 1),
+}
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_table_reads_however_it_was_saved(dialect, tmp_path):
+    content = DIALECTS[dialect]
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    data = read(tmp_path / "t.csv")
+    assert data.array("raw_train").tolist() == VALUES
+    assert data.classes == ("pear", "\u00e4pple") and data.array("y_train").tolist() == [0, 1, 0, 1]
+    assert data.array("x_train").std(0) == pytest.approx(1)
+    assert ("index column" in " ".join(data.notices)) == ("index" in dialect)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("30", ""), "line 3, column 'mass'.*missing"),
+        (CLEAN.replace("30", "NaN"), "line 3, column 'mass'.*missing"),
+        (CLEAN.replace("30", "inf"), "column 'mass'.*not finite"),
+        ("Title\n\n" + CLEAN.replace("30", "heavy"), "line 5, column 'mass'.*'heavy'"),
+        (CLEAN[:-10], "line 5.*missing"),
+        (CLEAN + "1,2,pear,4\n", "too many cells"),
+        (CLEAN.replace("label", "kind"), "--label COLUMN.*width, mass, kind"),
+        (CLEAN.replace("width", "target"), "--label COLUMN"),
+        (CLEAN.replace("\u00e4pple", "pear"), "'label'.*single class"),
+        ("x,label\n1,0.5\n2,1.5\n", "'label'.*fractional"),
+        ('x,label\n"1,234",a\n"2,500",b\n', "decimals or thousands"),
+        ("x,label\n", "no rows"),
+    ],
+)
+def test_an_unusable_table_is_refused_with_its_place(text, message, tmp_path):
+    (tmp_path / "t.csv").write_text(text, "utf-8")
+    with pytest.raises(BadInput, match=f"t.csv.*{message}"):
+        read(tmp_path / "t.csv")
+
+
+def test_choosing_the_label():
+    frame = pd.DataFrame({"x": [1, 2], "y": [3, 3], "Label": ["NA", "None"], "kind": [7, 5]})
+    data = read(frame)
+    assert data.classes == ("NA", "None") and data.array("x_train")[:, 1].tolist() == [0, 0]
+    assert read(frame.drop(columns="Label"), label="KIND").classes == ("5", "7")
+    with pytest.raises(BadInput, match="no column 'sort'"):
+        read(frame, label="sort")
+
+
+def test_kaggles_folder(images, tmp_path):
+    frame = pixel_frame(*images)
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    frame.drop(columns="label").to_csv(tmp_path / "test.csv", index=False)
+    (tmp_path / "sample_submission.csv").write_text("ImageId,Label\n1,0\n")
+    data = read(tmp_path)
+    assert rows(data) == expected(*images) and "test.csv has no labels" in data.notices[0]
+    frame.iloc[:9, ::-1].to_csv(tmp_path / "test.csv", index=False)
+    assert rows(read(tmp_path), "test") == expected(images[0][:9], images[1][:9])
+
+
+def test_pixels_without_a_header_and_in_other_squares(images, tmp_path):
+    pixel_frame(*images).to_csv(tmp_path / "t.csv", index=False, header=False)
+    assert rows(read(tmp_path / "t.csv")) == expected(*images)
+    small = images[0][:, ::4, ::4]
+    assert rows(read(pixel_frame(small, images[1]))) == expected(small, images[1])
+    assert read(pixel_frame(small, images[1]).rename(columns={"pixel0": "age"})).shape == (49,)
+
+
+def test_parquet_with_an_index_and_cut_off(tmp_path):
+    path = tmp_path / "t.parquet"
+    pd.DataFrame({"a": [1.0, 2.0], "target": [True, False]}, index=[7, 3]).to_parquet(path)
+    assert read(path).shape == (1,)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(BadInput, match="cut off"):
+        read(path)
+
+
+@given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'."]), st.integers(0, 5))
+def test_numbers_in_any_convention(value, marks, digits):
+    text = f"{value:,.{digits}f}".translate(str.maketrans(",.", marks))
+    assert parse_number(text, marks[1]) == float(f"{value:.{digits}f}")
+
+
+@given(st.text('ab1.,;\t"\n -', max_size=60))
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    path = tmp_path_factory.mktemp("csv") / "t.csv"
+    path.write_text(f"x,label\n1,a\n{text}")
+    try:
+        assert np.isfinite(read(path).array("x_train")).all()
+    except BadInput as error:
+        assert "t.csv" in str(error)

@@ -1,0 +1,77 @@
+"""Worker jobs that look at a trainer from the inside. They let one process serve many cases."""
+
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from suite.models.weights import initial_weights
+from suite.worker.host import start
+from suite.worker.jobs import Stopwatch
+
+
+@dataclass
+class Several:
+    jobs: list
+
+    def run(self, emit):
+        answers = [job.run(emit) for job in self.jobs]
+        return answers, {name for name in ("torch", "tensorflow", "keras") if name in sys.modules}
+
+
+def _trainer(work, workload):
+    _, build = start(work.implementation, workload, work.device, work.options)
+    trainer = build(workload, work.device, work.options)
+    trainer.set_weights(initial_weights(workload.model, 0, distinct=True))
+    return trainer
+
+
+@dataclass
+class DroppedShare:
+    """After one step on one sample, the dense rows of dropped features have not moved."""
+
+    work: object
+
+    def run(self, emit):
+        workload = replace(self.work.workload, data=self.work.workload.data.thinned(1))
+        trainer = _trainer(self.work, workload)
+        before = trainer.get_weights()["dense1/kernel"]
+        trainer.fit(1, Stopwatch(emit))
+        return np.mean((trainer.get_weights()["dense1/kernel"] == before).all(axis=1))
+
+
+@dataclass
+class Forward:
+    work: object
+
+    def run(self, emit):
+        trainer = _trainer(self.work, self.work.workload)
+        model = trainer.model
+        own = getattr(model, "trainable_weights", None) or model.parameters()
+        parameters = sum(int(np.prod(tuple(weight.shape))) for weight in own)
+        return trainer.predict(self.work.workload.data.array("x_train")[:4]), parameters
+
+
+@dataclass
+class PrefetchToSecondCpu:
+    """TensorFlow's GPU path, with a second logical CPU standing in for the GPU."""
+
+    job: object
+
+    def run(self, emit):
+        import os
+
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        import tensorflow as tf
+
+        from keras_tf.pipeline import Pipeline
+
+        logical = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], logical
+        )
+        build = Pipeline.__init__
+        Pipeline.__init__ = lambda self, workload, kind, _: build(self, workload, kind, "CPU:1")
+        evidence = self.job.run(emit)
+        tf.test.experimental.sync_devices()
+        return evidence

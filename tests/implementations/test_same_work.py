@@ -1,0 +1,218 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from suite import BadInput
+from suite.harness import parity
+from suite.harness.contenders import spell_option
+from suite.harness.engine import Engine
+from suite.harness.process import run_job
+from suite.harness.verify import assignment
+from suite.models.files import BUILT_IN
+from suite.options import IMPLEMENTATIONS, implementation
+from suite.reference.layers import NumpyModel
+from suite.reference.training import brief_workload, float64_weights, train_reference
+from suite.worker.jobs import TrainBriefly
+from tests.implementations import probes
+from tests.running import plan
+
+EVERY_LAYER = "tests/fixtures/model-v1.toml"
+COLOUR = {"image_size": 32, "channels": 3}
+each = pytest.mark.parametrize("name", IMPLEMENTATIONS)
+references = {}
+
+
+def job(planned):
+    return TrainBriefly(
+        assignment(planned, planned.contenders[0]), brief_workload(planned.workload)
+    )
+
+
+def problem(planned, evidence):
+    brief, api = (
+        brief_workload(planned.workload),
+        implementation(planned.contenders[0].implementation).api,
+    )
+    if (brief, api) not in references:
+        references[brief, api] = train_reference(brief, api)
+    checks = parity.check_training(evidence, references[brief, api], brief)
+    return parity.explain(checks + parity.check_settings(evidence.readback, planned.workload))
+
+
+def assert_parity(plans):
+    """In one worker, so the plans must agree on the settings of a process."""
+    answers, frameworks = run_job(probes.Several([job(planned) for planned in plans])).answer
+    problems = {
+        str(planned.settings.given()): problem(planned, evidence)
+        for planned, evidence in zip(plans, answers, strict=True)
+    }
+    assert not {case: text for case, text in problems.items() if text}
+    return frameworks
+
+
+@each
+def test_tuned_with_every_layer_and_optimizer(name):
+    plans = [plan(f"{name}:tuned")]
+    plans += [plan(f"{name}:tuned", model=EVERY_LAYER, optimizer=o) for o in ("sgd", "adamw")]
+    plans += [plan(f"{name}:tuned", precision=p, batch_size=8) for p in ("bfloat16", "float16")]
+    wanted = {"torch"} if name == "pure_torch" else {"keras", implementation(name).requires[1]}
+    assert assert_parity(plans) == wanted
+
+
+@each
+def test_every_pipeline_yields_the_same_batches(name, images):
+    kinds = implementation(name).option("pipeline").choices
+    plans = [plan(f"{name}:pipeline={kind}", model="mlp", **COLOUR) for kind in kinds]
+    table = images[0][:, 14].astype(float) + 1e9, images[1]
+    deep = images[0].astype(np.uint16) * 257, images[1]
+    for data in (table, deep):
+        plans.append(plan(f"{name}:pipeline=per_sample", data=data, model="mlp"))
+    if name != "keras_tf":
+        plans.append(plan(f"{name}:pipeline=per_sample,workers=2", model="mlp"))
+    plans += [plan(name, model=EVERY_LAYER, optimizer=o, **COLOUR) for o in ("sgd", "adamw")]
+    assert_parity(plans)
+
+
+def test_users_jpeg_files_decode_alike_in_tensorflow(images, tmp_path):
+    from PIL import Image
+
+    for row, (image, label) in enumerate(zip(*images, strict=True)):
+        (tmp_path / str(label)).mkdir(exist_ok=True)
+        colour = np.stack([image, image.T, image[::-1]], axis=2)
+        Image.fromarray(colour).save(tmp_path / str(label) / f"{row}.jpg")
+    planned = plan("keras_tf:pipeline=files", data=tmp_path, model="mlp")
+    assert planned.workload.data.image_files()[0].startswith(str(tmp_path))
+    assert_parity([planned])
+
+
+def layer(kind, **fields):
+    return st.fixed_dictionaries({"type": st.just(kind), **fields})
+
+
+activations = st.sampled_from(["relu", "gelu", "tanh", "sigmoid"]).map(lambda kind: {"type": kind})
+same_size = layer("conv", filters=st.just(4), kernel=st.just(3), padding=st.just("same"))
+spatial = st.one_of(
+    layer(
+        "conv",
+        filters=st.just(4),
+        kernel=st.integers(1, 4),
+        stride=st.integers(1, 2),
+        padding=st.integers(0, 2),
+        groups=st.sampled_from([1, 2, 4]),
+        bias=st.booleans(),
+    ),
+    layer("max_pool", size=st.integers(2, 3), stride=st.integers(1, 3)),
+    layer("avg_pool", size=st.integers(2, 3)),
+    layer("batch_norm", epsilon=st.sampled_from([1e-5, 1e-2])),
+    layer("residual", layers=st.lists(same_size | activations, min_size=1, max_size=2)),
+    activations,
+)
+flat = st.one_of(activations, layer("batch_norm"), layer("dense", units=st.integers(1, 9)))
+networks = st.tuples(
+    same_size.map(lambda first: [first]),
+    st.lists(spatial, max_size=4),
+    st.sampled_from(["flatten", "global_avg_pool", "global_max_pool"]).map(lambda k: [{"type": k}]),
+    st.lists(flat | layer("dropout", rate=st.just(0.25)), max_size=3),
+    st.just([{"type": "dense", "units": "classes"}]),
+).map(lambda parts: [entry for part in parts for entry in part])
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
+    return str(value).lower() if isinstance(value, bool) else repr(value)
+
+
+@each
+def test_random_model_files_and_dropout(name, tmp_path):
+    plans = []
+
+    @given(networks)
+    @settings(max_examples=25)
+    def collect(layers):
+        (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = {toml(layers)}")
+        with contextlib.suppress(BadInput):  # Pooled down to nothing.
+            rewritten = ":bias_last" * (len(plans) % 2)
+            plans.append(plan(name + rewritten, model=tmp_path / "m.toml", channels=3))
+
+    collect()
+    assert len(plans) >= 15
+    dropout = [
+        {"type": "flatten"},
+        {"type": "dropout", "rate": 0.3},
+        {"type": "dense", "units": 10},
+    ]
+    (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = {toml(dropout)}")
+    dropping = plan(name, f"{name}:rand_dropout", model=tmp_path / "m.toml", **COLOUR)
+    jobs = [probes.Forward(assignment(planned, planned.contenders[0])) for planned in plans]
+    jobs += [probes.DroppedShare(assignment(dropping, c)) for c in dropping.contenders]
+    answers, _ = run_job(probes.Several(jobs)).answer
+    assert answers[-2:] == pytest.approx([0.3, 0.3], abs=0.03)
+    for planned, (logits, parameters) in zip(plans, answers[:-2], strict=True):
+        workload = planned.workload
+        reference = NumpyModel(workload.model, float64_weights(workload), True)
+        assert parameters == workload.model.parameters
+        np.testing.assert_allclose(
+            logits, reference.logits(workload.data.array("x_train")[:4]), atol=2e-5
+        )
+
+
+@pytest.mark.parametrize("contender", ["keras_tf", "keras_tf:steps_per_execution=2,xla"])
+def test_prefetching_to_a_device_keeps_the_batches(contender):
+    planned = plan(contender, model="mlp")
+    assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned))).answer) is None
+
+
+@pytest.mark.slow
+@each
+@pytest.mark.parametrize("preset", ["", ":tuned"])
+def test_every_built_in_model_input_and_optimizer(name, preset):
+    assert_parity(
+        [
+            plan(name + preset, model=model, optimizer=optimizer, batch_size=16, **shape)
+            for model in BUILT_IN
+            for optimizer in ("sgd", "adam", "adamw")
+            for shape in ({}, COLOUR)
+        ]
+    )
+
+
+def single_options(device):
+    return [
+        f"{name}:{spell_option(option.name, value)}"
+        for name in IMPLEMENTATIONS
+        for option in implementation(name).options
+        for value in option.search
+        if value != option.default and device in option.devices
+        if value != "cudagraphs" or device == "cuda"
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("contender", single_options("cpu"))
+def test_each_option_alone(contender):
+    assert_parity([plan(contender)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "contender", [*single_options("cuda"), "pure_torch:pipeline=per_sample,pin_memory"]
+)
+def test_each_option_alone_on_cuda(contender):
+    (found,) = Engine().check(plan(contender, device="cuda", data="sample")).contenders
+    assert (found.status, found.reason, found.device) == ("ok", None, "cuda:0")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16", "float16"])
+def test_a_run_on_cuda(precision):
+    contenders = [name + preset for name in IMPLEMENTATIONS for preset in ("", ":tuned")]
+    planned = plan(*contenders, device="cuda", data="sample", precision=precision, rounds=1)
+    for found in Engine().run(planned).contenders:
+        assert (found.status, found.reason, found.device) == ("ok", None, "cuda:0")
+        assert found.trials[0].peak_device_bytes > planned.workload.data.preload_bytes

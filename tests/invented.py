@@ -1,0 +1,60 @@
+"""Results with chosen times, for testing what is computed from them."""
+
+from suite.harness.intervals import summarize
+from suite.report.results import (
+    Check,
+    ContenderResult,
+    DataFacts,
+    Machine,
+    ModelFacts,
+    Results,
+    Trial,
+    WorkloadFacts,
+)
+
+MACHINE = Machine(cpu="Test CPU", cores=2, accelerator=None, os="Linux", python="3.11")
+
+
+def steady(seconds, noise=0.002, rounds=6):
+    return [seconds * (1 + noise * (-1) ** round) for round in range(rounds)]
+
+
+def noisy(seconds):
+    return steady(seconds, noise=0.3)
+
+
+def results(times, loads=None, startups=None, **fields):
+    contenders = [
+        ContenderResult(
+            name=name,
+            status="ok",
+            device="cpu",
+            parity=[Check(check="logits", error=1e-7, tolerance=1e-4)],
+            trials=[
+                Trial(
+                    round=round,
+                    startup_s=(startups or {}).get(name, 2),
+                    first_epoch_s=1,
+                    epoch_s=[value],
+                    load_s=[loads[name][round]] if loads else [],
+                    loss=[1.0, 0.5],
+                    peak_rss_bytes=10**9,
+                    test_accuracy=0.8,
+                    wall_s=10,
+                )
+                for round, value in enumerate(values)
+            ],
+        )
+        for name, values in times.items()
+    ]
+    workload = WorkloadFacts(
+        data=DataFacts(name="data", samples=1000, sha256="d"),
+        model=ModelFacts(name="model", parameters=10, flops_per_sample=10**6, sha256="m"),
+        optimizer={"name": "adam"},
+        batch_size=128,
+        precision="float32",
+        seed=0,
+    )
+    found = Results(machine=MACHINE, workload=workload, contenders=contenders, **fields)
+    summarize(found)
+    return found

@@ -1,0 +1,55 @@
+"""Ways to run the product from a test."""
+
+import subprocess
+import sys
+import textwrap
+
+from suite.harness import parity
+from suite.harness.plan import Planner
+from suite.harness.settings import parse_settings
+from suite.harness.verify import assignment
+from suite.options import implementation
+from suite.reference.training import brief_workload, train_reference
+from suite.worker.jobs import TrainBriefly
+
+COMMAND = [sys.executable, "-m", "suite"]
+QUICK = ["--device", "cpu", "--samples", "80", "--batch-size", "32", "--epochs", "1"]
+
+
+def epochbench(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def plan(*contenders, **flags):
+    flags = {"device": "cpu", "samples": 200, "batch_size": 32} | flags
+    return Planner().plan(parse_settings({"contenders": contenders, **flags}))
+
+
+def checks_here(planned, number=0):
+    """The parity check, with the contender in this process, where a test can patch it."""
+    contender, brief = planned.contenders[number], brief_workload(planned.workload)
+    evidence = TrainBriefly(assignment(planned, contender), brief).run(lambda event: None)
+    reference = train_reference(brief, implementation(contender.implementation).api)
+    checks = parity.check_training(evidence, reference, brief)
+    return checks + parity.check_settings(evidence.readback, planned.workload)
+
+
+def failed(checks):
+    return {check.check for check in checks if not check.passed}
+
+
+def interpreter(path, code):
+    """A Python that runs `code` before the worker, for a contender's `python=` option."""
+    launch = "sys.argv = sys.argv[1:]\nrunpy.run_path(sys.argv[0], run_name='__main__')\n"
+    script = path.with_suffix(".py")
+    script.write_text(f"import os, runpy, sys, time\n{textwrap.dedent(code)}\n{launch}")
+    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+def in_trials(path, statement):
+    """A Python whose workers pass parity, then run `statement` in place of a trial."""
+    code = f"from suite.worker import jobs\ndef run(self, emit):\n    {statement}\n"
+    return interpreter(path, f"{code}jobs.TimeEpochs.run = run")

@@ -1,0 +1,83 @@
+"""Each study from its command's entry point, with a stand-in for the workers."""
+
+import pytest
+
+from suite import BadInput, api, load
+from suite.report.study_page import page_of
+from suite.studies import tune
+from tests.invented import noisy, results, steady
+
+FLAGS = {"device": "cpu", "samples": 64, "rounds": 3}
+
+
+@pytest.fixture
+def timed(workers):
+    """Makes an epoch's time a function of the contender's options."""
+
+    def use(seconds):
+        def before(job):
+            workers.seconds = seconds(job.assignment.options)
+
+        workers.before = before
+        return workers
+
+    return use
+
+
+def test_tune_keeps_what_helps_and_confirms_it(timed, tmp_path):
+    stand_in = timed(lambda o: 2 / (1 + o["bias_last"]) / (1 + (o["threads"] == 1)))
+    study, _ = api.execute("tune", FLAGS | {"contenders": ["pure_torch"]}, tmp_path, False)
+    (tuning,) = study.tuning
+    outcomes = {step.change: step.outcome for step in tuning.steps}
+    assert (outcomes["threads=1"], outcomes["bias_last=off"]) == ("kept", "dropped")
+    assert "autotune" not in outcomes and "compile=cudagraphs" not in outcomes
+    assert "threads=1" in tuning.recommended and "4.00x pure_torch" in page_of(study).answer[0]
+    trials = len(stand_in.order)
+    api.execute("tune", {}, tmp_path, True)
+    assert len(stand_in.order) == trials
+
+
+def test_tune_stops_at_its_budget(timed, tmp_path):
+    timed(lambda options: 1)
+    study, _ = api.execute("tune", FLAGS | {"max_minutes": 1e-9}, tmp_path, False)
+    assert [tuning.steps[-1].outcome for tuning in study.tuning] == ["not tried: out of time"] * 3
+
+
+def test_luck_in_the_search_is_not_recommended():
+    confirmed = results({"stock": steady(2), "preset": [1] * 6, "lucky": noisy(0.9)})
+    assert tune.recommend(confirmed) == "preset"
+
+
+def test_pipelines_says_what_loading_costs(timed, tmp_path):
+    timed(lambda options: 4 if options["pipeline"] == "files" else 1)
+    study, _ = api.execute("pipelines", FLAGS, tmp_path, False)
+    assert [len(run.contenders) for run in study.runs.values()] == [6, 6, 4]
+    for sentence in page_of(study).answer:
+        assert (
+            "with files, loading costs 75%" in sentence and "pipeline=preload recovers" in sentence
+        )
+
+
+def test_claims_share_trials_and_resume(timed, tmp_path):
+    def interrupt_once(options):
+        if len(stand_in.order) == 4 and not interrupted:
+            interrupted.append(True)
+            raise KeyboardInterrupt
+        return 1 if options["pipeline"] == "preload" else 2
+
+    interrupted, stand_in = [], timed(interrupt_once)
+    given = FLAGS | {"contenders": ["loader-bound", "workers", "mixed-precision"]}
+    with pytest.raises(api.Interrupted):
+        api.execute("claims", given, tmp_path, False)
+    assert str(load(tmp_path)).startswith("PARTIAL")
+    with pytest.raises(BadInput, match="seed"):
+        api.execute("claims", {"seed": 1}, tmp_path, True)
+    with pytest.raises(BadInput, match=r"command \(claims\)"):
+        api.execute("run", {}, tmp_path, True)
+    study, _ = api.execute("claims", {}, tmp_path, True)
+    assert [claim.verdict for claim in study.claims] == [
+        "reproduced",
+        "not_reproduced",
+        "not_testable",
+    ]
+    assert len(stand_in.order) == 3 * (3 + 2 + 2)
