@@ -1,6 +1,7 @@
 """Numbers the classes 0..K-1, the same way in every split."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,6 +55,8 @@ def _distinct(split: Split, numeric: bool = True) -> tuple[Sequence[int | str], 
         y = np.array(["nan" if label is None else str(label) for label in y])
     distinct, places = np.unique(y, return_inverse=True)
     texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in distinct]
+    # macOS spells an accented letter as two characters, other systems as one.
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
     if not numeric or not all(map(_NUMBER.fullmatch, texts)):
         return texts, places
     for text in texts:
@@ -63,3 +66,18 @@ def _distinct(split: Split, numeric: bool = True) -> tuple[Sequence[int | str], 
                 "are whole numbers or names; in a table, choose the column with --label."
             )
     return [int(text) if text.isdigit() else int(float(text)) for text in texts], places
+
+
+def unify_spellings(splits: Sequence[Split], notices: list[str]) -> None:
+    """In a table that was typed, "Cat" and "cat." are one class. "A" and "a" stay two."""
+    usual: dict[str, str] = {}
+    for split in splits:
+        spellings, places, counts = np.unique(split.y, return_inverse=True, return_counts=True)
+        unified = spellings.tolist()
+        for place in np.argsort(-counts, kind="stable"):
+            text = unified[place]
+            key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+            unified[place] = usual.setdefault(key if len(key) > 2 else text, text)
+            if unified[place] != text:
+                notices.append(f"The label {text!r} is read as {unified[place]!r}.")
+        split.y = np.array(unified)[places]

@@ -1,6 +1,7 @@
 """Finds the first layer at which two paired ports differ, and the likely cause."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -109,21 +110,23 @@ def compare_dropout(
     return Mismatch("dropout_rates", name, text)
 
 
-def find_softmax(trace: Trace, api: str) -> Mismatch | None:
+def find_softmax(trace: Trace, api: str, where: str = "") -> Mismatch | None:
     if trace.output.min() < 0 or not np.allclose(trace.output.sum(1), 1, atol=1e-4):
         return None
     name = trace.nodes[-1].layer.name
     text = (
-        f"{api}'s last layer, {name}, is followed by a softmax, before a loss that expects "
+        f"{where or name} is followed by a softmax in {api}, before a loss that expects "
         "logits. Remove the softmax"
     )
     return Mismatch("softmax", name, text)
 
 
-def compare_logits(torch: Trace, keras: Trace) -> Mismatch | None:
+def compare_ends(torch: Trace, keras: Trace) -> Mismatch | None:
+    name, where = torch.nodes[-1].layer.name, title(torch.nodes[-1], keras.nodes[-1])
+    if softmax := find_softmax(keras, "Keras", where) or find_softmax(torch, "torch", where):
+        return replace(softmax, layer=name)
     error = distance(*(t.output - t.output.mean(1, keepdims=True) for t in (torch, keras)))
     if error <= TOLERANCE:
         return None
-    name = torch.nodes[-1].layer.name
-    text = f"the logits differ by {error:.2g}. Likely cause: an activation or pooling after {name}"
+    text = f"the logits differ by {error:.2g}. Likely cause: an activation or pooling after {where}"
     return Mismatch("logits", name, text, error if math.isfinite(error) else 1.0, TOLERANCE)

@@ -53,10 +53,10 @@ def call(code: Code, kind: type, kind_name: str) -> Any:
 
 def describe(error: BaseException) -> str:
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
-    return f"{type(error).__name__}: {text[:400].rstrip('.')}{users_line(error)}"
+    return f"{type(error).__name__}: {text[:400]}".rstrip(".: ") + _users_line(error)
 
 
-def users_line(error: BaseException) -> str:
+def _users_line(error: BaseException) -> str:
     """The innermost line of the user's own, ready to append to a message; or nothing."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)

@@ -31,7 +31,6 @@ class Trace:
     #: Each dropout's nearest weighted layers, and its rate.
     dropouts: list[tuple[frozenset[int], float]] = field(default_factory=list)
     output: np.ndarray = field(default_factory=lambda: np.empty(0))
-    output_parents: frozenset[int] = frozenset()
 
     def node(self, place: int) -> Node:
         return next(node for node in self.nodes if node.place == place)

@@ -120,12 +120,15 @@ def _match(
         pairing = pair(traces["torch"], traces["keras"], swapped)
         ours = {place: layer for layer, place in bindings}
         agreed, mismatch = _compare(network, ours, pairing.places, ports, x)
-        mismatch = mismatch or pairing.mismatch
+        # A layer that is left unpaired takes the dropout after it along.
+        if pairing.mismatch and (
+            not mismatch
+            or (mismatch.check == "dropout_rates" and agreed + 1 == len(pairing.places))
+        ):
+            mismatch = pairing.mismatch
         if not mismatch:
             last = [ports[api].found for api in ("torch", "keras")]
-            softmax = diagnosis.find_softmax(last[1], "Keras")
-            mismatch = softmax or diagnosis.find_softmax(last[0], "torch")
-            mismatch = mismatch or diagnosis.compare_logits(*last)
+            mismatch = diagnosis.compare_ends(*last)
         if not mismatch:
             theirs = tuple((ours[place], other) for place, other in pairing.places.items())
             return [(layer, place) for place, layer in ours.items()], theirs, None

@@ -19,7 +19,7 @@ class UserModel:
         self.layers: list[tuple[Layer, Any]]
         if self.is_torch:
             self.model, self.layers = torch_models.bound_model(brief.model)
-            self.model.double()
+            self.dtype = _widest_type(self.model, brief)
             self.carrier: Any = torch_weights
             for layer, module in self.layers if api == "keras" else ():
                 if layer.kind == "batch_norm":
@@ -30,6 +30,7 @@ class UserModel:
             from suite.keras_shared import weights as keras_weights
             from suite.user_code import keras_models
 
+            keras.config.set_x64_mode("explicit_x64")
             keras.config.set_floatx("float64")
             keras.config.set_dtype_policy("float64")
             self.model, self.layers = keras_models.bound_model(brief.model)
@@ -38,7 +39,9 @@ class UserModel:
     def _forward(self, x: np.ndarray, training: bool) -> torch.Tensor:
         self.carrier.set_weights(self.layers, self.weights)
         if self.is_torch:
-            return self.model.train(training)(torch.tensor(x).movedim(-1, 1).contiguous())
+            return self.model.train(training)(
+                torch_models.channels_first(torch.tensor(x, dtype=self.dtype))
+            )
         return self.model(torch.tensor(x), training=training)
 
     def logits(self, x: np.ndarray) -> np.ndarray:
@@ -57,6 +60,17 @@ class UserModel:
             for name, shape, variable in self.carrier.variables(self.layers)
             if variable.trainable and variable.value.grad is not None
         }
+
+
+def _widest_type(model: torch.nn.Module, brief: Workload) -> torch.dtype:
+    """Converts the model. One whose code calls `x.float()` cannot run in float64."""
+    x = torch.zeros(2, *brief.data.shape, dtype=torch.float64)
+    try:
+        model.double().eval()(torch_models.channels_first(x))
+    except RuntimeError:
+        model.float()
+        return torch.float32
+    return torch.float64
 
 
 def _bias_the_variance(module: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:

@@ -40,11 +40,16 @@ def build(code: Code) -> nn.Module:
     return model
 
 
+def channels_first(x: torch.Tensor) -> torch.Tensor:
+    # With one channel, `contiguous()` would keep strides that torch takes for channels_last.
+    return x.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
+
+
 def materialize(model: nn.Module, input_shape: tuple[int, ...]) -> None:
     """Lazy layers have no weights until their first input."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
         with torch.no_grad():
-            model.eval()(torch.zeros(2, *input_shape).movedim(-1, 1))
+            model.eval()(channels_first(torch.zeros(2, *input_shape)))
 
 
 def weighted_modules(model: nn.Module) -> list[tuple[str, nn.Module]]:

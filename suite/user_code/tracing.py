@@ -47,7 +47,7 @@ class Port(ABC):
         output = self.forward(torch.tensor(x, requires_grad=True) * 1)
         if not isinstance(output, torch.Tensor):
             raise TypeError(f"the model returns a {type(output).__name__}, not a tensor of logits")
-        self.found.output, self.found.output_parents = _copy(output), self.parents(output)
+        self.found.output = _copy(output)
         return self.found
 
     def parents(self, tensor: torch.Tensor) -> frozenset[int]:
@@ -117,7 +117,7 @@ class TorchPort(Port):
         hooks = [watch(place, *named) for place, named in enumerate(self.modules)]
         try:
             with torch_models.DropoutWatch(self.note_dropout):
-                return self.model.train()(x.movedim(-1, 1).contiguous())
+                return self.model.train()(torch_models.channels_first(x))
         finally:
             for hook in hooks:
                 hook.remove()
@@ -139,7 +139,7 @@ class TorchPort(Port):
     def takes_channels_last(self, x: np.ndarray) -> bool:
         try:
             self.model.to(memory_format=torch.channels_last)
-            self.model(torch.tensor(x).movedim(-1, 1).contiguous()).sum().backward()
+            self.model(torch_models.channels_first(torch.tensor(x))).sum().backward()
         except RuntimeError:
             return False
         return True

@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 
 from suite.errors import BadInput, Unavailable
-from suite.user_code.functions import users_line
+from suite.user_code.functions import describe
 from suite.worker.jobs import Failure, Finished
 
 _PR_SET_PDEATHSIG = 1
@@ -39,7 +39,7 @@ def serve(job_file: Path) -> None:
             emit(Failure("bad_input", str(error)))
         except Exception as error:
             traceback.print_exc()
-            emit(Failure("failed", _cause(error) + users_line(error)))
+            emit(Failure("failed", _cause(error)))
     watcher.join()  # The parent reads this process's accounts, then ends it.
 
 
@@ -64,10 +64,8 @@ def _die_with_parent() -> threading.Thread:
 
 
 def _cause(error: Exception) -> str:
-    name = type(error).__name__
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    cause = f"{name}: {' '.join(lines)[:400]}".removesuffix(": ")
+    cause = describe(error)
     signs = ("MemoryError", "ResourceExhausted", "out of memory", "can't allocate", "bad_alloc")
-    if any(sign in f"{name} {error}" for sign in signs):
+    if any(sign in f"{cause} {error}" for sign in signs):
         return f"ran out of memory ({cause}). Lower --batch-size or --samples"
     return cause

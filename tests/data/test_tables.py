@@ -35,6 +35,8 @@ DIALECTS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "title": f"Harvest, 2024\n\n{CLEAN}",
     "padded title": f"Harvest;;\n;;\n{GERMAN}",
+    "units row": CLEAN.replace("label\n", "label\ncm,g,-\n"),
+    "typed labels": CLEAN.replace("4.5,pear", "4.5,pear.").replace("7,\u00e4pple", "7,\u00e4pple."),
     "separator line": f"sep=;\n{GERMAN}",
     "blank rows": CLEAN.replace("pear\n", "pear\n\n,,\n  \n"),
     "spaces": CLEAN.replace(",", " , "),
@@ -87,6 +89,13 @@ def test_choosing_the_label():
     assert read(frame.drop(columns="Label"), label="KIND").classes == ("5", "7")
     with pytest.raises(BadInput, match="no column 'sort'"):
         read(frame, label="sort")
+
+
+def test_letter_case_merges_words_but_not_letters():
+    data = read(pd.DataFrame({"x": range(6), "label": ["cat", "CAT", "cat", "a", "A", "e\u0301"]}))
+    assert (
+        data.classes == ("A", "a", "cat", "\u00e9") and "'CAT' is read as 'cat'" in data.notices[0]
+    )
 
 
 def test_kaggles_folder(images, tmp_path):

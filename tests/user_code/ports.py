@@ -52,6 +52,7 @@ def torch_small(permute=False, norm=False, classes=10):
             self.hidden, self.out = nn.Linear(8 * 6 * 6, 16), nn.Linear(16, classes)
 
         def forward(self, x):
+            x = x.float() if norm else x
             right = torch.tanh(self.right(x))
             x = torch.cat([F.relu(self.left(x)), right], 1)
             x = F.max_pool2d(self.depthwise(x), 4)

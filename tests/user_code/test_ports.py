@@ -41,7 +41,7 @@ def test_resnet18_and_a_faithful_port_pass():
         ("resnet_bias", "layer3.0.conv1", "missing bias in torch"),
         ("resnet_epsilon", "layer3.0.bn1", "epsilon"),
         ("resnet_momentum", "layer3.0.bn1", "momentum"),
-        ("resnet_softmax", None, "softmax"),
+        ("resnet_softmax", "fc", "softmax"),
         ("keras_dropout", "hidden", "dropout rate"),
         ("keras_no_bias", "hidden", "missing bias in Keras"),
         ("keras_gelu", "out", "activation"),
@@ -55,7 +55,7 @@ def test_a_slip_is_found_at_its_layer(port, layer, cause):
         "torch_resnet18" if resnet else "torch_small", port, **(COLOUR if resnet else {})
     )
     mismatch = network.code["keras"].mismatch
-    assert mismatch.layer == (layer or "fc") and cause in mismatch.explanation
+    assert mismatch.layer == layer and cause in mismatch.explanation
 
 
 @pytest.mark.parametrize(("port", "permuted"), [("torch_small", True), ("torch_permuting", False)])

@@ -36,13 +36,17 @@ def open_delimited(path: Path, scratch: Path) -> Table:
             f"{path} has no rows of several columns. Give a table with a label and features, "
             "separated by commas, semicolons or tabs."
         )
-    # A title can be as wide as a narrow table: the header is the last row of words alone.
-    while len(full) > 2 and _words(rows[full[1]]) and not all(_words(rows[n]) for n in full):
-        full.pop(0)
-    top, below = rows[full[0]], rows[full[1]]
+    # Rows of words alone may be a title, the header or units. The header is the one that names
+    # a label, or else the last of them.
+    above = list(itertools.takewhile(lambda number: _words(rows[number]), full))
+    if above and len(above) < len(full) and _names_label(rows[full[len(above)]]):
+        above.append(full[len(above)])  # Such as "label,0,1,2" under a title.
+    above = above if 0 < len(above) < len(full) else full[:1]
+    named = [n for n in above if _names_label(rows[n])]
+    top, below = rows[(named or above)[-1]], rows[full[len(above)]]
     width = max(width, _width(top))
     headed = _is_header(top, below)
-    first = full[0] + headed
+    first = above[-1] + headed
     names = [str(number) for number in range(1, width + 1)]
     if headed:
         # R leaves out the header of its row names.
@@ -128,11 +132,16 @@ def _words(row: list[str]) -> bool:
     return not any(map(readings, row))
 
 
+def _names_label(row: list[str]) -> bool:
+    """Not by "y", which is also a common value."""
+    return any(cell.strip().lower() in LABEL_NAMES[:-1] for cell in row)
+
+
 def _is_header(row: list[str], below: list[str]) -> bool:
     cells = [cell.strip().lower() for cell in row]
     return (
         _words(row)
-        or any(cell in LABEL_NAMES and cell != "y" for cell in cells)
+        or _names_label(row)
         or cells == [str(number) for number in range(len(cells))]  # pandas' default names.
         or any(a and not readings(a) and readings(b) for a, b in zip(cells, below, strict=False))
     )

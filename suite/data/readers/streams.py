@@ -19,7 +19,13 @@ GZIP = b"\x1f\x8b"
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, NotImplementedError) as error:
+    except (
+        EOFError,
+        zlib.error,
+        gzip.BadGzipFile,
+        zipfile.BadZipFile,
+        NotImplementedError,
+    ) as error:
         raise BadInput(
             f"{path} is damaged or cut off ({error}). Download or copy it again."
         ) from None
@@ -36,7 +42,9 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
             magic = stream.read(2)
             stream.seek(0)
             if magic == GZIP:
-                stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(mode="rb", fileobj=stream)))
+                stream = cast(
+                    IO[bytes], stack.enter_context(gzip.GzipFile(mode="rb", fileobj=stream))
+                )
         yield stream
 
 

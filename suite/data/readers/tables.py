@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from suite.data.labels import unify_spellings
 from suite.data.pixels import as_square
 from suite.data.raw import CHUNK_VALUES, Raw, Rows, Split, scratch_file
 from suite.data.readers.numbers import parse_number, readings
@@ -96,21 +97,25 @@ def read_tables(train: Table, test: Table | None, label: str | None, scratch: Pa
     if pixels:
         features.sort(key=lambda column: list(map(int, re.findall(r"\d+", keys[column]))))
     raw = Raw(_split(train, target, features, pixels, scratch), notices=notices)
-    if test is None:
-        return raw
-    wanted = [target, *features]
-    if test.keys != keys:
-        if keys[target] not in test.keys or not test.headed:
-            notices.append(f"{Path(test.origin).name} has no labels, so it is not used.")
-            return raw
-        if missing := [train.names[c] for c in wanted if keys[c] not in test.keys]:
-            raise BadInput(f"{test.origin} lacks the column {missing[0]!r}. Add it.")
-        wanted = [test.keys.index(keys[column]) for column in wanted]
-    if all(chunk[wanted[0]].isna().all() for chunk in test.chunks(wanted[:1])):
+    if test and (columns := _same_columns(train, test, [target, *features])):
+        raw.test = _split(test, columns[0], columns[1:], pixels, scratch)
+    elif test:
         notices.append(f"{Path(test.origin).name} has no labels, so it is not used.")
-    else:
-        raw.test = _split(test, wanted[0], wanted[1:], pixels, scratch)
+    unify_spellings([split for split in (raw.train, raw.test) if split], notices)
     return raw
+
+
+def _same_columns(train: Table, test: Table, wanted: list[int]) -> list[int] | None:
+    """Where the test table has the label and the features. None if it has no labels."""
+    ours, theirs = train.keys, test.keys
+    if ours != theirs:
+        if ours[wanted[0]] not in theirs or not test.headed:
+            return None
+        if missing := [train.names[column] for column in wanted if ours[column] not in theirs]:
+            raise BadInput(f"{test.origin} lacks the column {missing[0]!r}. Add it.")
+        wanted = [theirs.index(ours[column]) for column in wanted]
+    unlabelled = all(chunk[wanted[0]].isna().all() for chunk in test.chunks(wanted[:1]))
+    return None if unlabelled else wanted
 
 
 def _label_column(table: Table, label: str | None, start: pd.DataFrame, notices: list[str]) -> int:
