@@ -36,17 +36,11 @@ def open_delimited(path: Path, scratch: Path) -> Table:
             f"{path} has no rows of several columns. Give a table with a label and features, "
             "separated by commas, semicolons or tabs."
         )
-    # Rows of words alone may be a title, the header or units. The header is the one that names
-    # a label, or else the last of them.
-    above = list(itertools.takewhile(lambda number: _words(rows[number]), full))
-    if above and len(above) < len(full) and _names_label(rows[full[len(above)]]):
-        above.append(full[len(above)])  # Such as "label,0,1,2" under a title.
-    above = above if 0 < len(above) < len(full) else full[:1]
-    named = [n for n in above if _names_label(rows[n])]
-    top, below = rows[(named or above)[-1]], rows[full[len(above)]]
+    header, last = _heading(rows, full)
+    top, below = rows[header], rows[full[full.index(last) + 1]]
     width = max(width, _width(top))
     headed = _is_header(top, below)
-    first = above[-1] + headed
+    first = last + headed
     names = [str(number) for number in range(1, width + 1)]
     if headed:
         # R leaves out the header of its row names.
@@ -132,16 +126,29 @@ def _words(row: list[str]) -> bool:
     return not any(map(readings, row))
 
 
-def _names_label(row: list[str]) -> bool:
-    """Not by "y", which is also a common value."""
-    return any(cell.strip().lower() in LABEL_NAMES[:-1] for cell in row)
+def _only_names(row: list[str]) -> bool:
+    """Words, and at most the 0, 1, 2... that pandas gives to columns without a name."""
+    numbers = [cell.strip() for cell in row if readings(cell)]
+    return not numbers or (len(numbers) > 1 and numbers == list(map(str, range(len(numbers)))))
+
+
+def _heading(rows: list[list[str]], full: list[int]) -> tuple[int, int]:
+    """The likely header, and the last row above the data, among rows as wide as the table.
+
+    A title can be as wide as a narrow table, and units may follow the header.
+    """
+    names = [
+        n for n in full[:-1][:10] if _words(rows[n]) or (len(rows[n]) > 20 and _only_names(rows[n]))
+    ]
+    if not names or all(_words(rows[number]) for number in full):
+        return full[0], full[0]
+    block = list(itertools.takewhile(names.__contains__, full[full.index(names[0]) :]))
+    labelled = [n for n in block if {cell.strip().lower() for cell in rows[n]} & set(LABEL_NAMES)]
+    if not labelled and full.index(block[0]) > 1:
+        return full[0], full[0]  # Words among the data are an error, not a header.
+    return (labelled or block[::-1])[0], block[-1]
 
 
 def _is_header(row: list[str], below: list[str]) -> bool:
-    cells = [cell.strip().lower() for cell in row]
-    return (
-        _words(row)
-        or _names_label(row)
-        or cells == [str(number) for number in range(len(cells))]  # pandas' default names.
-        or any(a and not readings(a) and readings(b) for a, b in zip(cells, below, strict=False))
-    )
+    pairs = zip(row, below, strict=False)
+    return _only_names(row) or any(a.strip() and not readings(a) and readings(b) for a, b in pairs)
