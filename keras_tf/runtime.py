@@ -22,6 +22,11 @@ def devices() -> list[Device]:
     return [Device("cpu", "CPU"), *gpus]
 
 
+def free_device_bytes(device: str) -> int | None:
+    """TensorFlow does not say, and its pipelines keep the data on the host."""
+    return None
+
+
 def configure(workload: Workload, device: str, options: Options) -> None:
     # With only the chosen device visible, TensorFlow cannot pick another one.
     visible = [] if device == "cpu" else [_gpus()[device]]

@@ -2,9 +2,9 @@
 
 from suite.contract import Options, Workload
 from suite.torch_shared import runtime
-from suite.torch_shared.runtime import devices, matmul, peak_device_bytes
+from suite.torch_shared.runtime import devices, free_device_bytes, matmul, peak_device_bytes
 
-__all__ = ["configure", "devices", "matmul", "peak_device_bytes"]
+__all__ = ["configure", "devices", "free_device_bytes", "matmul", "peak_device_bytes"]
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:

@@ -1,5 +1,11 @@
 """Process-wide settings, which are torch's."""
 
-from suite.torch_shared.runtime import configure, devices, matmul, peak_device_bytes
+from suite.torch_shared.runtime import (
+    configure,
+    devices,
+    free_device_bytes,
+    matmul,
+    peak_device_bytes,
+)
 
-__all__ = ["configure", "devices", "matmul", "peak_device_bytes"]
+__all__ = ["configure", "devices", "free_device_bytes", "matmul", "peak_device_bytes"]

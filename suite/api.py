@@ -10,6 +10,7 @@ from typing import Any
 from suite.errors import BadInput
 from suite.harness.engine import Engine
 from suite.harness.record import refusal
+from suite.harness.settings import restored
 from suite.report import store
 from suite.report.results import Document, Results, Study
 from suite.storage import write_text
@@ -41,7 +42,7 @@ def execute(
         kind = earlier.kind if isinstance(earlier, Study) else "run"
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
-        given = earlier.flags | given
+        given = restored(earlier.flags) | given
     engine = Engine()
     with contextlib.closing(engine.progress), contextlib.ExitStack() as stack:
 

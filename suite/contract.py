@@ -129,6 +129,8 @@ class Runtime(Protocol):
 
     def devices(self) -> list[Device]: ...
 
+    def free_device_bytes(self, device: str) -> int | None: ...
+
     def configure(self, workload: Workload, device: str, options: Options) -> None:
         """Apply process-wide settings, or raise `Unavailable`."""
 

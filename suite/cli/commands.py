@@ -68,7 +68,10 @@ def check(contenders: Contenders = None, json: Json = False, **given: Any) -> No
 def pipelines(
     names: Names = None, out: Out = None, resume: Resume = False, json: Json = False, **given: Any
 ) -> None:
-    """Time every input pipeline: is loading the bottleneck?"""
+    """Time every input pipeline: is loading the bottleneck?
+
+    The default is pure_torch and keras_tf. keras_torch has the same loaders as pure_torch.
+    """
     from suite.cli import measure
 
     measure.measure("pipelines", names, given, out, resume, json)

@@ -169,9 +169,12 @@ class _Run:
     def trial(self, contender: Contender, result: ContenderResult, round: int) -> None:
         plan, training = self.plan, not self.plan.settings.load_only
         job = TimeEpochs(assignment(plan, contender), plan.epochs, training, plan.also_load)
+        limit_s = patience_s(plan)
+        if result.trials and not plan.settings.timeout:
+            limit_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
         busy_s = machine.busy_cpu_s()
         try:
-            outcome = run_job(job, contender.python, patience_s(plan), self.first_epoch)
+            outcome = run_job(job, contender.python, limit_s, self.first_epoch)
         except WorkerFailed as failure:
             result.status, result.reason = failure.status, failure.reason
             return

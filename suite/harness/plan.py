@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import math
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite.contract import Dataset, Device, Network, Optimizer, Workload
 from suite.data.named import SAMPLE
-from suite.data.prepare import prepare, provide_files
+from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.harness import environments, machine
 from suite.harness.contenders import Contender, parse_contenders
 from suite.harness.devices import Choice, find_device, parse_device
+from suite.harness.fitting import fit_options
 from suite.harness.schedule import StoppingRule
 from suite.harness.settings import Settings
 from suite.harness.user_models import check_references, inspect_code
 from suite.models.files import build_network, choose_optimizer, read_model_file
 from suite.models.network import walk
 from suite.models.schema import OptimizerEntry
-from suite.options import IMPLEMENTATIONS, device_kind, implementation
+from suite.options import IMPLEMENTATIONS, implementation
 from suite.text import format_bytes
 
 FULL_SIZE = 60_000
-#: The share of free memory that preloaded data may take. Loading holds it twice for a moment.
-PRELOAD_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,10 @@ class Planner:
         check_references(settings, contenders)
         if settings.model:
             read_model_file(settings.model)
-        if settings.data is not None:  # Its problems are quicker to find than the devices are.
-            self.model(settings, self.dataset(settings, "cpu")[0], inspect=False)
+        # Problems with the data or a model file are quicker to find than the devices are.
+        data, _ = self.dataset(settings, "cpu")
+        if not (settings.torch_model or settings.keras_model):
+            self.model(settings, data)
         if wanted not in self.devices:
             self.devices[wanted] = find_device(wanted, contenders)
         choice = self.devices[wanted]
@@ -73,8 +73,8 @@ class Planner:
         workload = Workload(
             data, model, optimizer, settings.batch_size, settings.precision, settings.seed
         )
-        _refuse_impossible(workload, choice.device)
-        fitted = [_fit(c, workload, choice.device, settings, notices) for c in contenders]
+        _refuse_impossible_batches(workload, choice.device)
+        fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
         rule = StoppingRule(settings.resolution, 60 * (settings.max_minutes or 5), settings.rounds)
         return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
 
@@ -98,17 +98,16 @@ class Planner:
             self.datasets[key] = data, notices
         return self.datasets[key]
 
-    def model(
-        self, settings: Settings, data: Dataset, inspect: bool = True
-    ) -> tuple[Network, Optimizer]:
+    def model(self, settings: Settings, data: Dataset) -> tuple[Network, Optimizer]:
         if settings.torch_model or settings.keras_model:
-            key = (settings.torch_model, settings.keras_model, data.sha256)
-            if inspect and key not in self.inspected:
+            key = (settings.torch_model, settings.keras_model, data.shape, data.classes)
+            if key not in self.inspected:
                 self.inspected[key] = inspect_code(settings, data)
-            model, entry = self.inspected.get(key, Network("", "", (), ())), OptimizerEntry()
+            model, entry = self.inspected[key], OptimizerEntry()
         else:
             file = read_model_file(settings.model or ("mlp" if len(data.shape) == 1 else "convnet"))
             model, entry = build_network(file, data.shape, len(data.classes)), file.optimizer
+        _refuse_too_many_parameters(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
 
@@ -123,19 +122,24 @@ def usable_implementations(settings: Settings) -> list[str]:
     return [n for n in IMPLEMENTATIONS if given[implementation(n).api] or not any(given.values())]
 
 
-def _refuse_impossible(workload: Workload, device: Device) -> None:
-    model, layers = workload.model, list(walk(workload.model.layers))
+def _refuse_too_many_parameters(model: Network) -> None:
     # The float64 reference holds weights, their start, gradients and two moments.
     if (needed := 48 * model.parameters) > (free := machine.available_bytes()):
-        largest = max(layers, key=lambda layer: layer.parameters)
+        largest = max(walk(model.layers), key=lambda layer: layer.parameters)
         raise BadInput(
             f"Model {model.name} has {model.parameters:,} parameters, {largest.parameters:,} of "
             f"them in {largest.name}. That needs {format_bytes(needed)} of memory, and "
             f"{format_bytes(free)} is free. Make that layer narrower, or pool before it."
         )
+
+
+def _refuse_impossible_batches(workload: Workload, device: Device) -> None:
+    model, layers = workload.model, list(walk(workload.model.layers))
     batch = min(workload.batch_size, workload.data.samples)
     largest = max(layers, key=lambda layer: math.prod(layer.output_shape))
-    if (needed := 4 * batch * math.prod(largest.output_shape)) > (device.free_bytes or free):
+    if (needed := 4 * batch * math.prod(largest.output_shape)) > (
+        device.free_bytes or machine.available_bytes()
+    ):
         raise BadInput(
             f"Model {model.name}: one batch's output of {largest.name} needs "
             f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
@@ -147,52 +151,3 @@ def _refuse_impossible(workload: Workload, device: Device) -> None:
                     f"A batch would hold one sample, and {layer.name} cannot normalise a single "
                     "value. Change --batch-size or --samples by one."
                 )
-
-
-def _fit(
-    contender: Contender, workload: Workload, device: Device, settings: Settings, notices: list[str]
-) -> Contender:
-    """Give every option its value on this device, for this data and this model."""
-    described, kind = implementation(contender.implementation), device_kind(device.id)
-    data, options = workload.data, described.defaults()
-    code = workload.model.code.get(described.api)
-
-    def obstacle(name: str, value: object) -> str | None:
-        option = described.option(name)
-        if value == option.default:
-            return None
-        if kind not in option.devices:
-            return f"{name} is for {' and '.join(option.devices)} only"
-        if name == "malloc" and platform.libc_ver()[0] != "glibc":
-            return "malloc=keep needs glibc"
-        if code and option.rewrites_model:
-            return f"{name} would change layers that your code builds"
-        if code and name == "layout" and not code.takes_channels_last:
-            return "your model fails on channels_last tensors (use reshape in place of view)"
-        if value == "files" and not data.fits_image_files:
-            return "pipeline=files needs 8-bit grey or RGB images"
-        return None
-
-    if contender.tuned:
-        preset = described.tuned[kind]
-        if not preset.measured:
-            notices.append(f"{described.name}:tuned has not been measured on {kind}: run `tune`.")
-        dropped = {n: why for n, value in preset.options.items() if (why := obstacle(n, value))}
-        options |= {name: value for name, value in preset.options.items() if name not in dropped}
-        if dropped:
-            notices.append(f"{described.name}:tuned drops options: {'; '.join(dropped.values())}.")
-    options |= {"threads": settings.threads or options["threads"]} | dict(contender.given)
-    reasons = [why for name, value in contender.given.items() if (why := obstacle(name, value))]
-    free = min(machine.available_bytes(), device.free_bytes or 2**62)
-    if data.preload_bytes > PRELOAD_SHARE * free and options["pipeline"] not in ("stream", "files"):
-        too_large = f"{format_bytes(data.preload_bytes)} of data is too large to preload"
-        if "pipeline" not in contender.given:
-            options["pipeline"] = "stream"
-            notices.append(f"{too_large} with {format_bytes(free)} free: it is streamed from disk.")
-        elif options["pipeline"] == "preload" or (
-            data.preload_bytes > PRELOAD_SHARE * machine.available_bytes()
-        ):
-            reasons.append(f"{too_large}; use pipeline=stream or --samples")
-    if options["pipeline"] == "files" and not reasons and not provide_files(data):
-        notices.append("pipeline=files reads PNG copies of the samples, in the cache folder.")
-    return replace(contender, options=options, unavailable=reasons[0] if reasons else None)

@@ -34,7 +34,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
     data, model = workload.data, workload.model
     return WorkloadFacts(
         data=DataFacts(
-            name=scrub(data.name),
+            name=scrub(data.name, words=True),
             samples=data.samples,
             sha256=data.sha256,
             test_samples=data.test_samples,
@@ -45,7 +45,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             ],
         ),
         model=ModelFacts(
-            name=scrub(model.name),
+            name=scrub(model.name, words=True),
             parameters=model.parameters,
             flops_per_sample=model.flops_per_sample,
             sha256=model.sha256,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from suite.data.raw import Flags
 from suite.errors import BadInput
-from suite.report.privacy import scrub
+from suite.report.privacy import restore, scrub
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
@@ -102,19 +103,23 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_each_text(item, change) for item in value]
+    return change(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+
+
 def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as results keep them. Data that was handed over in Python cannot be kept."""
-
-    def clean(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [clean(item) for item in value]
-        return scrub(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
-
     return {
-        key: clean(value)
+        key: _each_text(value, partial(scrub, words=key == "data" or key.endswith("model")))
         for key, value in given.items()
         if value is not None and (key != "data" or isinstance(value, str | os.PathLike))
     }
+
+
+def restored(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _each_text(value, restore) for key, value in flags.items()}
 
 
 def command_line(command: str, given: Mapping[str, Any]) -> str:

@@ -7,30 +7,40 @@ import socket
 from pathlib import Path
 
 _OTHER_HOMES = r"(?:(?<![\w.~-])/(?:home|Users)/|\b[A-Za-z]:\\+Users\\+)[^/\\\s'\",:]+"
+_PATH = r"[^\s=,]*[/\\][^\s,]*"
 
 
 def scrub(text: str, *, words: bool = False) -> str:
     """Replace home folders by `~`, and the user's and host's names in paths by placeholders.
 
-    `words` replaces those names anywhere. It is for text from frameworks, not for our own, in
-    which a user called "data" would be a common word.
+    `words` replaces those names anywhere. It is for file names and frameworks' messages, not for
+    our own sentences, in which a user called "data" would be a common word.
     """
     home = str(Path.home())
     if len(home) > 1:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
-    text = re.sub(_OTHER_HOMES, "~", text)
-    for name, placeholder in _names().items():
-        bounded = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
-        if words or text == name:
-            text = re.sub(bounded, placeholder, text)
-        else:
-            text = re.sub(rf"(?<=[/\\]){re.escape(name)}(?![\w.-])", placeholder, text)
+    text = re.sub(_OTHER_HOMES, "~someone", text)
+    placeholders = {name: placeholder for placeholder, name in _names().items()}
+    names = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
+
+    def hide(part: str) -> str:
+        return re.sub(rf"(?<![^\W_])({names})(?![^\W_])", lambda m: placeholders[m[0]], part)
+
+    if not names:
+        return text
+    return hide(text) if words else re.sub(_PATH, lambda path: hide(path[0]), text)
+
+
+def restore(text: str) -> str:
+    """Undo `scrub` for this user on this machine, so that --resume finds the same files."""
+    for placeholder, name in _names().items():
+        text = text.replace(placeholder, name)
     return text
 
 
 def _names() -> dict[str, str]:
     host = socket.gethostname()
-    names = {host: "HOST", host.partition(".")[0]: "HOST"}
+    names = {"{hostname}": host, "{host}": host.partition(".")[0]}
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
-        names[getpass.getuser()] = "USER"
-    return {name: placeholder for name, placeholder in names.items() if name}
+        names["{user}"] = getpass.getuser()
+    return {placeholder: name for placeholder, name in names.items() if name}

@@ -36,16 +36,26 @@ def variants(base: Contender) -> list[str]:
 def _short_epochs(planner: Planner, settings: Settings) -> Settings:
     if settings.samples:
         return settings
-    kind = "cpu" if planner.plan(settings.but(samples=2)).device.id == "cpu" else "accelerator"
-    workload = planner.plan(settings.but(samples=_SAMPLES[kind])).workload
+    kind, plan = "cpu", planner.plan(settings.but(samples=_SAMPLES["cpu"]))
+    if plan.device.id != "cpu":
+        kind, plan = "accelerator", planner.plan(settings.but(samples=_SAMPLES["accelerator"]))
+    workload = plan.workload
     affordable = int(_EPOCH_FLOPS[kind] / max(1, workload.model.flops_per_sample))
     batches = max(2, affordable // settings.batch_size)
     return settings.but(samples=min(workload.data.samples, batches * settings.batch_size))
 
 
+def _one_for_each_set_of_pipelines(settings: Settings) -> list[str]:
+    """keras_torch has pure_torch's loaders. Timing them twice would leave too few rounds."""
+    first: dict[object, str] = {}
+    for name in usable_implementations(settings):
+        first.setdefault(implementation(name).option("pipeline"), name)
+    return list(first.values())
+
+
 def run(session: Session) -> Study:
     planner, settings = session.engine.planner, parse_settings(session.given)
-    names = tuple(dict.fromkeys(settings.contenders or usable_implementations(settings)))
+    names = tuple(dict.fromkeys(settings.contenders or _one_for_each_set_of_pipelines(settings)))
     parse_contenders(names)
     settings = _short_epochs(planner, settings.but(contenders=names, epochs=settings.epochs or 2))
     plans: dict[str, Plan] = {}

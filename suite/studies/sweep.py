@@ -8,6 +8,7 @@ from typing import Any
 
 from suite.errors import BadInput
 from suite.harness.settings import SWEPT, Settings, flag, parse_settings, swept_values
+from suite.report.privacy import scrub
 from suite.report.results import Results, Study
 from suite.studies.study import OpenStudy, Session
 
@@ -21,7 +22,11 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
     found: dict[str, Settings] = {}
     for combination in itertools.product(*axes.values()):
         chosen = dict(zip(axes, combination, strict=True))
-        varied = [f"{flag(k)[2:]}-{Path(str(v)).stem}" for k, v in chosen.items() if axes[k][1:]]
+        varied = [
+            f"{flag(k)[2:]}-{scrub(Path(str(v)).stem, words=True)}"
+            for k, v in chosen.items()
+            if axes[k][1:]
+        ]
         name = re.sub(r"[^\w-]", "-", "_".join(varied))
         name += f"-{len(found) + 1}" * (name in found)
         found[name] = parse_settings({**given, **chosen})

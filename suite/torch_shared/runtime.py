@@ -12,11 +12,19 @@ from suite.contract import Device, Options, Unavailable, Workload
 def devices() -> list[Device]:
     found = [Device("cpu", "CPU")]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        free_bytes, _ = torch.cuda.mem_get_info(index)
-        found.append(Device(f"cuda:{index}", torch.cuda.get_device_name(index), free_bytes))
+        found.append(Device(f"cuda:{index}", torch.cuda.get_device_name(index)))
     if torch.backends.mps.is_available():
         found.append(Device("mps", "Apple GPU"))
     return found
+
+
+def free_device_bytes(device: str) -> int | None:
+    if not device.startswith("cuda"):
+        return None
+    try:
+        return torch.cuda.mem_get_info(device)[0]
+    except RuntimeError:  # Asking takes memory on that GPU, which another program may have filled.
+        return None
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:

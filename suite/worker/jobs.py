@@ -84,7 +84,10 @@ class Probe:
     def run(self, emit: Emit) -> Inventory:
         described = implementation(self.implementation)
         runtime = load_runtime(described, described.defaults(), "cpu")
-        return Inventory(versions(described), runtime.devices())
+        devices = [
+            replace(d, free_bytes=runtime.free_device_bytes(d.id)) for d in runtime.devices()
+        ]
+        return Inventory(versions(described), devices)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from suite import BadInput
 from suite.harness.intervals import summarize
 from suite.harness.process import WorkerFailed
 from suite.harness.record import new_results
+from suite.harness.settings import restored
 from suite.report import store
 from suite.report.answer import answer
 from suite.report.change import between_runs, within_run
@@ -147,6 +148,7 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
     ).reason
     text = store.as_json(run) + page_html(run)
     assert "carla" not in text and "lab-7" not in text and "python=~/python" in text
+    assert restored(run.flags)["data"] == str(data)
 
 
 @pytest.mark.parametrize(

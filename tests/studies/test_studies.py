@@ -51,7 +51,7 @@ def test_luck_in_the_search_is_not_recommended():
 def test_pipelines_says_what_loading_costs(timed, tmp_path):
     timed(lambda options: 4 if options["pipeline"] == "files" else 1)
     study, _ = api.execute("pipelines", FLAGS, tmp_path, False)
-    assert [len(run.contenders) for run in study.runs.values()] == [6, 6, 4]
+    assert [len(run.contenders) for run in study.runs.values()] == [6, 4]
     for sentence in page_of(study).answer:
         assert (
             "with files, loading costs 75%" in sentence and "pipeline=preload recovers" in sentence
