@@ -1,0 +1,43 @@
+"""`shared_env.py COMMAND...` runs a command in the one environment that holds the frameworks.
+
+They take 8 GB. tox would store them once for each of its environments, and it reinstalls
+everything whenever two of those take turns in one folder. So its own stay empty.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FOLDER = ROOT / ".tox" / "shared"
+PROGRAMS = FOLDER / ("Scripts" if sys.platform == "win32" else "bin")
+
+
+def install() -> None:
+    """Once, and again when the project's file changes or the project or its Python has moved."""
+    place = ascii((str(ROOT), sys.base_prefix, sys.version))
+    state = f"{place} {hashlib.sha256((ROOT / 'pyproject.toml').read_bytes()).hexdigest()}"
+    marker = FOLDER / "installed"
+    earlier = marker.read_text() if marker.exists() else ""
+    if earlier == state:
+        return
+    print(f"Installing into {FOLDER}. The first time, this takes a few minutes.", flush=True)
+    commands = [[PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[dev]"]]
+    if not earlier.startswith(place):
+        commands.insert(0, [sys.executable, "-m", "venv", "--clear", FOLDER])
+    for command in commands:
+        if subprocess.call(command):
+            sys.exit("The installation failed, as shown above. Check the network and free space.")
+    marker.write_text(state)
+
+
+if __name__ == "__main__":
+    install()
+    os.environ["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+    os.environ["VIRTUAL_ENV"] = str(FOLDER)
+    command = [str(PROGRAMS / sys.argv[1]), *sys.argv[2:]]
+    if sys.platform == "win32":  # There, exec returns to the caller at once.
+        sys.exit(subprocess.call(command))
+    os.execv(command[0], command)
