@@ -124,6 +124,26 @@ def check_settings(found: Readback, workload: Workload, epochs: int = 0) -> list
     return checks
 
 
+def may_be_drift(checks: Sequence[Check]) -> bool:
+    """Whether only checks failed that rounding can fail in a very deep network.
+
+    Drift shrinks with the learning rate and a fault does not, so smaller steps tell them apart.
+    """
+    failed = {check.check for check in checks if not check.passed}
+    return bool(failed) and failed <= {"update_vector", "running_statistics"}
+
+
+def after_gentle_steps(first: Sequence[Check], second: Sequence[Check]) -> list[Check]:
+    """The second checks. Adam gives a gradient that is mere rounding a full step at any rate,
+    which leaves ResNet-50's update 0.05 off: up to 0.1 passes, if the error fell fourfold."""
+    return [
+        new.model_copy(update={"tolerance": max(new.tolerance, min(0.1, old.error / 4))})
+        if new.check == "update_vector"
+        else new
+        for old, new in zip(first, second, strict=True)
+    ]
+
+
 def explain(checks: Sequence[Check]) -> str | None:
     """None if all passed."""
     failed = [check for check in checks if not check.passed]

@@ -1,6 +1,6 @@
 """Runs the parity check for a contender, once for each workload."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from suite.contract import Workload
 from suite.harness import parity
@@ -60,7 +60,15 @@ class Verifier:
                 check=found.check, error=found.error, tolerance=found.tolerance, where=found.layer
             )
             return Verification([check], found.explanation, plan.device.id)
-        brief = brief_workload(plan.workload)
+        first = self._train(plan, contender, brief_workload(plan.workload))
+        if not parity.may_be_drift(first.checks):
+            return first
+        second = self._train(plan, contender, brief_workload(plan.workload, gentle=True))
+        checks = parity.after_gentle_steps(first.checks, second.checks)
+        return replace(second, checks=checks, problem=parity.explain(checks))
+
+    def _train(self, plan: Plan, contender: Contender, brief: Workload) -> Verification:
+        api = implementation(contender.implementation).api
         ceiling = (plan.device.id, brief.precision, contender.implementation)
         job = TrainBriefly(assignment(plan, contender), brief, ceiling not in self.ceilings)
         evidence = run_job(job, contender.python, patience_s(plan)).answer
@@ -69,7 +77,7 @@ class Verifier:
         if (brief, api) not in self.references:
             self.references[brief, api] = (
                 run_job(TrainUserReference(brief, api), None, patience_s(plan)).answer
-                if code
+                if brief.model.code
                 else train_reference(brief, api)
             )
         checks = parity.check_training(evidence, self.references[brief, api], brief)

@@ -35,10 +35,11 @@ class Reference:
     inert: frozenset[str]
 
 
-def brief_workload(workload: Workload) -> Workload:
+def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
     """Epochs of two batches and a short one, without dropout, at a tiny learning rate.
 
     At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
+    In a very deep network it does so even at this one; `gentle` is a hundred times smaller.
     """
     affordable = _FLOPS_BUDGET / (2.5 * PARITY_EPOCHS * max(1, workload.model.flops_per_sample))
     size = min(workload.batch_size, 128, max(16, int(affordable)), workload.data.samples * 2 // 5)
@@ -50,7 +51,7 @@ def brief_workload(workload: Workload) -> Workload:
         workload,
         data=workload.data.thinned(min(samples, workload.data.samples)),
         model=workload.model.without_dropout(),
-        optimizer=replace(workload.optimizer, learning_rate=learning_rate),
+        optimizer=replace(workload.optimizer, learning_rate=learning_rate / (100 if gentle else 1)),
         batch_size=size,
     )
 
@@ -77,6 +78,9 @@ def train_reference(brief: Workload, api: str, model: Model | None = None) -> Re
         for name, gradient in model.gradients(x.astype(np.float64), y).items():
             sizes[name] = max(sizes.get(name, 0), math.sqrt(np.mean(gradient**2)))
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
+            if brief.optimizer.learning_rate < 1e-5:
+                # Contenders store float32, which visibly rounds steps this small.
+                model.weights[name][...] = model.weights[name].astype(np.float32)
     floor = 1e-6 * max(sizes.values(), default=0)
     inert = {n for n, size in sizes.items() if size <= floor and not n.endswith(RUNNING_STATISTICS)}
     return Reference(logits, before, model.weights, frozenset(inert))

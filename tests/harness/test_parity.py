@@ -112,3 +112,21 @@ def test_a_fault_in_tf_data_is_seen_from_inside_the_graph(tmp_path):
     (contender,) = results.contenders
     assert (contender.status, contender.trials) == ("parity_failed", [])
     assert "batches" in contender.reason and "step 4" in contender.reason
+
+
+def test_a_wrong_gradient_is_not_excused_as_drift(tmp_path):
+    flipping = interpreter(
+        tmp_path / "python",
+        """
+        from pure_torch.trainer import Trainer
+        fit = Trainer.fit
+        def faulty(self, *arguments):
+            self.model[0].weight.register_hook(lambda gradient: -gradient)
+            fit(self, *arguments)
+        Trainer.fit = faulty
+        """,
+    )
+    engine = Engine()
+    (contender,) = engine.check(plan(f"pure_torch:python={flipping}")).contenders
+    assert len(engine.verifier.references) == 2
+    assert failed(contender.parity) == {"update_vector"}

@@ -9,6 +9,12 @@ def torch_resnet18():
     return torchvision.models.resnet18(num_classes=10)
 
 
+def torch_resnet50():
+    import torchvision
+
+    return torchvision.models.resnet50(num_classes=10)
+
+
 def keras_resnet18(slip=None):
     import keras
     from keras import layers

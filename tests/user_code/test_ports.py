@@ -33,6 +33,11 @@ def test_resnet18_and_a_faithful_port_pass():
     assert results.workload.model.parameters == 11_181_642
 
 
+@pytest.mark.slow
+def test_a_very_deep_network_is_not_failed_for_its_drift():
+    assert statuses("pure_torch", torch="torch_resnet50", **COLOUR)[0] == {"pure_torch": "ok"}
+
+
 @pytest.mark.parametrize(
     ("port", "layer", "cause"),
     [
