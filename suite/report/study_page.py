@@ -1,11 +1,10 @@
-"""The reports of sweeps, pipelines, tuning and claims."""
+"""The reports of studies: sweeps, tuning and claims."""
 
-import statistics
 from itertools import pairwise
 
-from suite.report import answer, run_page
+from suite.report import answer, pipelines_page, run_page
 from suite.report.page import Page, Section, Table, interval, ratio, seconds
-from suite.report.results import ContenderResult, Document, Results, Study
+from suite.report.results import Document, Results, Study
 
 
 def page_of(document: Document) -> Page:
@@ -24,9 +23,8 @@ def page_of(document: Document) -> Page:
         list(dict.fromkeys(page.alerts)),
         list(dict.fromkeys(page.warnings)),
     )
-    {"sweep": _sweep, "pipelines": _pipelines, "tune": _tune, "claims": _claims}[document.kind](
-        document, page
-    )
+    kinds = {"sweep": _sweep, "pipelines": pipelines_page.fill, "tune": _tune, "claims": _claims}
+    kinds[document.kind](document, page)
     page.answer = page.answer or ["Nothing has been measured yet."]
     workloads = [f"{name}: {run_page.describe_workload(r)}" for name, r in document.runs.items()]
     machine = run_page.describe_machine(document.machine)
@@ -52,61 +50,6 @@ def _sweep(study: Study, page: Page) -> None:
         page.sections.append(
             Section(name, run_page.epoch_times(results).table, answer.answer(results))
         )
-
-
-def _pipeline_name(contender: ContenderResult) -> str:
-    workers = contender.options.get("workers")
-    return f"{contender.options.get('pipeline')}" + f",workers={workers}" * bool(workers)
-
-
-def _share(ratio: float) -> str:
-    """The share of an epoch that is lost if it takes `ratio` times as long as it could."""
-    return f"{max(0.0, 1 - 1 / ratio):.0%}"
-
-
-def _pipelines(study: Study, page: Page) -> None:
-    for name, results in study.runs.items():
-        rows, costs = [], []
-        for contender in filter(lambda c: c.ranked, results.contenders):
-            found = results.comparison(contender.name, results.baseline or "")
-            loads = contender.load_by_round().values()
-            alone = statistics.geometric_mean(loads) if loads else None
-            times = [alone, contender.seconds]
-            row = [
-                _pipeline_name(contender),
-                *map(seconds, times[::-1] if results.workload.load_only else times),
-            ]
-            if found is None:
-                rows.append(
-                    [*row, "-", "-", "baseline" if contender.name == results.baseline else "-"]
-                )
-                continue
-            bounds = (
-                f"{_share(found.low)[:-1]}-{_share(found.high)}"
-                if found.low and found.high
-                else "none"
-            )
-            rows.append([*row, _share(found.ratio), bounds, found.verdict])
-            costs.append((found, contender, alone, bounds))
-        headers = ["pipeline", "alone", "training", "loading costs", "95% interval", "verdict"]
-        page.sections.append(Section(name, Table(headers, rows)))
-        if not costs:
-            continue
-        baseline = _pipeline_name(results.contender(results.baseline or ""))
-        slower = [cost for cost in costs if cost[0].verdict == "slower"]
-        found, contender, alone, bounds = max(slower or costs, key=lambda cost: cost[0].ratio)
-        if slower:
-            page.answer.append(
-                f"{name}: with {_pipeline_name(contender)}, loading costs {_share(found.ratio)} of "
-                f"the epoch (95% interval {bounds}); pipeline={baseline} recovers it."
-            )
-        else:
-            text = f"{name}: no pipeline is measurably slower than {baseline}. The slowest, "
-            text += f"{_pipeline_name(contender)}, may cost {_share(found.ratio)} of the epoch "
-            text += f"(95% interval {bounds})"
-            if alone:
-                text += f", and alone it takes {alone / contender.seconds:.0%} of that epoch's time"
-            page.answer.append(f"{text}.")
 
 
 def _tune(study: Study, page: Page) -> None:
