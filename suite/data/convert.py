@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from suite.data.labels import number_classes
 from suite.data.raw import Flags, Raw, Rows, Split
 from suite.data.scaling import Statistics, choose_scaling, measure
 from suite.errors import BadInput
+from suite.text import format_bytes
 
 #: `--samples` also limits the test split, which every trial evaluates, but not below this.
 _TEST_SAMPLES = 1024
@@ -48,6 +50,13 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
     if not raw.fitted:
         splits = _fitted(splits, flags, notices)
     shape, dtype = splits["train"].x.shape[1:], splits["train"].x.dtype
+    needed = sum(map(len, rows.values())) * math.prod(shape) * (dtype.itemsize + 4)
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise BadInput(
+            f"Preparing {name} needs {format_bytes(needed)} in {folder.parent}, and "
+            f"{format_bytes(free)} is free. Lower --samples or --image-size, or set "
+            "EPOCHBENCH_CACHE to a larger disk."
+        )
     statistics, stored = {}, {}
     for key, split in splits.items():
         if split.x.shape[1:] != shape:

@@ -24,14 +24,9 @@ Attempt = Callable[[str, float], ContenderResult]
 def changes(name: str, options: dict[str, Value], device: str) -> Iterator[tuple[str, Value]]:
     """Single changes to `options`, which the caller may update between them."""
     for option in implementation(name).options:
-        for value in option.search if device in option.devices else ():
-            needs_cuda = value == "cudagraphs" and device != "cuda"
-            if (
-                value != options[option.name]
-                and not options.get(option.implied_by)
-                and not needs_cuda
-            ):
-                yield option.name, value
+        if device in option.devices and not options.get(option.implied_by):
+            others = [value for value in option.search if value != options[option.name]]
+            yield from ((option.name, v) for v in others if v != "cudagraphs" or device == "cuda")
 
 
 def search(

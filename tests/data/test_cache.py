@@ -2,6 +2,7 @@ import functools
 import gzip
 import hashlib
 import http.server
+import shutil
 import subprocess
 import threading
 
@@ -50,6 +51,13 @@ def test_a_full_disk_leaves_nothing_and_names_the_path(own_cache, monkeypatch):
     with pytest.raises(StorageError, match=f"{own_cache}.*No space left.*EPOCHBENCH_CACHE"):
         read("sample")
     assert not folders(own_cache)
+
+
+def test_data_that_the_disk_cannot_hold_is_refused_beforehand(monkeypatch):
+    usage = shutil.disk_usage(".")._replace(free=10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(BadInput, match=r"needs 25.6 GB.*--samples"):
+        read("sample", image_size=1000)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import pytest
 
 from suite import BadInput, api, load
+from suite.options import implementation
 from suite.report.study_page import page_of
 from suite.studies import tune
 from tests.invented import noisy, results, steady
@@ -35,6 +36,15 @@ def test_tune_keeps_what_helps_and_confirms_it(timed, tmp_path):
     trials = len(stand_in.order)
     api.execute("tune", {}, tmp_path, True)
     assert len(stand_in.order) == trials
+
+
+def test_tune_does_not_try_the_value_that_it_just_left():
+    options = implementation("keras_tf").defaults()
+    tried = []
+    for name, value in tune.changes("keras_tf", options, "cpu"):
+        options[name] = value
+        tried.append(name)
+    assert tried.count("fused") == 1
 
 
 def test_tune_stops_at_its_budget(timed, tmp_path):

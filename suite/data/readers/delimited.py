@@ -1,6 +1,7 @@
 """CSV and TSV files, however a spreadsheet saved them."""
 
 import csv
+import io
 import itertools
 import shutil
 from collections import Counter
@@ -16,14 +17,15 @@ from suite.data.readers.tables import LABEL_NAMES, Table
 from suite.errors import BadInput
 from suite.text import encoding_of
 
-_SAMPLE_LINES = 300
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1 << 23
 
 
 def open_delimited(path: Path, scratch: Path) -> Table:
     plain = _decompressed(path, scratch)
     encoding = encoding_of(plain)
     with plain.open(encoding=encoding, errors="replace", newline="") as file:
-        lines = list(itertools.islice(iter(lambda: file.readline(1 << 24), ""), _SAMPLE_LINES))
+        start = io.StringIO(file.read(_SAMPLE_CHARACTERS), newline="")
+        lines = list(itertools.islice(start, _SAMPLE_LINES))
     if any("\0" in line for line in lines):
         raise BadInput(
             f"{path} is not a kind of data that epochbench reads. Give IDX files, an .npz, "

@@ -55,14 +55,14 @@ def open_parquet(path: Path) -> Table:
         try:
             for batch in file.iter_batches(max(1, CHUNK_VALUES // len(names))):
                 yield batch.to_pandas(ignore_metadata=True)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise damaged(error) from None
 
     try:
         file = pq.ParquetFile(path, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
+        names = file.schema_arrow.names
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise damaged(error) from None
-    names = file.schema_arrow.names
     return Table(str(path), names, lambda _: _numbered(pieces()))
 
 
