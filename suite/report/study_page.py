@@ -83,6 +83,10 @@ def _tune(study: Study, page: Page) -> None:
 
 
 def _claims(study: Study, page: Page) -> None:
+    page.warnings.append(
+        "A claim's intervals are widened for the looks that its rule takes. A run's own table "
+        "widens them for all of its pairs, so it can leave the same pair unsettled."
+    )
     for claim in study.claims:
         page.answer.append(f"{claim.id}: {claim.verdict}, {claim.reason}.")
         rows = [

@@ -28,9 +28,9 @@ EXPERIMENTS = {
     "frameworks": Experiment(10),
     "frameworks-tf32": Experiment(5, {"precision": "tf32"}, needs_gpu=True),
     "frameworks-16-bit": Experiment(5, {"precision": "float16"}, needs_gpu=True),
-    "pipelines": Experiment(5.5),
-    "batch-32": Experiment(2.5, {"batch_size": 32}),
-    "batch-512": Experiment(1.5, {"batch_size": 512}),
+    "pipelines": Experiment(8.5),
+    "batch-32": Experiment(3, {"batch_size": 32}),
+    "batch-512": Experiment(3, {"batch_size": 512}),
     "table": Experiment(1, {"load_only": True, "model": "mlp"}),
 }
 
@@ -104,7 +104,7 @@ def run(session: Session) -> Study:
     planned_minutes = sum(EXPERIMENTS[name].minutes for name in plans)
     for name, plan in plans.items():
         scale = settings.max_minutes / planned_minutes if settings.max_minutes else 1
-        rule = replace(plan.rule, budget_s=60 * scale * EXPERIMENTS[name].minutes)
+        rule = replace(plan.rule, budget_s=60 * scale * EXPERIMENTS[name].minutes, min_rounds=3)
         study.run(name, replace(plan, rule=rule), update)
     update()
     return study.finish()
