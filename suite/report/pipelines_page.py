@@ -5,7 +5,7 @@ import statistics
 from suite.report.page import Page, Section, Table, seconds
 from suite.report.results import Comparison, ContenderResult, Results, Study
 
-_HEADERS = ["pipeline", "alone", "training", "loading costs", "95% interval", "verdict"]
+_HEADERS = ["pipeline", "alone", "training", "cost", "95% interval", "verdict"]
 
 
 def fill(study: Study, page: Page) -> None:
@@ -60,7 +60,8 @@ def _sentence(results: Results) -> str:
             f"{_name(contender)}, loading may cost {cost} of the epoch (95% interval {bounds})."
         )
         if alone_s := _alone_s(contender):
-            text += f" Alone, it takes {alone_s / contender.seconds:.0%} of that epoch's time."
+            text += f" Alone, it takes {alone_s / contender.seconds:.0%} of that epoch's time"
+            text += f", which is about the most that pipeline={baseline} can recover."
     if faster := [found for found in against if found.verdict == "faster"]:
         best = min(faster, key=lambda found: found.ratio)
         text += f" pipeline={_name(results.contender(best.a))} is faster still than {baseline}."
