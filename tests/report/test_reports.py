@@ -57,7 +57,8 @@ def test_stored_files_open_whole_and_render(path):
     assert contains(document.model_dump(), json.loads(path.read_text()))
     assert all(len(line) <= 80 or " " not in line[4:] for line in str(document).splitlines())
     assert all(link.startswith("data:") for link in Parsed(page_html(document)).links)
-    assert "pure_torch" in page_markdown(page_of(document))
+    markdown = page_markdown(page_of(document))
+    assert all(run.contenders[0].name in markdown for run in document.all_runs().values())
     trials = [t for run in document.all_runs().values() for c in run.contenders for t in c.trials]
     assert len(document.to_dataframe()) == sum(len(trial.epoch_s) for trial in trials)
 
