@@ -28,7 +28,6 @@ def main(name: str) -> None:
                 loss = "" if event.loss is None else f", loss {event.loss:.4f}"
                 print(f"epoch: {event.seconds:.4f} s{loss}", flush=True)
 
-        given = {key: value for key, value in given.items() if value is not None}
         plan = Planner().plan(parse_settings(given | {"contenders": [f"{name}:{options}"]}))
         (contender,) = plan.contenders
         if contender.unavailable:

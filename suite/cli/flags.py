@@ -1,5 +1,6 @@
 """The flags that the commands and `tox -e bench` share. `Settings` checks their values."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ TIMING = (
 
 
 def with_flags(*flags: Flag) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Declares `flags` to typer in place of a command's `**given`. An absent one is None."""
+    """Declares `flags` to typer as a command's `**given`. It gets those that were given."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)
@@ -67,9 +68,15 @@ def with_flags(*flags: Flag) -> Callable[[Callable[..., None]], Callable[..., No
             parameters.append(
                 inspect.Parameter(flag.name, keyword, default=None, annotation=annotation)
             )
-        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {p.name: p.annotation for p in parameters}
-        return command
+        names = {flag.name for flag in flags}
+
+        @functools.wraps(command)
+        def call(**values: Any) -> None:
+            command(**{k: v for k, v in values.items() if v is not None or k not in names})
+
+        call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {p.name: p.annotation for p in parameters}
+        return call
 
     return decorate
 

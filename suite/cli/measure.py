@@ -21,8 +21,7 @@ from suite.studies.sweep import expand
 
 
 def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
-    everything = {"contenders": contenders or None} | flags
-    return {key: value for key, value in everything.items() if value is not None}
+    return {"contenders": contenders} | flags if contenders else flags
 
 
 def _show(document: Document, json: bool) -> None:

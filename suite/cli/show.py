@@ -43,7 +43,7 @@ def data(
     from suite.harness.settings import parse_settings
     from suite.report.data_page import data_facts, data_page, plot_grid
 
-    settings = parse_settings({key: value for key, value in flags.items() if value is not None})
+    settings = parse_settings(flags)
     for target in (plot, export):
         _refuse_overwriting(target, Path(source))
     prepared = prepare(source, settings.data_flags())

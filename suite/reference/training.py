@@ -7,7 +7,6 @@ from typing import Protocol
 import numpy as np
 
 from suite.contract import Optimizer, Weights, Workload
-from suite.models.network import RUNNING_STATISTICS
 from suite.models.weights import initial_weights
 from suite.reference.layers import NumpyModel
 
@@ -82,7 +81,7 @@ def train_reference(brief: Workload, api: str, model: Model | None = None) -> Re
                 # Contenders store float32, which visibly rounds steps this small.
                 model.weights[name][...] = model.weights[name].astype(np.float32)
     floor = 1e-6 * max(sizes.values(), default=0)
-    inert = {n for n, size in sizes.items() if size <= floor and not n.endswith(RUNNING_STATISTICS)}
+    inert = {n for n, size in sizes.items() if size <= floor}
     return Reference(logits, before, model.weights, frozenset(inert))
 
 
