@@ -1,7 +1,7 @@
 """What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
 
-from suite import options as shared
-from suite.options import Implementation, Option, Options, Preset
+from suite.contract import options as shared
+from suite.contract.options import Implementation, Option, Options, Preset
 
 
 def environment(options: Options, device: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What can be varied in `keras_torch`, and what `keras_torch:tuned` means."""
 
-from suite import options as shared
-from suite.options import Implementation, Options, Preset
+from suite.contract import options as shared
+from suite.contract.options import Implementation, Options, Preset
 
 
 def environment(options: Options, device: str) -> dict[str, str]:

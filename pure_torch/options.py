@@ -1,7 +1,7 @@
 """What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
 
-from suite import options as shared
-from suite.options import Implementation, Option, Preset
+from suite.contract import options as shared
+from suite.contract.options import Implementation, Option, Preset
 
 _REWRITES = {"bias_last": True, "inplace": True}
 

@@ -4,11 +4,11 @@ import subprocess
 import sys
 import textwrap
 
+from suite.contract.options import implementation
 from suite.harness import parity
 from suite.harness.plan import Planner
 from suite.harness.settings import parse_settings
 from suite.harness.verify import assignment
-from suite.options import implementation
 from suite.reference.training import brief_workload, train_reference
 from suite.worker.jobs import TrainBriefly
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from suite.options import IMPLEMENTATIONS, implementation
+from suite.contract.options import IMPLEMENTATIONS, implementation
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
+from suite.contract.dataset import Dataset
 from suite.data import pixels
-from suite.data.dataset import Dataset
 from suite.data.labels import number_classes
 from suite.data.raw import Flags, Raw, Rows, Split
 from suite.data.scaling import Statistics, choose_scaling, measure

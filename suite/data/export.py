@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from suite.data.dataset import Dataset
+from suite.contract.dataset import Dataset
 from suite.storage import replacing
 
 

@@ -14,8 +14,8 @@ from typing import Any
 from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 
+from suite.contract.dataset import Dataset
 from suite.data.convert import Prepared, convert
-from suite.data.dataset import Dataset
 from suite.data.raw import Flags, Raw
 from suite.data.readers.objects import read_object
 from suite.data.scaling import parse_normalize

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.data.dataset import Scaling
+from suite.contract.dataset import Scaling
 from suite.errors import BadInput
 
 _FIXED = {"half": ((0.5,), (0.5,)), "unit": ((0.0,), (1.0,))}

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from suite.contract.options import IMPLEMENTATIONS, Option, Options, Value, implementation
 from suite.errors import BadInput
-from suite.options import IMPLEMENTATIONS, Option, Options, Value, implementation
 from suite.report.privacy import scrub
 
 _SWITCH = {"on": True, "true": True, "yes": True, "1": True} | dict.fromkeys(

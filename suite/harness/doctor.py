@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass, field
 
 from suite.contract import Device
+from suite.contract.options import IMPLEMENTATIONS
 from suite.harness import environments, machine
 from suite.harness.devices import remedy
 from suite.harness.process import WorkerFailed, run_job
-from suite.options import IMPLEMENTATIONS
 from suite.storage import cache_folder
 from suite.worker.jobs import Probe
 

@@ -4,11 +4,11 @@ import platform
 from dataclasses import replace
 
 from suite.contract import Device, Workload
+from suite.contract.options import device_kind, implementation
 from suite.data.prepare import provide_files
 from suite.harness import machine
 from suite.harness.contenders import Contender
 from suite.harness.settings import Settings
-from suite.options import device_kind, implementation
 from suite.text import format_bytes
 
 #: The share of free memory that preloaded data may take. Loading holds it twice for a moment.

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from suite.contract import COMPUTE_TYPES, Readback, Workload, digest_weights
-from suite.models.network import RUNNING_STATISTICS
+from suite.contract.network import RUNNING_STATISTICS
 from suite.reference.training import Reference, brief_batches
 from suite.report.results import Check
 from suite.worker.jobs import Evidence

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite.contract import Dataset, Device, Network, Optimizer, Workload
+from suite.contract.network import walk
+from suite.contract.options import IMPLEMENTATIONS, implementation
 from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.errors import BadInput
@@ -18,9 +20,7 @@ from suite.harness.schedule import StoppingRule
 from suite.harness.settings import Settings
 from suite.harness.user_models import check_references, inspect_code
 from suite.models.files import build_network, choose_optimizer, read_model_file
-from suite.models.network import walk
 from suite.models.schema import OptimizerEntry
-from suite.options import IMPLEMENTATIONS, implementation
 from suite.text import format_bytes
 
 FULL_SIZE = 60_000

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from suite.contract import Dataset, Network
+from suite.contract.network import Code
+from suite.contract.options import implementation
 from suite.errors import BadInput
 from suite.harness.contenders import Contender
 from suite.harness.process import WorkerFailed, run_job
 from suite.harness.settings import Settings
-from suite.models.network import Code
-from suite.options import implementation
 from suite.worker.jobs import InspectCode
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from suite.contract import Workload
+from suite.contract.options import implementation
 from suite.harness import parity
 from suite.harness.contenders import Contender
 from suite.harness.plan import Plan
 from suite.harness.process import run_job
-from suite.options import implementation
 from suite.reference.training import Reference, brief_workload, train_reference
 from suite.report.results import Check
 from suite.worker.jobs import Assignment, TrainBriefly, TrainUserReference

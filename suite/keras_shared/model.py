@@ -7,7 +7,7 @@ import keras
 from keras import layers, ops
 
 from suite.contract import Layer, Network, Options
-from suite.models.network import ACTIVATIONS
+from suite.contract.network import ACTIVATIONS
 from suite.models.rewrites import MAY_OVERWRITE, rewrite
 from suite.user_code.keras_models import bound_model
 

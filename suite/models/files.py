@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from suite.contract.network import Network, Optimizer, Shape
 from suite.errors import BadInput
 from suite.models import schema
-from suite.models.network import Network, Optimizer, Shape
 from suite.models.shapes import resolve
 from suite.text import read_text
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from suite.models.network import Layer
-from suite.options import Options
+from suite.contract.network import Layer
+from suite.contract.options import Options
 
 #: Layers whose output is a new tensor that their own backward pass does not read, so that a
 #: ReLU may overwrite it.

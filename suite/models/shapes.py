@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from suite.contract.network import Layer, Shape, describe, walk
 from suite.errors import BadInput
 from suite.models import schema
-from suite.models.network import Layer, Shape, describe, walk
 
 
 def resolve(entries: Sequence[schema.LayerEntry], shape: Shape, classes: int) -> tuple[Layer, ...]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from suite.models.network import Network, Shape, Weights, walk
+from suite.contract.network import Network, Shape, Weights, walk
 
 
 def initial_weights(model: Network, seed: int, *, distinct: bool = False) -> Weights:

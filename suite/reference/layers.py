@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from suite.models.network import Layer, Network, Weights
+from suite.contract.network import Layer, Network, Weights
 
 #: From the gradient of a layer's output to the gradient of its input.
 Backward = Callable[[np.ndarray], np.ndarray]

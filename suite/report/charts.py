@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.ticker import MaxNLocator
 
-from suite.options import IMPLEMENTATIONS
+from suite.contract.options import IMPLEMENTATIONS
 from suite.report.page import interval, ratio, seconds
 from suite.report.results import ContenderResult, Results
 from suite.report.run_page import timed

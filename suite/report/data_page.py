@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from suite.contract.dataset import Dataset
+from suite.contract.network import describe
 from suite.data.convert import Prepared
-from suite.data.dataset import Dataset
 from suite.data.export import examples
 from suite.errors import BadInput
-from suite.models.network import describe
 from suite.report.page import Page, Section, Table
 from suite.storage import replacing
 from suite.text import format_bytes, printable

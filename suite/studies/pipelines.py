@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from suite.contract.options import implementation
 from suite.harness import machine
 from suite.harness.contenders import Contender, parse_contenders, spell
 from suite.harness.plan import Plan, Planner, usable_implementations
 from suite.harness.settings import Settings, parse_settings
-from suite.options import implementation
 from suite.report.results import Study
 from suite.studies.study import OpenStudy, Session
 

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from suite.contract.options import Value, device_kind, implementation
 from suite.harness.contenders import Contender, parse_contender, spell, spell_option
 from suite.harness.plan import Plan, usable_implementations
 from suite.harness.settings import parse_settings
-from suite.options import Value, device_kind, implementation
 from suite.report.privacy import scrub
 from suite.report.results import ContenderResult, Results, SearchStep, Study, Tuning
 from suite.studies.study import OpenStudy, Session

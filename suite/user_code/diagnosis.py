@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from suite.models.network import Mismatch, Shape
+from suite.contract.network import Mismatch, Shape
 from suite.user_code.graph import Node, Trace
 from suite.user_code.pairing import title
 

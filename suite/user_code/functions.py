@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from suite.contract.network import Code
 from suite.errors import BadInput
-from suite.models.network import Code
 
 _folders: set[Path] = set()
 

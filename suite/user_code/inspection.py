@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from suite.contract import Dataset, Layer, Network
+from suite.contract.network import Code, Mismatch, describe
 from suite.errors import BadInput
-from suite.models.network import Code, Mismatch, describe
 from suite.models.weights import initial_weights
 from suite.user_code import diagnosis
 from suite.user_code.functions import describe as describe_error

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 
 from suite.contract import Layer, Network
+from suite.contract.network import Code
 from suite.keras_shared.weights import own_weights
-from suite.models.network import Code
 from suite.user_code.functions import call
 
 

@@ -7,8 +7,8 @@ import torch
 from keras import layers
 
 from suite.contract import Layer, Weights
+from suite.contract.network import Code
 from suite.keras_shared import weights as keras_weights
-from suite.models.network import Code
 from suite.user_code import keras_models
 from suite.user_code.tracing import Bindings, Port, weighted
 

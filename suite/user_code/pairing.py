@@ -5,7 +5,7 @@ The order of execution will not do: Keras runs a shortcut's convolution earlier 
 
 from dataclasses import dataclass
 
-from suite.models.network import Mismatch, describe
+from suite.contract.network import Mismatch, describe
 from suite.user_code.graph import Node, Trace
 
 

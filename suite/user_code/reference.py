@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from suite.contract import Layer, Weights, Workload
-from suite.models.network import RUNNING_STATISTICS
+from suite.contract.network import RUNNING_STATISTICS
 from suite.reference.training import float64_weights
 from suite.torch_shared import weights as torch_weights
 from suite.user_code import torch_models

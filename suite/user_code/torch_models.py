@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from suite.contract import Layer, Network
-from suite.models.network import Code
+from suite.contract.network import Code
 from suite.user_code.functions import call
 
 _DROPOUTS = {

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from suite.contract import Layer, Weights
-from suite.models.network import Code, Shape
+from suite.contract.network import Code, Shape
 from suite.torch_shared import weights as torch_weights
 from suite.user_code import torch_models
 from suite.user_code.graph import Node, Trace

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import cast
 
 from suite.contract import Runtime, Trainer, Workload
+from suite.contract.options import Implementation, Options, implementation
 from suite.errors import Unavailable
-from suite.options import Implementation, Options, implementation
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3

@@ -16,10 +16,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Weights, Workload
-from suite.data.dataset import Dataset
-from suite.models.network import Code, Network
+from suite.contract.dataset import Dataset
+from suite.contract.network import Code, Network
+from suite.contract.options import Options, implementation
 from suite.models.weights import initial_weights
-from suite.options import Options, implementation
 from suite.reference.training import PARITY_EPOCHS, Reference, train_reference
 from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
 

@@ -23,7 +23,7 @@ class OwnPackages:
 if __name__ in ("__main__", "__mp_main__"):
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
     sys.meta_path.insert(0, OwnPackages)
-    from suite.options import IMPLEMENTATIONS
+    from suite.contract.options import IMPLEMENTATIONS
 
     OwnPackages.names += IMPLEMENTATIONS
 

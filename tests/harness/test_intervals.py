@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from suite.data.dataset import epoch_order
+from suite.contract.dataset import epoch_order
 from suite.harness.intervals import compare, compare_unpaired, summarize
 from suite.harness.schedule import StoppingRule, rotation
 from tests.invented import noisy, results, steady

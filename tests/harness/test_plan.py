@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from suite import BadInput, StorageError
 from suite.contract import Device
+from suite.contract.options import IMPLEMENTATIONS, implementation
 from suite.harness import doctor, environments, machine
 from suite.harness.contenders import parse_contender, parse_contenders, spell
 from suite.harness.devices import CPU, choose_device
 from suite.harness.plan import Planner
 from suite.harness.settings import command_line, parse_settings
-from suite.options import IMPLEMENTATIONS, implementation
 from tests.running import checks_here, failed, plan
 
 GPU = Device("cuda:0", "A GPU", 8 * 10**9)

@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite import BadInput
+from suite.contract.options import IMPLEMENTATIONS, implementation
 from suite.harness import parity
 from suite.harness.contenders import spell_option
 from suite.harness.engine import Engine
 from suite.harness.process import run_job
 from suite.harness.verify import assignment
 from suite.models.files import BUILT_IN
-from suite.options import IMPLEMENTATIONS, implementation
 from suite.reference.layers import NumpyModel
 from suite.reference.training import brief_workload, float64_weights, train_reference
 from suite.worker.jobs import TrainBriefly

@@ -3,7 +3,7 @@
 import pytest
 
 from suite import BadInput, api, load
-from suite.options import implementation
+from suite.contract.options import implementation
 from suite.report.study_page import page_of
 from suite.studies import tune
 from tests.invented import noisy, results, steady

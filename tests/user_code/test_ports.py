@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, run
+from suite.contract.network import Code
 from suite.harness.engine import Engine
-from suite.models.network import Code
 from suite.user_code.inspection import inspect_models
 from tests.data.files import read
 from tests.running import epochbench, plan

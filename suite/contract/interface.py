@@ -1,10 +1,4 @@
-"""The one interface between the harness and an implementation.
-
-An implementation is a package with three modules that the harness finds by name:
-`options` holds its `IMPLEMENTATION`, `runtime` is a `Runtime` and `trainer` holds its `Trainer`.
-Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels
-(H, W, in, out) and dense kernels (in, out), with flattened images in HWC order.
-"""
+"""A workload, and the protocols that an implementation meets to compute it."""
 
 from __future__ import annotations
 
@@ -15,29 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from suite.data.dataset import Dataset, epoch_order
-from suite.errors import Unavailable
-from suite.models.network import Layer, Network, Optimizer, Weights
-from suite.options import Options
-
-__all__ = [
-    "COMPUTE_TYPES",
-    "LOSS_SCALE",
-    "Clock",
-    "Dataset",
-    "Device",
-    "Layer",
-    "Network",
-    "Optimizer",
-    "Options",
-    "Readback",
-    "Runtime",
-    "Trainer",
-    "Unavailable",
-    "Weights",
-    "Workload",
-    "digest_weights",
-]
+from suite.contract.dataset import Dataset, epoch_order
+from suite.contract.network import Network, Optimizer, Weights
+from suite.contract.options import Options
 
 #: The type that layers compute in. Weights stay float32 at every precision.
 COMPUTE_TYPES = {

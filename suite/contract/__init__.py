@@ -1,0 +1,42 @@
+"""The one interface between the harness and an implementation.
+
+An implementation is a package with three modules that the harness finds by name:
+`options` holds its `IMPLEMENTATION`, `runtime` is a `Runtime` and `trainer` holds its `Trainer`.
+Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels
+(H, W, in, out) and dense kernels (in, out), with flattened images in HWC order.
+"""
+
+from suite.contract.dataset import Dataset
+from suite.contract.interface import (
+    COMPUTE_TYPES,
+    LOSS_SCALE,
+    Clock,
+    Device,
+    Readback,
+    Runtime,
+    Trainer,
+    Workload,
+    digest_weights,
+)
+from suite.contract.network import Layer, Network, Optimizer, Weights
+from suite.contract.options import Options
+from suite.errors import Unavailable
+
+__all__ = [
+    "COMPUTE_TYPES",
+    "LOSS_SCALE",
+    "Clock",
+    "Dataset",
+    "Device",
+    "Layer",
+    "Network",
+    "Optimizer",
+    "Options",
+    "Readback",
+    "Runtime",
+    "Trainer",
+    "Unavailable",
+    "Weights",
+    "Workload",
+    "digest_weights",
+]
