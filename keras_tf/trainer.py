@@ -1,13 +1,13 @@
-"""Keras' `fit` on TensorFlow. The model and the call are in `suite.keras_shared`."""
+"""Keras' `fit` on TensorFlow. The model and the call are in `suite.backends.keras`."""
 
 import tensorflow as tf
 
 from keras_tf import runtime
 from keras_tf.fused import FusedAdam, FusedSGD
 from keras_tf.pipeline import Pipeline
+from suite.backends.keras.model import ModelBuilder
+from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload
-from suite.keras_shared.model import ModelBuilder
-from suite.keras_shared.trainer import KerasTrainer
 
 _JIT_COMPILE: dict[str, bool | str] = {"auto": "auto", "on": True, "off": False}
 

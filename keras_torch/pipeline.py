@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from suite.backends.torch.loaders import Batch, Loaded
+from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload
-from suite.torch_shared.loaders import Batch, Loaded
-from suite.torch_shared.preload import Preloaded
 
 
 class Pipeline(IterableDataset[Batch]):

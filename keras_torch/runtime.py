@@ -1,8 +1,8 @@
 """Process-wide settings, which are torch's."""
 
+from suite.backends.torch import runtime
+from suite.backends.torch.runtime import devices, free_device_bytes, matmul, peak_device_bytes
 from suite.contract import Options, Workload
-from suite.torch_shared import runtime
-from suite.torch_shared.runtime import devices, free_device_bytes, matmul, peak_device_bytes
 
 __all__ = ["configure", "devices", "free_device_bytes", "matmul", "peak_device_bytes"]
 

@@ -1,14 +1,14 @@
-"""Keras' `fit` on torch. The model and the call are in `suite.keras_shared`."""
+"""Keras' `fit` on torch. The model and the call are in `suite.backends.keras`."""
 
 import numpy as np
 import torch
 
 from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
+from suite.backends.keras.model import ModelBuilder
+from suite.backends.keras.trainer import KerasTrainer
+from suite.backends.torch import runtime
 from suite.contract import Options, Workload
-from suite.keras_shared.model import ModelBuilder
-from suite.keras_shared.trainer import KerasTrainer
-from suite.torch_shared import runtime
 
 
 class Trainer(KerasTrainer):

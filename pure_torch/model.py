@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from suite.backends.torch.user_model import bound_model
 from suite.contract import Layer, Network, Options
 from suite.models.rewrites import MAY_OVERWRITE, rewrite
-from suite.user_code.torch_models import bound_model
 
 
 class Residual(nn.Module):

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from suite.backends.torch.loaders import Batch, Loaded
+from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload, digest_weights
-from suite.torch_shared.loaders import Batch, Loaded
-from suite.torch_shared.preload import Preloaded
 
 
 def build_pipeline(workload: Workload, device: str, options: Options) -> Preloaded | Loaded:

@@ -1,6 +1,6 @@
 """Process-wide settings, which are torch's."""
 
-from suite.torch_shared.runtime import (
+from suite.backends.torch.runtime import (
     configure,
     devices,
     free_device_bytes,

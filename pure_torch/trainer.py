@@ -9,11 +9,11 @@ from torch import nn
 
 from pure_torch.model import RandDropout, build_model
 from pure_torch.pipeline import Recorded, build_pipeline
+from suite.backends.torch.loaders import to_tensor
+from suite.backends.torch.runtime import device_of, synchronize, tf32_allowed
+from suite.backends.torch.user_model import DropoutWatch
+from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
-from suite.torch_shared.loaders import to_tensor
-from suite.torch_shared.runtime import device_of, synchronize, tf32_allowed
-from suite.torch_shared.weights import get_weights, set_weights
-from suite.user_code.torch_models import DropoutWatch
 
 
 class Trainer:

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from suite.backends.user_functions import describe as describe_error
 from suite.contract import Dataset, Layer, Network
 from suite.contract.network import Code, Mismatch, describe
 from suite.errors import BadInput
 from suite.models.weights import initial_weights
 from suite.user_code import diagnosis
-from suite.user_code.functions import describe as describe_error
 from suite.user_code.graph import Trace
 from suite.user_code.pairing import pair, twins
 from suite.user_code.tracing import Port, TorchPort

@@ -6,10 +6,10 @@ import keras
 import torch
 from keras import layers
 
+from suite.backends.keras import user_model as keras_models
+from suite.backends.keras import weights as keras_weights
 from suite.contract import Layer, Weights
 from suite.contract.network import Code
-from suite.keras_shared import weights as keras_weights
-from suite.user_code import keras_models
 from suite.user_code.tracing import Bindings, Port, weighted
 
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.backends.torch import user_model as torch_models
+from suite.backends.torch import weights as torch_weights
 from suite.contract import Layer, Weights, Workload
 from suite.contract.network import RUNNING_STATISTICS
 from suite.reference.training import float64_weights
-from suite.torch_shared import weights as torch_weights
-from suite.user_code import torch_models
 
 
 class UserModel:
@@ -27,8 +27,8 @@ class UserModel:
         else:
             import keras
 
-            from suite.keras_shared import weights as keras_weights
-            from suite.user_code import keras_models
+            from suite.backends.keras import user_model as keras_models
+            from suite.backends.keras import weights as keras_weights
 
             keras.config.set_x64_mode("explicit_x64")
             keras.config.set_floatx("float64")

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from suite.backends.torch import user_model as torch_models
+from suite.backends.torch import weights as torch_weights
 from suite.contract import Layer, Weights
 from suite.contract.network import Code, Shape
-from suite.torch_shared import weights as torch_weights
-from suite.user_code import torch_models
 from suite.user_code.graph import Node, Trace
 
 Bindings = Sequence[tuple[Layer, int]]

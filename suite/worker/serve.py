@@ -10,8 +10,8 @@ import threading
 import traceback
 from pathlib import Path
 
+from suite.backends.user_functions import describe
 from suite.errors import BadInput, Unavailable
-from suite.user_code.functions import describe
 from suite.worker.jobs import Failure, Finished
 
 _PR_SET_PDEATHSIG = 1

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from pure_torch import trainer
+from suite.backends.torch import weights
+from suite.backends.torch.preload import Preloaded
 from suite.harness import parity
 from suite.harness.engine import Engine
-from suite.torch_shared import weights
-from suite.torch_shared.preload import Preloaded
 from tests.running import checks_here, failed, interpreter, plan
 
 

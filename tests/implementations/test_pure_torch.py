@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from pure_torch.trainer import Trainer
+from suite.backends.torch import runtime
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.torch_shared import runtime
 from suite.worker.jobs import Stopwatch
 from tests.running import plan
 

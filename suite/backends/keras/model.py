@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from suite.backends.keras.user_model import bound_model
 from suite.contract import Layer, Network, Options
 from suite.contract.network import ACTIVATIONS
 from suite.models.rewrites import MAY_OVERWRITE, rewrite
-from suite.user_code.keras_models import bound_model
 
 
 class Bias(layers.Layer):

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
+from suite.backends.keras.model import ModelBuilder
+from suite.backends.keras.recorder import Recorder
+from suite.backends.keras.user_model import dropout_layers
+from suite.backends.keras.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
-from suite.keras_shared.model import ModelBuilder
-from suite.keras_shared.recorder import Recorder
-from suite.keras_shared.weights import get_weights, set_weights
-from suite.user_code.keras_models import dropout_layers
 
 
 class Pipeline(Protocol):

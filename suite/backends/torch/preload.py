@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import torch
 
+from suite.backends.torch.loaders import Batch, to_tensor
 from suite.contract import Workload
-from suite.torch_shared.loaders import Batch, to_tensor
 
 
 class Preloaded:

@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from suite.backends.user_functions import call
 from suite.contract import Layer, Network
 from suite.contract.network import Code
-from suite.user_code.functions import call
 
 _DROPOUTS = {
     getattr(functional, name)

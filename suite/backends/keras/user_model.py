@@ -3,10 +3,10 @@
 import keras
 import numpy as np
 
+from suite.backends.keras.weights import own_weights
+from suite.backends.user_functions import call
 from suite.contract import Layer, Network
 from suite.contract.network import Code
-from suite.keras_shared.weights import own_weights
-from suite.user_code.functions import call
 
 
 def build(code: Code) -> keras.Model:

@@ -1,0 +1,1 @@
+"""What implementations on one framework share, the binding of users' models included."""
