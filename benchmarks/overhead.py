@@ -10,12 +10,12 @@ import sys
 import time
 from pathlib import Path
 
-from suite.harness.intervals import geometric_mean
 from suite.harness.plan import Planner
 from suite.harness.process import run_job
 from suite.harness.schedule import rotation
 from suite.harness.settings import Settings
 from suite.harness.verify import assignment
+from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
 

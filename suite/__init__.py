@@ -12,7 +12,8 @@ from suite.errors import BadInput, StorageError
 if TYPE_CHECKING:
     from os import PathLike
 
-    from suite.report.results import Results, Study
+    from suite.results.schema import Results
+    from suite.results.study import Study
 
 __all__ = ["BadInput", "StorageError", "load", "run"]
 

@@ -11,8 +11,9 @@ from suite.errors import BadInput
 from suite.harness.engine import Engine
 from suite.harness.record import refusal
 from suite.harness.settings import restored
-from suite.report import store
-from suite.report.results import Document, Results, Study
+from suite.results import store
+from suite.results.schema import Document, Results
+from suite.results.study import Study
 from suite.storage import write_text
 from suite.studies import claims, pipelines, sweep, tune
 from suite.studies.study import Session

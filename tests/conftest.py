@@ -6,7 +6,7 @@ from hypothesis import settings
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.harness import engine, machine, verify
-from suite.report.results import Check
+from suite.results.schema import Check
 from suite.storage import cache_folder
 from tests.stand_in import Workers
 

@@ -1,7 +1,7 @@
 """Results with chosen times, for testing what is computed from them."""
 
-from suite.harness.intervals import summarize
-from suite.report.results import (
+from suite.results.intervals import summarize
+from suite.results.schema import (
     Check,
     ContenderResult,
     DataFacts,

@@ -8,9 +8,9 @@ from suite.cli.exits import FAILED
 from suite.errors import StorageError
 from suite.harness.doctor import diagnose, fix
 from suite.report.page import Page, Section, Table
-from suite.report.results import Machine
 from suite.report.run_page import describe_machine
 from suite.report.terminal import page_text, wrap
+from suite.results.schema import Machine
 from suite.text import format_bytes
 
 

@@ -12,11 +12,12 @@ from suite.cli.show import percent
 from suite.errors import BadInput
 from suite.harness.engine import Engine
 from suite.harness.record import now
-from suite.report import store
-from suite.report.change import within_run
-from suite.report.results import Document, Study
 from suite.report.run_page import check_page
 from suite.report.terminal import page_text, wrap
+from suite.results import store
+from suite.results.change import within_run
+from suite.results.schema import Document
+from suite.results.study import Study
 from suite.studies.sweep import expand
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from suite.cli.exits import FAILED
 from suite.errors import BadInput
-from suite.report import store
-from suite.report.change import between_runs, change_page
+from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
 from suite.report.study_page import page_of
 from suite.report.terminal import page_text
+from suite.results import store
+from suite.results.change import between_runs
 from suite.storage import write_text
 
 
@@ -69,7 +70,9 @@ def report(
     if other:
         if files["csv"]:
             raise BadInput("--csv lists the epochs of one run. Give it one results file.")
-        changes = between_runs(document, store.load(other))
+        newer = store.load(other)
+        changes = between_runs(document, newer)
+        changes.alerts = alerts(document, newer)
         if limit is not None:
             changes.gate(limit)
     elif limit is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from suite.contract.options import IMPLEMENTATIONS, Option, Options, Value, implementation
 from suite.errors import BadInput
-from suite.report.privacy import scrub
+from suite.results.privacy import scrub
 
 _SWITCH = {"on": True, "true": True, "yes": True, "1": True} | dict.fromkeys(
     ("off", "false", "no", "0"), False

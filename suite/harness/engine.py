@@ -7,15 +7,15 @@ from pathlib import Path
 
 from suite.harness import machine, parity
 from suite.harness.contenders import Contender
-from suite.harness.intervals import summarize
 from suite.harness.plan import Plan, Planner
 from suite.harness.process import WorkerFailed, run_job
 from suite.harness.record import continued, new_results, refusal
 from suite.harness.schedule import rotation
 from suite.harness.verify import Verifier, assignment, patience_s
-from suite.report import store
 from suite.report.progress import Progress
-from suite.report.results import ContenderResult, Results, Trial
+from suite.results import store
+from suite.results.intervals import summarize
+from suite.results.schema import ContenderResult, Results, Trial
 from suite.text import format_duration
 from suite.worker.jobs import Epoch, TimeEpochs
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from suite.report.results import Machine
+from suite.results.schema import Machine
 
 
 def describe_machine(accelerator: str | None) -> Machine:

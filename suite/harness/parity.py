@@ -9,7 +9,7 @@ import numpy as np
 from suite.contract import COMPUTE_TYPES, Readback, Workload, digest_weights
 from suite.contract.network import RUNNING_STATISTICS
 from suite.reference.training import Reference, brief_batches
-from suite.report.results import Check
+from suite.results.schema import Check
 from suite.worker.jobs import Evidence
 
 # Each tolerance lies between the worst honest error and the smallest planted fault's: see

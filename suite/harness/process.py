@@ -18,8 +18,8 @@ from typing import IO, Generic, TypeVar
 import psutil
 
 from suite.errors import BadInput
-from suite.report.privacy import scrub
-from suite.report.results import Status
+from suite.results.privacy import scrub
+from suite.results.schema import Status
 from suite.storage import cache_folder, writing
 from suite.worker import launch
 from suite.worker.jobs import Epoch, Failure, Finished, Job, Ready

@@ -8,17 +8,17 @@ from suite.errors import BadInput
 from suite.harness import machine
 from suite.harness.plan import Plan
 from suite.harness.settings import command_line, shareable
-from suite.report.privacy import scrub
-from suite.report.results import (
+from suite.results.privacy import scrub
+from suite.results.schema import (
     ContenderResult,
     DataFacts,
     Example,
     Machine,
     ModelFacts,
     Results,
-    Study,
     WorkloadFacts,
 )
+from suite.results.study import Study
 
 
 def now() -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from suite.harness.intervals import resolved
-from suite.report.results import Comparison
+from suite.results.intervals import resolved
+from suite.results.schema import Comparison
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from suite.data.raw import Flags
 from suite.errors import BadInput
-from suite.report.privacy import restore, scrub
+from suite.results.privacy import restore, scrub
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")

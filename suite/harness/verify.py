@@ -9,7 +9,7 @@ from suite.harness.contenders import Contender
 from suite.harness.plan import Plan
 from suite.harness.process import run_job
 from suite.reference.training import Reference, brief_workload, train_reference
-from suite.report.results import Check
+from suite.results.schema import Check
 from suite.worker.jobs import Assignment, TrainBriefly, TrainUserReference
 
 

@@ -1,1 +1,1 @@
-"""Results on disk, and their renderings. Needs no framework."""
+"""Renders results for people. It measures and stores nothing."""

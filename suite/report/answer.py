@@ -1,7 +1,7 @@
 """The sentences that open a run's report. They claim no more than the intervals show."""
 
 from suite.report.page import interval, listed, ratio, seconds
-from suite.report.results import Comparison, Results
+from suite.results.schema import Comparison, Results
 from suite.text import format_duration
 
 

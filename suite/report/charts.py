@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from suite.contract.options import IMPLEMENTATIONS
 from suite.report.page import interval, ratio, seconds
-from suite.report.results import ContenderResult, Results
 from suite.report.run_page import timed
+from suite.results.schema import ContenderResult, Results
 from suite.text import format_bytes
 
 _DASHES = ("none", "9 5", "2 4", "12 4 2 4", "5 9", "16 4")

@@ -6,9 +6,9 @@ import jinja2
 
 from suite.report.charts import charts
 from suite.report.page import Page
-from suite.report.results import Document, Results
 from suite.report.run_page import run_page
 from suite.report.study_page import page_of
+from suite.results.schema import Document, Results
 from suite.text import printable
 
 _TEMPLATES = jinja2.Environment(

@@ -3,7 +3,8 @@
 import statistics
 
 from suite.report.page import Page, Section, Table, seconds
-from suite.report.results import Comparison, ContenderResult, Results, Study
+from suite.results.schema import Comparison, ContenderResult, Results
+from suite.results.study import Study
 
 _HEADERS = ["pipeline", "alone", "training", "cost", "95% interval", "verdict"]
 

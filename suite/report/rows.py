@@ -3,7 +3,7 @@
 import csv
 import io
 
-from suite.report.results import Document
+from suite.results.schema import Document
 from suite.text import printable
 
 COLUMNS = [

@@ -2,7 +2,7 @@
 
 from suite.report import answer
 from suite.report.page import Page, Section, Table, figure, interval, ratio, seconds
-from suite.report.results import ContenderResult, Machine, Results
+from suite.results.schema import ContenderResult, Machine, Results
 from suite.text import format_bytes
 
 

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 from suite.report import answer, pipelines_page, run_page
 from suite.report.page import Page, Section, Table, interval, ratio, seconds
-from suite.report.results import Document, Results, Study
+from suite.results.schema import Document, Results
+from suite.results.study import Study
 
 
 def page_of(document: Document) -> Page:

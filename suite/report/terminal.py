@@ -9,8 +9,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from suite.report.page import Page, Table
-from suite.report.results import Document
 from suite.report.study_page import page_of
+from suite.results.schema import Document
 from suite.text import printable
 
 WIDTH = 80

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from suite.harness.intervals import compare
-from suite.report.results import ClaimVerdict, ContenderResult, Finding, Results
+from suite.results.intervals import compare
+from suite.results.schema import ContenderResult, Results
+from suite.results.study import ClaimVerdict, Finding
 
 PRELOAD, PER_SAMPLE = "pure_torch", "pure_torch:pipeline=per_sample"
 ROWS, BATCHES = "pure_torch:pipeline=tensor_dataset", "pure_torch:pipeline=batch_sampler"

@@ -9,7 +9,8 @@ import numpy as np
 from suite.errors import BadInput
 from suite.harness.plan import Plan
 from suite.harness.settings import flag, parse_settings
-from suite.report.results import ClaimResult, Machine, Results, Study
+from suite.results.schema import Machine, Results
+from suite.results.study import ClaimResult, Study
 from suite.studies.claim_rules import CLAIMS, WORKERS, Evidence
 from suite.studies.pipelines import loader_workers
 from suite.studies.study import OpenStudy, Session

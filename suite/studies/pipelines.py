@@ -7,7 +7,7 @@ from suite.harness import machine
 from suite.harness.contenders import Contender, parse_contenders, spell
 from suite.harness.plan import Plan, Planner, usable_implementations
 from suite.harness.settings import Settings, parse_settings
-from suite.report.results import Study
+from suite.results.study import Study
 from suite.studies.study import OpenStudy, Session
 
 DEFAULT_MINUTES = 9.5

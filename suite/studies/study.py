@@ -9,8 +9,9 @@ from suite.harness.engine import Engine
 from suite.harness.plan import Plan
 from suite.harness.record import machine_of, now, refusal
 from suite.harness.settings import command_line, shareable
-from suite.report import store
-from suite.report.results import Results, Study
+from suite.results import store
+from suite.results.schema import Results
+from suite.results.study import Study
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 
 from suite.errors import BadInput
 from suite.harness.settings import SWEPT, Settings, flag, parse_settings, swept_values
-from suite.report.privacy import scrub
-from suite.report.results import Results, Study
+from suite.results.privacy import scrub
+from suite.results.schema import Results
+from suite.results.study import Study
 from suite.studies.study import OpenStudy, Session
 
 

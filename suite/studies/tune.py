@@ -8,8 +8,9 @@ from suite.contract.options import Value, device_kind, implementation
 from suite.harness.contenders import Contender, parse_contender, spell, spell_option
 from suite.harness.plan import Plan, usable_implementations
 from suite.harness.settings import parse_settings
-from suite.report.privacy import scrub
-from suite.report.results import ContenderResult, Results, SearchStep, Study, Tuning
+from suite.results.privacy import scrub
+from suite.results.schema import ContenderResult, Results
+from suite.results.study import SearchStep, Study, Tuning
 from suite.studies.study import OpenStudy, Session
 
 DEFAULT_MINUTES = 5.0

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import suite
-from suite.report import store
+from suite.results import store
 from tests.running import COMMAND, QUICK, epochbench, in_trials, interpreter
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and shell scripts")

@@ -6,7 +6,7 @@ import pytest
 
 from suite import BadInput, StorageError
 from suite.harness import engine, machine
-from suite.report import store
+from suite.results import store
 from tests.running import plan
 
 THREE = ("pure_torch", "keras_torch", "keras_tf")

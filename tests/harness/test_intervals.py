@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from suite.contract.dataset import epoch_order
-from suite.harness.intervals import compare, compare_unpaired, summarize
 from suite.harness.schedule import StoppingRule, rotation
+from suite.results.intervals import compare, compare_unpaired, summarize
 from tests.invented import noisy, results, steady
 
 PAIRS = ((0, 1), (0, 2), (1, 2))

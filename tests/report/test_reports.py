@@ -11,18 +11,19 @@ from markdown_it import MarkdownIt
 
 import suite
 from suite import BadInput
-from suite.harness.intervals import summarize
 from suite.harness.process import WorkerFailed
 from suite.harness.record import new_results
 from suite.harness.settings import restored
-from suite.report import store
 from suite.report.answer import answer
-from suite.report.change import between_runs, within_run
 from suite.report.html import page_html
 from suite.report.markdown import page_markdown
-from suite.report.results import Example, Study
 from suite.report.rows import as_csv
 from suite.report.study_page import page_of
+from suite.results import store
+from suite.results.change import between_runs, within_run
+from suite.results.intervals import summarize
+from suite.results.schema import Example
+from suite.results.study import Study
 from tests.data.files import write_idx
 from tests.invented import MACHINE, noisy, results, steady
 from tests.running import epochbench, interpreter, plan

@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from suite.errors import BadInput
-from suite.report.results import FORMAT_VERSION, Document, Results, Study
+from suite.results.schema import FORMAT_VERSION, Document, Results
+from suite.results.study import Study
 from suite.storage import write_text, writing
 from suite.text import read_text
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field
 
 from suite.errors import BadInput
-from suite.harness.intervals import compare_unpaired, verdict
-from suite.report import answer
-from suite.report.page import Page, Section, Table, seconds
-from suite.report.results import Document, Results
+from suite.results.intervals import compare_unpaired, verdict
+from suite.results.schema import Document, Results
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,6 @@ def between_runs(old: Document, new: Document) -> Changes:
             f"Repeat the old one with: {old.command or 'the same flags'}"
         )
     found = Changes(differences=old.machine.differences(new.machine))
-    found.alerts = [f"{n}: {a}" for n, r in (("Old", old), ("New", new)) for a in answer.alerts(r)]
     found.warnings.append(
         "Separate runs also differ by the machine's drift, which these intervals do not cover. "
         "To interleave two environments, run IMPLEMENTATION:python=OLD IMPLEMENTATION:python=NEW."
@@ -109,25 +106,3 @@ def within_run(results: Results) -> Changes:
         else:
             found.missing.append(new.name if old.ranked else old.name)
     return found
-
-
-def change_page(found: Changes) -> Page:
-    sentences = [
-        f"{change.contender} got {change.verdict}: {change.words()[0]} an epoch (95% interval "
-        f"{change.words()[1]})."
-        for change in found.changes
-        if change.verdict in ("faster", "slower")
-    ]
-    sentences += [f"{name} is missing from the new run." for name in found.missing]
-    rows = [
-        [c.contender, seconds(c.old_s), seconds(c.new_s), *c.words(), c.verdict]
-        for c in found.changes
-    ]
-    table = Table(["contender", "old", "new", "change", "95% interval", "new is"], rows)
-    differences = found.differences or ["Nothing in the versions, the options or the machine."]
-    return Page(
-        [*(f"FAILED: {failure}" for failure in found.failures), *found.alerts],
-        sentences or ["No contender changed by more than the runs' noise."],
-        [Section("Epoch time", table), Section("What differs, old against new", notes=differences)],
-        found.warnings,
-    )

@@ -13,7 +13,7 @@ from itertools import combinations
 
 from scipy.special import stdtrit
 
-from suite.report.results import Comparison, ContenderResult, Estimate, Results, Verdict
+from suite.results.schema import Comparison, ContenderResult, Estimate, Results, Verdict
 
 ALPHA = 0.05
 

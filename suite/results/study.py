@@ -1,0 +1,62 @@
+"""The stored form of a study. Fields may be added; none may be removed or change its meaning."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat
+
+from suite.results.schema import Document, Record, Results, Verdict
+
+ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
+
+
+class Finding(Record):
+    """One measured ratio behind a claim."""
+
+    what: str
+    ratio: PositiveFloat
+    low: PositiveFloat | None
+    high: PositiveFloat | None
+    verdict: Verdict
+    run: str
+
+
+class ClaimResult(Record):
+    id: str
+    verdict: ClaimVerdict
+    reason: str
+    claim: str
+    source: str
+    rule: str
+    #: How this machine and workload differ from the author's.
+    differences: str
+    evidence: list[Finding] = []
+
+
+class SearchStep(Record):
+    change: str
+    contender: str
+    epoch_s: PositiveFloat | None = None
+    #: Against the best contender before this step. From one trial, so a hint and no result.
+    speedup: PositiveFloat | None = None
+    outcome: str
+    wall_s: float = 0.0
+
+
+class Tuning(Record):
+    implementation: str
+    steps: list[SearchStep] = []
+    #: The search's winner, and the contender that fresh trials support.
+    candidate: str | None = None
+    recommended: str | None = None
+
+
+class Study(Document):
+    """Several runs that answer one question."""
+
+    kind: Literal["sweep", "pipelines", "claims", "tune"]
+    runs: dict[str, Results] = {}
+    claims: list[ClaimResult] = []
+    tuning: list[Tuning] = []
+
+    def all_runs(self) -> dict[str, Results]:
+        return self.runs
