@@ -12,8 +12,7 @@ from suite.errors import BadInput, StorageError
 if TYPE_CHECKING:
     from os import PathLike
 
-    from suite.results.schema import Results
-    from suite.results.study import Study
+    from suite.display import ShownResults, ShownStudy
 
 __all__ = ["BadInput", "StorageError", "load", "run"]
 
@@ -23,7 +22,7 @@ def run(
     out: str | PathLike[str] | None = None,
     resume: bool = False,
     **flags: Any,
-) -> Results | Study:
+) -> ShownResults | ShownStudy:
     """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
 
     `data` also takes `(x, y)`, a DataFrame, a torch Dataset, or a `(train, test)` pair of those.
@@ -31,13 +30,15 @@ def run(
     # By name, because workers import this package under interpreters that have only NumPy.
     from importlib import import_module
 
-    found: Results | Study = import_module("suite.api").run(contenders, out, resume, flags)
+    found: ShownResults | ShownStudy = import_module("suite.api").run(
+        contenders, out, resume, flags
+    )
     return found
 
 
-def load(path: str | PathLike[str]) -> Results | Study:
+def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
     """Read stored results from their file or folder."""
     from importlib import import_module
 
-    found: Results | Study = import_module("suite.api").load(path)
+    found: ShownResults | ShownStudy = import_module("suite.api").load(path)
     return found

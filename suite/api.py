@@ -7,10 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.errors import BadInput
 from suite.harness.engine import Engine
 from suite.harness.record import refusal
 from suite.harness.settings import restored
+from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results
 from suite.results.study import Study
@@ -34,7 +36,7 @@ class Interrupted(KeyboardInterrupt):
 
 def execute(
     command: str, given: Mapping[str, Any], out: Path | None, resume: bool
-) -> tuple[Results | Study, Path]:
+) -> tuple[ShownResults | ShownStudy, Path]:
     """Run a measuring command into a folder, and write its page there."""
     folder = store.choose_folder(out, resume, command)
     given = {key: value for key, value in given.items() if value is not None}
@@ -44,8 +46,8 @@ def execute(
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
         given = restored(earlier.flags) | given
-    engine = Engine()
-    with contextlib.closing(engine.progress), contextlib.ExitStack() as stack:
+    with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
+        engine = Engine(progress)
 
         def hold() -> None:
             stack.enter_context(store.holding(folder, resume))
@@ -56,10 +58,8 @@ def execute(
             if store.find(folder):
                 raise Interrupted(folder) from None
             raise
-        from suite.report.html import page_html
-
-        write_text(folder / "report.html", page_html(document))
-    return document, folder
+        write_text(folder / "report.html", as_html(document))
+    return shown(document), folder
 
 
 def succeeded(document: Document) -> bool:
@@ -72,7 +72,7 @@ def succeeded(document: Document) -> bool:
 
 def run(
     contenders: Sequence[Any], out: str | PathLike[str] | None, resume: bool, flags: dict[str, Any]
-) -> Results | Study:
+) -> ShownResults | ShownStudy:
     if len(contenders) == 1 and not isinstance(contenders[0], str):
         contenders = contenders[0]
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
@@ -82,8 +82,8 @@ def run(
     return execute("run", given, None if out is None else Path(out).expanduser(), resume)[0]
 
 
-def load(path: str | PathLike[str]) -> Results | Study:
-    return store.load(Path(path).expanduser())
+def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
+    return shown(store.load(Path(path).expanduser()))
 
 
 def _reference(key: str, function: Any) -> str:

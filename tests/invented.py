@@ -1,5 +1,6 @@
 """Results with chosen times, for testing what is computed from them."""
 
+from suite.display import shown
 from suite.results.intervals import summarize
 from suite.results.schema import (
     Check,
@@ -57,4 +58,4 @@ def results(times, loads=None, startups=None, **fields):
     )
     found = Results(machine=MACHINE, workload=workload, contenders=contenders, **fields)
     summarize(found)
-    return found
+    return shown(found)

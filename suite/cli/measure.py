@@ -9,9 +9,11 @@ from typing import Any
 from suite import api
 from suite.cli.exits import FAILED, INTERRUPTED, leave
 from suite.cli.show import percent
+from suite.display import as_text
 from suite.errors import BadInput
 from suite.harness.engine import Engine
 from suite.harness.record import now
+from suite.progress import Progress
 from suite.report.run_page import check_page
 from suite.report.terminal import page_text, wrap
 from suite.results import store
@@ -26,7 +28,7 @@ def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any
 
 
 def _show(document: Document, json: bool) -> None:
-    print(store.as_json(document) if json else f"{document}\n", end="", flush=True)
+    print(store.as_json(document) if json else f"{as_text(document)}\n", end="", flush=True)
 
 
 def measure(
@@ -60,8 +62,8 @@ def measure(
 
 
 def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> None:
-    engine = Engine()
-    with contextlib.closing(engine.progress):
+    with contextlib.closing(Progress()) as progress:
+        engine = Engine(progress)
         plans = {n: engine.planner.plan(s) for n, s in expand(_given(contenders, flags)).items()}
         runs = {name: engine.check(plan) for name, plan in plans.items()}
     machine = next(iter(runs.values())).machine

@@ -12,11 +12,11 @@ from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
-from suite.report.study_page import page_of
 from suite.report.terminal import page_text
 from suite.results import store
 from suite.results.change import between_runs
 from suite.storage import write_text
+from suite.studies.pages import page_of
 
 
 def percent(text: str | None) -> float | None:

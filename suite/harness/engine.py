@@ -7,12 +7,12 @@ from pathlib import Path
 
 from suite.harness import machine, parity
 from suite.harness.contenders import Contender
+from suite.harness.listener import Listener
 from suite.harness.plan import Plan, Planner
 from suite.harness.process import WorkerFailed, run_job
 from suite.harness.record import continued, new_results, refusal
 from suite.harness.schedule import rotation
 from suite.harness.verify import Verifier, assignment, patience_s
-from suite.report.progress import Progress
 from suite.results import store
 from suite.results.intervals import summarize
 from suite.results.schema import ContenderResult, Results, Trial
@@ -24,8 +24,8 @@ _BUSY_SHARE = 0.15
 
 
 class Engine:
-    def __init__(self, progress: Progress | None = None) -> None:
-        self.progress = progress or Progress()
+    def __init__(self, progress: Listener | None = None) -> None:
+        self.progress = progress or Listener()
         self.planner, self.verifier = Planner(), Verifier()
 
     def check(self, plan: Plan) -> Results:

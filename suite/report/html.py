@@ -1,13 +1,10 @@
 """One self-contained page: no script, and nothing to fetch."""
 
-import html
-
 import jinja2
 
 from suite.report.charts import charts
 from suite.report.page import Page
 from suite.report.run_page import run_page
-from suite.report.study_page import page_of
 from suite.results.schema import Document, Results
 from suite.text import printable
 
@@ -32,13 +29,3 @@ def render(page: Page, document: Document | None = None) -> str:
         examples=next(filter(None, (run.workload.data.examples for run in runs.values())), []),
     )
     return printable(text)
-
-
-def page_html(document: Document) -> str:
-    return render(page_of(document), document)
-
-
-def notebook_html(document: Document) -> str:
-    """In a frame, so that the page's styles and the notebook's leave each other alone."""
-    content = html.escape(page_html(document))
-    return f'<iframe sandbox srcdoc="{content}" style="width:100%;height:42em;border:0"></iframe>'

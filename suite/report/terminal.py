@@ -9,8 +9,6 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from suite.report.page import Page, Table
-from suite.report.study_page import page_of
-from suite.results.schema import Document
 from suite.text import printable
 
 WIDTH = 80
@@ -63,7 +61,3 @@ def page_text(page: Page) -> str:
             blocks.append([wrap(section.title), *table, *map(wrap, section.notes)])
     blocks.append([wrap(f"Note: {warning}") for warning in page.warnings])
     return "\n\n".join("\n".join(block) for block in blocks if block)
-
-
-def as_text(document: Document) -> str:
-    return page_text(page_of(document))

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import statistics
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FORMAT_VERSION = 1
 Status = Literal["ok", "failed", "parity_failed", "unavailable"]
@@ -215,26 +212,6 @@ class Document(Record):
     flags: dict[str, Any] = {}
     complete: bool = True
     machine: Machine
-
-    def __str__(self) -> str:
-        from suite.report.terminal import as_text
-
-        return as_text(self)
-
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        from suite.report.html import notebook_html
-
-        return notebook_html(self)
-
-    def to_dataframe(self) -> pd.DataFrame:
-        """One row for each timed epoch, with the columns of `report --csv`."""
-        import pandas as pd
-
-        from suite.report.rows import COLUMNS, epoch_rows
-
-        return pd.DataFrame(epoch_rows(self), columns=COLUMNS)
 
     def all_runs(self) -> dict[str, Results]:
         raise NotImplementedError

@@ -5,7 +5,9 @@ import itertools
 import pytest
 
 from suite import BadInput, StorageError
+from suite.display import shown
 from suite.harness import engine, machine
+from suite.progress import Progress
 from suite.results import store
 from tests.running import plan
 
@@ -21,7 +23,7 @@ def test_the_order_rotates_and_five_rounds_always_run(workers):
 
 def test_an_overrun_is_announced_at_the_first_epoch(workers, capsys):
     workers.seconds = 100
-    engine.Engine().run(plan(*THREE))
+    engine.Engine(Progress()).run(plan(*THREE))
     progress = " ".join(capsys.readouterr().err.split())
     assert progress.index("lower --samples") < progress.index("round 1: keras_torch")
 
@@ -53,7 +55,7 @@ def test_a_trial_that_did_other_work_is_not_ranked(workers, change):
 
 def test_unchecked_times_it_anyway_and_says_so(workers):
     workers.changes["keras_tf"] = {"dropout_rates": []}
-    results = engine.Engine().run(plan(*THREE, rounds=2, unchecked=True))
+    results = shown(engine.Engine().run(plan(*THREE, rounds=2, unchecked=True)))
     assert len(results.comparisons) == 3
     assert str(results).startswith("UNCHECKED") and "passed parity" not in str(results)
     assert set(results.to_dataframe()["parity"]) == {"not proven equal"}

@@ -11,19 +11,19 @@ from markdown_it import MarkdownIt
 
 import suite
 from suite import BadInput
+from suite.display import as_html
 from suite.harness.process import WorkerFailed
 from suite.harness.record import new_results
 from suite.harness.settings import restored
 from suite.report.answer import answer
-from suite.report.html import page_html
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
-from suite.report.study_page import page_of
 from suite.results import store
 from suite.results.change import between_runs, within_run
 from suite.results.intervals import summarize
 from suite.results.schema import Example
 from suite.results.study import Study
+from suite.studies.pages import page_of
 from tests.data.files import write_idx
 from tests.invented import MACHINE, noisy, results, steady
 from tests.running import epochbench, interpreter, plan
@@ -57,7 +57,7 @@ def test_stored_files_open_whole_and_render(path):
     document = suite.load(path)
     assert contains(document.model_dump(), json.loads(path.read_text()))
     assert all(len(line) <= 80 or " " not in line[4:] for line in str(document).splitlines())
-    assert all(link.startswith("data:") for link in Parsed(page_html(document)).links)
+    assert all(link.startswith("data:") for link in Parsed(as_html(document)).links)
     markdown = page_markdown(page_of(document))
     assert all(run.contenders[0].name in markdown for run in document.all_runs().values())
     trials = [t for run in document.all_runs().values() for c in run.contenders for t in c.trials]
@@ -96,7 +96,7 @@ def test_users_text_stays_text(name):
     run.workload.data.examples = [Example(label=name, png_base64="")]
     assert f"\n{name}  " in str(run)
     markdown = MarkdownIt().enable("table").render(page_markdown(page_of(run)))
-    for page in map(Parsed, (page_html(run), markdown)):
+    for page in map(Parsed, (as_html(run), markdown)):
         assert name in page.texts and not page.tags & {"script", "a", "em"}
     cell = next(csv.DictReader(io.StringIO(as_csv(run))))["contender"]
     assert cell == ("'" if name.startswith("=") else "") + name
@@ -110,7 +110,7 @@ def test_a_partial_run_and_a_failure_are_said_first():
     run = results({"a": steady(1), "b": [2] * 6}, complete=False)
     run.contenders[1].status, run.contenders[1].reason = "failed", "it crashed"
     summarize(run)
-    for text in (str(run), page_markdown(page_of(run)), page_html(run)):
+    for text in (str(run), page_markdown(page_of(run)), as_html(run)):
         assert text.index("PARTIAL") < text.index("it crashed") < text.index("a takes")
 
 
@@ -148,7 +148,7 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
     run.contenders[0].reason = WorkerFailed(
         "failed", f"{home}/a.py, inductor_carla on lab-7"
     ).reason
-    text = store.as_json(run) + page_html(run)
+    text = store.as_json(run) + as_html(run)
     assert "carla" not in text and "lab-7" not in text and "python=~/python" in text
     assert restored(run.flags)["data"] == str(data)
 

@@ -4,8 +4,8 @@ import pytest
 
 from suite import BadInput, api, load
 from suite.contract.options import implementation
-from suite.report.study_page import page_of
 from suite.studies import tune
+from suite.studies.pages import page_of
 from tests.invented import noisy, results, steady
 
 FLAGS = {"device": "cpu", "samples": 64, "rounds": 3}

@@ -9,16 +9,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from suite.harness.listener import Listener
 from suite.text import format_duration, printable
 
 
-class Progress:
+class Progress(Listener):
     """Redraws only between trials, so that it takes nothing from the worker."""
 
     def __init__(self) -> None:
         self.console = Console(stderr=True, force_jupyter=False)
         self.live: Live | None = None
-        self.prefix = ""
         self.warned: set[str] = set()
 
     def step(self, text: str, spent_s: float = 0.0, left_s: float | None = None) -> None:
