@@ -10,11 +10,10 @@ import sys
 import time
 from pathlib import Path
 
-from suite.harness.plan import Planner
-from suite.harness.process import run_job
-from suite.harness.schedule import rotation
-from suite.harness.settings import Settings
-from suite.harness.verify import assignment
+from suite.engine.planner import Planner
+from suite.engine.process import run_job
+from suite.plan.rounds import rotation
+from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
@@ -29,7 +28,7 @@ def main(rounds: int) -> bool:
             for side in rotation(["ours", "standalone"], round):
                 if side == "ours":
                     cpu_s = time.process_time()
-                    outcome = run_job(TimeEpochs(assignment(plan, contender), 3))
+                    outcome = run_job(TimeEpochs(plan.assignment(contender), 3))
                     shares.append((time.process_time() - cpu_s) / outcome.wall_s)
                     seconds[side] = statistics.median(e.seconds for e in outcome.answer.epochs[1:])
                 else:

@@ -19,10 +19,9 @@ from PIL import Image
 
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.harness.plan import Planner
-from suite.harness.process import run_job
-from suite.harness.settings import Settings
-from suite.harness.verify import assignment
+from suite.engine.planner import Planner
+from suite.engine.process import run_job
+from suite.plan.settings import Settings
 from suite.worker.jobs import TimeEpochs
 
 PREPARE = """
@@ -78,7 +77,7 @@ def loading(source: str) -> bool:
     preload_s, per_sample_s = (
         statistics.median(
             epoch.seconds
-            for epoch in run_job(TimeEpochs(assignment(plan, c), n, train=False)).answer.epochs[1:]
+            for epoch in run_job(TimeEpochs(plan.assignment(c), n, train=False)).answer.epochs[1:]
         )
         for c, n in zip(plan.contenders, (9, 1), strict=True)
     )

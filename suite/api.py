@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from suite.display import ShownResults, ShownStudy, as_html, shown
+from suite.engine.engine import Engine
+from suite.engine.record import refusal
 from suite.errors import BadInput
-from suite.harness.engine import Engine
-from suite.harness.record import refusal
-from suite.harness.settings import restored
+from suite.plan.settings import restored
 from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results

@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from suite.harness.listener import Listener
+from suite.engine.listener import Listener
 from suite.text import format_duration, printable
 
 

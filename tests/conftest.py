@@ -5,7 +5,8 @@ from hypothesis import settings
 
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.harness import engine, machine, verify
+from suite.engine import engine, verify
+from suite.plan import machine
 from suite.results.schema import Check
 from suite.storage import cache_folder
 from tests.stand_in import Workers

@@ -5,12 +5,11 @@ import sys
 import textwrap
 
 from suite.contract.options import implementation
-from suite.harness import parity
-from suite.harness.plan import Planner
-from suite.harness.settings import parse_settings
-from suite.harness.verify import assignment
-from suite.reference.training import brief_workload, train_reference
-from suite.worker.jobs import TrainBriefly
+from suite.engine.planner import Planner
+from suite.parity import checks as parity
+from suite.parity.jobs import TrainBriefly
+from suite.parity.reference.training import brief_workload, train_reference
+from suite.plan.settings import parse_settings
 
 COMMAND = [sys.executable, "-m", "suite"]
 QUICK = ["--device", "cpu", "--samples", "80", "--batch-size", "32", "--epochs", "1"]
@@ -29,7 +28,7 @@ def plan(*contenders, **flags):
 def checks_here(planned, number=0):
     """The parity check, with the contender in this process, where a test can patch it."""
     contender, brief = planned.contenders[number], brief_workload(planned.workload)
-    evidence = TrainBriefly(assignment(planned, contender), brief).run(lambda event: None)
+    evidence = TrainBriefly(planned.assignment(contender), brief).run(lambda event: None)
     reference = train_reference(brief, implementation(contender.implementation).api)
     checks = parity.check_training(evidence, reference, brief)
     return checks + parity.check_settings(evidence.readback, planned.workload)

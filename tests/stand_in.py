@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from suite.contract import Readback
-from suite.harness.process import Outcome
+from suite.engine.process import Outcome
 from suite.worker.jobs import Epoch, Measurement
 
 

@@ -18,9 +18,8 @@ def main(name: str) -> None:
         options: Annotated[str, typer.Argument(help="Such as tuned,threads=1.")] = "", **given: Any
     ) -> None:
         """Train in this one process, without a parity check, and print each epoch."""
-        from suite.harness.plan import Planner
-        from suite.harness.settings import parse_settings
-        from suite.harness.verify import assignment
+        from suite.engine.planner import Planner
+        from suite.plan.settings import parse_settings
         from suite.worker.jobs import Epoch, TimeEpochs
 
         def show(event: object) -> None:
@@ -32,7 +31,7 @@ def main(name: str) -> None:
         (contender,) = plan.contenders
         if contender.unavailable:
             raise Unavailable(contender.unavailable)
-        job = TimeEpochs(assignment(plan, contender), plan.epochs, not plan.settings.load_only)
+        job = TimeEpochs(plan.assignment(contender), plan.epochs, not plan.settings.load_only)
         if (accuracy := job.run(show).test_accuracy) is not None:
             print(f"test accuracy: {accuracy:.4f}")
 

@@ -10,9 +10,9 @@ from suite import api
 from suite.cli.exits import FAILED, INTERRUPTED, leave
 from suite.cli.show import percent
 from suite.display import as_text
+from suite.engine.engine import Engine
+from suite.engine.record import now
 from suite.errors import BadInput
-from suite.harness.engine import Engine
-from suite.harness.record import now
 from suite.progress import Progress
 from suite.report.run_page import check_page
 from suite.report.terminal import page_text, wrap

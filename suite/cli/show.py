@@ -41,7 +41,7 @@ def data(
 ) -> None:
     from suite.data.export import export_arrays
     from suite.data.prepare import prepare
-    from suite.harness.settings import parse_settings
+    from suite.plan.settings import parse_settings
     from suite.report.data_page import data_facts, data_page, plot_grid
 
     settings = parse_settings(flags)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from suite.errors import BadInput
-from suite.harness.plan import Plan
-from suite.harness.settings import flag, parse_settings
+from suite.plan.plan import Plan
+from suite.plan.settings import flag, parse_settings
 from suite.results.schema import Machine, Results
 from suite.results.study import ClaimResult, Study
 from suite.studies.claim_rules import CLAIMS, WORKERS, Evidence

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from suite.contract.options import implementation
-from suite.harness import machine
-from suite.harness.contenders import Contender, parse_contenders, spell
-from suite.harness.plan import Plan, Planner, usable_implementations
-from suite.harness.settings import Settings, parse_settings
+from suite.engine.planner import Planner
+from suite.plan import machine
+from suite.plan.contenders import Contender, parse_contenders, spell
+from suite.plan.plan import Plan, usable_implementations
+from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
 from suite.studies.study import OpenStudy, Session
 

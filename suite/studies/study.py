@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from suite.harness.engine import Engine
-from suite.harness.plan import Plan
-from suite.harness.record import machine_of, now, refusal
-from suite.harness.settings import command_line, shareable
+from suite.engine.engine import Engine
+from suite.engine.record import machine_of, now, refusal
+from suite.plan.plan import Plan
+from suite.plan.settings import command_line, shareable
 from suite.results import store
 from suite.results.schema import Results
 from suite.results.study import Study

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from suite.contract.options import Value, device_kind, implementation
-from suite.harness.contenders import Contender, parse_contender, spell, spell_option
-from suite.harness.plan import Plan, usable_implementations
-from suite.harness.settings import parse_settings
+from suite.plan.contenders import Contender, parse_contender, spell, spell_option
+from suite.plan.plan import Plan, usable_implementations
+from suite.plan.settings import parse_settings
 from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult, Results
 from suite.results.study import SearchStep, Study, Tuning

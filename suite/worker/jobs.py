@@ -5,22 +5,15 @@ Jobs and answers are pickled between the parent and its own child, and are never
 
 from __future__ import annotations
 
-import importlib
-import os
 import time
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
-from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Weights, Workload
-from suite.contract.dataset import Dataset
-from suite.contract.network import Code, Network
+from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
 from suite.contract.options import Options, implementation
 from suite.models.weights import initial_weights
-from suite.reference.training import PARITY_EPOCHS, Reference, train_reference
 from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
 
 Emit = Callable[[object], None]
@@ -141,72 +134,6 @@ class TimeEpochs:
         )
 
 
-@dataclass(frozen=True)
-class Evidence:
-    logits: np.ndarray
-    weights: Weights
-    batches: list[tuple[np.ndarray, np.ndarray]]
-    #: Of the model as it will be timed, with its dropout and its real learning rate.
-    readback: Readback
-    versions: dict[str, str]
-    ceiling_gflops: float | None
-
-
-@dataclass(frozen=True)
-class TrainBriefly:
-    """The contender's side of the parity check."""
-
-    assignment: Assignment
-    brief: Workload
-    measure_ceiling: bool = False
-
-    def run(self, emit: Emit) -> Evidence:
-        work, brief = self.assignment, self.brief
-        runtime, build = start(work.implementation, brief, work.device, work.options)
-        readback = build(
-            replace(work.workload, data=brief.data), work.device, work.options
-        ).readback()
-        trainer = build(brief, work.device, work.options, record=True)
-        trainer.set_weights(initial_weights(brief.model, brief.seed, distinct=True))
-        logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
-        trainer.fit(PARITY_EPOCHS, Stopwatch(lambda event: None))
-        return Evidence(
-            logits,
-            trainer.get_weights(),
-            trainer.batches_seen(),
-            readback,
-            versions(implementation(work.implementation)),
-            _ceiling_gflops(runtime, work.device, brief) if self.measure_ceiling else None,
-        )
-
-
-@dataclass(frozen=True)
-class InspectCode:
-    """Build the user's models, pair their layers and find the first difference."""
-
-    code: dict[str, Code]
-    data: Dataset
-
-    def run(self, emit: Emit) -> Network:
-        return _user_code("inspection").inspect_models(self.code, self.data)
-
-
-@dataclass(frozen=True)
-class TrainUserReference:
-    brief: Workload
-    api: str
-
-    def run(self, emit: Emit) -> Reference:
-        model = _user_code("reference").UserModel(self.brief, self.api)
-        return train_reference(self.brief, self.api, model)
-
-
-def _user_code(module: str) -> Any:
-    """Imported by name, as implementations are, because the parent imports this file too."""
-    os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
-    return importlib.import_module(f"suite.user_code.{module}")
-
-
 def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
     data, size = workload.data, max(workload.batch_size, 32)
     correct = 0
@@ -217,7 +144,7 @@ def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
     return correct / data.test_samples if data.test_samples else None
 
 
-def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
+def ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
     """The best rate of square matrix products, doubling their size until one takes 30 ms."""
     best = 0.0
     for compute_type in {"float32", COMPUTE_TYPES[workload.precision]}:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from suite.harness import machine
+from suite.plan import machine
 from tests.running import epochbench
 
 SAMPLE = Path("suite/data/sample").absolute()

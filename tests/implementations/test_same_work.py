@@ -7,15 +7,14 @@ from hypothesis import strategies as st
 
 from suite import BadInput
 from suite.contract.options import IMPLEMENTATIONS, implementation
-from suite.harness import parity
-from suite.harness.contenders import spell_option
-from suite.harness.engine import Engine
-from suite.harness.process import run_job
-from suite.harness.verify import assignment
+from suite.engine.engine import Engine
+from suite.engine.process import run_job
 from suite.models.files import BUILT_IN
-from suite.reference.layers import NumpyModel
-from suite.reference.training import brief_workload, float64_weights, train_reference
-from suite.worker.jobs import TrainBriefly
+from suite.parity import checks as parity
+from suite.parity.jobs import TrainBriefly
+from suite.parity.reference.layers import NumpyModel
+from suite.parity.reference.training import brief_workload, float64_weights, train_reference
+from suite.plan.contenders import spell_option
 from tests.implementations import probes
 from tests.running import plan
 
@@ -26,9 +25,7 @@ references = {}
 
 
 def job(planned):
-    return TrainBriefly(
-        assignment(planned, planned.contenders[0]), brief_workload(planned.workload)
-    )
+    return TrainBriefly(planned.assignment(planned.contenders[0]), brief_workload(planned.workload))
 
 
 def problem(planned, evidence):
@@ -149,8 +146,8 @@ def test_random_model_files_and_dropout(name, tmp_path):
     ]
     (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = {toml(dropout)}")
     dropping = plan(name, f"{name}:rand_dropout", model=tmp_path / "m.toml", **COLOUR)
-    jobs = [probes.Forward(assignment(planned, planned.contenders[0])) for planned in plans]
-    jobs += [probes.DroppedShare(assignment(dropping, c)) for c in dropping.contenders]
+    jobs = [probes.Forward(planned.assignment(planned.contenders[0])) for planned in plans]
+    jobs += [probes.DroppedShare(dropping.assignment(c)) for c in dropping.contenders]
     answers, _ = run_job(probes.Several(jobs)).answer
     assert answers[-2:] == pytest.approx([0.3, 0.3], abs=0.03)
     for planned, (logits, parameters) in zip(plans, answers[:-2], strict=True):

@@ -12,9 +12,9 @@ from markdown_it import MarkdownIt
 import suite
 from suite import BadInput
 from suite.display import as_html
-from suite.harness.process import WorkerFailed
-from suite.harness.record import new_results
-from suite.harness.settings import restored
+from suite.engine.process import WorkerFailed
+from suite.engine.record import new_results
+from suite.plan.settings import restored
 from suite.report.answer import answer
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv

@@ -1,0 +1,106 @@
+"""Turns settings into a workload and contenders. Bad input is found here, before any trial."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from suite.contract import Dataset, Network, Optimizer, Workload
+from suite.data.named import SAMPLE
+from suite.data.prepare import prepare
+from suite.engine.devices import Choice, find_device, parse_device
+from suite.engine.process import WorkerFailed, run_job
+from suite.errors import BadInput
+from suite.models.files import build_network, choose_optimizer, read_model_file
+from suite.models.schema import OptimizerEntry
+from suite.parity.jobs import InspectCode
+from suite.plan import environments
+from suite.plan.contenders import parse_contenders
+from suite.plan.fitting import fit_options
+from suite.plan.plan import (
+    Plan,
+    default_contenders,
+    refuse_impossible_batches,
+    refuse_too_many_parameters,
+)
+from suite.plan.rounds import StoppingRule
+from suite.plan.settings import Settings
+from suite.plan.user_models import check_references, references
+
+FULL_SIZE = 60_000
+
+
+class Planner:
+    """Remembers what is slow to find out, for the runs of one command."""
+
+    def __init__(self) -> None:
+        self.devices: dict[str, Choice] = {}
+        self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
+        self.inspected: dict[object, Network] = {}
+
+    def plan(self, settings: Settings) -> Plan:
+        contenders = [
+            replace(c, python=c.given_python or environments.interpreter(c.implementation))
+            for c in parse_contenders(settings.contenders or default_contenders(settings))
+        ]
+        wanted = parse_device(settings.device)
+        check_references(settings, contenders)
+        if settings.model:
+            read_model_file(settings.model)
+        # Problems with the data or a model file are quicker to find than the devices are.
+        data, _ = self.dataset(settings, "cpu")
+        if not (settings.torch_model or settings.keras_model):
+            self.model(settings, data)
+        if wanted not in self.devices:
+            self.devices[wanted] = find_device(wanted, contenders)
+        choice = self.devices[wanted]
+        data, notices = self.dataset(settings, choice.device.id)
+        notices = [*notices, *data.notices, *filter(None, [choice.notice])]
+        model, optimizer = self.model(settings, data)
+        workload = Workload(
+            data, model, optimizer, settings.batch_size, settings.precision, settings.seed
+        )
+        refuse_impossible_batches(workload, choice.device)
+        fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
+        rule = StoppingRule(settings.resolution, 60 * (settings.max_minutes or 5), settings.rounds)
+        return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
+
+    def dataset(self, settings: Settings, device: str) -> tuple[Dataset, list[str]]:
+        source, flags = settings.data, settings.data_flags()
+        key = (source if isinstance(source, str) else id(source), flags, source is None and device)
+        if key not in self.datasets:
+            notices = []
+            if source is None:
+                # On an accelerator, the sample's epochs are too short to time.
+                source = SAMPLE if device == "cpu" else "fashion-mnist"
+                flags = replace(flags, repeat=device == "cpu" and flags.samples is not None)
+            try:
+                data = prepare(source, flags).dataset
+            except BadInput:
+                if settings.data is not None or source == SAMPLE:
+                    raise
+                flags = replace(flags, samples=flags.samples or FULL_SIZE, repeat=True)
+                data = prepare(SAMPLE, flags).dataset
+                notices.append("Fashion-MNIST could not be downloaded, so its sample stands in.")
+            self.datasets[key] = data, notices
+        return self.datasets[key]
+
+    def model(self, settings: Settings, data: Dataset) -> tuple[Network, Optimizer]:
+        if settings.torch_model or settings.keras_model:
+            key = (settings.torch_model, settings.keras_model, data.shape, data.classes)
+            if key not in self.inspected:
+                self.inspected[key] = _inspect_code(settings, data)
+            model, entry = self.inspected[key], OptimizerEntry()
+        else:
+            file = read_model_file(settings.model or ("mlp" if len(data.shape) == 1 else "convnet"))
+            model, entry = build_network(file, data.shape, len(data.classes)), file.optimizer
+        refuse_too_many_parameters(model)
+        return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
+
+
+def _inspect_code(settings: Settings, data: Dataset) -> Network:
+    try:
+        return run_job(
+            InspectCode(references(settings), data), None, settings.timeout or 600
+        ).answer
+    except WorkerFailed as failure:
+        raise BadInput(f"Your model could not be examined: {failure.reason}.") from None

@@ -1,0 +1,117 @@
+"""The results record that a plan starts from: a new one, or one that it may continue."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from suite.data.export import examples, thumbnail_base64
+from suite.errors import BadInput
+from suite.plan import machine
+from suite.plan.plan import Plan
+from suite.plan.settings import command_line, shareable
+from suite.results.privacy import scrub
+from suite.results.schema import (
+    ContenderResult,
+    DataFacts,
+    Example,
+    Machine,
+    ModelFacts,
+    Results,
+    WorkloadFacts,
+)
+from suite.results.study import Study
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def machine_of(plan: Plan) -> Machine:
+    return machine.describe_machine(None if plan.device.id == "cpu" else plan.device.name)
+
+
+def workload_facts(plan: Plan) -> WorkloadFacts:
+    workload = plan.workload
+    data, model = workload.data, workload.model
+    return WorkloadFacts(
+        data=DataFacts(
+            name=scrub(data.name, words=True),
+            samples=data.samples,
+            sha256=data.sha256,
+            test_samples=data.test_samples,
+            shape=list(data.shape),
+            examples=[
+                Example(label=label, png_base64=thumbnail_base64(picture))
+                for label, picture in examples(data, 10)
+            ],
+        ),
+        model=ModelFacts(
+            name=scrub(model.name, words=True),
+            parameters=model.parameters,
+            flops_per_sample=model.flops_per_sample,
+            sha256=model.sha256,
+        ),
+        optimizer=asdict(workload.optimizer),
+        batch_size=workload.batch_size,
+        precision=workload.precision,
+        seed=workload.seed,
+        load_only=plan.settings.load_only,
+    )
+
+
+def new_results(plan: Plan) -> Results:
+    given = plan.settings.given()
+    return Results(
+        created=now(),
+        command=command_line("run", given),
+        flags=shareable(given),
+        complete=False,
+        machine=machine_of(plan),
+        workload=workload_facts(plan),
+        contenders=[
+            ContenderResult(
+                name=contender.name,
+                implementation=contender.implementation,
+                status="unavailable" if contender.unavailable else "ok",
+                reason=contender.unavailable,
+                device=None,
+                options=dict(contender.options),
+            )
+            for contender in plan.contenders
+        ],
+        device=plan.device.id,
+        epochs=plan.epochs,
+        resolution=plan.rule.resolution,
+        baseline=plan.contenders[0].name if plan.against_first else None,
+        unchecked=plan.settings.unchecked,
+        warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
+    )
+
+
+def continued(earlier: Results | Study, fresh: Results) -> Results:
+    if not isinstance(earlier, Results):
+        raise refusal([f"command (it holds a {earlier.kind} study)"])
+    differences = earlier.workload.differences(fresh.workload)
+    differences += earlier.machine.differences(fresh.machine)
+    for key in ("device", "epochs", "unchecked"):
+        if getattr(earlier, key) != getattr(fresh, key):
+            differences.append(f"{key} ({getattr(earlier, key)} against {getattr(fresh, key)})")
+    names = [" ".join(c.name for c in results.contenders) for results in (earlier, fresh)]
+    if names[0] != names[1]:
+        differences.append(f"contenders ({names[0]} against {names[1]})")
+    else:
+        for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
+            if changed := [
+                key for key, value in old.options.items() if new.options.get(key) != value
+            ]:
+                differences.append(f"{old.name}'s {', '.join(changed)}")
+    if differences:
+        raise refusal(differences)
+    kept = ("command", "flags", "complete", "resolution")
+    return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})
+
+
+def refusal(differences: list[str]) -> BadInput:
+    return BadInput(
+        f"Cannot resume: the stored run differs in {'; '.join(differences)}. "
+        "Leave out the flags that differ, or start anew with another --out."
+    )

@@ -1,1 +1,0 @@
-"""The parent process: plans a run, starts workers, checks parity and compares times."""

@@ -1,0 +1,156 @@
+"""Compares what a contender computed with the float64 reference."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from suite.contract import COMPUTE_TYPES, Readback, Workload, digest_weights
+from suite.contract.network import RUNNING_STATISTICS
+from suite.parity.jobs import Evidence
+from suite.parity.reference.training import Reference, brief_batches
+from suite.results.schema import Check
+
+# Each tolerance lies between the worst honest error and the smallest planted fault's: see
+# docs/method.md. The update's direction is too noisy to compare in 16 bits.
+LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
+RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
+UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, BATCHES, SETTING = 0.015, 0.5, 0.05, 1e-4, 1e-6
+#: Stands for an error that is not a number, which JSON cannot hold.
+_NOT_FINITE = 1e9
+
+_CAUSES = {
+    "batches": "another order, other scaling or a dropped batch",
+    "logits": "other layers, padding or flatten order",
+    "tensor_update_norm": "a frozen layer",
+    "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
+    "update_norm": "another learning rate, optimizer or loss",
+    "update_vector": "another order or gradient",
+}
+
+
+def _check(name: str, error: float, tolerance: float, where: str | None = None) -> Check:
+    error = min(float(error), _NOT_FINITE) if math.isfinite(error) else _NOT_FINITE
+    return Check(check=name, error=error, tolerance=tolerance, where=where)
+
+
+def _norm(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values.ravel()))
+
+
+def _relative(difference: float, size: float) -> float:
+    return abs(difference) / size if size else float(difference != 0)
+
+
+def _distance(found: np.ndarray, wanted: np.ndarray) -> float:
+    return _relative(_norm(found - wanted), _norm(wanted)) if found.shape == wanted.shape else 1.0
+
+
+def _first_or_worst(name: str, errors: dict[str, float], tolerance: float) -> Check:
+    """The worst error, at the first place that fails."""
+    failing = (where for where, error in errors.items() if not error <= tolerance)
+    where = next(failing, None) or max(errors, key=errors.__getitem__)
+    return _check(name, float(np.max(list(errors.values()))), tolerance, where)
+
+
+def check_training(evidence: Evidence, reference: Reference, brief: Workload) -> list[Check]:
+    """In the order of cause and effect, so that the first failure is the telling one."""
+    # Adding a constant to a sample's logits changes nothing, and log_softmax does just that.
+    logits = (
+        values - values.mean(1, keepdims=True) for values in (evidence.logits, reference.logits)
+    )
+    checks = [
+        _check_batches(evidence.batches, brief),
+        _check("logits", _distance(*logits), LOGITS[brief.precision]),
+    ]
+    found, wanted = (
+        {name: after[name] - before for name, before in reference.before.items()}
+        for after in (evidence.weights, reference.after)
+    )
+    running = [name for name in wanted if name.endswith(RUNNING_STATISTICS)]
+    trained = [name for name in wanted if name not in running and name not in reference.inert]
+    sizes = {n: _relative(_norm(found[n]) - _norm(wanted[n]), _norm(wanted[n])) for n in trained}
+    checks.append(_first_or_worst("tensor_update_norm", sizes or {"": 1.0}, TENSOR_NORM))
+    if running:
+        errors = {name: _distance(found[name], wanted[name]) for name in running}
+        checks.append(_first_or_worst("running_statistics", errors, RUNNING[brief.precision]))
+    ours, theirs = (
+        np.concatenate([update[name].ravel() for name in trained] or [np.empty(0)])
+        for update in (found, wanted)
+    )
+    size = _norm(theirs)
+    checks.append(_check("update_norm", _relative(_norm(ours) - size, size), UPDATE_NORM))
+    if brief.precision == "float32":
+        checks.append(_check("update_vector", _distance(ours, theirs), UPDATE_VECTOR))
+    return checks
+
+
+def _check_batches(seen: Sequence[tuple[np.ndarray, np.ndarray]], brief: Workload) -> Check:
+    weights = digest_weights(brief.data.shape).astype(np.float64)
+    errors = {}
+    for step, (found, wanted) in enumerate(zip_longest(seen, brief_batches(brief)), 1):
+        error = 1.0
+        if found is not None and wanted is not None and np.array_equal(found[1], wanted[1]):
+            weighted = (wanted[0] * weights).reshape(len(wanted[1]), -1)
+            error = _relative(
+                np.abs(found[0] - weighted.sum(1)).max(), np.abs(weighted).sum(1).mean()
+            )
+        errors[f"step {step}"] = error
+    return _first_or_worst("batches", errors, BATCHES)
+
+
+def check_settings(found: Readback, workload: Workload, epochs: int = 0) -> list[Check]:
+    """What brief training cannot see, read back from the model that is timed."""
+    wanted = workload.optimizer
+    rates = zip_longest(
+        sorted(found.dropout_rates), sorted(workload.model.dropout_rates), fillvalue=0
+    )
+    right_type = found.compute_type == COMPUTE_TYPES[workload.precision]
+    errors = {
+        "learning_rate": _relative(
+            found.learning_rate - wanted.learning_rate, wanted.learning_rate
+        ),
+        "weight_decay": _relative(found.weight_decay - wanted.weight_decay, wanted.weight_decay),
+        "dropout_rates": max((abs(ours - theirs) for ours, theirs in rates), default=0.0),
+        "compute_type": float(not right_type or found.tf32 != (workload.precision == "tf32")),
+    }
+    checks = [_check(name, error, SETTING) for name, error in errors.items()]
+    if epochs:
+        # With loss scaling, Keras does not count a step that it skipped for an overflow.
+        steps = epochs * workload.steps_per_epoch
+        tolerance = 0.05 if workload.precision == "float16" else 0.0
+        checks.append(_check("steps", _relative(found.steps - steps, steps), tolerance))
+    return checks
+
+
+def may_be_drift(checks: Sequence[Check]) -> bool:
+    """Whether only checks failed that rounding can fail in a very deep network.
+
+    Drift shrinks with the learning rate and a fault does not, so smaller steps tell them apart.
+    """
+    failed = {check.check for check in checks if not check.passed}
+    return bool(failed) and failed <= {"update_vector", "running_statistics"}
+
+
+def after_gentle_steps(first: Sequence[Check], second: Sequence[Check]) -> list[Check]:
+    """The second checks. Adam gives a gradient that is mere rounding a full step at any rate,
+    which leaves ResNet-50's update 0.05 off: up to 0.1 passes, if the error fell fourfold."""
+    return [
+        new.model_copy(update={"tolerance": max(new.tolerance, min(0.1, old.error / 4))})
+        if new.check == "update_vector"
+        else new
+        for old, new in zip(first, second, strict=True)
+    ]
+
+
+def explain(checks: Sequence[Check]) -> str | None:
+    """None if all passed."""
+    failed = [check for check in checks if not check.passed]
+    if not failed:
+        return None
+    first = failed[0]
+    text = f"{first.check} is off by {first.error:.2g} (tolerance {first.tolerance:g})"
+    text += f", first at {first.where}" if first.where else ""
+    text += f". Likely cause: {_CAUSES[first.check]}" if first.check in _CAUSES else ""
+    return text + (f". Also off: {', '.join(c.check for c in failed[1:])}" if failed[1:] else "")

@@ -1,0 +1,1 @@
+"""Examines the models that users build in their own code. Runs in workers only."""

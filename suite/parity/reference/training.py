@@ -1,0 +1,100 @@
+"""The brief training that parity compares, and its float64 result."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from suite.contract import Optimizer, Weights, Workload
+from suite.models.weights import initial_weights
+from suite.parity.reference.layers import NumpyModel
+
+PARITY_EPOCHS = 3
+_FLOPS_BUDGET = 3e10
+
+
+class Model(Protocol):
+    """Computes from `weights` as they are at each call, and keeps its running statistics there."""
+
+    weights: Weights
+
+    def logits(self, x: np.ndarray) -> np.ndarray: ...
+
+    def gradients(self, x: np.ndarray, y: np.ndarray) -> Weights: ...
+
+
+@dataclass(frozen=True)
+class Reference:
+    logits: np.ndarray
+    before: Weights
+    after: Weights
+    #: Tensors with no real gradient, such as a bias before BatchNorm. Adam turns their rounding
+    #: noise into full-sized steps, so they cannot be compared.
+    inert: frozenset[str]
+
+
+def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
+    """Epochs of two batches and a short one, without dropout, at a tiny learning rate.
+
+    At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
+    In a very deep network it does so even at this one; `gentle` is a hundred times smaller.
+    """
+    affordable = _FLOPS_BUDGET / (2.5 * PARITY_EPOCHS * max(1, workload.model.flops_per_sample))
+    size = min(workload.batch_size, 128, max(16, int(affordable)), workload.data.samples * 2 // 5)
+    size = max(size, min(workload.batch_size, 2))
+    # BatchNorm cannot always train on a batch of one.
+    samples = 2 * size + (size // 2 if size > 3 else size - 1 if size == 3 else size)
+    learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
+    return replace(
+        workload,
+        data=workload.data.thinned(min(samples, workload.data.samples)),
+        model=workload.model.without_dropout(),
+        optimizer=replace(workload.optimizer, learning_rate=learning_rate / (100 if gentle else 1)),
+        batch_size=size,
+    )
+
+
+def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
+    orders = map(brief.order, range(PARITY_EPOCHS))
+    starts = range(0, brief.data.samples, brief.batch_size)
+    return [brief.data.read_batch(o[s : s + brief.batch_size]) for o in orders for s in starts]
+
+
+def float64_weights(brief: Workload) -> Weights:
+    weights = initial_weights(brief.model, brief.seed, distinct=True)
+    return {name: values.astype(np.float64) for name, values in weights.items()}
+
+
+def train_reference(brief: Workload, api: str, model: Model | None = None) -> Reference:
+    """`api` chooses between torch's and Keras' conventions for Adam and the running variance."""
+    model = model or NumpyModel(brief.model, float64_weights(brief), api == "torch")
+    before = {name: values.copy() for name, values in model.weights.items()}
+    logits = model.logits(brief.data.array("x_train")[: brief.batch_size].astype(np.float64))
+    moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
+    sizes: dict[str, float] = {}
+    for step, (x, y) in enumerate(brief_batches(brief), 1):
+        for name, gradient in model.gradients(x.astype(np.float64), y).items():
+            sizes[name] = max(sizes.get(name, 0), math.sqrt(np.mean(gradient**2)))
+            _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
+            if brief.optimizer.learning_rate < 1e-5:
+                # Contenders store float32, which visibly rounds steps this small.
+                model.weights[name][...] = model.weights[name].astype(np.float32)
+    floor = 1e-6 * max(sizes.values(), default=0)
+    inert = {n for n, size in sizes.items() if size <= floor}
+    return Reference(logits, before, model.weights, frozenset(inert))
+
+
+def _update(
+    weight: np.ndarray, gradient: np.ndarray, moments: np.ndarray, step: int, o: Optimizer, api: str
+) -> None:
+    if o.name == "sgd":
+        moments[0] = o.momentum * moments[0] + gradient
+        weight -= o.learning_rate * moments[0]
+        return
+    moments[0] += (1 - o.beta1) * (gradient - moments[0])
+    moments[1] += (1 - o.beta2) * (gradient**2 - moments[1])
+    correction = math.sqrt(1 - o.beta2**step)
+    epsilon = o.epsilon / correction if api == "keras" else o.epsilon
+    direction = moments[0] / (1 - o.beta1**step) / (np.sqrt(moments[1]) / correction + epsilon)
+    weight -= o.learning_rate * (direction + o.weight_decay * weight)

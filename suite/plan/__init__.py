@@ -1,0 +1,1 @@
+"""What was asked for, checked and fitted to this machine. Nothing here starts a worker."""

@@ -1,0 +1,86 @@
+"""A run as it will be carried out, and the workloads that no run could carry out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from suite.contract import Device, Network, Workload
+from suite.contract.network import walk
+from suite.contract.options import IMPLEMENTATIONS, implementation
+from suite.errors import BadInput
+from suite.plan import machine
+from suite.plan.contenders import Contender
+from suite.plan.rounds import StoppingRule
+from suite.plan.settings import Settings
+from suite.text import format_bytes
+from suite.worker.jobs import Assignment
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    workload: Workload
+    device: Device
+    contenders: tuple[Contender, ...]
+    notices: tuple[str, ...]
+    rule: StoppingRule
+    #: Compare the others with the first contender alone.
+    against_first: bool = False
+    also_load: bool = False
+
+    @property
+    def epochs(self) -> int:
+        return self.settings.epochs or 3
+
+    @property
+    def patience_s(self) -> float:
+        """Ten minutes to start and compile, and an epoch at 1 GFLOP/s and 20 steps a second."""
+        workload = self.workload
+        epoch_flops = workload.model.flops_per_sample * workload.data.samples
+        return self.settings.timeout or 600 + epoch_flops / 1e9 + workload.steps_per_epoch / 20
+
+    def assignment(self, contender: Contender) -> Assignment:
+        name, options = contender.implementation, contender.options
+        return Assignment(name, options, self.device.id, self.workload)
+
+
+def default_contenders(settings: Settings) -> Sequence[str]:
+    if settings.torch_model and not settings.keras_model:
+        return ("pure_torch", "pure_torch:tuned", "pure_torch:pipeline=per_sample")
+    return usable_implementations(settings)
+
+
+def usable_implementations(settings: Settings) -> list[str]:
+    given = {"torch": settings.torch_model, "keras": settings.keras_model}
+    return [n for n in IMPLEMENTATIONS if given[implementation(n).api] or not any(given.values())]
+
+
+def refuse_too_many_parameters(model: Network) -> None:
+    # The float64 reference holds weights, their start, gradients and two moments.
+    if (needed := 48 * model.parameters) > (free := machine.available_bytes()):
+        largest = max(walk(model.layers), key=lambda layer: layer.parameters)
+        raise BadInput(
+            f"Model {model.name} has {model.parameters:,} parameters, {largest.parameters:,} of "
+            f"them in {largest.name}. That needs {format_bytes(needed)} of memory, and "
+            f"{format_bytes(free)} is free. Make that layer narrower, or pool before it."
+        )
+
+
+def refuse_impossible_batches(workload: Workload, device: Device) -> None:
+    model, layers = workload.model, list(walk(workload.model.layers))
+    batch = min(workload.batch_size, workload.data.samples)
+    largest = max(layers, key=lambda layer: math.prod(layer.output_shape))
+    if (needed := 4 * batch * math.prod(largest.output_shape)) > (
+        device.free_bytes or machine.available_bytes()
+    ):
+        raise BadInput(
+            f"Model {model.name}: one batch's output of {largest.name} needs "
+            f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
+        )
+    if 1 in (batch, workload.data.samples % batch):
+        for layer in layers:
+            if layer.kind == "batch_norm" and math.prod(layer.input_shape[:-1]) == 1:
+                raise BadInput(
+                    f"A batch would hold one sample, and {layer.name} cannot normalise a single "
+                    "value. Change --batch-size or --samples by one."
+                )

@@ -1,0 +1,35 @@
+"""`--torch-model` and `--keras-model`, on the parent's side."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from suite.contract.network import Code
+from suite.contract.options import implementation
+from suite.errors import BadInput
+from suite.plan.contenders import Contender
+from suite.plan.settings import Settings
+
+
+def references(settings: Settings) -> dict[str, Code]:
+    found = {}
+    for api, text in (("torch", settings.torch_model), ("keras", settings.keras_model)):
+        if text is None:
+            continue
+        file, _, function = text.rpartition(":")
+        if not file or not function.isidentifier():
+            raise BadInput(f"--{api}-model {text} names no function. Give FILE.py:FUNCTION.")
+        path = Path(file).expanduser()
+        if not path.is_file():
+            raise BadInput(f"--{api}-model: {file} does not exist. Check the path.")
+        found[api] = Code(str(path.absolute()), function)
+    return found
+
+
+def check_references(settings: Settings, contenders: Sequence[Contender]) -> None:
+    code = references(settings)
+    if code and settings.model:
+        raise BadInput("--model and a model from your own code exclude each other. Give one.")
+    for contender in contenders if code else ():
+        api = implementation(contender.implementation).api
+        if api not in code:
+            raise BadInput(f"{contender.name} has no model. Add --{api}-model, or leave it out.")

@@ -1,1 +1,0 @@
-"""Models that users build in their own code. Runs in workers only."""

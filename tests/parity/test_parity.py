@@ -1,0 +1,132 @@
+"""Parity must fail for each fault, planted in the code that is timed."""
+
+from dataclasses import replace
+
+import pytest
+
+from pure_torch import trainer
+from suite.backends.torch import weights
+from suite.backends.torch.preload import Preloaded
+from suite.engine.engine import Engine
+from suite.parity import checks as parity
+from tests.running import checks_here, failed, interpreter, plan
+
+
+def after_building(monkeypatch, change):
+    build = trainer.Trainer.__init__
+
+    def faulty(self, *arguments, **keywords):
+        build(self, *arguments, **keywords)
+        change(self)
+
+    monkeypatch.setattr(trainer.Trainer, "__init__", faulty)
+
+
+def learning_rate(monkeypatch):
+    def change(self):
+        self.optimizer.param_groups[0]["lr"] *= 1.05
+
+    after_building(monkeypatch, change)
+
+
+def frozen_layer(monkeypatch):
+    after_building(monkeypatch, lambda self: self.model[0].requires_grad_(False))
+
+
+def other_dropout(monkeypatch):
+    after_building(monkeypatch, lambda self: setattr(self.model[7], "p", self.model[7].p / 2))
+
+
+def weight_decay(monkeypatch):
+    after_building(monkeypatch, lambda t: t.optimizer.param_groups[0].update(weight_decay=1e-6))
+
+
+def flatten_order(monkeypatch):
+    views = weights._views
+
+    def unpermuted(modules, *rest):
+        return views([(replace(layer, flattened_from=()), m) for layer, m in modules], *rest)
+
+    monkeypatch.setattr(weights, "_views", unpermuted)
+
+
+def in_pipeline(change):
+    def plant(monkeypatch):
+        batches = Preloaded.batches
+        monkeypatch.setattr(Preloaded, "batches", lambda s, e: change(lambda n: batches(s, n), e))
+
+    return plant
+
+
+FAULTS = {
+    "learning rate 5% off": (learning_rate, {"update_norm", "learning_rate"}),
+    "flatten order": (flatten_order, {"logits"}),
+    "dropped last batch": (
+        in_pipeline(lambda batches, epoch: list(batches(epoch))[:-1]),
+        {"batches", "update_norm"},
+    ),
+    "same order": (in_pipeline(lambda batches, epoch: batches(0)), {"batches", "update_vector"}),
+    "pixel scaling": (
+        in_pipeline(lambda batches, epoch: [((x + 1) / 2, y) for x, y in batches(epoch)]),
+        {"batches", "update_vector"},
+    ),
+    "frozen layer": (frozen_layer, {"tensor_update_norm"}),
+    "dropout rate": (other_dropout, {"dropout_rates"}),
+    "weight decay": (weight_decay, {"weight_decay"}),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_fails(fault, monkeypatch):
+    plant, wanted = FAULTS[fault]
+    plant(monkeypatch)
+    assert wanted <= failed(checks_here(plan("pure_torch")))
+
+
+def test_the_frozen_layer_is_named(monkeypatch):
+    frozen_layer(monkeypatch)
+    assert "first at conv1/kernel" in parity.explain(checks_here(plan("pure_torch")))
+
+
+def test_weights_that_are_not_finite_fail(monkeypatch):
+    after_building(monkeypatch, lambda t: t.optimizer.param_groups[0].update(lr=float("nan")))
+    assert {"update_norm", "tensor_update_norm"} <= failed(checks_here(plan("pure_torch")))
+
+
+def test_a_wrong_momentum_shows_in_the_running_statistics(monkeypatch):
+    after_building(monkeypatch, lambda self: setattr(self.model[1], "momentum", 0.9))
+    checks = checks_here(plan("pure_torch", model="resnet20", batch_size=4))
+    assert failed(checks) == {"running_statistics"}
+
+
+def test_a_fault_in_tf_data_is_seen_from_inside_the_graph(tmp_path):
+    stuck = interpreter(
+        tmp_path / "python",
+        """
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        from keras_tf.pipeline import Pipeline
+        Pipeline.begin_epoch = lambda self, epoch: None
+        """,
+    )
+    results = Engine().run(plan(f"keras_tf:python={stuck}", rounds=1))
+    (contender,) = results.contenders
+    assert (contender.status, contender.trials) == ("parity_failed", [])
+    assert "batches" in contender.reason and "step 4" in contender.reason
+
+
+def test_a_wrong_gradient_is_not_excused_as_drift(tmp_path):
+    flipping = interpreter(
+        tmp_path / "python",
+        """
+        from pure_torch.trainer import Trainer
+        fit = Trainer.fit
+        def faulty(self, *arguments):
+            self.model[0].weight.register_hook(lambda gradient: -gradient)
+            fit(self, *arguments)
+        Trainer.fit = faulty
+        """,
+    )
+    engine = Engine()
+    (contender,) = engine.check(plan(f"pure_torch:python={flipping}")).contenders
+    assert len(engine.verifier.references) == 2
+    assert failed(contender.parity) == {"update_vector"}
