@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.engine import engine, verify
+from suite.engine import measure, verify
 from suite.plan import machine
 from suite.results.schema import Check
 from suite.storage import cache_folder
@@ -48,5 +48,5 @@ def images(sample):
 def workers(monkeypatch):
     passed = verify.Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")
     monkeypatch.setattr(verify.Verifier, "verify", lambda *_: passed)
-    monkeypatch.setattr(engine, "run_job", stand_in := Workers())
+    monkeypatch.setattr(measure, "run_job", stand_in := Workers())
     return stand_in

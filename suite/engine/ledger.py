@@ -1,0 +1,54 @@
+"""A run's results while they are being made: what is known so far, kept on disk."""
+
+import time
+from collections.abc import Callable
+
+from suite.engine.listener import Listener
+from suite.plan.contenders import Contender
+from suite.plan.plan import Plan
+from suite.results.intervals import summarize
+from suite.results.schema import ContenderResult, Results
+
+#: A contender, and its part of the results.
+Entry = tuple[Contender, ContenderResult]
+
+
+class Ledger:
+    def __init__(
+        self, plan: Plan, results: Results, store: Callable[[Results], None], progress: Listener
+    ) -> None:
+        self.plan, self.results, self.store, self.progress = plan, results, store, progress
+        self.started = time.perf_counter() - results.elapsed_s
+        for warning in results.warnings:
+            progress.warn(warning)
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self.started
+
+    def active(self) -> list[Entry]:
+        pairs = zip(self.plan.contenders, self.results.contenders, strict=True)
+        return [(contender, result) for contender, result in pairs if result.status == "ok"]
+
+    def save(self) -> None:
+        self.results.elapsed_s = self.elapsed_s
+        summarize(self.results)
+        self.store(self.results)
+
+    def warn(self, text: str) -> None:
+        if text not in self.results.warnings:
+            self.results.warnings.append(text)
+            self.progress.warn(text)
+
+    def judge(self, result: ContenderResult, problem: str | None) -> None:
+        if problem:
+            result.reason = result.reason or problem
+            result.status = "ok" if self.plan.settings.unchecked else "parity_failed"
+
+    def place(self, result: ContenderResult, device: str) -> None:
+        result.device = device
+        if device != self.plan.device.id:
+            self.warn(
+                f"{result.name} ended up on {device}, not {self.plan.device.id}, so it is not "
+                "ranked against the others. Run `epochbench doctor`."
+            )
