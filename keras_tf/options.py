@@ -28,6 +28,7 @@ IMPLEMENTATION = Implementation(
             ("preload", "cached", "per_sample", "files", "stream"),
             search=(),
         ),
+        Option("data_autotune", "tf.data's autotuner, which can stall an epoch", search=()),
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
         shared.FUSED,

@@ -4,19 +4,24 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from suite.contract import Workload
+from suite.contract import Options, Workload
 
 AUTOTUNE = tf.data.AUTOTUNE
 Batch = tuple[tf.Tensor, tf.Tensor]
 
 
 class Pipeline:
-    def __init__(self, workload: Workload, kind: str, prefetch_to: str | None) -> None:
+    def __init__(self, workload: Workload, options: Options, prefetch_to: str | None) -> None:
         self.workload, self.data = workload, workload.data
         with tf.device("CPU:0"):  # tf.data runs on the host.
             self.order = tf.Variable(workload.order(0), trainable=False)
             self.y = tf.constant(self.data.array("y_train"))
-            batches = getattr(self, kind)()
+            batches = getattr(self, options["pipeline"])()
+        # The autotuner's thread can miss the signal to end. Keras then waits for it at the start
+        # of the next epoch, for up to as long as the last one took: see docs/method.md.
+        tuning = tf.data.Options()
+        tuning.autotune.enabled = options["data_autotune"]
+        batches = batches.with_options(tuning)
         if prefetch_to:
             self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
         else:

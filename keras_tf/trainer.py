@@ -22,7 +22,7 @@ class Trainer(KerasTrainer):
             options,
             record,
             # `runtime.configure` leaves the chosen GPU as the only visible one.
-            pipeline=Pipeline(workload, options["pipeline"], "GPU:0" if self.on_gpu else None),
+            pipeline=Pipeline(workload, options, "GPU:0" if self.on_gpu else None),
             builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
             jit_compile=_JIT_COMPILE[options["xla"]],
             fused={"adam": FusedAdam, "sgd": FusedSGD},

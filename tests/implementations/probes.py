@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -71,7 +72,25 @@ class PrefetchToSecondCpu:
             tf.config.list_physical_devices("CPU")[0], logical
         )
         build = Pipeline.__init__
-        Pipeline.__init__ = lambda self, workload, kind, _: build(self, workload, kind, "CPU:1")
+        Pipeline.__init__ = lambda self, workload, options, _: build(
+            self, workload, options, "CPU:1"
+        )
         evidence = self.job.run(emit)
         tf.test.experimental.sync_devices()
         return evidence
+
+
+@dataclass
+class IteratorThreads:
+    """How many threads a tf.data iterator starts."""
+
+    work: object
+
+    def run(self, emit):
+        dataset = _trainer(self.work, self.work.workload).pipeline.dataset
+        warm = iter(dataset)
+        next(warm)
+        before = set(Path("/proc/self/task").iterdir())
+        batches = iter(dataset)
+        next(batches)
+        return len(set(Path("/proc/self/task").iterdir()) - before)

@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import numpy as np
 import pytest
@@ -163,6 +164,14 @@ def test_random_model_files_and_dropout(name, tmp_path):
 def test_prefetching_to_a_device_keeps_the_batches(contender):
     planned = plan(contender, model="mlp")
     assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned))).answer) is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
+def test_the_thread_that_stalls_tf_data_runs_only_when_asked_for():
+    planned = plan("keras_tf", "keras_tf:data_autotune", model="mlp")
+    jobs = [probes.IteratorThreads(planned.assignment(c)) for c in planned.contenders]
+    (stock, autotuned), _ = run_job(probes.Several(jobs)).answer
+    assert stock == autotuned - 1
 
 
 @pytest.mark.slow
