@@ -27,6 +27,7 @@ IMPLEMENTATION = Implementation(
             "preload",
             ("preload", "cached", "per_sample", "files", "stream"),
             search=(),
+            obstacle=shared.needs_image_files,
         ),
         Option("data_autotune", "tf.data's autotuner, which can stall an epoch", search=()),
         shared.KERAS_LAYOUT,

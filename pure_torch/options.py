@@ -1,7 +1,16 @@
 """What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
 
+from suite.contract import Dataset
 from suite.contract import options as shared
+from suite.contract.network import Code
 from suite.contract.options import Implementation, Option, Preset
+
+
+def _fails_on_channels_last(value: object, data: Dataset, code: Code | None) -> str | None:
+    if code and not code.takes_channels_last:
+        return "your model fails on channels_last tensors (use reshape in place of view)"
+    return None
+
 
 _REWRITES = {"bias_last": True, "inplace": True}
 
@@ -17,6 +26,7 @@ IMPLEMENTATION = Implementation(
             "channels_first",
             shared.LAYOUTS,
             search=shared.LAYOUTS,
+            obstacle=_fails_on_channels_last,
         ),
         *shared.REWRITES,
         shared.FUSED,

@@ -6,9 +6,13 @@ An option changes how fast a contender computes the workload, never what it comp
 from __future__ import annotations
 
 import importlib
+import platform
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from suite.contract.dataset import Dataset
+from suite.contract.network import Code
 
 IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
 
@@ -30,6 +34,10 @@ class Option:
     rewrites_model: bool = False
     #: Another option that includes this one.
     implied_by: str = ""
+    #: Another option and its value, with which this one has no effect.
+    useless_with: tuple[str, Value] | None = None
+    #: Why a value other than the default cannot be used with this data and the user's code.
+    obstacle: Callable[[object, Dataset, Code | None], str | None] = lambda value, data, code: None
 
     def usage(self) -> str:
         if self.choices:
@@ -73,6 +81,16 @@ def device_kind(device: str) -> str:
     return device.partition(":")[0]
 
 
+def needs_image_files(value: object, data: Dataset, code: Code | None) -> str | None:
+    fits = value != "files" or data.fits_image_files
+    return None if fits else "pipeline=files needs 8-bit grey or RGB images"
+
+
+def _needs_glibc(value: object, data: Dataset, code: Code | None) -> str | None:
+    return None if platform.libc_ver()[0] == "glibc" else "malloc=keep needs glibc"
+
+
+_PRELOAD = ("pipeline", "preload")
 TORCH_PIPELINE = (
     Option(
         "pipeline",
@@ -80,9 +98,16 @@ TORCH_PIPELINE = (
         "preload",
         ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files", "stream"),
         search=(),
+        obstacle=needs_image_files,
     ),
-    Option("workers", "DataLoader processes; not for preload", 0, search=()),
-    Option("pin_memory", "page-locked batches; not for preload", devices=("cuda",), search=()),
+    Option("workers", "DataLoader processes; not for preload", 0, search=(), useless_with=_PRELOAD),
+    Option(
+        "pin_memory",
+        "page-locked batches; not for preload",
+        devices=("cuda",),
+        search=(),
+        useless_with=_PRELOAD,
+    ),
 )
 REWRITES = (
     Option("pool_first", "max-pool before ReLU", rewrites_model=True, implied_by="bias_last"),
@@ -100,6 +125,7 @@ MALLOC = Option(
     ("default", "keep"),
     devices=("cpu",),
     search=("default", "keep"),
+    obstacle=_needs_glibc,
 )
 TORCH_RUNTIME = (
     THREADS,

@@ -1,6 +1,5 @@
 """Fits a contender's options to the device, the data and the model."""
 
-import platform
 from dataclasses import replace
 
 from suite.contract import Device, Workload
@@ -29,15 +28,9 @@ def fit_options(
             return None
         if kind not in option.devices:
             return f"{name} is for {' and '.join(option.devices)} only"
-        if name == "malloc" and platform.libc_ver()[0] != "glibc":
-            return "malloc=keep needs glibc"
         if code and option.rewrites_model:
             return f"{name} would change layers that your code builds"
-        if code and name == "layout" and not code.takes_channels_last:
-            return "your model fails on channels_last tensors (use reshape in place of view)"
-        if value == "files" and not data.fits_image_files:
-            return "pipeline=files needs 8-bit grey or RGB images"
-        return None
+        return option.obstacle(value, data, code)
 
     if contender.tuned:
         preset = described.tuned[kind]
@@ -47,7 +40,8 @@ def fit_options(
         options |= {name: value for name, value in preset.options.items() if name not in dropped}
         if dropped:
             notices.append(f"{described.name}:tuned drops options: {'; '.join(dropped.values())}.")
-    options |= {"threads": settings.threads or options["threads"]} | dict(contender.given)
+    options |= {key: value for key, value in settings.options().items() if key in options}
+    options |= contender.given
     reasons = [why for name, value in contender.given.items() if (why := obstacle(name, value))]
     free = min(machine.available_bytes(), device.free_bytes or 2**62)
     if data.preload_bytes > PRELOAD_SHARE * free and options["pipeline"] not in ("stream", "files"):

@@ -68,6 +68,10 @@ class Settings(BaseModel):
             self.samples, self.seed, self.normalize, self.image_size, self.channels, self.label
         )
 
+    def options(self) -> dict[str, Any]:
+        """The options that flags give to every contender."""
+        return {"threads": self.threads} if self.threads else {}
+
     def but(self, **changes: Any) -> Settings:
         return self.model_copy(update=changes)
 
