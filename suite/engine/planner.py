@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from suite.contract import Dataset, Network, Optimizer, Workload
@@ -14,7 +15,7 @@ from suite.models.files import build_network, choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
 from suite.parity.jobs import InspectCode
 from suite.plan import environments
-from suite.plan.contenders import parse_contenders
+from suite.plan.contenders import Contender, numbered, parse_contenders
 from suite.plan.fitting import fit_options
 from suite.plan.plan import (
     Plan,
@@ -37,10 +38,14 @@ class Planner:
         self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
         self.inspected: dict[object, Network] = {}
 
-    def plan(self, settings: Settings) -> Plan:
+    def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
+        """`chosen` holds a study's contenders, which take the place of those in the settings."""
+        if chosen:
+            settings = settings.but(contenders=tuple(contender.text for contender in chosen))
         contenders = [
             replace(c, python=c.given_python or environments.interpreter(c.implementation))
-            for c in parse_contenders(settings.contenders or default_contenders(settings))
+            for c in numbered(chosen)
+            or parse_contenders(settings.contenders or default_contenders(settings))
         ]
         wanted = parse_device(settings.device)
         check_references(settings, contenders)

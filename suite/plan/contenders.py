@@ -18,26 +18,61 @@ _SWITCH = {"on": True, "true": True, "yes": True, "1": True} | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Contender:
-    name: str
     implementation: str
     tuned: bool = False
-    #: The options that the string gives.
+    #: The options that it sets itself.
     given: Mapping[str, Value] = field(default_factory=dict)
     given_python: str | None = None
+    #: As the user typed it. Empty for one that a study made.
+    typed: str = ""
+    #: From 2 on, for the same contender given again.
+    number: int = 1
+    #: The part that it plays in a study's experiment.
+    role: str | None = None
     #: Filled in by the plan: its interpreter, every option's value, and why it cannot run.
     python: str | None = None
     options: Options = field(default_factory=dict)
     unavailable: str | None = None
 
+    @property
+    def text(self) -> str:
+        """The string that gives this contender."""
+        items = ["tuned"] * self.tuned + [spell_option(*item) for item in self.given.items()]
+        items += [f"python={self.given_python}"] * bool(self.given_python)
+        return self.typed or f"{self.implementation}:{','.join(items)}".removesuffix(":")
+
+    @property
+    def name(self) -> str:
+        return scrub(self.text) + f"#{self.number}" * (self.number > 1)
+
+    def with_preset(self) -> "Contender":
+        separator = "," if ":" in self.text else ":"
+        return replace(self, tuned=True, typed=f"{self.text}{separator}tuned")
+
+    def with_options(self, options: Options, from_flags: Options) -> "Contender":
+        """The shortest contender that has these options, in a run whose flags set others."""
+        given = {
+            option.name: value
+            for option in implementation(self.implementation).options
+            for value in [options[option.name]]
+            if {option.default, from_flags.get(option.name, value)} != {value}
+            and not _overruled_by(option, options)
+        }
+        return Contender(self.implementation, given=given, given_python=self.given_python)
+
+
+def numbered(contenders: Iterable[Contender]) -> list[Contender]:
+    """With names that differ."""
+    seen: Counter[str] = Counter()
+    found = []
+    for contender in contenders:
+        seen[key := scrub(contender.text)] += 1
+        found.append(replace(contender, number=seen[key]))
+    return found
+
 
 def parse_contenders(texts: Sequence[str]) -> list[Contender]:
-    seen: Counter[str] = Counter()
-    contenders = []
-    for contender in map(parse_contender, texts):
-        seen[contender.name] += 1
-        suffix = f"#{seen[contender.name]}" if seen[contender.name] > 1 else ""
-        contenders.append(replace(contender, name=contender.name + suffix))
-    return contenders
+    return numbered(map(parse_contender, texts))
 
 
 def parse_contender(text: str) -> Contender:
@@ -63,22 +98,21 @@ def parse_contender(text: str) -> Contender:
             raise BadInput(f"{text} gives {key} twice. Keep one.")
         else:
             given[key] = _value(known[key], value if equals else "on", text)
-    if given.get("pipeline") == "preload" or "pipeline" not in given:
-        for key in ("workers", "pin_memory"):
-            if given.get(key):
-                raise BadInput(
-                    f"{text}: {key} has no effect on preloaded data. Add a pipeline, such as "
-                    "pipeline=per_sample."
-                )
-    return Contender(scrub(text.strip()), name, tuned, given, python)
+    for key, setting in given.items():
+        if setting and (
+            clash := _overruled_by(known[key], implementation(name).defaults() | given)
+        ):
+            others = [spell_option(clash[0], c) for c in known[clash[0]].choices if c != clash[1]]
+            raise BadInput(
+                f"{text}: {key} has no effect with {spell_option(*clash)}. Add one of: "
+                f"{', '.join(others)}."
+            )
+    return Contender(name, tuned, given, python, text.strip())
 
 
-def spell(name: str, options: Options, python: str | None = None) -> str:
-    """The shortest contender string that gives these options."""
-    defaults = implementation(name).defaults()
-    items = [spell_option(key, options[key]) for key in defaults if options[key] != defaults[key]]
-    items += [f"python={python}"] if python else []
-    return f"{name}:{','.join(items)}" if items else name
+def _overruled_by(option: Option, options: Options) -> tuple[str, Value] | None:
+    """The setting among `options` that leaves this option without effect."""
+    return option.useless_with if option.useless_with in options.items() else None
 
 
 def spell_option(key: str, value: Value) -> str:

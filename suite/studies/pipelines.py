@@ -5,7 +5,7 @@ from dataclasses import replace
 from suite.contract.options import implementation
 from suite.engine.planner import Planner
 from suite.plan import machine
-from suite.plan.contenders import Contender, parse_contenders, spell
+from suite.plan.contenders import Contender
 from suite.plan.plan import Plan, usable_implementations
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
@@ -21,7 +21,7 @@ def loader_workers() -> int:
     return min(machine.cores(), 16)
 
 
-def variants(base: Contender) -> list[str]:
+def variants(base: Contender, settings: Settings) -> list[Contender]:
     """`base` with each pipeline. The one that it has anyway comes first, as the baseline."""
     described = implementation(base.implementation)
     own = base.options["pipeline"]
@@ -30,8 +30,8 @@ def variants(base: Contender) -> list[str]:
     if "workers" in base.options:
         kind = "per_sample" if own == "preload" else "files"
         changes.append({"pipeline": kind, "workers": loader_workers()})  # type: ignore[dict-item]
-    options = [{**base.options, **change} for change in [{}, *changes]]
-    return [spell(base.implementation, chosen, base.given_python) for chosen in options]
+    found = [base.with_options({**base.options, **c}, settings.options()) for c in [{}, *changes]]
+    return list({contender.text: contender for contender in found}.values())
 
 
 def _short_epochs(planner: Planner, settings: Settings) -> Settings:
@@ -57,11 +57,10 @@ def _one_for_each_set_of_pipelines(settings: Settings) -> list[str]:
 def run(session: Session) -> Study:
     planner, settings = session.engine.planner, parse_settings(session.given)
     names = tuple(dict.fromkeys(settings.contenders or _one_for_each_set_of_pipelines(settings)))
-    parse_contenders(names)
     settings = _short_epochs(planner, settings.but(contenders=names, epochs=settings.epochs or 2))
     plans: dict[str, Plan] = {}
     for base in planner.plan(settings).contenders:
-        plan = planner.plan(settings.but(contenders=tuple(variants(base))))
+        plan = planner.plan(settings, variants(base, settings))
         name = base.implementation + f"-{len(plans) + 1}" * (base.implementation in plans)
         plans[name] = replace(plan, against_first=True, also_load=not settings.load_only)
     study = OpenStudy(session, "pipelines", next(iter(plans.values())))

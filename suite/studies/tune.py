@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from suite.contract.options import Value, device_kind, implementation
-from suite.plan.contenders import Contender, parse_contender, spell, spell_option
+from suite.contract.options import Options, Value, device_kind, implementation
+from suite.plan.contenders import Contender, parse_contender, spell_option
 from suite.plan.plan import Plan, usable_implementations
 from suite.plan.settings import parse_settings
-from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult, Results
 from suite.results.study import SearchStep, Study, Tuning
 from suite.studies.study import OpenStudy, Session
@@ -19,7 +18,7 @@ _SEARCH_SHARE = 0.6
 _WORTH_KEEPING = 1.05
 
 #: Times a contender once, within a number of seconds.
-Attempt = Callable[[str, float], ContenderResult]
+Attempt = Callable[[Contender, float], ContenderResult]
 
 
 def changes(name: str, options: dict[str, Value], device: str) -> Iterator[tuple[str, Value]]:
@@ -33,24 +32,27 @@ def changes(name: str, options: dict[str, Value], device: str) -> Iterator[tuple
 def search(
     tuning: Tuning,
     preset: Contender,
+    from_flags: Options,
     device: str,
     budget_s: float,
     attempt: Attempt,
     save: Callable[[], None],
-) -> str:
+) -> Contender:
     """Records steps in `tuning`, replays those that it holds already, and returns the winner."""
     name, best = preset.implementation, dict(preset.options)
     earlier, tuning.steps = {step.change: step for step in tuning.steps}, []
 
     def step(change: str, options: dict[str, Value], best_s: float | None) -> SearchStep:
-        text = spell(name, options, preset.given_python)
+        contender = preset.with_options(options, from_flags)
         left_s = budget_s - sum(step.wall_s for step in tuning.steps)
-        found = SearchStep(change=change, contender=scrub(text), outcome="not tried: out of time")
+        found = SearchStep(
+            change=change, contender=contender.name, outcome="not tried: out of time"
+        )
         if change in earlier and earlier[change].contender == found.contender:
             found = earlier[change]
         elif left_s > 0:
             started = time.perf_counter()
-            result = attempt(text, left_s)
+            result = attempt(contender, left_s)
             found.wall_s = time.perf_counter() - started
             if result.ranked:
                 found.epoch_s, found.speedup = result.seconds, best_s and best_s / result.seconds
@@ -70,7 +72,7 @@ def search(
         tried = step(spell_option(key, value), best | {key: value}, best_s)
         if tried.outcome == "kept":
             best[key], best_s = value, tried.epoch_s
-    return spell(name, best, preset.given_python)
+    return preset.with_options(best, from_flags)
 
 
 def recommend(confirmed: Results) -> str | None:
@@ -85,22 +87,22 @@ def recommend(confirmed: Results) -> str | None:
 
 def run(session: Session) -> Study:
     engine, settings = session.engine, parse_settings(session.given)
-    stock = {parse_contender(t).implementation: t for t in settings.contenders}
-    stock = stock or {name: name for name in usable_implementations(settings)}
-    presets = {name: f"{text}{',' if ':' in text else ':'}tuned" for name, text in stock.items()}
+    typed = map(parse_contender, settings.contenders or usable_implementations(settings))
+    stock = {contender.implementation: contender for contender in typed}
+    from_flags = settings.options()
     settings = settings.but(epochs=settings.epochs or 2)
 
-    def plan(*contenders: str) -> Plan:
-        return engine.planner.plan(settings.but(contenders=contenders))
+    def plan(*contenders: Contender) -> Plan:
+        return engine.planner.plan(settings, contenders)
 
-    def attempt(text: str, left_s: float) -> ContenderResult:
-        once = plan(text)
+    def attempt(contender: Contender, left_s: float) -> ContenderResult:
+        once = plan(contender)
         limit = once.settings.but(timeout=max(left_s, 30))
         rule = replace(once.rule, fixed_rounds=1)
         engine.progress.prefix = "search: "
         return engine.run(replace(once, settings=limit, rule=rule)).contenders[0]
 
-    everyone = plan(*presets.values())
+    everyone = plan(*(contender.with_preset() for contender in stock.values()))
     study = OpenStudy(session, "tune", everyone)
     budget_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
     for number, preset in enumerate(everyone.contenders):
@@ -108,10 +110,12 @@ def run(session: Session) -> Study:
         if number == len(study.record.tuning):
             study.record.tuning.append(Tuning(implementation=name))
         tuning, device = study.record.tuning[number], device_kind(everyone.device.id)
-        winner = search(tuning, preset, device, _SEARCH_SHARE * budget_s, attempt, study.save)
-        tuning.candidate = scrub(winner)
-        is_new = winner != spell(name, preset.options, preset.given_python)
-        confirm = plan(stock[name], presets[name], *[winner] * is_new)
+        winner = search(
+            tuning, preset, from_flags, device, _SEARCH_SHARE * budget_s, attempt, study.save
+        )
+        tuning.candidate = winner.name
+        is_new = winner != preset.with_options(preset.options, from_flags)
+        confirm = plan(stock[name], stock[name].with_preset(), *[winner] * is_new)
         rule = replace(confirm.rule, budget_s=budget_s - sum(step.wall_s for step in tuning.steps))
         tuning.recommended = recommend(study.run(name, replace(confirm, rule=rule)))
     return study.finish()

@@ -13,7 +13,7 @@ from suite.engine import doctor
 from suite.engine.devices import CPU, choose_device
 from suite.engine.planner import Planner
 from suite.plan import environments, machine
-from suite.plan.contenders import parse_contender, parse_contenders, spell
+from suite.plan.contenders import Contender, parse_contender, parse_contenders
 from suite.plan.settings import command_line, parse_settings
 from tests.running import checks_here, failed, plan
 
@@ -30,7 +30,8 @@ def test_options_survive_being_spelt_and_parsed(name, data):
     described = implementation(name)
     options = {option.name: data.draw(values(option)) for option in described.options}
     options["pipeline"] = "per_sample"
-    assert described.defaults() | dict(parse_contender(spell(name, options)).given) == options
+    text = Contender(name).with_options(options, {}).text
+    assert described.defaults() | dict(parse_contender(text).given) == options
 
 
 @given(st.text("tunedfsworkpil=,: 0-", max_size=20))

@@ -91,3 +91,21 @@ def test_claims_share_trials_and_resume(timed, tmp_path):
         "not_testable",
     ]
     assert len(stand_in.order) == 3 * (3 + 2 + 2)
+
+
+def test_pipelines_drops_the_workers_that_preload_cannot_use(timed, tmp_path):
+    timed(lambda options: 1)
+    given = FLAGS | {"contenders": ["pure_torch:pipeline=per_sample,workers=2"]}
+    study, _ = api.execute("pipelines", given, tmp_path, False)
+    names = [contender.name for contender in study.runs["pure_torch"].contenders]
+    assert names[:2] == ["pure_torch:pipeline=per_sample,workers=2", "pure_torch"]
+    assert not any("#" in name for name in names)
+
+
+def test_a_step_of_tune_overrides_the_flag_for_that_option(timed, tmp_path):
+    timed(lambda options: 1 + options["threads"])
+    given = FLAGS | {"contenders": ["pure_torch"], "threads": 2}
+    study, _ = api.execute("tune", given, tmp_path, False)
+    (step,) = [step for step in study.tuning[0].steps if step.change == "threads=0"]
+    assert (step.epoch_s, step.outcome) == (1, "kept")
+    assert "threads=0" in study.tuning[0].recommended
