@@ -74,6 +74,7 @@ def new_results(plan: Plan) -> Results:
                 status="unavailable" if contender.unavailable else "ok",
                 reason=contender.unavailable,
                 device=None,
+                role=contender.role,
                 options=dict(contender.options),
             )
             for contender in plan.contenders
@@ -106,6 +107,8 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     if differences:
         raise refusal(differences)
+    for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
+        old.role = new.role
     kept = ("command", "flags", "complete", "resolution")
     return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})
 

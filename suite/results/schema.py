@@ -142,6 +142,8 @@ class ContenderResult(Record):
     implementation: str = ""
     #: Why the status is not "ok", or under --unchecked why parity failed.
     reason: str | None = None
+    #: The part that it plays in a study's experiment.
+    role: str | None = None
     #: Whether torch.compile or XLA was in use.
     compiled: bool | None = None
 

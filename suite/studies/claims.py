@@ -11,8 +11,8 @@ from suite.plan.plan import Plan
 from suite.plan.settings import flag, parse_settings
 from suite.results.schema import Machine, Results
 from suite.results.study import ClaimResult, Study
-from suite.studies.claim_rules import CLAIMS, WORKERS, Evidence
-from suite.studies.pipelines import loader_workers
+from suite.studies.claim_evidence import Evidence
+from suite.studies.claim_texts import CLAIMS
 from suite.studies.study import OpenStudy, Session
 
 TABLE_SHAPE = (100_000, 32)
@@ -83,8 +83,8 @@ def run(session: Session) -> Study:
     for key in ("batch_size", "precision", "load_only", "unchecked"):
         if getattr(settings, key) != type(settings).model_fields[key].default:
             raise BadInput(f"The claims' experiments set {flag(key)} themselves. Leave it out.")
-    wanted = [name for id in ids for names in CLAIMS[id].needs.values() for name in names]
-    implementations = tuple(dict.fromkeys(name.partition(":")[0] for name in wanted))
+    wanted = [role for id in ids for roles in CLAIMS[id].needs.values() for role in roles]
+    implementations = tuple(dict.fromkeys(role.implementation for role in wanted))
     settings = settings.but(epochs=settings.epochs or 2)
     base = planner.plan(settings.but(contenders=implementations))
     on_gpu = base.device.id != "cpu"
@@ -93,9 +93,8 @@ def run(session: Session) -> Study:
     for name, experiment in EXPERIMENTS.items():
         needed = dict.fromkeys(c for claim in testable for c in claim.needs.get(name, ()))
         if needed and (on_gpu or not experiment.needs_gpu):
-            contenders = tuple(c + str(loader_workers()) * (c == WORKERS) for c in needed)
             changes = {**experiment.settings, **(_table_settings() if name == "table" else {})}
-            plan = planner.plan(settings.but(contenders=contenders, **changes))
+            plan = planner.plan(settings.but(**changes), [role.contender() for role in needed])
             plans[name] = replace(plan, also_load=name == "pipelines")
     study = OpenStudy(session, "claims", base)
 

@@ -1,15 +1,16 @@
 import pytest
 
-from suite.studies.claim_rules import (
+from suite.studies.claim_roles import (
     BATCHES,
-    CLAIMS,
     FRAMEWORKS,
     PER_SAMPLE,
     PIPELINES,
     PRELOAD,
     ROWS,
     WORKERS,
+    framework,
 )
+from suite.studies.claim_texts import CLAIMS
 from suite.studies.claims import judge
 from tests.invented import MACHINE, noisy, results, steady
 
@@ -17,26 +18,34 @@ GPU = MACHINE.model_copy(update={"accelerator": "A GPU"})
 ONE, FAST, SLOW, TIED, UNSURE = [1] * 6, steady(0.5), steady(2), steady(1), noisy(1)
 
 
+def cast(training, alone=None):
+    """Results in which each role has these times."""
+
+    def named(times):
+        return times and {role.contender().name: values for role, values in times.items()}
+
+    run = results(named(training), named(alone))
+    for role, contender in zip(training, run.contenders, strict=True):
+        contender.role, contender.options = role.name, {"pipeline": role.pipeline or "preload"}
+    return run
+
+
 def frameworks(stock, tuned):
-    return results(
-        dict.fromkeys(FRAMEWORKS, ONE) | {"pure_torch": stock, "pure_torch:tuned": tuned}
-    )
+    ours = {framework("pure_torch", "stock"): stock, framework("pure_torch", "tuned"): tuned}
+    return cast(dict.fromkeys(FRAMEWORKS, ONE) | ours)
 
 
 def pipelines(training=(), alone=()):
-    def times(changes):
-        every = dict.fromkeys(PIPELINES, SLOW) | {PRELOAD: ONE} | dict(changes)
-        return {name + "2" * (name == WORKERS): values for name, values in every.items()}
-
-    return {"pipelines": results(times(training), times(alone))}
+    every = dict.fromkeys(PIPELINES, SLOW) | {PRELOAD: ONE}
+    return {"pipelines": cast(every | dict(training), every | dict(alone))}
 
 
 def small_batches(per_sample):
-    return {"batch-32": results({PRELOAD: ONE, PER_SAMPLE: per_sample})}
+    return {"batch-32": cast({PRELOAD: ONE, PER_SAMPLE: per_sample})}
 
 
 def table(rows):
-    return {"table": results({ROWS: rows, BATCHES: ONE})}
+    return {"table": cast({ROWS: rows, BATCHES: ONE})}
 
 
 def precisions(full, half):
@@ -98,3 +107,21 @@ def test_two_looks_widen_the_interval():
     assert (
         judge("addendum", {"frameworks": frameworks(borderline, SLOW)}, GPU).verdict != "reproduced"
     )
+
+
+@pytest.mark.parametrize("crashed", range(1, len(PIPELINES)))
+def test_preload_is_not_the_limit_for_a_pipeline_that_crashed(crashed):
+    runs = pipelines()
+    rival = runs["pipelines"].contenders[crashed]
+    rival.status, rival.reason = "failed", "it crashed"
+    found = judge("preload", runs, GPU)
+    assert found.verdict == "not_testable" and f"{rival.name}: it crashed" in found.reason
+
+
+@pytest.mark.parametrize("id", ["preload", "loader-bound"])
+def test_a_contender_that_was_switched_to_stream_is_not_called_preload(id):
+    runs = pipelines() | small_batches(SLOW)
+    for run in runs.values():
+        run.contenders[0].options["pipeline"] = "stream"
+    found = judge(id, runs, GPU)
+    assert found.verdict == "not_testable" and "pipeline=stream" in found.reason
