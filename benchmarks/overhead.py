@@ -4,6 +4,7 @@ Exits 1 if an implementation's epoch is over 10% slower than `standalone.py`'s, 
 uses 2% of a core during a trial.
 """
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import time
 from pathlib import Path
 
 from suite.engine.planner import Planner
-from suite.engine.process import run_job
+from suite.engine.process import Worker
 from suite.plan.rounds import rotation
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
@@ -27,10 +28,11 @@ def main(rounds: int) -> bool:
             seconds = {}
             for side in rotation(["ours", "standalone"], round):
                 if side == "ours":
-                    cpu_s = time.process_time()
-                    outcome = run_job(TimeEpochs(plan.assignment(contender), 3))
-                    shares.append((time.process_time() - cpu_s) / outcome.wall_s)
-                    seconds[side] = statistics.median(e.seconds for e in outcome.answer.epochs[1:])
+                    cpu_s, began = time.process_time(), time.perf_counter()
+                    with contextlib.closing(Worker(TimeEpochs(plan.assignment(contender), 3))) as w:
+                        w.finish()
+                    shares.append((time.process_time() - cpu_s) / (time.perf_counter() - began))
+                    seconds[side] = statistics.median(epoch.seconds for epoch in w.epochs[1:])
                 else:
                     command = [*script, contender.name, plan.workload.data.folder]
                     seconds[side] = float(

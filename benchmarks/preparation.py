@@ -5,6 +5,7 @@ times the data takes over 12 times as long or over twice its float32 size plus 3
 `preload` takes over three times as long as a copy.
 """
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -20,7 +21,7 @@ from PIL import Image
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.engine.planner import Planner
-from suite.engine.process import run_job
+from suite.engine.process import Worker
 from suite.plan.settings import Settings
 from suite.worker.jobs import TimeEpochs
 
@@ -74,13 +75,13 @@ def loading(source: str) -> bool:
     plan = Planner().plan(Settings(contenders=contenders, data=source, device="cpu"))
     x = np.array(plan.workload.data.array("x_train"))
     copy_s = statistics.median(timeit.repeat(x.copy, number=1, repeat=9))
-    preload_s, per_sample_s = (
-        statistics.median(
-            epoch.seconds
-            for epoch in run_job(TimeEpochs(plan.assignment(c), n, train=False)).answer.epochs[1:]
-        )
-        for c, n in zip(plan.contenders, (9, 1), strict=True)
-    )
+    medians = []
+    for contender, epochs in zip(plan.contenders, (9, 1), strict=True):
+        job = TimeEpochs(plan.assignment(contender), epochs, train=False)
+        with contextlib.closing(Worker(job)) as worker:
+            worker.finish()
+        medians.append(statistics.median(epoch.seconds for epoch in worker.epochs[1:]))
+    preload_s, per_sample_s = medians
     print(f"copy {copy_s:.3f} s, preload {preload_s:.3f} s, per_sample {per_sample_s:.2f} s")
     return preload_s <= 3 * copy_s
 

@@ -1,7 +1,7 @@
 """What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
 
 from suite.contract import options as shared
-from suite.contract.options import Implementation, Option, Options, Preset
+from suite.contract.options import Implementation, Option, Options, Preset, Turn
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -11,6 +11,11 @@ def environment(options: Options, device: str) -> dict[str, str]:
     if not options["autotune"]:
         variables["TF_CUDNN_USE_AUTOTUNE"] = "0"
     return variables
+
+
+def finest_turn(options: Options) -> Turn:
+    # The autotuner keeps time by the wall, so others' turns would lengthen its stalls.
+    return "serial" if options["data_autotune"] else shared.turn_of_pipeline(options)
 
 
 _SWITCH = ("auto", "on", "off")
@@ -35,7 +40,14 @@ IMPLEMENTATION = Implementation(
         shared.FUSED,
         shared.STEPS_PER_EXECUTION,
         shared.THREADS,
-        Option("inter_threads", "operations at a time; 0: the default", 0, search=(0, 1)),
+        Option(
+            "inter_threads",
+            "operations at a time; 0: the default",
+            0,
+            search=(0, 1),
+            whole_process=True,
+            throttles=True,
+        ),
         shared.MALLOC,
         Option(
             "onednn",
@@ -44,8 +56,15 @@ IMPLEMENTATION = Implementation(
             _SWITCH,
             devices=("cpu",),
             search=("on", "off"),
+            whole_process=True,
         ),
-        Option("autotune", "cuDNN times its algorithms first", True, devices=("cuda",)),
+        Option(
+            "autotune",
+            "cuDNN times its algorithms first",
+            True,
+            devices=("cuda",),
+            whole_process=True,
+        ),
         Option("xla", "XLA; auto means on a GPU only", "auto", _SWITCH, search=("on", "off")),
     ),
     tuned={
@@ -54,4 +73,5 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_ANY_DEVICE, measured=False),
     },
     environment=environment,
+    finest_turn=finest_turn,
 )

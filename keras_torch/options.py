@@ -35,4 +35,5 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },
     environment=environment,
+    finest_turn=shared.turn_of_pipeline,
 )

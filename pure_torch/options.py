@@ -42,4 +42,5 @@ IMPLEMENTATION = Implementation(
         "cuda": Preset(_REWRITES | {"fused": True, "autotune": True}, measured=False),
         "mps": Preset(_REWRITES | {"fused": True}, measured=False),
     },
+    finest_turn=shared.turn_of_pipeline,
 )

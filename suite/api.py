@@ -45,7 +45,11 @@ def execute(
         kind = earlier.kind if isinstance(earlier, Study) else "run"
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
+        if any("schedule" not in run.model_fields_set for run in earlier.all_runs().values()):
+            given.setdefault("schedule", "serial")  # It was begun when there was no other.
         given = restored(earlier.flags) | given
+        for run in earlier.all_runs().values():
+            given.setdefault("epochs", run.epochs)  # The default depends on the schedule.
     with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
         engine = Engine(progress)
 
@@ -64,7 +68,8 @@ def execute(
 
 def succeeded(document: Document) -> bool:
     """A contender that this machine cannot run is no failure, unless none could run."""
-    statuses = [c.status for run in document.all_runs().values() for c in run.contenders]
+    contenders = [c for run in document.all_runs().values() for c in run.contenders]
+    statuses = ["failed" if contender.gave_up else contender.status for contender in contenders]
     if isinstance(document, Study) and document.claims and not statuses:
         return True
     return "ok" in statuses and not {"failed", "parity_failed"} & set(statuses)

@@ -5,11 +5,10 @@ from hypothesis import settings
 
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.engine import measure, verify
+from suite.engine import disturbance, measure, verify
 from suite.plan import machine
-from suite.results.schema import Check
 from suite.storage import cache_folder
-from tests.stand_in import Workers
+from tests.stand_in import Workers, pass_parity
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -46,7 +45,8 @@ def images(sample):
 
 @pytest.fixture
 def workers(monkeypatch):
-    passed = verify.Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")
-    monkeypatch.setattr(verify.Verifier, "verify", lambda *_: passed)
-    monkeypatch.setattr(measure, "run_job", stand_in := Workers())
+    monkeypatch.setattr(verify.Verifier, "verify", pass_parity)
+    monkeypatch.setattr(measure, "take_turns", stand_in := Workers())
+    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
+    monkeypatch.setattr(disturbance, "wait_for_quiet", lambda limit_s: None)
     return stand_in

@@ -3,24 +3,45 @@
 from dataclasses import replace
 
 from suite.contract import Readback
-from suite.engine.process import Outcome
-from suite.worker.jobs import Epoch, Measurement
+from suite.engine.passes import Verification
+from suite.engine.process import WorkerFailed
+from suite.engine.runner import Outcome, TrialFailed
+from suite.results.schema import Check
+from suite.worker.events import Epoch
+from suite.worker.jobs import Measurement
+
+
+def pass_parity(verifier, plan, contenders, reuse):
+    passed = Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")
+    yield from ((contender, passed) for contender in contenders)
 
 
 class Workers:
+    """Stands for `take_turns`. `before` is called with each job, and may raise."""
+
     def __init__(self):
         self.order, self.changes, self.versions, self.loss = [], {}, {"x": "1"}, 1.0
-        self.seconds, self.before = 1.0, lambda job: None
+        self.seconds, self.before, self.ceiling = 1.0, lambda job: None, 100.0
+        #: How many ran together in the latest call.
+        self.together = 0
 
-    def __call__(self, job, python, patience_s, on_epoch):
-        self.before(job)
-        name, epochs = job.assignment.implementation, 1 + job.epochs
-        self.order.append(name)
-        steps = epochs * job.assignment.workload.steps_per_epoch * job.train
-        readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps)
-        readback = replace(readback, **self.changes.get(name, {}))
-        on_epoch(epoch := Epoch(self.seconds, self.loss))
-        found = Measurement(
-            [epoch] * epochs, [epoch] * job.also_load, readback, self.versions, 1, None, 0.5
-        )
-        return Outcome(found, 1.0, 5.0, 0.0, None)
+    def __call__(self, entrants, device, watch, *, slices, start_alone, on_first_epoch):
+        self.together, outcomes = len(entrants), []
+        for entrant in entrants:
+            job = entrant.job
+            try:
+                self.before(job)
+            except WorkerFailed as failure:
+                raise TrialFailed(entrant.name, failure) from None
+            self.order.append(name := job.assignment.implementation)
+            steps = (1 + job.epochs) * job.assignment.workload.steps_per_epoch * job.train
+            readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps)
+            readback = replace(readback, **self.changes.get(name, {}))
+            on_first_epoch(self.seconds)
+            ceiling = self.ceiling if job.measure_ceiling else None
+            found = Measurement(readback, self.versions, 1, None, 0.5, ceiling)
+            epochs = [Epoch(self.seconds, self.loss)] * job.all_epochs
+            startup_s = len(self.order) if start_alone or len(entrants) == 1 else None
+            outcomes.append(Outcome(found, epochs, startup_s, 5.0, slices))
+        watch.check(0.0, last=True)
+        return outcomes

@@ -20,7 +20,8 @@ def main(name: str) -> None:
         """Train in this one process, without a parity check, and print each epoch."""
         from suite.engine.planner import Planner
         from suite.plan.settings import parse_settings
-        from suite.worker.jobs import Epoch, TimeEpochs
+        from suite.worker.events import Epoch
+        from suite.worker.jobs import TimeEpochs
 
         def show(event: object) -> None:
             if isinstance(event, Epoch):

@@ -46,7 +46,7 @@ def run(
 ) -> None:
     """Check parity, time the contenders and rank them.
 
-    The default is the three implementations, for at most 5 minutes. A list in --batch-size,
+    The default is the three implementations, for at most 5.5 minutes. A list in --batch-size,
     --model or --precision (32,128,512) makes a sweep.
     """
     from suite.cli import measure

@@ -50,6 +50,7 @@ TIMING = (
     Flag("rounds", "N", "A fixed number of rounds.", int),
     Flag("resolution", "PERCENT", "Stop once every interval is this narrow. Default 5%."),
     Flag("max_minutes", "MINUTES", "Start no round that would end after this time.", float),
+    Flag("schedule", "HOW", "turns (default), or serial: one trial after another."),
     Flag("load_only", "", "Time the input pipeline without training.", bool),
     Flag("unchecked", "", "Time contenders that fail parity, marked as not proven equal.", bool),
 )

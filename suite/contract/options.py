@@ -18,6 +18,8 @@ IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
 
 Value = str | int | bool
 Options = Mapping[str, Any]
+#: How finely a trial may be interleaved with others: within its epochs, between them, or not.
+Turn = Literal["slices", "epochs", "serial"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Option:
     search: tuple[Value, ...] = (False, True)
     #: It changes the layers, so it cannot be applied to a model that the user's code builds.
     rewrites_model: bool = False
+    #: It acts on the whole process, so contenders that differ in it cannot share one for parity.
+    whole_process: bool = False
+    #: Any value but the default may leave part of the device unused.
+    throttles: bool = False
     #: Another option that includes this one.
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.
@@ -64,6 +70,8 @@ class Implementation:
     tuned: Mapping[str, Preset]
     #: Variables to set before the framework is imported, from the options and the device.
     environment: Callable[[Options, str], dict[str, str]] = lambda options, device: {}
+    #: Slices are sound only if an epoch is all computing, with no waiting in the background.
+    finest_turn: Callable[[Options], Turn] = lambda options: "epochs"
 
     def option(self, name: str) -> Option:
         return next(option for option in self.options if option.name == name)
@@ -79,6 +87,11 @@ def implementation(name: str) -> Implementation:
 
 def device_kind(device: str) -> str:
     return device.partition(":")[0]
+
+
+def turn_of_pipeline(options: Options) -> Turn:
+    waits = options["pipeline"] in ("files", "stream") or options.get("workers")
+    return "epochs" if waits else "slices"
 
 
 def needs_image_files(value: object, data: Dataset, code: Code | None) -> str | None:
@@ -117,7 +130,14 @@ REWRITES = (
 LAYOUTS = ("channels_first", "channels_last")
 FUSED = Option("fused", "one kernel for the optimizer's update")
 INPLACE = Option("inplace", "ReLU overwrites its input", rewrites_model=True)
-THREADS = Option("threads", "threads for one operation; 0: the default", 0, search=(0, 1))
+THREADS = Option(
+    "threads",
+    "threads for one operation; 0: the default",
+    0,
+    search=(0, 1),
+    whole_process=True,
+    throttles=True,
+)
 MALLOC = Option(
     "malloc",
     "keep: glibc keeps freed memory",
@@ -125,19 +145,21 @@ MALLOC = Option(
     ("default", "keep"),
     devices=("cpu",),
     search=("default", "keep"),
+    whole_process=True,
     obstacle=_needs_glibc,
 )
 TORCH_RUNTIME = (
     THREADS,
     MALLOC,
-    Option("onednn", "oneDNN kernels", True, devices=("cpu",)),
-    Option("autotune", "cuDNN times its algorithms first", devices=("cuda",)),
+    Option("onednn", "oneDNN kernels", True, devices=("cpu",), whole_process=True),
+    Option("autotune", "cuDNN times its algorithms first", devices=("cuda",), whole_process=True),
     Option(
         "compile",
         "torch.compile; cudagraphs needs CUDA",
         "off",
         ("off", "on", "cudagraphs"),
         search=("off", "on", "cudagraphs"),
+        whole_process=True,
     ),
 )
 KERAS_LAYOUT = Option(

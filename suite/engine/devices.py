@@ -1,16 +1,17 @@
 """Chooses the one device that a run uses."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from suite.contract import Device
-from suite.engine.process import WorkerFailed, run_job
+from suite.engine.process import Worker, WorkerFailed
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender
-from suite.worker.jobs import Probe
+from suite.worker.jobs import Inventory, Probe
 
 CPU = Device("cpu", "CPU")
 
@@ -28,15 +29,33 @@ def parse_device(text: str) -> str:
     return "cuda:0" if text == "cuda" else text
 
 
+def probe(asked: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFailed]:
+    """Starts each implementation under its interpreter, side by side."""
+    found: dict[int, Inventory | WorkerFailed] = {}
+    with contextlib.ExitStack() as stack:
+        workers = {}
+        for number, (name, python) in enumerate(asked):
+            try:
+                workers[number] = Worker(Probe(name), python)
+                stack.callback(workers[number].close)
+            except WorkerFailed as failure:
+                found[number] = failure
+        for number, worker in workers.items():
+            try:
+                found[number] = worker.finish()
+            except WorkerFailed as failure:
+                found[number] = failure
+    return [found[number] for number in range(len(asked))]
+
+
 def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
     seen: dict[str, list[Device]] = {}
     if wanted != "cpu" and machine.may_have_accelerator():
-        for name, python in dict.fromkeys((c.implementation, c.python) for c in contenders):
-            try:
-                found = run_job(Probe(name), python).answer.devices
-            except WorkerFailed:
-                continue  # Its parity check will say why; it must not hold the others back.
-            seen[name if name not in seen else f"{name} under {python}"] = found
+        asked = dict.fromkeys((c.implementation, c.python) for c in contenders)
+        for (name, python), found in zip(asked, probe(list(asked)), strict=True):
+            # The parity check will explain a failure, which must not hold the others back.
+            if isinstance(found, Inventory):
+                seen[name if name not in seen else f"{name} under {python}"] = found.devices
     return choose_device(wanted, seen)
 
 

@@ -1,12 +1,12 @@
 """Examines the installation and the machine."""
 
 import sys
-import time
 from dataclasses import dataclass, field
 
 from suite.contract import Device
 from suite.contract.options import IMPLEMENTATIONS
 from suite.engine.devices import remedy
+from suite.engine.disturbance import load_over
 from suite.engine.process import WorkerFailed, run_job
 from suite.plan import environments, machine
 from suite.storage import cache_folder
@@ -39,7 +39,7 @@ class Diagnosis:
 def _examine(name: str) -> Installed:
     python = environments.interpreter(name)
     try:
-        inventory = run_job(Probe(name), python).answer
+        inventory = run_job(Probe(name), python)
     except WorkerFailed as failure:
         return Installed(name, python=python, error=failure.reason)
     return Installed(name, inventory.versions, inventory.devices, python)
@@ -56,9 +56,7 @@ def fix() -> bool:
 
 
 def diagnose() -> Diagnosis:
-    before = machine.busy_cpu_s()
-    time.sleep(0.5)
-    load = (machine.busy_cpu_s() - before) / 0.5
+    load = load_over(0.5)
     noise = machine.noise_sources()
     if load > 0.25:
         noise.append(f"Other programs keep {load:.1f} cores busy. Close them before a run.")

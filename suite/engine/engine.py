@@ -1,14 +1,17 @@
 """The one engine: parity, then rounds of trials until the stopping rule is met."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from suite.engine.disturbance import Pauses
 from suite.engine.ledger import Ledger
 from suite.engine.listener import Listener
 from suite.engine.measure import Measurer
 from suite.engine.planner import Planner
 from suite.engine.process import WorkerFailed
-from suite.engine.record import continued, new_results
+from suite.engine.record import continued, new_results, revive
+from suite.engine.setbacks import Setbacks
 from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
 from suite.results import store
@@ -18,12 +21,15 @@ from suite.results.schema import Results
 class Engine:
     def __init__(self, progress: Listener | None = None) -> None:
         self.progress = progress or Listener()
-        self.planner, self.verifier = Planner(), Verifier()
+        self.planner, self.verifier = Planner(), Verifier(self.progress)
+        self.always_busy = False
 
     def check(self, plan: Plan) -> Results:
-        """Parity alone."""
+        """Parity alone, and afresh."""
         results = new_results(plan)
-        self._verify(Ledger(plan, results, lambda results: None, self.progress))
+        with (pauses := Pauses()).ticking():
+            ledger = Ledger(plan, results, lambda results: None, self.progress, pauses)
+            self._verify(ledger, reuse=False)
         results.complete = True
         return results
 
@@ -34,34 +40,35 @@ class Engine:
         on_save: Callable[[Results], None] = lambda results: None,
     ) -> Results:
         """Continues the results in `folder`, if there are any. The caller holds the folder."""
-        results = new_results(plan)
+        results, revived = new_results(plan), []
         if folder and store.find(folder):
-            results = continued(store.load(folder), results)
+            fresh, results = results, continued(store.load(folder), results)
+            revived = revive(results, fresh)
 
         def save(results: Results) -> None:
             if folder:
                 store.save(results, folder)
             on_save(results)
 
-        ledger = Ledger(plan, results, save, self.progress)
-        self._verify(ledger)
-        Measurer(ledger).measure()
+        with (pauses := Pauses()).ticking():
+            ledger = Ledger(plan, results, save, self.progress, pauses)
+            self._verify(ledger, reuse=True)
+            setbacks = Setbacks(ledger, self.always_busy)
+            Measurer(ledger, setbacks).measure(owes_round=any(result.active for result in revived))
+        self.always_busy = setbacks.always_busy
         return results
 
-    def _verify(self, ledger: Ledger) -> None:
+    def _verify(self, ledger: Ledger, reuse: bool) -> None:
         ledger.save()
-        for contender, result in ledger.active():
-            if result.parity:
-                continue
-            self.progress.step(f"parity of {contender.name}")
-            try:
-                found = self.verifier.verify(ledger.plan, contender)
-            except WorkerFailed as failure:
-                result.status, result.reason = failure.status, failure.reason
-            else:
-                result.parity, result.versions = list(found.checks), found.versions
-                ledger.place(result, found.device)
-                ledger.judge(result, found.problem)
-            ceilings = (ledger.results.ceiling_gflops, self.verifier.ceiling_gflops(ledger.plan))
-            ledger.results.ceiling_gflops = max(filter(None, ceilings), default=None)
-            ledger.save()
+        unchecked = [contender for contender, result in ledger.active() if not result.parity]
+        with contextlib.closing(self.verifier.verify(ledger.plan, unchecked, reuse)) as findings:
+            for contender, found in findings:
+                result = ledger.results.contender(contender.name)
+                if isinstance(found, WorkerFailed):
+                    result.status, result.reason = found.status, found.reason
+                else:
+                    result.parity, result.versions = list(found.checks), found.versions
+                    result.parity_reused = found.reused
+                    ledger.place(result, found.device)
+                    ledger.judge(result, found.problem)
+                ledger.save()

@@ -10,7 +10,9 @@ def seconds_left(ledger: Ledger) -> float | None:
     walls = [trial.wall_s for result in active for trial in result.trials]
     if not walls:
         return None
-    left_s = (rule.certain_rounds * len(active) - len(walls)) * sum(walls) / len(walls)
+    left_s = (
+        sum(max(0, rule.certain_rounds - len(r.trials)) for r in active) * sum(walls) / len(walls)
+    )
     open_ended = not rule.fixed_rounds and len(active) > 1
     return max(left_s, rule.budget_s - ledger.elapsed_s if open_ended else 0, 0)
 

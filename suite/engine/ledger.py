@@ -1,8 +1,8 @@
 """A run's results while they are being made: what is known so far, kept on disk."""
 
-import time
 from collections.abc import Callable
 
+from suite.engine.disturbance import Pauses
 from suite.engine.listener import Listener
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
@@ -15,23 +15,30 @@ Entry = tuple[Contender, ContenderResult]
 
 class Ledger:
     def __init__(
-        self, plan: Plan, results: Results, store: Callable[[Results], None], progress: Listener
+        self,
+        plan: Plan,
+        results: Results,
+        store: Callable[[Results], None],
+        progress: Listener,
+        pauses: Pauses,
     ) -> None:
         self.plan, self.results, self.store, self.progress = plan, results, store, progress
-        self.started = time.perf_counter() - results.elapsed_s
+        self.pauses, self.started = pauses, pauses.awake_s() - results.elapsed_s
         for warning in results.warnings:
             progress.warn(warning)
 
     @property
     def elapsed_s(self) -> float:
-        return time.perf_counter() - self.started
+        return self.pauses.awake_s() - self.started
 
     def active(self) -> list[Entry]:
         pairs = zip(self.plan.contenders, self.results.contenders, strict=True)
-        return [(contender, result) for contender, result in pairs if result.status == "ok"]
+        return [(contender, result) for contender, result in pairs if result.active]
 
     def save(self) -> None:
         self.results.elapsed_s = self.elapsed_s
+        if turns := {trial.turn for result in self.results.contenders for trial in result.trials}:
+            self.results.schedule = "serial" if turns == {"serial"} else "turns"
         summarize(self.results)
         self.store(self.results)
 

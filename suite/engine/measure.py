@@ -1,112 +1,86 @@
 """Rounds of trials, until the stopping rule is met."""
 
-import math
-
-from suite.engine import forecast
-from suite.engine.ledger import Ledger
-from suite.engine.process import WorkerFailed, run_job
-from suite.engine.record import refusal
-from suite.parity import checks as parity
-from suite.plan import machine
-from suite.plan.contenders import Contender
+from suite.contract.options import Turn
+from suite.engine import forecast, trials
+from suite.engine.disturbance import Disturbed, Watch
+from suite.engine.ledger import Entry, Ledger
+from suite.engine.runner import TrialFailed
+from suite.engine.setbacks import Setbacks
+from suite.engine.turns import Crowded, Waited, take_turns
 from suite.plan.rounds import rotation
-from suite.results.schema import ContenderResult, Trial
-from suite.worker.jobs import Epoch, TimeEpochs
 
-_SLEEP_S = 2.0
-_BUSY_SHARE = 0.15
+#: In one round of this many, workers start one at a time, so that start-up can be measured.
+_ALONE_EVERY = 6
 
 
 class Measurer:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.plan, self.results = ledger, ledger.plan, ledger.results
+    def __init__(self, ledger: Ledger, setbacks: Setbacks) -> None:
+        self.ledger, self.setbacks = ledger, setbacks
+        self.plan, self.results = ledger.plan, ledger.results
         self.forecast_due = not any(result.trials for result in self.results.contenders)
 
-    def measure(self) -> None:
-        # A round that an interruption cut short is finished first.
-        round = min((len(result.trials) for _, result in self.ledger.active()), default=0)
-        while self.ledger.active() and (self.begun(round) or not self.done(round)):
-            slept_s = machine.slept_s()
-            for contender, result in rotation(self.ledger.active(), round):
-                if round not in result.by_round():
-                    self.ledger.progress.step(
-                        f"round {round + 1}: {contender.name}",
-                        self.ledger.elapsed_s,
-                        forecast.seconds_left(self.ledger),
-                    )
-                    self.trial(contender, result, round)
-                    self.ledger.save()
-            if machine.slept_s() - slept_s > _SLEEP_S:
-                self.ledger.warn(f"The machine slept during round {round + 1}, which was redone.")
-                for result in self.results.contenders:
-                    result.trials = [trial for trial in result.trials if trial.round != round]
-                self.ledger.save()
+    def measure(self, owes_round: bool) -> None:
+        """`owes_round` is for a contender that gets another try, whatever the rule says."""
+        last = max((t.round for c in self.results.contenders for t in c.trials), default=-1)
+        # A serial round that an interruption cut short is finished first.
+        cut_short = not owes_round and last >= 0 and self.setbacks.turn() == "serial"
+        round = last if cut_short and self.lacking(last) else last + 1
+        while self.ledger.active() and (owes_round or round == last or not self.done()):
+            try:
+                while self.lacking(round):
+                    self.attempt(round)
+            except Disturbed as disturbed:
+                self.setbacks.disturbed(disturbed.cause, round)
             else:
-                round += 1
+                self.setbacks.round_over()
+                round, owes_round = round + 1, False
         self.results.complete = True
         self.ledger.save()
 
-    def begun(self, round: int) -> bool:
-        return any(round in result.by_round() for _, result in self.ledger.active())
+    def lacking(self, round: int) -> list[Entry]:
+        entries = rotation(self.ledger.active(), round)
+        return [entry for entry in entries if round not in entry[1].by_round()]
 
-    def done(self, rounds: int) -> bool:
-        results = self.results
-        return self.plan.rule.done(
-            rounds, results.comparisons, self.ledger.elapsed_s, results.round_s
+    def done(self) -> bool:
+        active = {result.name: result for _, result in self.ledger.active()}
+        rounds = min(len(result.trials) for result in active.values())
+        pairs = [pair for pair in self.results.comparisons if {pair.a, pair.b} <= active.keys()]
+        return self.plan.rule.done(rounds, pairs, self.ledger.elapsed_s, self.results.round_s)
+
+    def attempt(self, round: int) -> None:
+        """All of a round's trials in turns, or its next serial one."""
+        ledger, setbacks, turn = self.ledger, self.setbacks, self.setbacks.turn()
+        entries = self.lacking(round)[: 1 if turn == "serial" else None]
+        names = [result.name for _, result in entries]
+        what = names[0] if len(names) == 1 else f"{len(names)} contenders take turns"
+        ledger.progress.step(
+            f"round {round + 1}: {what}", ledger.elapsed_s, forecast.seconds_left(ledger)
         )
+        thorough = setbacks.kept_rounds % _ALONE_EVERY == 0
+        watch = Watch(ledger.pauses, setbacks.redoable())
+        try:
+            outcomes = take_turns(
+                [trials.entrant(self.plan, entry, wants_ceiling=thorough) for entry in entries],
+                self.plan.device,
+                watch,
+                slices=turn == "slices",
+                start_alone=thorough or self.plan.every_start_alone,
+                on_first_epoch=self.first_epoch,
+            )
+        except TrialFailed as failed:
+            setbacks.failed(failed, among_others=len(entries) > 1)
+        except Crowded:
+            setbacks.no_room()
+        except Waited as waited:
+            setbacks.waited(waited.name)
+        else:
+            for entry, outcome in zip(entries, outcomes, strict=True):
+                unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
+                trials.keep(ledger, entry, round, outcome, unsliced, watch)
+            setbacks.kept(names, watch.found)
+            ledger.save()
 
-    def first_epoch(self, epoch: Epoch) -> None:
+    def first_epoch(self, seconds: float) -> None:
         if self.forecast_due:
             self.forecast_due = False
-            forecast.warn_of_overrun(self.ledger, epoch.seconds)
-
-    def trial(self, contender: Contender, result: ContenderResult, round: int) -> None:
-        plan, training = self.plan, not self.plan.settings.load_only
-        job = TimeEpochs(plan.assignment(contender), plan.epochs, training, plan.also_load)
-        limit_s = plan.patience_s
-        if result.trials and not plan.settings.timeout:
-            limit_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
-        busy_s = machine.busy_cpu_s()
-        try:
-            outcome = run_job(job, contender.python, limit_s, self.first_epoch)
-        except WorkerFailed as failure:
-            result.status, result.reason = failure.status, failure.reason
-            return
-        other_load = max(0.0, machine.busy_cpu_s() - busy_s - outcome.cpu_s) / outcome.wall_s
-        found = outcome.answer
-        if result.versions and found.versions != result.versions:
-            raise refusal(
-                [f"{result.name}'s versions ({result.versions} against {found.versions})"]
-            )
-        result.versions, result.compiled = found.versions, found.readback.compiled
-        self.ledger.place(result, found.readback.device)
-        checks = parity.check_settings(found.readback, plan.workload, len(found.epochs) * training)
-        if problem := parity.explain(checks):
-            known = {check.check: check for check in [*result.parity, *checks]}
-            result.parity = list(known.values())
-            self.ledger.judge(result, f"in a timed trial, {problem}")
-        losses = [epoch.loss for epoch in found.epochs if epoch.loss is not None]
-        result.trials.append(
-            Trial(
-                round=round,
-                startup_s=outcome.startup_s,
-                first_epoch_s=found.epochs[0].seconds,
-                epoch_s=[epoch.seconds for epoch in found.epochs[1:]],
-                peak_rss_bytes=found.peak_rss_bytes or outcome.windows_peak_bytes,
-                peak_device_bytes=found.peak_device_bytes,
-                test_accuracy=found.test_accuracy,
-                loss=[loss if math.isfinite(loss) else None for loss in losses],
-                load_s=[epoch.seconds for epoch in found.load_epochs],
-                wall_s=outcome.wall_s,
-                other_load=other_load,
-            )
-        )
-        if None in result.trials[-1].loss:
-            self.ledger.warn(
-                f"{result.name}'s loss is not finite, which can change its speed. Lower "
-                "--learning-rate."
-            )
-        if other_load > min(1.0, _BUSY_SHARE * machine.cores()):
-            self.ledger.warn(
-                "Other programs kept the machine busy during trials. Close them and run again."
-            )
+            forecast.warn_of_overrun(self.ledger, seconds)

@@ -28,6 +28,7 @@ from suite.plan.settings import Settings
 from suite.plan.user_models import check_references, references
 
 FULL_SIZE = 60_000
+DEFAULT_MINUTES = 5.5
 
 
 class Planner:
@@ -66,7 +67,9 @@ class Planner:
         )
         refuse_impossible_batches(workload, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
-        rule = StoppingRule(settings.resolution, 60 * (settings.max_minutes or 5), settings.rounds)
+        rule = StoppingRule(
+            settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
+        )
         return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
 
     def dataset(self, settings: Settings, device: str) -> tuple[Dataset, list[str]]:
@@ -104,8 +107,6 @@ class Planner:
 
 def _inspect_code(settings: Settings, data: Dataset) -> Network:
     try:
-        return run_job(
-            InspectCode(references(settings), data), None, settings.timeout or 600
-        ).answer
+        return run_job(InspectCode(references(settings), data), None, settings.timeout or 600)
     except WorkerFailed as failure:
         raise BadInput(f"Your model could not be examined: {failure.reason}.") from None

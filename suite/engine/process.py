@@ -1,4 +1,4 @@
-"""Runs one job in a fresh worker process."""
+"""A worker process, as its parent sees it."""
 
 import contextlib
 import os
@@ -11,9 +11,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, TypeVar
 
 import psutil
 
@@ -22,69 +21,123 @@ from suite.results.privacy import scrub
 from suite.results.schema import Status
 from suite.storage import cache_folder, writing
 from suite.worker import launch
-from suite.worker.jobs import Epoch, Failure, Finished, Job, Ready
+from suite.worker.events import GO_ON, NEW_JOB, Epoch, Failure, Finished, Waiting
+from suite.worker.jobs import Job
 
 Answer = TypeVar("Answer")
+#: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
+_STEP_S = 0.5
 
 
 class WorkerFailed(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
+    def __init__(self, status: Status, reason: str, out_of_memory: bool = False) -> None:
         super().__init__(reason)
         self.status, self.reason = status, scrub(reason, words=True)
+        self.out_of_memory = out_of_memory
 
 
-@dataclass(frozen=True)
-class Outcome(Generic[Answer]):
-    answer: Answer
-    startup_s: float
-    wall_s: float
-    #: Of the worker and its children.
-    cpu_s: float
-    windows_peak_bytes: int | None
+class Worker:
+    """Does one job after another. One that is silent for `patience_s` while awaited has failed."""
 
+    def __init__(self, job: Job[Any], python: str | None = None, patience_s: float = 600.0) -> None:
+        self.patience_s, self.silent_s = patience_s, 0.0
+        self.epochs: list[Epoch] = []
+        #: Where it stands. None while it works.
+        self.state: Waiting | Finished | None = None
+        self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
+        with contextlib.ExitStack() as stack:
+            with _writing_scratch():
+                made = tempfile.TemporaryDirectory(prefix="epochbench-", ignore_cleanup_errors=True)
+                self.scratch = Path(stack.enter_context(made))
+                log = stack.enter_context((self.scratch / "log").open("wb"))
+            self.started = time.perf_counter()
+            self.process = _start(python or sys.executable, self.scratch, log)
+            stack.callback(_end, self.process)
+            pipe = self.process.stdout
+            threading.Thread(target=_read, args=(pipe, self.events), daemon=True).start()
+            self.submit(job)
+            self.close: Callable[[], None] = stack.pop_all().close
 
-def run_job(
-    job: Job[Answer],
-    python: str | None = None,
-    patience_s: float = 600.0,
-    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-) -> Outcome[Answer]:
-    """Blocks until the job is done. A worker that is silent for `patience_s` is ended."""
-    with contextlib.ExitStack() as stack:
-        with writing(Path(tempfile.gettempdir()), "Free some space, or set TMPDIR."):
-            made = tempfile.TemporaryDirectory(prefix="epochbench-", ignore_cleanup_errors=True)
-            scratch = Path(stack.enter_context(made))
-            (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
-            log = stack.enter_context((scratch / "log").open("wb"))
-        started = time.perf_counter()
-        worker = _start(python or sys.executable, scratch, log)
-        stack.callback(_end, worker)
-        events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        threading.Thread(target=_read, args=(worker.stdout, events), daemon=True).start()
-        startup_s = 0.0
-        while True:
+    def submit(self, job: Job[Any]) -> None:
+        with _writing_scratch():
+            (self.scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
+        self._command(NEW_JOB)
+
+    def go_on(self) -> None:
+        self._command(GO_ON)
+
+    def _command(self, command: bytes) -> None:
+        assert self.process.stdin
+        self.state, self.silent_s = None, 0.0
+        with contextlib.suppress(OSError):  # It has died, and `wait` will say why.
+            os.write(self.process.stdin.fileno(), command)
+
+    def wait(self, limit_s: float = float("inf")) -> bool:
+        """Until it is waiting or has finished, or for `limit_s`. False if it is still at work."""
+        deadline = time.perf_counter() + limit_s
+        while self.state is None and (now := time.perf_counter()) < deadline:
+            step_s = min(_STEP_S, deadline - now)
             try:
-                event = events.get(timeout=patience_s)
+                event = self.events.get(timeout=step_s)
             except queue.Empty:
-                raise WorkerFailed(
-                    "failed",
-                    f"hung: no progress within the time limit of {patience_s:.0f} s. "
-                    "If it is only slow, raise --timeout",
-                ) from None
-            match event:
-                case Ready():
-                    startup_s = time.perf_counter() - started
-                case Epoch():
-                    on_epoch(event)
-                case Finished(answer):
-                    wall_s = time.perf_counter() - started
-                    return Outcome(answer, startup_s, wall_s, *_accounts(worker.pid))
-                case Failure("bad_input", reason):
-                    raise BadInput(reason)
-                case Failure(status, reason):
-                    raise WorkerFailed("failed" if status == "failed" else "unavailable", reason)
-                case _:
-                    raise WorkerFailed("failed", _cause_of_death(worker, scratch / "log"))
+                self.silent_s += step_s
+                if self.silent_s >= self.patience_s:
+                    raise WorkerFailed(
+                        "failed",
+                        f"hung: no progress within the time limit of {self.patience_s:.0f} s. "
+                        "If it is only slow, raise --timeout",
+                    ) from None
+            else:
+                self._take(event)
+        return self.state is not None
+
+    def _take(self, event: object) -> None:
+        self.silent_s = 0.0
+        match event:
+            case Waiting() | Finished():
+                self.state = event
+            case Epoch():
+                self.epochs.append(event)
+            case Failure("bad_input", reason):
+                raise BadInput(reason)
+            case Failure(status, reason, out_of_memory):
+                failed = status == "failed"
+                raise WorkerFailed("failed" if failed else "unavailable", reason, out_of_memory)
+            case _:
+                cause = _cause_of_death(self.process, self.scratch / "log")
+                raise WorkerFailed("failed", cause, self.process.returncode == -9)
+
+    def finish(self) -> Any:
+        """Let it work to the end of its job, and return the answer."""
+        while self.wait() and not isinstance(self.state, Finished):
+            self.go_on()
+        assert isinstance(self.state, Finished)
+        return self.state.answer
+
+    def family(self) -> list[psutil.Process]:
+        """The process and its descendants."""
+        return _family(self.process.pid)
+
+    def total(self, read: Callable[[psutil.Process], float]) -> float:
+        found = 0.0
+        for process in self.family():
+            with contextlib.suppress(psutil.Error):
+                found += read(process)
+        return found
+
+    def cpu_s(self) -> float:
+        return self.total(lambda process: sum(process.cpu_times()[:4]))
+
+
+def run_job(job: Job[Answer], python: str | None = None, patience_s: float = 600.0) -> Answer:
+    """In a fresh process."""
+    with contextlib.closing(Worker(job, python, patience_s)) as worker:
+        answer: Answer = worker.finish()
+        return answer
+
+
+def _writing_scratch() -> contextlib.AbstractContextManager[None]:
+    return writing(Path(tempfile.gettempdir()), "Free some space, or set TMPDIR.")
 
 
 def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
@@ -117,15 +170,6 @@ def _family(pid: int) -> list[psutil.Process]:
         return [worker, *worker.children(recursive=True)]
     except psutil.Error:
         return []
-
-
-def _accounts(pid: int) -> tuple[float, int | None]:
-    cpu_s, peaks = 0.0, []
-    for process in _family(pid):
-        with contextlib.suppress(psutil.Error):
-            cpu_s += sum(process.cpu_times()[:4])
-            peaks.append(getattr(process.memory_info(), "peak_wset", 0))
-    return cpu_s, max(peaks, default=0) or None
 
 
 def _end(worker: subprocess.Popen[bytes]) -> None:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from suite.data.export import examples, thumbnail_base64
 from suite.errors import BadInput
+from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.plan import Plan
 from suite.plan.settings import command_line, shareable
@@ -49,6 +50,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             parameters=model.parameters,
             flops_per_sample=model.flops_per_sample,
             sha256=model.sha256,
+            classes=len(data.classes),
         ),
         optimizer=asdict(workload.optimizer),
         batch_size=workload.batch_size,
@@ -83,6 +85,8 @@ def new_results(plan: Plan) -> Results:
         epochs=plan.epochs,
         resolution=plan.rule.resolution,
         baseline=plan.contenders[0].name if plan.against_first else None,
+        schedule=plan.settings.schedule,
+        may_stop_early=not plan.rule.fixed_rounds,
         unchecked=plan.settings.unchecked,
         warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
     )
@@ -109,8 +113,23 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
         raise refusal(differences)
     for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
         old.role = new.role
+    earlier.may_stop_early |= fresh.may_stop_early
     kept = ("command", "flags", "complete", "resolution")
     return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})
+
+
+def revive(results: Results, fresh: Results) -> list[ContenderResult]:
+    """Give another try to the contenders that failed, or that this machine could not run."""
+    revived = [
+        old
+        for old, new in zip(results.contenders, fresh.contenders, strict=True)
+        if new.active and not old.active and old.status != "parity_failed"
+    ]
+    for result in revived:
+        if result.status != "ok":
+            result.reason = explain(result.parity)  # Under --unchecked, it may have failed that.
+        result.status, result.gave_up = "ok", False
+    return revived
 
 
 def refusal(differences: list[str]) -> BadInput:

@@ -1,75 +1,173 @@
-"""Runs the parity check for a contender, once for each workload."""
+"""Runs the parity check in as few processes as it can, which start side by side."""
 
-from dataclasses import dataclass, field, replace
+import contextlib
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from suite.contract import Workload
 from suite.contract.options import implementation
-from suite.engine.process import run_job
+from suite.engine.listener import Listener
+from suite.engine.passes import Passes, Verification
+from suite.engine.process import Worker, WorkerFailed, run_job
 from suite.parity import checks as parity
-from suite.parity.jobs import TrainBriefly, TrainUserReference
+from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
 from suite.parity.reference.training import Reference, brief_workload, train_reference
+from suite.plan import machine
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
 
-
-@dataclass(frozen=True)
-class Verification:
-    checks: list[Check]
-    #: Why it failed, or None.
-    problem: str | None
-    device: str
-    versions: dict[str, str] = field(default_factory=dict)
+Finding = tuple[Contender, Verification | WorkerFailed]
+#: What a framework needs before it has a model, with room to spare.
+_PROCESS_BYTES = 2 * 10**9
 
 
 class Verifier:
-    def __init__(self) -> None:
+    def __init__(self, progress: Listener) -> None:
+        self.progress, self.passes = progress, Passes()
         self.references: dict[tuple[Workload, str], Reference] = {}
-        self.verified: dict[object, Verification] = {}
-        #: GFLOP/s of matrix products, by device, precision and implementation.
-        self.ceilings: dict[tuple[str, str, str], float] = {}
+        self.verified: dict[str, Verification] = {}
 
-    def ceiling_gflops(self, plan: Plan) -> float | None:
-        """The best that any framework reached."""
-        wanted = (plan.device.id, plan.workload.precision)
-        return max((rate for key, rate in self.ceilings.items() if key[:2] == wanted), default=None)
+    def verify(
+        self, plan: Plan, contenders: Sequence[Contender], reuse: bool
+    ) -> Generator[Finding, None, None]:
+        """`reuse` accepts a pass from an earlier command."""
+        groups: dict[object, list[Contender]] = {}
+        for contender in contenders:
+            found = _mismatch(plan, contender) or self.verified.get(_identity(plan, contender))
+            if found := found or (self.passes.find(plan, contender) if reuse else None):
+                yield contender, found
+            else:
+                groups.setdefault(_process_of(contender), []).append(contender)
+        each = _PROCESS_BYTES + 48 * plan.workload.model.parameters
+        at_once = max(1, min(machine.available_bytes(), plan.device.free_bytes or 2**62) // each)
+        waiting = list(groups.values())
+        for first in range(0, len(waiting), at_once):
+            yield from self._side_by_side(plan, waiting[first : first + at_once])
 
-    def verify(self, plan: Plan, contender: Contender) -> Verification:
-        options = tuple(contender.options.items())
-        key = (contender.implementation, options, contender.python, plan.device.id, plan.workload)
-        if key not in self.verified:
-            self.verified[key] = self._verify(plan, contender)
-        return self.verified[key]
+    def _side_by_side(self, plan: Plan, groups: list[list[Contender]]) -> Iterator[Finding]:
+        """They start together and then train in turn, since thread pools fight over the cores."""
+        self.progress.step("parity: starting the frameworks")
+        brief = brief_workload(plan.workload)
+        with contextlib.ExitStack() as stack:
+            checkers = [stack.enter_context(contextlib.closing(_Checker(plan))) for _ in groups]
+            for checker, group in zip(checkers, groups, strict=True):
+                checker.start(group[0], brief, beside=len(groups) - 1)
+            try:
+                self._train_references(plan, brief, (_api(group[0]) for group in groups))
+            except WorkerFailed as failure:
+                yield from ((contender, failure) for group in groups for contender in group)
+                return
+            for checker in checkers:
+                checker.await_start()
+            for checker, group in zip(checkers, groups, strict=True):
+                for contender in group:
+                    yield contender, self._verify(plan, contender, checker)
+                checker.close()
 
-    def _verify(self, plan: Plan, contender: Contender) -> Verification:
-        api = implementation(contender.implementation).api
-        code = plan.workload.model.code.get(api)
-        if code and (found := code.mismatch):
-            check = Check(
-                check=found.check, error=found.error, tolerance=found.tolerance, where=found.layer
-            )
-            return Verification([check], found.explanation, plan.device.id)
-        first = self._train(plan, contender, brief_workload(plan.workload))
-        if not parity.may_be_drift(first.checks):
-            return first
-        second = self._train(plan, contender, brief_workload(plan.workload, gentle=True))
-        checks = parity.after_gentle_steps(first.checks, second.checks)
-        return replace(second, checks=checks, problem=parity.explain(checks))
+    def _verify(
+        self, plan: Plan, contender: Contender, checker: "_Checker"
+    ) -> Verification | WorkerFailed:
+        if (identity := _identity(plan, contender)) in self.verified:
+            return self.verified[identity]
+        self.progress.step(f"parity of {contender.name}")
+        try:
+            found = self._compare(plan, contender, checker, gentle=False)
+            if parity.may_be_drift(found.checks):
+                second = self._compare(plan, contender, checker, gentle=True)
+                checks = parity.after_gentle_steps(found.checks, second.checks)
+                found = replace(second, checks=checks, problem=parity.explain(checks))
+        except WorkerFailed as failure:
+            return failure
+        self.verified[identity] = found
+        self.passes.note(plan, contender, found)
+        return found
 
-    def _train(self, plan: Plan, contender: Contender, brief: Workload) -> Verification:
-        api = implementation(contender.implementation).api
-        ceiling = (plan.device.id, brief.precision, contender.implementation)
-        job = TrainBriefly(plan.assignment(contender), brief, ceiling not in self.ceilings)
-        evidence = run_job(job, contender.python, plan.patience_s).answer
-        if evidence.ceiling_gflops:
-            self.ceilings[ceiling] = evidence.ceiling_gflops
-        if (brief, api) not in self.references:
-            self.references[brief, api] = (
-                run_job(TrainUserReference(brief, api), None, plan.patience_s).answer
-                if brief.model.code
-                else train_reference(brief, api)
-            )
+    def _compare(
+        self, plan: Plan, contender: Contender, checker: "_Checker", gentle: bool
+    ) -> Verification:
+        brief, api = brief_workload(plan.workload, gentle), _api(contender)
+        evidence = checker.train(contender, brief)
+        self._train_references(plan, brief, [api])
         checks = parity.check_training(evidence, self.references[brief, api], brief)
         checks += parity.check_settings(evidence.readback, plan.workload)
         device = evidence.readback.device
         return Verification(checks, parity.explain(checks), device, evidence.versions)
+
+    def _train_references(self, plan: Plan, brief: Workload, apis: Iterable[str]) -> None:
+        missing = tuple(api for api in dict.fromkeys(apis) if (brief, api) not in self.references)
+        if missing and brief.model.code:
+            trained = run_job(TrainUserReferences(brief, missing), None, plan.patience_s)
+        else:
+            trained = [train_reference(brief, api) for api in missing]
+        self.references |= {(brief, api): r for api, r in zip(missing, trained, strict=True)}
+
+
+class _Checker:
+    """One process for contenders that can share it. After a failure, a fresh one tries again."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.started = plan, False
+        self.worker: Worker | None = None
+
+    def start(self, contender: Contender, brief: Workload, beside: int) -> None:
+        job = TrainBriefly(self.plan.assignment(contender), brief)
+        with contextlib.suppress(WorkerFailed):  # `train` tries again, and says why.
+            self.worker = Worker(job, contender.python, self.plan.patience_s * (1 + beside))
+            self.started = True
+
+    def await_start(self) -> None:
+        try:
+            if self.worker:
+                self.worker.wait()
+                self.worker.patience_s = self.plan.patience_s
+        except WorkerFailed:
+            self.close()
+
+    def train(self, contender: Contender, brief: Workload) -> Evidence:
+        """The first call must be for the job that `start` was given."""
+        job = TrainBriefly(self.plan.assignment(contender), brief)
+        while True:
+            last_try = self.worker is None or self.plan.hint
+            try:
+                if self.worker is None:
+                    self.worker = Worker(job, contender.python, self.plan.patience_s)
+                elif not self.started:
+                    self.worker.submit(job)
+                self.started = False
+                evidence: Evidence = self.worker.finish()
+                return evidence
+            except WorkerFailed:
+                self.close()
+                if last_try:
+                    raise
+
+    def close(self) -> None:
+        if self.worker:
+            self.worker.close()
+        self.worker, self.started = None, False
+
+
+def _api(contender: Contender) -> str:
+    return implementation(contender.implementation).api
+
+
+def _identity(plan: Plan, contender: Contender) -> str:
+    return repr((plan.assignment(contender), contender.python))
+
+
+def _process_of(contender: Contender) -> object:
+    options = implementation(contender.implementation).options
+    settings = tuple(contender.options[option.name] for option in options if option.whole_process)
+    return contender.implementation, contender.python, settings
+
+
+def _mismatch(plan: Plan, contender: Contender) -> Verification | None:
+    """What examining the user's models has found already."""
+    code = plan.workload.model.code.get(_api(contender))
+    if not code or not (found := code.mismatch):
+        return None
+    check = Check(
+        check=found.check, error=found.error, tolerance=found.tolerance, where=found.layer
+    )
+    return Verification([check], found.explanation, plan.device.id)

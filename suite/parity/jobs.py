@@ -12,8 +12,9 @@ from suite.contract.network import Code
 from suite.contract.options import implementation
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, train_reference
+from suite.worker.events import Emit, Stopwatch, Waiting
 from suite.worker.host import start, versions
-from suite.worker.jobs import Assignment, Emit, Stopwatch, ceiling_gflops
+from suite.worker.jobs import Assignment
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Evidence:
     #: Of the model as it will be timed, with its dropout and its real learning rate.
     readback: Readback
     versions: dict[str, str]
-    ceiling_gflops: float | None
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class TrainBriefly:
 
     assignment: Assignment
     brief: Workload
-    measure_ceiling: bool = False
 
     def run(self, emit: Emit) -> Evidence:
         work, brief = self.assignment, self.brief
-        runtime, build = start(work.implementation, brief, work.device, work.options)
+        _, build = start(work.implementation, brief, work.device, work.options)
         readback = build(
             replace(work.workload, data=brief.data), work.device, work.options
         ).readback()
+        emit(Waiting())
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(initial_weights(brief.model, brief.seed, distinct=True))
         logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
@@ -51,7 +51,6 @@ class TrainBriefly:
             trainer.batches_seen(),
             readback,
             versions(implementation(work.implementation)),
-            ceiling_gflops(runtime, work.device, brief) if self.measure_ceiling else None,
         )
 
 
@@ -67,13 +66,13 @@ class InspectCode:
 
 
 @dataclass(frozen=True)
-class TrainUserReference:
+class TrainUserReferences:
     brief: Workload
-    api: str
+    apis: tuple[str, ...]
 
-    def run(self, emit: Emit) -> Reference:
-        model = _ports("reference").UserModel(self.brief, self.api)
-        return train_reference(self.brief, self.api, model)
+    def run(self, emit: Emit) -> list[Reference]:
+        model = _ports("reference").UserModel
+        return [train_reference(self.brief, api, model(self.brief, api)) for api in self.apis]
 
 
 def _ports(module: str) -> Any:

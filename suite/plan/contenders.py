@@ -112,7 +112,8 @@ def parse_contender(text: str) -> Contender:
 
 def _overruled_by(option: Option, options: Options) -> tuple[str, Value] | None:
     """The setting among `options` that leaves this option without effect."""
-    return option.useless_with if option.useless_with in options.items() else None
+    clash = option.useless_with
+    return clash if clash and options.get(clash[0]) == clash[1] else None
 
 
 def spell_option(key: str, value: Value) -> str:

@@ -1,18 +1,18 @@
 """Facts about this machine, and what disturbs a measurement on it."""
 
 import contextlib
-import ctypes
 import os
 import platform
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 
 from suite.results.schema import Machine
+
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 def describe_machine(accelerator: str | None) -> Machine:
@@ -57,28 +57,14 @@ def may_have_accelerator() -> bool:
 def available_bytes() -> int:
     """Free memory, within a container's limit if there is one."""
     available = psutil.virtual_memory().available
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+    for limit, in_use in (("memory.max", "anon"), ("memory/memory.limit_in_bytes", "total_rss")):
         with contextlib.suppress(OSError, ValueError):
-            available = min(available, int(Path(limit).read_text()))
+            path = _CGROUP / limit
+            available = min(available, allowed := int(path.read_text()))
+            # Not the group's whole usage, which counts file pages that can be dropped.
+            counts = dict(map(str.split, path.with_name("memory.stat").read_text().splitlines()))
+            available = min(available, allowed - int(counts.get(in_use, 0)))
     return available
-
-
-def busy_cpu_s() -> float:
-    """CPU time that other processes have used on our cores, or that a hypervisor took."""
-    each = psutil.cpu_times(percpu=True)
-    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
-    fields = ("user", "nice", "system", "steal")
-    busy = sum(getattr(each[core], f, 0.0) for core in ours if core < len(each) for f in fields)
-    return busy - time.process_time()
-
-
-def slept_s() -> float:
-    """A clock that advances only while the machine is suspended."""
-    if sys.platform == "win32":  # There, the monotonic clock counts sleep too.
-        ticks = ctypes.c_ulonglong()
-        ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
-        return time.time() - ticks.value / 1e7
-    return time.time() - time.monotonic()
 
 
 def noise_sources() -> list[str]:

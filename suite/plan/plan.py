@@ -27,10 +27,15 @@ class Plan:
     #: Compare the others with the first contender alone.
     against_first: bool = False
     also_load: bool = False
+    #: Measure start-up in every round, for an interval of the whole job's time.
+    every_start_alone: bool = False
+    #: A hint is wanted, within a time limit: nothing is tried twice, and there is no ceiling.
+    hint: bool = False
 
     @property
     def epochs(self) -> int:
-        return self.settings.epochs or 3
+        """In turns, a process's luck outweighs an epoch's noise, so time goes to more rounds."""
+        return self.settings.epochs or (3 if self.settings.schedule == "serial" else 2)
 
     @property
     def patience_s(self) -> float:

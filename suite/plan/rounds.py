@@ -27,6 +27,10 @@ class StoppingRule:
     def certain_rounds(self) -> int:
         return self.fixed_rounds or self.min_rounds
 
+    @property
+    def may_stop_early(self) -> bool:
+        return not self.fixed_rounds
+
     def done(
         self, rounds: int, comparisons: Sequence[Comparison], elapsed_s: float, round_s: float
     ) -> bool:

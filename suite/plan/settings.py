@@ -60,6 +60,7 @@ class Settings(BaseModel):
     resolution: Annotated[Positive, BeforeValidator(_fraction)] = 0.05
     max_minutes: Positive | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    schedule: Literal["turns", "serial"] = "turns"
     load_only: bool = False
     unchecked: bool = False
 

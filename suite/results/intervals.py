@@ -3,6 +3,9 @@
 The process is the unit of replication: epochs of one process share its luck with memory and
 cores, and an interval over them calls identical code different. So each trial gives one number,
 and ratios are paired by round, which cancels the machine's slow drift.
+
+A run that stops once its intervals are narrow tends to stop when its spread is small by luck. So
+stopping counts as one more look, and gets its own share of the 5%.
 """
 
 import math
@@ -121,8 +124,9 @@ def summarize(results: Results) -> None:
         for a, b in combinations(ranked, 2)
         if a.device == b.device and results.baseline in (None, a.name, b.name)
     ]
+    looks = len(pairs) + results.may_stop_early
     found = (
-        compare((a.name, b.name), a.by_round(), b.by_round(), len(pairs), results.resolution)
+        compare((a.name, b.name), a.by_round(), b.by_round(), looks, results.resolution)
         for a, b in pairs
     )
     results.comparisons = [comparison for comparison in found if comparison]

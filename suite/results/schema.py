@@ -7,9 +7,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from suite.contract.options import Turn
+
 FORMAT_VERSION = 1
 Status = Literal["ok", "failed", "parity_failed", "unavailable"]
 Verdict = Literal["faster", "slower", "tied", "inconclusive"]
+Schedule = Literal["turns", "serial"]
+Disturbance = Literal["busy", "paused"]
 
 
 class Record(BaseModel):
@@ -36,6 +40,7 @@ class ModelFacts(Record):
     parameters: int
     flops_per_sample: int
     sha256: str
+    classes: int | None = None
 
 
 class WorkloadFacts(Record):
@@ -118,9 +123,16 @@ class Trial(Record):
     loss: list[float | None] = []
     #: Epochs of the pipeline alone, timed after training.
     load_s: list[PositiveFloat] = []
+    #: Its share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.
     other_load: float = 0.0
+    #: How it was interleaved with the other trials of its round.
+    turn: Turn = "serial"
+    #: If not, `startup_s` repeats the contender's latest trial that did.
+    started_alone: bool = True
+    #: Why its round would have been redone, had the run not used up its allowance.
+    disturbed: Disturbance | None = None
 
     @property
     def median_s(self) -> float:
@@ -146,10 +158,21 @@ class ContenderResult(Record):
     role: str | None = None
     #: Whether torch.compile or XLA was in use.
     compiled: bool | None = None
+    #: Whether `parity` is from an earlier run of the same work with the same software.
+    parity_reused: bool = False
+    #: Why each trial that failed did so.
+    failures: list[str] = []
+    #: It failed twice in a row, so it took no further part. Its earlier trials still count.
+    gave_up: bool = False
 
     @property
     def ranked(self) -> bool:
         return self.status == "ok" and self.epoch_s is not None
+
+    @property
+    def active(self) -> bool:
+        """Whether it takes part in further rounds."""
+        return self.status == "ok" and not self.gave_up
 
     @property
     def seconds(self) -> float:
@@ -159,12 +182,13 @@ class ContenderResult(Record):
 
     def typical(self, field: str) -> float | None:
         """The median over the trials that have a value."""
-        values = [getattr(trial, field) for trial in self.trials]
+        trials = [trial for trial in self.trials if trial.started_alone or field != "startup_s"]
+        values = [getattr(trial, field) for trial in trials]
         known = [value for value in values if value is not None]
         return statistics.median(known) if known else None
 
     def job_s(self, epochs: int) -> float:
-        fixed_s = statistics.median(trial.job_s(1) for trial in self.trials)
+        fixed_s = sum(self.typical(field) or 0 for field in ("startup_s", "first_epoch_s"))
         return fixed_s + (epochs - 1) * self.seconds
 
     def load_by_round(self) -> dict[int, float]:
@@ -232,6 +256,12 @@ class Results(Document):
     ceiling_gflops: PositiveFloat | None = None
     unchecked: bool = False
     warnings: list[str] = []
+    #: "turns" if any round was run that way.
+    schedule: Schedule = "serial"
+    #: One cause for each round that was thrown away and run again.
+    redone: list[Disturbance] = []
+    #: Whether narrow intervals may end the run, which the intervals must allow for.
+    may_stop_early: bool = False
 
     def all_runs(self) -> dict[str, Results]:
         return {"": self}
@@ -253,5 +283,5 @@ class Results(Document):
     @property
     def round_s(self) -> float:
         """How long one round takes."""
-        timed = [c.trials for c in self.contenders if c.status == "ok" and c.trials]
+        timed = [c.trials for c in self.contenders if c.active and c.trials]
         return sum(statistics.fmean(trial.wall_s for trial in trials) for trials in timed)

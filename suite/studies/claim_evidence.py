@@ -41,6 +41,7 @@ class Evidence:
             if why := _obstacle(contender, role, results.device):
                 self.gaps.append(f"{contender.name}: {why}")
                 return None
+        looks += results.may_stop_early
         found = compare((a.name, b.name), times(pair[0]), times(pair[1]), looks, results.resolution)
         if found is None:
             return None

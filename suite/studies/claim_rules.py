@@ -23,7 +23,9 @@ def _times(found: Finding) -> str:
 
 
 def _whole_job(contender: ContenderResult) -> dict[int, float]:
-    return {trial.round: trial.job_s(JOB_EPOCHS) for trial in contender.trials}
+    return {
+        trial.round: trial.job_s(JOB_EPOCHS) for trial in contender.trials if trial.started_alone
+    }
 
 
 def _torch_against_tf(seen: Evidence, run: str, what: str) -> dict[str, Finding | None]:

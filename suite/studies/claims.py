@@ -95,7 +95,9 @@ def run(session: Session) -> Study:
         if needed and (on_gpu or not experiment.needs_gpu):
             changes = {**experiment.settings, **(_table_settings() if name == "table" else {})}
             plan = planner.plan(settings.but(**changes), [role.contender() for role in needed])
-            plans[name] = replace(plan, also_load=name == "pipelines")
+            plans[name] = replace(
+                plan, also_load=name == "pipelines", every_start_alone=name == "frameworks"
+            )
     study = OpenStudy(session, "claims", base)
 
     def update() -> None:

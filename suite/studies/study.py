@@ -41,7 +41,8 @@ class OpenStudy:
         if earlier := session.earlier:
             if not isinstance(earlier, Study):
                 raise refusal(["being a single run, not a sweep"])
-            limits = ("rounds", "resolution", "max_minutes", "timeout")
+            # Each run refuses other epochs for itself.
+            limits = ("rounds", "resolution", "max_minutes", "timeout", "schedule", "epochs")
             changed = [
                 key.replace("_", " ")
                 for key, value in self.record.flags.items()

@@ -100,7 +100,7 @@ def run(session: Session) -> Study:
         limit = once.settings.but(timeout=max(left_s, 30))
         rule = replace(once.rule, fixed_rounds=1)
         engine.progress.prefix = "search: "
-        return engine.run(replace(once, settings=limit, rule=rule)).contenders[0]
+        return engine.run(replace(once, settings=limit, rule=rule, hint=True)).contenders[0]
 
     everyone = plan(*(contender.with_preset() for contender in stock.values()))
     study = OpenStudy(session, "tune", everyone)

@@ -1,65 +1,22 @@
-"""What a worker can be asked to do, and what it answers.
-
-Jobs and answers are pickled between the parent and its own child, and are never stored.
-"""
+"""What a worker can be asked to do, and what it answers."""
 
 from __future__ import annotations
 
-import time
 import timeit
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
 
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
 from suite.contract.options import Options, implementation
 from suite.models.weights import initial_weights
+from suite.worker.events import Emit, Stopwatch, Waiting
 from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
 
-Emit = Callable[[object], None]
 Answer_co = TypeVar("Answer_co", covariant=True)
 
 
 class Job(Protocol[Answer_co]):
     def run(self, emit: Emit) -> Answer_co: ...
-
-
-@dataclass(frozen=True)
-class Finished:
-    answer: Any
-
-
-@dataclass(frozen=True)
-class Failure:
-    status: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Ready:
-    """Start-up is over."""
-
-
-@dataclass(frozen=True)
-class Epoch:
-    seconds: float
-    loss: float | None
-
-
-@dataclass
-class Stopwatch:
-    emit: Emit
-    epochs: list[Epoch] = field(default_factory=list)
-    started: float = 0.0
-
-    def start(self) -> None:
-        if not self.epochs:
-            self.emit(Ready())
-        self.started = time.perf_counter()
-
-    def stop(self, loss: float | None) -> None:
-        self.epochs.append(Epoch(time.perf_counter() - self.started, loss))
-        self.emit(self.epochs[-1])
 
 
 @dataclass(frozen=True)
@@ -95,13 +52,14 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Measurement:
-    epochs: list[Epoch]
-    load_epochs: list[Epoch]
+    """What a trial found besides its epochs, which it reports as they end."""
+
     readback: Readback
     versions: dict[str, str]
     peak_rss_bytes: int | None
     peak_device_bytes: int | None
     test_accuracy: float | None
+    ceiling_gflops: float | None = None
 
 
 @dataclass(frozen=True)
@@ -113,24 +71,29 @@ class TimeEpochs:
     train: bool = True
     #: After training, time the pipeline alone as well.
     also_load: bool = False
+    measure_ceiling: bool = False
+
+    @property
+    def all_epochs(self) -> int:
+        return (1 + self.epochs) * (1 + self.also_load)
 
     def run(self, emit: Emit) -> Measurement:
         work, workload = self.assignment, self.assignment.workload
         runtime, build = start(work.implementation, workload, work.device, work.options)
         trainer = build(workload, work.device, work.options)
         trainer.set_weights(initial_weights(workload.model, workload.seed))
-        clock, load_clock = Stopwatch(emit), Stopwatch(lambda event: None)
+        clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
         (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
-        peaks = peak_rss_bytes(), runtime.peak_device_bytes(work.device)
+        peaks = clock.peaks()
         if self.also_load:
-            trainer.load(1 + self.epochs, load_clock)
+            trainer.load(1 + self.epochs, clock)
+        emit(Waiting())
         return Measurement(
-            clock.epochs,
-            load_clock.epochs[1:],
             trainer.readback(),
             versions(implementation(work.implementation)),
             *peaks,
             _accuracy(trainer, workload) if self.train else None,
+            _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
         )
 
 
@@ -144,7 +107,7 @@ def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
     return correct / data.test_samples if data.test_samples else None
 
 
-def ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
+def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
     """The best rate of square matrix products, doubling their size until one takes 30 ms."""
     best = 0.0
     for compute_type in {"float32", COMPUTE_TYPES[workload.precision]}:

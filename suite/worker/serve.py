@@ -1,9 +1,10 @@
-"""A worker's life: read one job, report events to the parent, and never outlive it."""
+"""A worker's life: do the jobs that the parent sends, report events, and never outlive it."""
 
 import contextlib
 import ctypes
 import os
 import pickle
+import queue
 import signal
 import sys
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from suite.backends.user_functions import describe
 from suite.errors import BadInput, Unavailable
-from suite.worker.jobs import Failure, Finished
+from suite.worker.events import NEW_JOB, Failure, Finished, Waiting
 
 _PR_SET_PDEATHSIG = 1
 
@@ -22,50 +23,66 @@ def serve(job_file: Path) -> None:
     events = os.dup(1)
     os.dup2(2, 1)
     if hasattr(os, "register_at_fork"):
-        # A DataLoader worker that held the pipe open would hide this process's death.
-        os.register_at_fork(after_in_child=lambda: os.dup2(2, events))
-    watcher = _die_with_parent()
+        os.register_at_fork(after_in_child=lambda: _enter_child(events))
+    _die_with_parent()
+    commands = _listen()
     with os.fdopen(events, "wb") as pipe:
 
         def emit(event: object) -> None:
             pickle.dump(event, pipe, protocol=5)
             pipe.flush()
+            if isinstance(event, Waiting):
+                commands.get()
 
-        try:
-            emit(Finished(pickle.loads(job_file.read_bytes()).run(emit)))
-        except Unavailable as error:
-            emit(Failure("unavailable", str(error)))
-        except BadInput as error:
-            emit(Failure("bad_input", str(error)))
-        except Exception as error:
-            traceback.print_exc()
-            emit(Failure("failed", _cause(error)))
-    watcher.join()  # The parent reads this process's accounts, then ends it.
+        # The parent ends this process, once it has read its accounts.
+        while commands.get() == NEW_JOB:
+            try:
+                emit(Finished(pickle.loads(job_file.read_bytes()).run(emit)))
+            except Unavailable as error:
+                emit(Failure("unavailable", str(error)))
+            except BadInput as error:
+                emit(Failure("bad_input", str(error)))
+            except Exception as error:
+                traceback.print_exc()
+                emit(_failure(error))
 
 
-def _die_with_parent() -> threading.Thread:
-    """The parent holds the other end of standard input, which closes however it dies."""
+def _listen() -> queue.SimpleQueue[bytes]:
+    """The parent's commands, from standard input. That closes however the parent dies."""
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    commands: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
-    def watch() -> None:
+    def listen() -> None:
         with contextlib.suppress(OSError):
-            os.read(lifeline, 1)
+            while command := os.read(lifeline, 1):
+                commands.put(command)
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(1)
 
+    threading.Thread(target=listen, daemon=True).start()
+    return commands
+
+
+def _die_with_parent() -> None:
+    """Also ends a process in which no thread can run: one that is suspended, or holds the GIL."""
     if sys.platform == "linux":
-        # Also covers a hang in native code that holds the GIL, where no thread could run.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    return watcher
 
 
-def _cause(error: Exception) -> str:
+def _enter_child(events: int) -> None:
+    """For a DataLoader's worker. If it held the pipe open, it would hide this process's death."""
+    os.dup2(2, events)
+    # The signal comes when the thread that forked ends, so only the main one will do.
+    if threading.current_thread().name == "MainThread":
+        _die_with_parent()
+
+
+def _failure(error: Exception) -> Failure:
     cause = describe(error)
     signs = ("MemoryError", "ResourceExhausted", "out of memory", "can't allocate", "bad_alloc")
     if any(sign in f"{cause} {error}" for sign in signs):
-        return f"ran out of memory ({cause}). Lower --batch-size or --samples"
-    return cause
+        reason = f"ran out of memory ({cause}). Lower --batch-size or --samples"
+        return Failure("failed", reason, out_of_memory=True)
+    return Failure("failed", cause)

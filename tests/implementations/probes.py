@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from suite.models.weights import initial_weights
+from suite.worker.events import Stopwatch
 from suite.worker.host import start
-from suite.worker.jobs import Stopwatch
 
 
 @dataclass

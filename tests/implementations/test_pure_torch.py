@@ -6,7 +6,7 @@ from pure_torch.trainer import Trainer
 from suite.backends.torch import runtime
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.worker.jobs import Stopwatch
+from suite.worker.events import Stopwatch
 from tests.running import plan
 
 
@@ -33,7 +33,7 @@ def test_the_device_has_finished_before_the_clock_stops(monkeypatch):
     trainer("pure_torch", "cpu", model="mlp").fit(
         1, Stopwatch(lambda e: events.append(type(e).__name__))
     )
-    assert events == ["Ready", "cuda:1", "Epoch"]
+    assert events == ["Waiting", "cuda:1", "Epoch"]
 
 
 def test_the_epochs_loss_is_weighted_by_batch_size():

@@ -42,7 +42,7 @@ def problem(planned, evidence):
 
 def assert_parity(plans):
     """In one worker, so the plans must agree on the settings of a process."""
-    answers, frameworks = run_job(probes.Several([job(planned) for planned in plans])).answer
+    answers, frameworks = run_job(probes.Several([job(planned) for planned in plans]))
     problems = {
         str(planned.settings.given()): problem(planned, evidence)
         for planned, evidence in zip(plans, answers, strict=True)
@@ -149,7 +149,7 @@ def test_random_model_files_and_dropout(name, tmp_path):
     dropping = plan(name, f"{name}:rand_dropout", model=tmp_path / "m.toml", **COLOUR)
     jobs = [probes.Forward(planned.assignment(planned.contenders[0])) for planned in plans]
     jobs += [probes.DroppedShare(dropping.assignment(c)) for c in dropping.contenders]
-    answers, _ = run_job(probes.Several(jobs)).answer
+    answers, _ = run_job(probes.Several(jobs))
     assert answers[-2:] == pytest.approx([0.3, 0.3], abs=0.03)
     for planned, (logits, parameters) in zip(plans, answers[:-2], strict=True):
         workload = planned.workload
@@ -163,14 +163,14 @@ def test_random_model_files_and_dropout(name, tmp_path):
 @pytest.mark.parametrize("contender", ["keras_tf", "keras_tf:steps_per_execution=2,xla"])
 def test_prefetching_to_a_device_keeps_the_batches(contender):
     planned = plan(contender, model="mlp")
-    assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned))).answer) is None
+    assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned)))) is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
 def test_the_thread_that_stalls_tf_data_runs_only_when_asked_for():
     planned = plan("keras_tf", "keras_tf:data_autotune", model="mlp")
     jobs = [probes.IteratorThreads(planned.assignment(c)) for c in planned.contenders]
-    (stock, autotuned), _ = run_job(probes.Several(jobs)).answer
+    (stock, autotuned), _ = run_job(probes.Several(jobs))
     assert stock == autotuned - 1
 
 

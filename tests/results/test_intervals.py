@@ -1,4 +1,5 @@
 import math
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -7,34 +8,56 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from suite.contract.dataset import epoch_order
+from suite.engine.engine import Engine
 from suite.plan.rounds import StoppingRule, rotation
 from suite.results.intervals import compare, compare_unpaired, summarize
 from tests.invented import noisy, results, steady
+from tests.running import plan
 
-PAIRS = ((0, 1), (0, 2), (1, 2))
 seconds = st.lists(st.tuples(st.floats(0.01, 100), st.floats(0.01, 100)), min_size=2, max_size=12)
 
 
-def simulate(random, true_s, rule, round_s):
-    times = [{}, {}, {}]
+def simulate(random, true_s, noise, rule, round_s):
+    """The verdicts with which a run of these contenders ends."""
+    pairs = list(combinations(range(len(true_s)), 2))
+    looks = len(pairs) + rule.may_stop_early
+    times = [{} for _ in true_s]
     for round in range(1000):
-        for contender, value in zip(times, true_s * np.exp(random.normal(0, 0.08, 3)), strict=True):
+        for contender, value in zip(times, random.lognormal(np.log(true_s), noise), strict=True):
             contender[round] = value
-        found = [compare(("a", "b"), times[a], times[b], 3, rule.resolution) for a, b in PAIRS]
+        if round + 1 < rule.certain_rounds:
+            continue
+        found = [compare(("a", "b"), times[a], times[b], looks, rule.resolution) for a, b in pairs]
         if rule.done(round + 1, found, (round + 1) * round_s, round_s):
             return [comparison.verdict for comparison in found]
 
 
+def false_winners(contenders, noise, round_s, runs):
+    random, rule = np.random.default_rng(0), StoppingRule()
+    ends = [simulate(random, np.ones(contenders), noise, rule, round_s) for _ in range(runs)]
+    return np.mean([bool({"faster", "slower"} & set(verdicts)) for verdicts in ends])
+
+
+# At these levels of noise, stopping on width does the most harm.
+@pytest.mark.parametrize(
+    ("contenders", "noise", "runs"), [(2, 0.06, 4000), (3, 0.04, 3000), (6, 0.02, 1500)]
+)
 @pytest.mark.parametrize("round_s", [35, 0.1], ids=["time runs out", "resolution is reached"])
-def test_identical_contenders_rarely_get_a_winner(round_s):
-    random = np.random.default_rng(0)
-    runs = [simulate(random, np.ones(3), StoppingRule(), round_s) for _ in range(2000)]
-    assert np.mean([bool({"faster", "slower"} & set(run)) for run in runs]) <= 0.06
+def test_identical_contenders_rarely_get_a_winner(contenders, noise, runs, round_s):
+    assert false_winners(contenders, noise, round_s, runs) <= 0.055
+
+
+def test_the_engine_allows_for_stopping_as_the_simulation_does(workers):
+    assert Engine().run(plan("pure_torch", "keras_tf")).may_stop_early
+    assert not Engine().run(plan("pure_torch", "keras_tf", rounds=5)).may_stop_early
+    (found,) = results({"a": noisy(1), "b": [1] * 6}, may_stop_early=True).comparisons
+    times = dict(enumerate(noisy(1))), dict.fromkeys(range(6), 1)
+    assert found == compare(("a", "b"), *times, 2, 0.05)
 
 
 def test_ten_rounds_find_a_true_difference():
     random, rule = np.random.default_rng(0), StoppingRule(fixed_rounds=10)
-    runs = [simulate(random, np.array([1, 1.3, 1.3]), rule, 1) for _ in range(1000)]
+    runs = [simulate(random, np.array([1, 1.3, 1.3]), 0.08, rule, 1) for _ in range(1000)]
     assert np.mean([run[:2] == ["faster", "faster"] for run in runs]) >= 0.95
 
 

@@ -41,6 +41,10 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
     if options["compile"] != "off" and device == "cpu" and not any(map(shutil.which, compilers)):
         raise Unavailable("torch.compile needs a C++ compiler on the PATH")
+    if options["compile"] != "off":
+        # Parity trains several models in one process. Past its limit of recompilations, Dynamo
+        # would run the later ones eagerly.
+        torch.compiler.reset()
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32

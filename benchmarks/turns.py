@@ -1,0 +1,67 @@
+"""Do turns bend the result? `python benchmarks/turns.py [SETS]`, on an idle Linux machine.
+
+Each set of fresh workers alternates between epochs in slices and epochs that run from start to
+end, as under `--schedule serial`. Both kinds come from the same processes within seconds, so
+neither a process's luck nor the machine's drift hides a difference. Exits 1 if slices change a
+contender's epoch time, or a ratio, by more than 5%.
+"""
+
+import contextlib
+import statistics
+import sys
+from itertools import combinations
+
+from suite.engine.planner import Planner
+from suite.engine.runner import Entrant, Runner
+from suite.engine.turns import lap
+from suite.plan.plan import Plan
+from suite.plan.rounds import rotation
+from suite.plan.settings import Settings
+from suite.results.intervals import geometric_mean
+from suite.worker.jobs import TimeEpochs
+
+#: Whether each epoch of a block is sliced. The symmetry cancels a steady drift.
+BLOCK = (True, False, False, True)
+BLOCKS_IN_A_SET = 4
+
+
+def one_set(plan: Plan) -> dict[str, list[float]]:
+    """Each contender's sliced time over its serial time, in each block."""
+    with contextlib.ExitStack() as stack:
+        runners = []
+        for contender in plan.contenders:
+            job = TimeEpochs(plan.assignment(contender), len(BLOCK) * BLOCKS_IN_A_SET)
+            runners.append(Runner(Entrant(contender.name, job, None, 600), shares_machine=True))
+            stack.callback(runners[-1].worker.close)
+        for runner in runners:
+            runner.await_start(beside=len(runners) - 1)
+        for runner in runners:
+            runner.run_epochs()
+        for number, sliced in enumerate(BLOCK * BLOCKS_IN_A_SET):
+            lap(rotation(runners, number), sliced)
+    found = {}
+    for runner in runners:
+        seconds = [epoch.seconds for epoch in runner.epochs()[1:]]
+        blocks = (seconds[i : i + len(BLOCK)] for i in range(0, len(seconds), len(BLOCK)))
+        found[runner.entrant.name] = [
+            statistics.geometric_mean([a / b, d / c]) for a, b, c, d in blocks
+        ]
+    return found
+
+
+def main(sets: int) -> bool:
+    plan = Planner().plan(Settings(device="cpu"))
+    measured = [one_set(plan) for _ in range(sets)]
+    bends = {name: [bend for one in measured for bend in one[name]] for name in measured[0]}
+    for a, b in combinations(measured[0], 2):
+        bends[f"{a} / {b}"] = [x / y for x, y in zip(bends[a], bends[b], strict=True)]
+    passed = True
+    for name, values in bends.items():
+        bend = geometric_mean(values)
+        print(f"{name}: {bend.estimate:.3f} times serial ({bend.low:.3f}-{bend.high:.3f})")
+        passed = passed and abs(bend.estimate - 1) <= 0.05
+    return passed
+
+
+if __name__ == "__main__":
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 8))

@@ -1,0 +1,137 @@
+"""Notices what spoils a measurement: other programs at work, and pauses."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+import psutil
+
+from suite.plan import machine
+from suite.results.schema import Disturbance
+
+#: The load is judged over at least this long, because the kernel counts it in coarse ticks.
+WINDOW_S = 2.0
+_BUSY_SHARE = 0.15
+_TICK_S, _PAUSE_S = 0.25, 1.5
+
+
+def busy_cpu_s() -> float:
+    """CPU time that other processes have used on our cores, or that a hypervisor took."""
+    each = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
+    fields = ("user", "nice", "system", "steal")
+    busy = sum(getattr(each[core], f, 0.0) for core in ours if core < len(each) for f in fields)
+    return busy - time.process_time()
+
+
+def slept_s() -> float:
+    """A clock that advances only while the machine is suspended."""
+    if sys.platform == "win32":  # There, the monotonic clock counts sleep too.
+        ticks = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
+        return time.time() - ticks.value / 1e7
+    return time.time() - time.monotonic()
+
+
+def is_busy(load: float) -> bool:
+    """`load` is the number of cores that other programs use."""
+    return load > min(1.0, _BUSY_SHARE * machine.cores())
+
+
+def load_over(seconds: float) -> float:
+    """While no worker runs."""
+    before = busy_cpu_s()
+    time.sleep(seconds)
+    return (busy_cpu_s() - before) / seconds
+
+
+def wait_for_quiet(limit_s: int) -> None:
+    for _ in range(limit_s):
+        if not is_busy(load_over(1)):
+            return
+
+
+class Pauses:
+    """Adds up the time in which this process did not run: Ctrl-Z, or a sleeping machine.
+
+    It ticks, and takes a late tick for a pause. A signal handler would miss SIGSTOP and a
+    suspended virtual machine, and cannot be set from a library's thread.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.last, self.slept_s, self.gaps_s = time.monotonic(), slept_s(), 0.0
+        self.count = 0
+
+    @contextlib.contextmanager
+    def ticking(self) -> Iterator[None]:
+        over = threading.Event()
+
+        def keep_ticking() -> None:
+            while not over.wait(_TICK_S):
+                self.tick()
+
+        threading.Thread(target=keep_ticking, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def tick(self) -> int:
+        """Returns how many pauses there have been."""
+        with self.lock:
+            now, slept = time.monotonic(), slept_s()
+            late = now - self.last > _PAUSE_S
+            self.gaps_s += (now - self.last) * late
+            self.count += late or slept - self.slept_s > _PAUSE_S
+            self.last, self.slept_s = now, slept
+            return self.count
+
+    def awake_s(self) -> float:
+        """A clock that stands still during pauses."""
+        self.tick()
+        return self.last - self.gaps_s
+
+
+class Disturbed(Exception):
+    def __init__(self, cause: Disturbance) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+class Watch:
+    """Watches while clocks run. It raises `Disturbed` for the causes in `redoable`."""
+
+    def __init__(self, pauses: Pauses, redoable: set[Disturbance]) -> None:
+        self.pauses, self.earlier_pauses, self.redoable = pauses, pauses.tick(), redoable
+        self.found: Disturbance | None = None
+        self.other_cpu_s = self.watched_s = 0.0
+        self.skip(0.0)
+
+    def skip(self, workers_cpu_s: float) -> None:
+        """Ignore the load until now."""
+        self.since, self.others_before = time.perf_counter(), busy_cpu_s() - workers_cpu_s
+
+    def check(self, workers_cpu_s: float, last: bool = False) -> None:
+        if self.pauses.tick() > self.earlier_pauses:
+            self._report("paused")
+        seconds, before = time.perf_counter() - self.since, self.others_before
+        if last or seconds >= WINDOW_S:
+            self.skip(workers_cpu_s)
+            other_s = max(0.0, self.others_before - before)
+            self.other_cpu_s, self.watched_s = self.other_cpu_s + other_s, self.watched_s + seconds
+            if is_busy(other_s / max(seconds, WINDOW_S)):
+                self._report("busy")
+
+    def _report(self, cause: Disturbance) -> None:
+        self.found = cause
+        if cause in self.redoable:
+            raise Disturbed(cause)
+
+    @property
+    def other_load(self) -> float:
+        return self.other_cpu_s / self.watched_s if self.watched_s else 0.0

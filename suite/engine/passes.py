@@ -1,0 +1,82 @@
+"""Remembers which parity checks have passed on this machine, so that they are not repeated."""
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from suite.contract.options import implementation
+from suite.engine.process import WorkerFailed, run_job
+from suite.engine.record import machine_of
+from suite.errors import StorageError
+from suite.plan.contenders import Contender
+from suite.plan.plan import Plan
+from suite.results.schema import Check
+from suite.storage import cache_folder, write_text
+from suite.worker.installation import DescribeInstallation
+
+
+@dataclass(frozen=True)
+class Verification:
+    checks: list[Check]
+    #: Why it failed, or None.
+    problem: str | None
+    device: str
+    versions: dict[str, str] = field(default_factory=dict)
+    reused: bool = False
+
+
+_STORED = TypeAdapter(Verification)
+
+
+class Passes:
+    def __init__(self) -> None:
+        self.installations: dict[tuple[str, str | None], str | None] = {}
+
+    def find(self, plan: Plan, contender: Contender) -> Verification | None:
+        path = self._path(plan, contender)
+        with contextlib.suppress(OSError, ValueError):  # Absent or damaged: check again.
+            found = _STORED.validate_json(path.read_bytes()) if path else None
+            if found and found.checks and all(check.passed for check in found.checks):
+                return replace(found, reused=True)
+        return None
+
+    def note(self, plan: Plan, contender: Contender, found: Verification) -> None:
+        """A failure takes back an earlier pass."""
+        if path := self._path(plan, contender):
+            with contextlib.suppress(OSError, StorageError):  # That only costs time.
+                if found.problem or found.device != plan.device.id:
+                    path.unlink(missing_ok=True)
+                else:
+                    write_text(path, _STORED.dump_json(found).decode())
+
+    def _path(self, plan: Plan, contender: Contender) -> Path | None:
+        """None for the user's own code, whose imports cannot be seen."""
+        if plan.workload.model.code or not (installation := self._installation(plan, contender)):
+            return None
+        sources = source_digest("suite"), source_digest(contender.implementation)
+        facts = (plan.assignment(contender), machine_of(plan), installation, sources)
+        name = hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return cache_folder() / "parity" / f"{name}.json"
+
+    def _installation(self, plan: Plan, contender: Contender) -> str | None:
+        key = contender.implementation, contender.python
+        if key not in self.installations:
+            job = DescribeInstallation(implementation(contender.implementation).requires)
+            try:
+                self.installations[key] = run_job(job, contender.python, min(30, plan.patience_s))
+            except WorkerFailed:
+                self.installations[key] = None  # Its parity check will say why.
+        return self.installations[key]
+
+
+@functools.cache
+def source_digest(package: str) -> str:
+    spec = importlib.util.find_spec(package)
+    assert spec and spec.origin
+    files = sorted(Path(spec.origin).parent.rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()

@@ -1,0 +1,73 @@
+"""What a contender is asked to do in a trial, and what is kept of it."""
+
+import math
+
+from suite.contract.options import Turn, implementation
+from suite.engine.disturbance import Watch
+from suite.engine.ledger import Entry, Ledger
+from suite.engine.record import refusal
+from suite.engine.runner import Entrant, Outcome
+from suite.parity import checks as parity
+from suite.plan.contenders import Contender
+from suite.plan.plan import Plan
+from suite.results.schema import Trial
+from suite.worker.jobs import TimeEpochs
+
+
+def entrant(plan: Plan, entry: Entry, wants_ceiling: bool) -> Entrant:
+    contender, result = entry
+    training = not plan.settings.load_only
+    ceiling = wants_ceiling and training and not plan.hint and _has_whole_device(contender)
+    job = TimeEpochs(plan.assignment(contender), plan.epochs, training, plan.also_load, ceiling)
+    patience_s = plan.patience_s
+    if result.trials and not plan.settings.timeout:
+        patience_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
+    expected_s = result.trials[-1].median_s if result.trials else None
+    return Entrant(result.name, job, contender.python, patience_s, expected_s)
+
+
+def _has_whole_device(contender: Contender) -> bool:
+    options = implementation(contender.implementation).options
+    return all(contender.options[o.name] == o.default for o in options if o.throttles)
+
+
+def keep(
+    ledger: Ledger, entry: Entry, round: int, outcome: Outcome, turn: Turn, watch: Watch
+) -> None:
+    (_, result), plan, found = entry, ledger.plan, outcome.found
+    if result.versions and found.versions != result.versions:
+        raise refusal([f"{result.name}'s versions ({result.versions} against {found.versions})"])
+    result.versions, result.compiled = found.versions, found.readback.compiled
+    ledger.place(result, found.readback.device)
+    epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs :]
+    trained = 0 if plan.settings.load_only else len(epochs)
+    checks = parity.check_settings(found.readback, plan.workload, trained)
+    if problem := parity.explain(checks):
+        result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())
+        ledger.judge(result, f"in a timed trial, {problem}")
+    losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
+    trial = Trial(
+        round=round,
+        startup_s=outcome.startup_s or result.trials[-1].startup_s,
+        started_alone=outcome.startup_s is not None,
+        first_epoch_s=epochs[0].seconds,
+        epoch_s=[epoch.seconds for epoch in epochs[1:]],
+        peak_rss_bytes=found.peak_rss_bytes,
+        peak_device_bytes=found.peak_device_bytes,
+        test_accuracy=found.test_accuracy,
+        loss=[loss if math.isfinite(loss) else None for loss in losses],
+        load_s=[epoch.seconds for epoch in loading],
+        wall_s=outcome.wall_s,
+        other_load=watch.other_load,
+        turn="slices" if outcome.sliced else turn,
+        disturbed=watch.found,
+    )
+    result.trials.append(trial)
+    if None in trial.loss:
+        ledger.warn(
+            f"{result.name}'s loss is not finite, which can change its speed. Lower "
+            "--learning-rate."
+        )
+    if found.ceiling_gflops and not watch.found and result.device == plan.device.id:
+        results = ledger.results
+        results.ceiling_gflops = max(results.ceiling_gflops or 0, found.ceiling_gflops)

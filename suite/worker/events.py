@@ -1,0 +1,66 @@
+"""What a worker and its parent say to each other.
+
+Jobs and events are pickled between the parent and its own child, and are never stored.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+#: The parent's commands, one byte each: read the job file, and go on after `Waiting`.
+NEW_JOB, GO_ON = b"j", b"g"
+#: Sends an event. In a worker, sending `Waiting` returns once the parent has said `GO_ON`.
+Emit = Callable[[object], None]
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The worker is idle, and needs the machine to itself for what comes next."""
+
+    #: Not the process that the parent started, if `python=` names a wrapper.
+    pid: int = field(default_factory=os.getpid)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    seconds: float
+    loss: float | None
+    #: By `time.perf_counter`, which all processes share on Linux.
+    began: float = 0.0
+    #: Of all the process's threads.
+    cpu_s: float = 0.0
+    #: The most that the process has needed so far.
+    peak_rss_bytes: int | None = None
+    peak_device_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    answer: Any
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: str
+    reason: str
+    out_of_memory: bool = False
+
+
+@dataclass
+class Stopwatch:
+    """The clock that trainers are given. It waits for its turn before each epoch."""
+
+    emit: Emit
+    peaks: Callable[[], tuple[int | None, int | None]] = lambda: (None, None)
+    began: float = 0.0
+    cpu_began: float = 0.0
+
+    def start(self) -> None:
+        self.emit(Waiting())
+        self.cpu_began, self.began = time.process_time(), time.perf_counter()
+
+    def stop(self, loss: float | None) -> None:
+        seconds, cpu_s = time.perf_counter() - self.began, time.process_time() - self.cpu_began
+        self.emit(Epoch(seconds, loss, self.began, cpu_s, *self.peaks()))

@@ -1,0 +1,32 @@
+"""Describes an interpreter's packages without importing them, which takes seconds."""
+
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite.worker.events import Emit
+
+#: Variables that can change what a framework computes.
+_PREFIXES = (
+    *("CUBLAS", "CUDA", "CUDNN", "DNNL", "KERAS", "LD_", "MKL", "NVIDIA", "OMP", "ONEDNN"),
+    *("PYTORCH", "TF_", "TORCH", "XLA"),
+)
+
+
+@dataclass(frozen=True)
+class DescribeInstallation:
+    """The answer changes when a package is installed, upgraded or rebuilt."""
+
+    packages: tuple[str, ...]
+
+    def run(self, emit: Emit) -> str:
+        files = [Path(sys.executable), Path(sys.orig_argv[1])]
+        files += [path for folder in sys.path for path in sorted(Path(folder).glob("*-info"))]
+        for name in (*self.packages, "sitecustomize", "usercustomize"):
+            spec = importlib.util.find_spec(name)
+            files += [Path(spec.origin)] if spec and spec.origin else []
+        stamps = [(str(path), path.stat().st_mtime_ns) for path in files if path.exists()]
+        variables = sorted(item for item in os.environ.items() if item[0].startswith(_PREFIXES))
+        return ascii((sys.version, stamps, variables))
