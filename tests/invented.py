@@ -1,4 +1,4 @@
-"""Results with chosen times, for testing what is computed from them."""
+"""Results with chosen times, for testing what is computed from them. None is a missed round."""
 
 from suite.display import shown
 from suite.results.intervals import summarize
@@ -44,6 +44,7 @@ def results(times, loads=None, startups=None, **fields):
                     wall_s=10,
                 )
                 for round, value in enumerate(values)
+                if value is not None
             ],
         )
         for name, values in times.items()

@@ -1,88 +1,127 @@
 """The sentences that open a run's report. They claim no more than the intervals show."""
 
-from suite.report.page import interval, listed, ratio, seconds
+import math
+from itertools import combinations
+
+from suite.report.page import counted, interval, listed, percent, ratio, seconds
+from suite.results import standing
 from suite.results.schema import Comparison, Results
 from suite.text import format_duration
 
-
-def winner(results: Results) -> str | None:
-    """The contender that is faster than every other one."""
-    ranking = [contender.name for contender in results.ranking()]
-    for name in ranking if len(ranking) > 1 else ():
-        against = [results.comparison(name, other) for other in ranking if other != name]
-        if all(found and found.verdict == "faster" for found in against):
-            return name
-    return None
-
-
-def speed(found: Comparison) -> str:
-    """How many times as fast `a` is."""
-    turned = found.flipped()
-    return f"{ratio(turned.ratio)}x {found.b}, 95% interval {interval(turned.low, turned.high)}"
+#: A longer run than this is no advice.
+_WORTH_WAITING_S = 3600
 
 
 def answer(results: Results) -> list[str]:
-    ranking = [contender.name for contender in results.ranking()]
+    """At most three sentences: who is fastest or tied, by how much, and what is still open."""
+    ranking = results.ranking()
     if not ranking:
-        return ["No contender was timed, so there is no ranking."]
+        return ["No contender was ranked."]
     if len(ranking) == 1:
-        only = results.contender(ranking[0])
-        return [f"{only.name} takes {seconds(only.seconds)} an epoch. Nothing else was ranked."]
-    leader = winner(results) or ranking[0]
-    against = [found for name in ranking if (found := results.comparison(leader, name))]
-    if winner(results):
-        return [f"{leader} is fastest: {'; '.join(map(speed, against))}."]
-    if not any(found.low for found in against):
-        return ["No winner can be named: one round gives no interval. Use --rounds 5 or more."]
-    beaten = [found for found in against if found.verdict == "faster"]
-    level = [name for name in ranking if name not in [found.b for found in beaten]]
-    tied = [found for found in against if found.verdict == "tied"]
-    if len(tied) == len(level) - 1:
-        sentences = [
-            f"No winner: {listed(level)} are tied at a resolution of {results.resolution:.0%}."
+        work = "to load an epoch" if results.workload.load_only else "an epoch"
+        return [
+            f"{ranking[0].name} takes {seconds(ranking[0].seconds)} {work}.",
+            "Nothing else was ranked.",
         ]
+    if not any(found.low for found in _pairs(results)):
+        return ["No winner can be named: one round gives no interval.", "Use --rounds 5 or more."]
+    if winner := standing.winner(results):
+        sentences = [f"{winner} is fastest{_scope(results)}.", _lead(results, winner)]
+    elif results.baseline and len(ranking) > 2:
+        sentences = _against_baseline(results, results.baseline)
     else:
-        sentences = [f"No clear winner: this run cannot separate {listed(level)}."]
-    if beaten:
-        sentences.append(f"{leader} is faster than the rest: {'; '.join(map(speed, beaten))}.")
-    return [" ".join(sentences)]
+        sentences = _without_winner(results)
+    return [*sentences, *_still_open(results)][:3]
+
+
+def _pairs(results: Results) -> list[Comparison]:
+    """Those on the run's device, with the quicker one first."""
+    names = {contender.name for contender in results.ranking()}
+    return [found.quicker_first() for found in results.comparisons if found.a in names]
+
+
+def _scope(results: Results) -> str:
+    some = len(results.ranking()) < len(results.contenders)
+    return " at loading" * results.workload.load_only + " of those that were ranked" * some
+
+
+def speed(found: Comparison, label: str = "95% interval ") -> str:
+    turned = found.flipped()
+    bounds = interval(turned.low, turned.high)
+    return f"{ratio(turned.ratio)} times as fast as {found.b} ({label}{bounds})"
+
+
+def _wins(results: Results, name: str) -> list[Comparison]:
+    """The closest first."""
+    wins = [found for found in _pairs(results) if found.a == name and found.verdict == "faster"]
+    return sorted(wins, key=lambda found: -found.ratio)
+
+
+def _lead(results: Results, winner: str) -> str:
+    closest, *others = _wins(results, winner)
+    if len(others) > 1:
+        least = math.floor(100 * min(1 / (found.high or 1) for found in others)) / 100
+        return f"It is {speed(closest)}, and at least {least:.2f} times as fast as the others."
+    return f"It is {' and '.join([speed(closest), *(speed(found, '') for found in others)])}."
+
+
+def _without_winner(results: Results) -> list[str]:
+    front = standing.unbeaten(results)
+    among = [results.comparison(a, b) for a, b in combinations(front, 2)]
+    if len(front) < 2:
+        leader = [*front, *standing.groups(results)[0]][0]
+        rest = [c.name for c in results.ranking() if c.name != leader]
+        level = [name for name in rest if not standing.is_faster(results, leader, name)]
+        first = f"No clear winner: {leader} is not shown to be faster than {' or '.join(level)}."
+    elif all(found and found.verdict == "tied" for found in among):
+        first = f"{listed(front)} are tied for fastest{_scope(results)}{_gap(among)}."
+    else:
+        first = f"No clear winner: this run cannot separate {listed(front)}{_gap(among)}."
+    wins = [found for name in front for found in _wins(results, name)]
+    return [first, *(f"{found.a} is {speed(found)}." for found in wins[:1])]
+
+
+def _gap(pairs: list[Comparison | None]) -> str:
+    """The largest difference that their intervals allow, if that says something."""
+    reach = max(max(p.high, 1 / p.low) if p and p.low and p.high else math.inf for p in pairs)
+    if reach >= 2:
+        return ""
+    return f", with times that differ by at most {max(1, math.ceil(100 * (reach - 1)))}%"
+
+
+def _against_baseline(results: Results, baseline: str) -> list[str]:
+    against = [results.comparison(c.name, baseline) for c in results.ranking()]
+    sentences = [
+        f"{verdict.capitalize()} than {baseline}: {listed(names)}."
+        for verdict in ("faster", "slower")
+        if (names := [found.a for found in against if found and found.verdict == verdict])
+    ]
+    return sentences or [f"No contender is shown to differ from {baseline}."]
+
+
+def _still_open(results: Results) -> list[str]:
+    unsettled = [found for found in _pairs(results) if found.verdict == "inconclusive"]
+    if len(unsettled) == 1:
+        return [f"Whether {unsettled[0].a} or {unsettled[0].b} is faster is still open."]
+    return [f"The order of {len(unsettled)} pairs is still open."] if unsettled else []
 
 
 def open_questions(results: Results) -> list[str]:
-    """How large each unsettled difference can be, and what would settle them."""
-    unsettled = [c.quicker_first() for c in results.comparisons if c.verdict == "inconclusive"]
+    """How large the unsettled differences can be, and what would settle them."""
+    unsettled = [found for found in _pairs(results) if found.verdict == "inconclusive"]
     sentences = [
-        f"{found.a} may take from {1 - found.low:.0%} less to {found.high - 1:.0%} more time than "
-        f"{found.b}."
-        for found in unsettled[:3]
+        f"{found.a} may take from {percent(1 - found.low)} less to {percent(found.high - 1)} more "
+        f"time than {found.b}."
+        for found in (unsettled if len(unsettled) <= 3 else ())
         if found.low and found.high and found.high < 10
     ]
     if needed := max((found.rounds_needed or 0 for found in unsettled), default=0):
-        total_s = needed * results.round_s
+        total_s, goal = needed * results.round_s, f"{100 * results.resolution:g}%"
         sentences.append(
-            f"About {needed} rounds ({format_duration(total_s)} in all) would settle every pair "
-            f"to {results.resolution:.0%}: continue with --resume and more --max-minutes "
-            "or --rounds."
+            f"Narrowing the open intervals to {goal} should take about {counted(needed, 'round')} "
+            f"({format_duration(total_s)} in all): add --resume --rounds {needed}."
+            if total_s <= _WORTH_WAITING_S
+            else f"At this level of noise, narrowing the open intervals to {goal} would take over "
+            "an hour. Try a quieter machine, or fewer --samples for shorter rounds."
         )
     return [" ".join(sentences)] if sentences else []
-
-
-def alerts(results: Results) -> list[str]:
-    found = []
-    if results.unchecked:
-        found.append(
-            "UNCHECKED: these contenders are not proven equal, so they may do different work."
-        )
-    if not results.complete:
-        found.append("PARTIAL: this run did not finish. Continue it with --resume.")
-    verbs = {
-        "failed": "failed and is not ranked",
-        "parity_failed": "failed parity and is not ranked",
-        "unavailable": "is unavailable",
-        "ok": "is timed although it failed parity",
-    }
-    for contender in results.contenders:
-        if contender.status != "ok" or contender.reason:
-            reason = (contender.reason or "no cause was recorded").rstrip(".")
-            found.append(f"{contender.name} {verbs[contender.status]}: {reason}.")
-    return found

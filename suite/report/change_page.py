@@ -1,8 +1,8 @@
 """The report of what changed between two runs."""
 
-from suite.report import answer
+from suite.report import caveats
 from suite.report.page import Page, Section, Table, seconds
-from suite.results.change import Changes
+from suite.results.change import Change, Changes
 from suite.results.schema import Document
 
 
@@ -11,27 +11,36 @@ def alerts(old: Document, new: Document) -> list[str]:
         f"{side}: {alert}"
         for side, document in (("Old", old), ("New", new))
         for results in document.all_runs().values()
-        for alert in answer.alerts(results)
+        for alert in caveats.alerts(results)
     ]
+
+
+def _sentence(change: Change) -> str:
+    name, (size, bounds) = change.contender, change.words()
+    if change.verdict in ("faster", "slower"):
+        return f"{name} got {change.verdict}: {size} an epoch (95% interval {bounds})."
+    if change.verdict == "tied":
+        return f"{name} changed little, if at all (95% interval {bounds})."
+    if change.low is None:
+        return (
+            f"Whether {name} changed is open: it measured {size}, but one round gives no interval."
+        )
+    return f"Whether {name} changed is open: it measured {size} (95% interval {bounds})."
 
 
 def change_page(found: Changes) -> Page:
-    sentences = [
-        f"{change.contender} got {change.verdict}: {change.words()[0]} an epoch (95% interval "
-        f"{change.words()[1]})."
-        for change in found.changes
-        if change.verdict in ("faster", "slower")
-    ]
-    sentences += [f"{name} is missing from the new run." for name in found.missing]
+    sentences = [_sentence(change) for change in found.changes]
+    sentences = sentences or ["Nothing was compared: no contender is ranked in both runs."]
+    sentences += [f"{name} is not ranked in the new run." for name in found.missing]
     rows = [
         [c.contender, seconds(c.old_s), seconds(c.new_s), *c.words(), c.verdict]
         for c in found.changes
     ]
     table = Table(["contender", "old", "new", "change", "95% interval", "new is"], rows)
-    differences = found.differences or ["Nothing in the versions, the options or the machine."]
+    differences = found.differences or ["Nothing that was compared differs."]
     return Page(
         [*(f"FAILED: {failure}" for failure in found.failures), *found.alerts],
-        sentences or ["No contender changed by more than the runs' noise."],
+        sentences,
         [Section("Epoch time", table), Section("What differs, old against new", notes=differences)],
         found.warnings,
     )

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from suite.contract.options import IMPLEMENTATIONS
 from suite.report.page import interval, ratio, seconds
-from suite.report.run_page import timed
+from suite.report.run_page import FEW_PAIRS, timed
 from suite.results.schema import ContenderResult, Results
 from suite.text import format_bytes
 
@@ -111,6 +111,8 @@ def _epochs(results: Results) -> Chart:
 
 def _ratios(results: Results) -> Chart:
     pairs = [found.quicker_first() for found in results.comparisons]
+    if len(pairs) > FEW_PAIRS and not results.baseline and results.ranking():
+        pairs = [pair for pair in pairs if results.ranking()[0].name in (pair.a, pair.b)]
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])
     rows = [
         Row(

@@ -54,5 +54,14 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
+def percent(share: float, sign: str = "") -> str:
+    """With a decimal where a whole number would say 0% or 100% of something that is neither."""
+    return f"{share:{sign}.{int(not 0.01 <= abs(share) <= 0.99 and abs(share) < 1.01)}%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listed(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

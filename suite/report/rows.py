@@ -19,7 +19,7 @@ def epoch_rows(document: Document) -> list[list[object]]:
         w = results.workload
         workload = [w.data.name, w.data.samples, w.model.name, w.batch_size, w.precision]
         for c in results.contenders:
-            proven = c.status != "parity_failed" and not results.unchecked
+            proven = bool(c.parity) and all(check.passed for check in c.parity)
             for t in c.trials:
                 trial = [t.startup_s, t.first_epoch_s, t.peak_rss_bytes, t.test_accuracy]
                 for epoch, epoch_s in enumerate(t.epoch_s, 1):

@@ -1,13 +1,18 @@
 """The report of one run."""
 
-from suite.report import answer
-from suite.report.page import Page, Section, Table, figure, interval, ratio, seconds
+from suite.report import answer, caveats
+from suite.report.page import Page, Section, Table, counted, figure, interval, ratio, seconds
+from suite.results import standing
 from suite.results.schema import ContenderResult, Machine, Results
 from suite.text import format_bytes
+
+#: With more pairs than this, the terminal shows the groups and leaves the pairs to the page.
+FEW_PAIRS = 3
 
 
 def run_page(results: Results) -> Page:
     sections = [
+        groups(results),
         epoch_times(results),
         comparisons(results),
         whole_job(results),
@@ -16,10 +21,10 @@ def run_page(results: Results) -> Page:
         versions(results),
     ]
     return Page(
-        answer.alerts(results),
-        answer.answer(results),
+        caveats.alerts(results),
+        [" ".join(answer.answer(results))],
         [section for section in sections if section.table is None or section.table.rows],
-        results.warnings,
+        [*caveats.notes(results), *results.warnings],
         results.command,
     )
 
@@ -33,13 +38,32 @@ def check_page(results: Results) -> Page:
     )
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
-    return Page(answer.alerts(results), [verdict], sections, results.warnings)
+    return Page(caveats.alerts(results), [verdict], sections, results.warnings)
 
 
 def timed(results: Results) -> list[ContenderResult]:
     """The ranking, then those that ended up on another device."""
     elsewhere = [c for c in results.contenders if c.ranked and c.device != results.device]
     return results.ranking() + elsewhere
+
+
+def groups(results: Results) -> Section:
+    found, rows = standing.groups(results), []
+    worth_showing = len(results.ranking()) > 2 and not results.baseline
+    for number, group in enumerate(found if worth_showing else (), 1):
+        for name in group:
+            pair = results.comparison(name, found[0][0])
+            cells = [ratio(pair.ratio), interval(pair.low, pair.high)] if pair else ["-", "-"]
+            rows.append([str(number) * (name == group[0]), name, *cells])
+    notes = [
+        "Each contender is faster than all in later groups. Inside a group, the order is not "
+        "fully settled."
+        if len(found) > 1
+        else "The intervals do not divide the contenders into faster and slower groups."
+    ]
+    notes += answer.open_questions(results) * (len(results.comparisons) > FEW_PAIRS)
+    headers = ["group", "contender", "time against the first", "95% interval"]
+    return Section("Groups", Table(headers, rows, words=(0, 1)), notes)
 
 
 def epoch_times(results: Results) -> Section:
@@ -64,7 +88,7 @@ def epoch_times(results: Results) -> Section:
     if workload.load_only:
         return Section("Loading alone", Table(headers[:4], [row[:4] for row in rows]))
     notes = (
-        [f"The ceiling is this device's {figure(ceiling)} GFLOP/s in matrix products."]
+        [f"The ceiling is {figure(ceiling)} GFLOP/s, the best rate measured in matrix products."]
         if ceiling
         else []
     )
@@ -86,13 +110,16 @@ def comparisons(results: Results) -> Section:
         found = found.quicker_first()
         row = [found.a, found.b, ratio(found.ratio), interval(found.low, found.high), found.verdict]
         rows.append([*row, str(found.break_even_epochs or "-")])
-    headers = ["a", "b", "a/b", "interval", "a is", "even"]
-    notes = answer.open_questions(results)
+    headers = ["contender", "against", "time ratio", "95% interval", "verdict", "break-even"]
+    many = len(rows) > FEW_PAIRS and not results.baseline
+    notes = [] if many else answer.open_questions(results)
     if any(found.break_even_epochs for found in results.comparisons):
-        notes.insert(0, "Even is the break-even: from that many epochs on, a wins the whole job.")
-    return Section(
-        "Ratios of epoch times, with 95% intervals", Table(headers, rows, words=(0, 1)), notes
-    )
+        notes.insert(
+            0,
+            "The break-even estimates from how many epochs on the faster one also finishes first, "
+            "start-up included.",
+        )
+    return Section("Pairs", Table(headers, rows, words=(0, 1)), notes, detail=many)
 
 
 def whole_job(results: Results) -> Section:
@@ -157,18 +184,31 @@ def versions(results: Results) -> Section:
 def describe_workload(results: Results) -> str:
     workload = results.workload
     model, data = workload.model, workload.data
+    classes = f", {model.classes:,} classes" if model.classes else ""
     text = (
-        f"{model.name} ({model.parameters:,} parameters) on {data.name} ({data.samples:,} "
-        "samples), "
-        f"{workload.optimizer.get('name', 'optimizer unknown')}, batch {workload.batch_size}, "
-        f"{workload.precision}, on {results.device}."
+        f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
+        f"({data.samples:,} samples), {workload.optimizer.get('name', 'optimizer unknown')}, "
+        f"batch {workload.batch_size}, {workload.precision}, on {results.device}."
     )
-    if trials := [contender.trials for contender in timed(results)]:
-        rounds, epochs = min(map(len, trials)), len(trials[0][0].epoch_s)
-        text += f" {rounds} round{'s' * (rounds > 1)} of {epochs} timed epoch{'s' * (epochs > 1)}."
-        if all(c.parity and not c.reason for c in timed(results)) and not results.unchecked:
-            text += " Every ranked contender passed parity."
+    if contenders := timed(results):
+        text += f" {_describe_rounds(contenders)}"
+        if all(contender.parity and not contender.reason for contender in contenders):
+            earlier = any(contender.parity_reused for contender in contenders)
+            text += (
+                f" Every ranked contender passed parity{', now or in an earlier run' * earlier}."
+            )
     return text
+
+
+def _describe_rounds(contenders: list[ContenderResult]) -> str:
+    counts = sorted(len(contender.trials) for contender in contenders)
+    rounds = f"{counts[0]} to " * (counts[0] < counts[-1]) + counted(counts[-1], "round")
+    epochs = counted(len(contenders[0].trials[0].epoch_s), "timed epoch")
+    turns = {trial.turn for contender in contenders for trial in contender.trials}
+    ways = {"slices": "in slices", "epochs": "epoch by epoch"}
+    how = [f"taking turns {words}" for turn, words in ways.items() if turn in turns]
+    how += ["one trial after another"] * ("serial" in turns)
+    return f"{rounds} of {epochs}, {' or '.join(how)}."
 
 
 def describe_machine(machine: Machine) -> str:

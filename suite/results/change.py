@@ -21,7 +21,7 @@ class Change:
 
     def words(self) -> tuple[str, str]:
         bounds = (
-            f"{self.low - 1:+.0%} to {self.high - 1:+.0%}" if self.low and self.high else "none"
+            f"{self.low - 1:+.1%} to {self.high - 1:+.1%}" if self.low and self.high else "none"
         )
         return f"{self.ratio - 1:+.1%}", bounds
 
@@ -30,6 +30,8 @@ class Change:
 class Changes:
     changes: list[Change] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    #: Contenders that failed in the new run, and that the old one had not ranked either.
+    failed: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -39,6 +41,9 @@ class Changes:
     def gate(self, percent: float) -> None:
         limit = 1 + percent / 100
         self.failures = [f"{name} has gone missing." for name in self.missing]
+        self.failures += [f"{name} failed in the new run." for name in self.failed]
+        if not self.changes and not self.failures:
+            self.failures.append("Nothing was compared, so a slowdown cannot be ruled out.")
         for change in self.changes:
             size, bounds = change.words()
             if change.low and change.low > limit:
@@ -68,7 +73,13 @@ def between_runs(old: Document, new: Document) -> Changes:
     )
     before, after = ({c.name: c for c in run.contenders if c.ranked} for run in (old, new))
     found.missing = [name for name in before if name not in after]
-    found.differences += [f"{name} is new" for name in after if name not in before]
+    broken = [c.name for c in new.contenders if c.status in ("failed", "parity_failed")]
+    found.failed = [name for name in broken if name not in before]
+    found.differences += [
+        f"{name} is ranked in the new run only" for name in after if name not in before
+    ]
+    if old.schedule != new.schedule:
+        found.differences.append(f"schedule ({old.schedule} against {new.schedule})")
     shared = [name for name in before if name in after]
     for name in shared:
         a, b = before[name], after[name]
@@ -104,5 +115,5 @@ def within_run(results: Results) -> Changes:
                 )
             )
         else:
-            found.missing.append(new.name if old.ranked else old.name)
+            found.missing = list(dict.fromkeys([*found.missing, (new if old.ranked else old).name]))
     return found

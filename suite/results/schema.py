@@ -281,6 +281,11 @@ class Results(Document):
         return None
 
     @property
+    def unproven(self) -> bool:
+        """Whether --unchecked has let in a contender that failed parity."""
+        return any(contender.status == "ok" and contender.reason for contender in self.contenders)
+
+    @property
     def round_s(self) -> float:
         """How long one round takes."""
         timed = [c.trials for c in self.contenders if c.active and c.trials]

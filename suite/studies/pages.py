@@ -1,6 +1,6 @@
 """The page of any stored document: a run's own, or the one that its kind of study fills."""
 
-from suite.report import answer, run_page
+from suite.report import caveats, run_page
 from suite.report.page import Page, Section
 from suite.results.schema import Document, Results
 from suite.results.study import Study
@@ -14,14 +14,10 @@ def page_of(document: Document) -> Page:
     page = Page(command=document.command)
     if not document.complete:
         page.alerts.append("PARTIAL: this study did not finish. Continue it with --resume.")
-    for results in document.runs.values():
-        page.alerts += [
-            alert for alert in answer.alerts(results) if not alert.startswith("PARTIAL")
-        ]
-        page.warnings += results.warnings
-    page.alerts, page.warnings = (
-        list(dict.fromkeys(page.alerts)),
-        list(dict.fromkeys(page.warnings)),
+    runs = document.runs
+    page.alerts += _by_run({name: caveats.alerts(run, partial=False) for name, run in runs.items()})
+    page.warnings += _by_run(
+        {name: caveats.notes(run) + run.warnings for name, run in runs.items()}
     )
     kinds = {
         "sweep": sweep_page,
@@ -35,3 +31,15 @@ def page_of(document: Document) -> Page:
     machine = run_page.describe_machine(document.machine)
     page.sections.append(Section("Workloads", notes=[*workloads, machine]))
     return page
+
+
+def _by_run(sentences: dict[str, list[str]]) -> list[str]:
+    """Each sentence once, under the names of its runs unless it is true of all of several."""
+    runs: dict[str, list[str]] = {}
+    for name, found in sentences.items():
+        for sentence in dict.fromkeys(found):
+            runs.setdefault(sentence, []).append(name)
+    return [
+        sentence if 1 < len(names) == len(sentences) else f"{', '.join(names)}: {sentence}"
+        for sentence, names in runs.items()
+    ]

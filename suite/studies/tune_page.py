@@ -23,13 +23,11 @@ def fill(study: Study, page: Page) -> None:
         if confirmed is None:
             continue
         for section in (run_page.epoch_times(confirmed), run_page.comparisons(confirmed)):
-            page.sections.append(
-                Section(
-                    f"{name}: fresh trials, {section.title.partition(',')[0].lower()}",
-                    section.table,
-                )
-            )
+            title = f"{name}: fresh trials, {section.title.lower()}"
+            page.sections.append(Section(title, section.table))
         if tuning.recommended:
             found = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)
-            gain = answer.speed(found) if found else "nothing else was shown to be faster"
-            page.answer.append(f"Use {tuning.recommended} ({gain}).")
+            if found and found.verdict == "faster":
+                page.answer.append(f"Use {found.a}: it is {answer.speed(found)}.")
+            else:
+                page.answer.append(f"Use {tuning.recommended}: nothing was shown to be faster.")

@@ -28,7 +28,7 @@ def test_epoch(benchmark, case):
     workload = results.workload
     benchmark.group = (
         f"{workload.model.name}, {workload.data.name}, batch {workload.batch_size}, "
-        f"{workload.precision}, {contender.device}" + ", not proven equal" * results.unchecked
+        f"{workload.precision}, {contender.device}" + ", not proven equal" * results.unproven
     )
     benchmark.extra_info.update(contender.model_dump(exclude={"trials"}))
     medians = iter(trial.median_s for trial in contender.trials)

@@ -1,13 +1,13 @@
 """The schedule, with a stand-in for the worker processes."""
 
-import itertools
+from dataclasses import replace
 
 import pytest
 
 from suite import BadInput, StorageError
+from suite.contract import Device
 from suite.display import shown
 from suite.engine import engine
-from suite.plan import machine
 from suite.progress import Progress
 from suite.results import store
 from tests.running import plan
@@ -24,24 +24,54 @@ def test_the_order_rotates_and_five_rounds_always_run(workers):
 
 def test_an_overrun_is_announced_at_the_first_epoch(workers, capsys):
     workers.seconds = 100
-    engine.Engine(Progress()).run(plan(*THREE))
+    engine.Engine(Progress()).run(plan(*THREE, schedule="serial"))
     progress = " ".join(capsys.readouterr().err.split())
     assert progress.index("lower --samples") < progress.index("round 1: keras_torch")
 
 
-def test_a_round_that_the_machine_slept_through_is_redone(workers, monkeypatch):
-    monkeypatch.setattr(machine, "slept_s", lambda: 60 * (len(workers.order) >= 5))
-    results = engine.Engine().run(plan(*THREE, rounds=2))
-    assert len(workers.order) == 9
-    assert [list(contender.by_round()) for contender in results.contenders] == [[0, 1]] * 3
-    assert "slept during round 2" in results.warnings[-1]
-
-
-def test_other_load_and_a_diverging_loss_are_warned_of(workers, monkeypatch):
-    monkeypatch.setattr(machine, "busy_cpu_s", itertools.count(0, 10).__next__)
+def test_a_diverging_loss_is_warned_of(workers):
     workers.loss = float("nan")
-    text = " ".join(engine.Engine().run(plan("pure_torch", rounds=1)).warnings)
-    assert "Other programs" in text and "not finite" in text
+    assert "not finite" in engine.Engine().run(plan("pure_torch", rounds=1)).warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("contenders", "flags", "turn"),
+    [
+        (THREE, {}, "slices"),
+        (THREE, {"schedule": "serial"}, "serial"),
+        (THREE[:1], {}, "serial"),
+        (("pure_torch", "keras_tf:pipeline=files"), {}, "epochs"),
+        (("pure_torch", "pure_torch:pipeline=stream"), {}, "epochs"),
+        (("pure_torch", "pure_torch:pipeline=per_sample,workers=1"), {}, "epochs"),
+        (("pure_torch", "keras_tf:data_autotune"), {}, "serial"),
+    ],
+)
+def test_the_finest_sound_turns_are_used_and_recorded(workers, contenders, flags, turn):
+    results = engine.Engine().run(plan(*contenders, rounds=1, **flags))
+    assert {trial.turn for c in results.contenders for trial in c.trials} == {turn}
+    assert results.schedule == ("serial" if turn == "serial" else "turns")
+    assert workers.together == (1 if turn == "serial" else len(contenders))
+
+
+def test_a_gpu_gets_whole_epochs(workers):
+    results = engine.Engine().run(replace(plan(*THREE, rounds=1), device=Device("cuda:0", "GPU")))
+    assert results.contenders[0].trials[0].turn == "epochs"
+
+
+def test_start_up_is_taken_only_from_workers_that_started_alone(workers):
+    contender = engine.Engine().run(plan(*THREE, rounds=8)).contenders[0]
+    alone = [trial.startup_s for trial in contender.trials if trial.started_alone]
+    assert alone == [1, 19] and contender.typical("startup_s") == 10
+    assert [trial.startup_s for trial in contender.trials] == [1] * 6 + [19] * 2
+
+
+def test_the_ceiling_is_the_best_of_those_that_have_the_whole_device(workers):
+    rates = iter([50, 120, 90])
+    workers.before = lambda job: setattr(workers, "ceiling", next(rates))
+    contenders = "pure_torch:threads=1", "pure_torch", "keras_tf"
+    assert engine.Engine().run(plan(*contenders, rounds=1)).ceiling_gflops == 120
+    workers.before = lambda job: None
+    assert engine.Engine().run(plan(*THREE, rounds=1, threads=1)).ceiling_gflops is None
 
 
 @pytest.mark.parametrize(
@@ -59,7 +89,13 @@ def test_unchecked_times_it_anyway_and_says_so(workers):
     results = shown(engine.Engine().run(plan(*THREE, rounds=2, unchecked=True)))
     assert len(results.comparisons) == 3
     assert str(results).startswith("UNCHECKED") and "passed parity" not in str(results)
-    assert set(results.to_dataframe()["parity"]) == {"not proven equal"}
+    parity = results.to_dataframe().groupby("contender")["parity"].first()
+    assert (parity["keras_tf"], parity["pure_torch"]) == ("not proven equal", "passed")
+
+
+def test_unchecked_says_nothing_against_contenders_that_passed(workers):
+    results = shown(engine.Engine().run(plan(*THREE, rounds=2, unchecked=True)))
+    assert "proven" not in str(results) + results.to_dataframe().to_csv()
 
 
 def test_a_contender_on_another_device_is_not_ranked_against_the_rest(workers):
@@ -91,6 +127,6 @@ def test_a_full_disk_keeps_the_earlier_trials(workers, tmp_path, monkeypatch):
 
     monkeypatch.setattr("os.fsync", fsync)
     with pytest.raises(StorageError, match=f"{tmp_path}.results.json: No space left"):
-        engine.Engine().run(plan(*THREE), tmp_path)
+        engine.Engine().run(plan(*THREE, schedule="serial"), tmp_path)
     assert sum(len(contender.trials) for contender in store.load(tmp_path).contenders) == 2
     assert [path.name for path in tmp_path.iterdir()] == ["results.json"]
