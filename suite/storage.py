@@ -32,18 +32,38 @@ def writing(path: Path, remedy: str = "Free some space or choose another place."
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place only once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    """A file that takes `path`'s place only once it is whole and on the disk.
+
+    A link stays, and its target is replaced. A pipe or a device is written to as it is.
+    """
     with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".{target.name[:40]}.{os.getpid()}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(target, partial)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """Standard output counts even when it is a file, which the shell holds open."""
+    if not path.exists():
+        return False
+    with contextlib.suppress(OSError):
+        if os.path.samestat(path.stat(), os.fstat(1)):
+            return True
+    return not path.is_file()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -21,6 +21,7 @@ from suite.results.change import within_run
 from suite.results.schema import Document
 from suite.results.study import Study
 from suite.studies.sweep import expand
+from suite.text import printable
 
 
 def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -49,8 +50,10 @@ def measure(
         _show(store.load(interrupted.folder), json)
         again = shlex.join(["epochbench", command, "--out", str(interrupted.folder), "--resume"])
         leave(INTERRUPTED, f"Interrupted. Continue with: {again}")
-    _show(document, json)
-    print(f"\nResults and report.html are in {folder}", file=sys.stderr)
+    try:
+        _show(document, json)
+    finally:
+        print(printable(f"\nResults and report.html are in {folder}"), file=sys.stderr)
     passed = api.succeeded(document)
     for results in document.all_runs().values() if limit is not None else ():
         changes = within_run(results)

@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,11 +31,22 @@ def percent(text: str | None) -> float | None:
     return value
 
 
-def _refuse_overwriting(target: Path | None, *inputs: Path | None) -> None:
-    if target and target.is_dir():
-        raise BadInput(f"{target} is a folder. Give the name of a file to write.")
-    if target and target.exists() and any(p and p.is_file() and p.samefile(target) for p in inputs):
-        raise BadInput(f"{target} is the file that is being read. Write to another name.")
+def _refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
+    seen = set()
+    for target in filter(None, targets):
+        if target.is_dir():
+            raise BadInput(f"{target} is a folder. Give the name of a file to write.")
+        if target.exists() and not target.is_file():
+            continue  # A pipe or a device holds nothing that could be lost.
+        if (place := os.path.realpath(target)) in seen:
+            raise BadInput(f"{target} is given for two outputs. Give each its own name.")
+        seen.add(place)
+        if not target.exists():
+            continue
+        if any(path.is_file() and path.samefile(target) for path in inputs):
+            raise BadInput(f"{target} is a file that is being read. Write to another name.")
+        if Path(place).name in (store.RUN_FILE, store.STUDY_FILE):
+            raise BadInput(f"{target} holds results. Write to another name.")
 
 
 def data(
@@ -41,12 +54,14 @@ def data(
 ) -> None:
     from suite.data.export import export_arrays
     from suite.data.prepare import prepare
+    from suite.data.sources import locate
     from suite.plan.settings import parse_settings
     from suite.report.data_page import data_facts, data_page, plot_grid
 
     settings = parse_settings(flags)
-    for target in (plot, export):
-        _refuse_overwriting(target, Path(source))
+    if plot or export:
+        found = locate(source)
+        _refuse_overwriting((plot, export), list(set(found.files) - set(found.skipped)))
     prepared = prepare(source, settings.data_flags())
     if plot:
         plot_grid(prepared.dataset, plot)
@@ -65,8 +80,7 @@ def report(
 ) -> None:
     limit, document, changes = percent(fail_slower), store.load(path), None
     inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
-    for target in files.values():
-        _refuse_overwriting(target, *inputs)
+    _refuse_overwriting(files.values(), list(filter(None, inputs)))
     if other:
         if files["csv"]:
             raise BadInput("--csv lists the epochs of one run. Give it one results file.")

@@ -24,6 +24,8 @@ class Source:
     #: Takes the flags and a scratch folder.
     read: Callable[[Flags, Path], Raw]
     class_names: Sequence[str] = ()
+    #: Those of `files` that are only named in a notice.
+    skipped: Sequence[Path] = ()
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -106,7 +108,12 @@ def _folder(folder: Path) -> Source:
         return _folder(subfolders[0])  # The folder that an archive was wrapped in.
     listing = folders.list_images(folder)
     listed = [path for path, _ in listing.train + listing.test] + listing.skipped
-    return Source("", listed, lambda flags, scratch: folders.read_folders(listing, flags))
+    return Source(
+        "",
+        listed,
+        lambda flags, scratch: folders.read_folders(listing, flags),
+        skipped=tuple(listing.skipped),
+    )
 
 
 def _has_pictures(folder: Path) -> bool:
