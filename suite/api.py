@@ -16,7 +16,7 @@ from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results
 from suite.results.study import Study
-from suite.storage import write_text
+from suite.storage import user_path, write_text
 from suite.studies import claims, pipelines, sweep, tune
 from suite.studies.study import Session
 
@@ -35,10 +35,10 @@ class Interrupted(KeyboardInterrupt):
 
 
 def execute(
-    command: str, given: Mapping[str, Any], out: Path | None, resume: bool
+    command: str, given: Mapping[str, Any], out: str | PathLike[str] | None, resume: bool
 ) -> tuple[ShownResults | ShownStudy, Path]:
     """Run a measuring command into a folder, and write its page there."""
-    folder = store.choose_folder(out, resume, command)
+    folder = store.choose_folder(None if out is None else user_path(out), resume, command)
     given = {key: value for key, value in given.items() if value is not None}
     earlier = store.load(folder) if resume and store.find(folder) else None
     if earlier:
@@ -84,11 +84,11 @@ def run(
     for key in ("torch_model", "keras_model"):
         if given.get(key) is not None and not isinstance(given[key], str):
             given[key] = _reference(key, given[key])
-    return execute("run", given, None if out is None else Path(out).expanduser(), resume)[0]
+    return execute("run", given, out, resume)[0]
 
 
 def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
-    return shown(store.load(Path(path).expanduser()))
+    return shown(store.load(user_path(path)))
 
 
 def _reference(key: str, function: Any) -> str:

@@ -10,16 +10,26 @@ from typing import BinaryIO
 import platformdirs
 from filelock import FileLock
 
-from suite.errors import StorageError
+from suite.errors import BadInput, StorageError
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """A path that the user gave, with `~` expanded if it names a home. It need not exist."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, ValueError) as error:
+        shown = str(path)[:100] + "..." * (len(str(path)) > 100)
+        cause = getattr(error, "strerror", None) or error
+        raise BadInput(f"Cannot use {shown}: {cause}. Check the path.") from None
+    return path
 
 
 def cache_folder() -> Path:
     chosen = os.environ.get("EPOCHBENCH_CACHE")
-    return (
-        Path(chosen).expanduser().absolute()
-        if chosen
-        else platformdirs.user_cache_path("epochbench")
-    )
+    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("epochbench")
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from suite.cli.flags import READING, TIMING, WORKLOAD, options_help, with_flags
+from suite.storage import user_path
 
 app = typer.Typer(
     help="Which trains an epoch fastest on this machine: pure PyTorch, Keras on torch or Keras on "
@@ -30,8 +31,12 @@ FailSlower = Annotated[
 ]
 
 
+def _checked(path: Path | None) -> Path | None:
+    return path and user_path(path)
+
+
 def _file(help: str) -> Any:
-    return Option(metavar="FILE", help=help)
+    return Option(metavar="FILE", help=help, callback=_checked)
 
 
 @app.command(epilog=options_help())
@@ -126,8 +131,12 @@ def data(
 
 @app.command()
 def report(
-    results: Annotated[Path, Argument(metavar="RESULTS", help="A results file or its folder.")],
-    other: Annotated[Path | None, Argument(metavar="[OTHER]", help="A newer run.")] = None,
+    results: Annotated[
+        Path, Argument(metavar="RESULTS", help="A results file or its folder.", callback=_checked)
+    ],
+    other: Annotated[
+        Path | None, Argument(metavar="[OTHER]", help="A newer run.", callback=_checked)
+    ] = None,
     html: Annotated[Path | None, _file("Write a self-contained page.")] = None,
     markdown: Annotated[Path | None, _file("Write Markdown.")] = None,
     csv: Annotated[Path | None, _file("Write one row for each timed epoch.")] = None,

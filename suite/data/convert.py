@@ -50,13 +50,15 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
     if not raw.fitted:
         splits = _fitted(splits, flags, notices)
     shape, dtype = splits["train"].x.shape[1:], splits["train"].x.dtype
-    needed = sum(map(len, rows.values())) * math.prod(shape) * (dtype.itemsize + 4)
+    wanted = max(len(rows["train"]), flags.samples or 0) if flags.repeat else len(rows["train"])
+    needed = (wanted + len(rows["test"])) * math.prod(shape) * (dtype.itemsize + 4)
     if needed > (free := shutil.disk_usage(folder).free):
         raise BadInput(
             f"Preparing {name} needs {format_bytes(needed)} in {folder.parent}, and "
             f"{format_bytes(free)} is free. Lower --samples or --image-size, or set "
             "EPOCHBENCH_CACHE to a larger disk."
         )
+    rows["train"] = np.resize(rows["train"], wanted)
     statistics, stored = {}, {}
     for key, split in splits.items():
         if split.x.shape[1:] != shape:
@@ -110,7 +112,6 @@ def _choose_rows(
     if flags.samples > len(rows["train"]):
         if flags.repeat:
             notices.append(f"{len(rows['train']):,} samples are repeated to {flags.samples:,}.")
-            rows["train"] = np.resize(rows["train"], flags.samples)
         else:
             notices.append(f"--samples is more than the {len(rows['train']):,} there are.")
     return rows

@@ -12,6 +12,8 @@ from suite.contract.dataset import Scaling
 from suite.errors import BadInput
 
 _FIXED = {"half": ((0.5,), (0.5,)), "unit": ((0.0,), (1.0,))}
+#: Within this and its inverse, scaled pixels stay finite in float32.
+_LARGEST = 1e15
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,14 @@ def parse_normalize(text: str) -> tuple[tuple[float, ...], tuple[float, ...]] | 
         mean, std = (
             tuple(map(float, part.split(","))) for part in text.replace(":", "/").split("/")
         )
-        if all(map(math.isfinite, mean + std)) and min(std) > 0:
+        if all(abs(value) <= _LARGEST for value in mean + std) and min(std) >= 1 / _LARGEST:
             return mean, std
     except ValueError:
         pass
     raise BadInput(
-        f"--normalize {text}: give half, unit, dataset, or MEANS/DEVIATIONS with deviations above "
-        "0, such as 0.286/0.353 or 0.485,0.456,0.406/0.229,0.224,0.225."
+        f"--normalize {text}: give half, unit, dataset, or MEANS/DEVIATIONS with deviations of "
+        "1e-15 or more and no number beyond 1e15, such as 0.286/0.353 or "
+        "0.485,0.456,0.406/0.229,0.224,0.225."
     )
 
 

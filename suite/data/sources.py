@@ -12,6 +12,7 @@ from suite.data.readers import cifar, folders, idx, npz
 from suite.data.readers.pictures import SUFFIXES
 from suite.data.readers.streams import head, refuse_web_page, split_named
 from suite.errors import BadInput
+from suite.storage import user_path
 
 _TABLE_NAME = re.compile(r".*\.(csv|tsv|tab|parquet|pq)(\.gz)?", re.IGNORECASE)
 
@@ -37,7 +38,7 @@ class Source:
 
 
 def locate(source: str) -> Source:
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.exists() and (known := named.find(source)):
         found = _folder(named.fetch(known))
         return replace(found, name=known.title, class_names=known.classes)

@@ -15,6 +15,7 @@ from suite.contract.network import Network, Optimizer, Shape
 from suite.errors import BadInput
 from suite.models import schema
 from suite.models.shapes import resolve
+from suite.storage import user_path
 from suite.text import read_text
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
@@ -26,7 +27,7 @@ OPTIMIZERS = {
 
 
 def read_model_file(model: str) -> schema.ModelFile:
-    path = BUILT_IN.get(model, Path(model).expanduser())
+    path = BUILT_IN.get(model, user_path(model))
     if not path.is_file():
         raise BadInput(
             f"--model {model}: no such model or file. Give a TOML file or one of "

@@ -10,6 +10,7 @@ from pathlib import Path
 from suite.contract.options import IMPLEMENTATIONS, Option, Options, Value, implementation
 from suite.errors import BadInput
 from suite.results.privacy import scrub
+from suite.storage import user_path
 
 _SWITCH = {"on": True, "true": True, "yes": True, "1": True} | dict.fromkeys(
     ("off", "false", "no", "0"), False
@@ -86,7 +87,7 @@ def parse_contender(text: str) -> Contender:
         if item == "tuned":
             tuned = True
         elif key == "python":
-            python = shutil.which(str(Path(value).expanduser())) if value else None
+            python = shutil.which(str(user_path(value))) if value else None
             if python is None:
                 raise BadInput(f"{text}: {value!r} is not a program. Give a Python interpreter.")
             python = str(Path(python).absolute())

@@ -6,7 +6,6 @@ import os
 import shlex
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -30,7 +29,7 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_path_as_text)]
 
@@ -40,7 +39,7 @@ class Settings(BaseModel):
 
     contenders: tuple[str, ...] = ()
     data: Annotated[Any, BeforeValidator(_path_as_text)] = None
-    samples: Annotated[int, Field(ge=2)] | None = None
+    samples: Annotated[int, Field(ge=2, lt=2**63)] | None = None
     normalize: str = "half"
     image_size: Annotated[int, Field(ge=1, le=10_000)] | None = None
     channels: Literal[1, 3] | None = None
@@ -99,7 +98,8 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def swept_values(value: Any) -> list[Any]:
-    if isinstance(value, str) and not Path(value).is_file():
+    # Path.is_file raises for a list that is longer than a file's name can be.
+    if isinstance(value, str) and not os.path.isfile(value):  # noqa: PTH113
         value = [part.strip() for part in value.split(",")]
     return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
 

@@ -1,13 +1,13 @@
 """`--torch-model` and `--keras-model`, on the parent's side."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from suite.contract.network import Code
 from suite.contract.options import implementation
 from suite.errors import BadInput
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings
+from suite.storage import user_path
 
 
 def references(settings: Settings) -> dict[str, Code]:
@@ -18,7 +18,7 @@ def references(settings: Settings) -> dict[str, Code]:
         file, _, function = text.rpartition(":")
         if not file or not function.isidentifier():
             raise BadInput(f"--{api}-model {text} names no function. Give FILE.py:FUNCTION.")
-        path = Path(file).expanduser()
+        path = user_path(file)
         if not path.is_file():
             raise BadInput(f"--{api}-model: {file} does not exist. Check the path.")
         found[api] = Code(str(path.absolute()), function)

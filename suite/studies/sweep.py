@@ -13,6 +13,9 @@ from suite.results.schema import Results
 from suite.results.study import Study
 from suite.studies.study import OpenStudy, Session
 
+#: File systems allow 255, and a number may be added.
+_NAME_BYTES = 250
+
 
 def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
     """Settings by the name of their subfolder, which is empty when nothing is swept."""
@@ -29,6 +32,8 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
             if axes[k][1:]
         ]
         name = re.sub(r"[^\w-]", "-", "_".join(varied))
+        if len(name.encode()) > _NAME_BYTES:
+            name = f"{name[:24]}--{name[-24:]}"
         name += f"-{len(found) + 1}" * (name in found)
         found[name] = parse_settings({**given, **chosen})
     return found

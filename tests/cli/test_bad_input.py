@@ -30,6 +30,19 @@ FIXTURE = Path("tests/fixtures/results-v1.json").absolute()
         ("claims speed", "Choose from: addendum"),
         ("claims --batch-size 64", "Leave it out"),
         ("data sample --normalize 0.5,0.5,0.5/0.5,0.5,0.5", "3 values for images with 1 channel"),
+        ("run --schedule soon", "'turns' or 'serial'"),
+        ("run --samples 10000000000", "Lower --samples"),
+        ("run --data ~nosuchuser/x.csv", "does not exist"),
+        ("run --model ~nosuchuser/x.toml", "no such model"),
+        ("run pure_torch:python=~nosuchuser/python", "not a program"),
+        ("data --normalize 0/1e-50", "1e-15 or more"),
+        ("data --normalize 1e300/1", "beyond 1e15"),
+        ("run --data LONG", "too long"),
+        ("run --model LONG", "too long"),
+        ("run --torch-model LONG:build", "too long"),
+        ("run --out LONG", "too long"),
+        ("data --export LONG", "too long"),
+        ("report LONG", "too long"),
         ("report nowhere", "no results at nowhere"),
     ],
 )
@@ -38,7 +51,7 @@ def test_one_message_and_status_2(arguments, message, tmp_path):
     for path in SAMPLE.glob("train*"):
         size = 100_000 if "images" in path.name else None
         (tmp_path / "cut" / path.name).write_bytes(path.read_bytes()[:size])
-    done = epochbench(*arguments.split(), cwd=tmp_path)
+    done = epochbench(*arguments.replace("LONG", "a" * 300).split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr and len(done.stderr.splitlines()) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["cut"]

@@ -4,6 +4,7 @@ import pytest
 
 from suite import BadInput, api, load
 from suite.contract.options import implementation
+from suite.models.files import BUILT_IN
 from suite.studies import tune
 from suite.studies.pages import page_of
 from tests.invented import noisy, results, steady
@@ -109,3 +110,12 @@ def test_a_step_of_tune_overrides_the_flag_for_that_option(timed, tmp_path):
     (step,) = [step for step in study.tuning[0].steps if step.change == "threads=0"]
     assert (step.epoch_s, step.outcome) == (1, "kept")
     assert "threads=0" in study.tuning[0].recommended
+
+
+def test_a_sweep_shortens_names_that_no_folder_can_have(workers, tmp_path):
+    files = [tmp_path / f"{'m' * 240}{number}.toml" for number in (1, 2)]
+    for file in files:
+        file.write_text(BUILT_IN["mlp"].read_text())
+    given = FLAGS | {"model": ",".join(map(str, files)), "batch_size": "16,32", "rounds": 1}
+    study, folder = api.execute("run", given, tmp_path / "out", False)
+    assert len(study.runs) == 4 and all((folder / name).is_dir() for name in study.runs)
