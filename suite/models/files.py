@@ -24,6 +24,9 @@ OPTIMIZERS = {
     "adamw": Optimizer("adamw", weight_decay=0.01),
     "sgd": Optimizer("sgd", learning_rate=0.01, momentum=0.9),
 }
+MAX_LAYERS, MAX_DEPTH, MAX_NUMBER = 100_000, 100, 10**12
+_TOO_DEEP = f"blocks are nested over {MAX_DEPTH} deep, which is the limit. Use repeat instead."
+_TOO_LARGE = f"a whole number is over {MAX_NUMBER:,}, which is the limit. Correct it."
 
 
 def read_model_file(model: str) -> schema.ModelFile:
@@ -37,6 +40,12 @@ def read_model_file(model: str) -> schema.ModelFile:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise BadInput(f"{path}: {_TOO_DEEP}") from None
+    except ValueError:  # Python refuses to read a number of thousands of digits.
+        raise BadInput(f"{path}: {_TOO_LARGE}") from None
+    if excess := _excess(content):
+        raise BadInput(f"{path}: {excess}")
     version = content.get("format_version")
     if isinstance(version, int) and version > schema.FORMAT_VERSION:
         raise BadInput(f"{path} has model format {version}. Upgrade epochbench to read it.")
@@ -46,8 +55,32 @@ def read_model_file(model: str) -> schema.ModelFile:
         file = schema.ModelFile.model_validate(content)
     except ValidationError as error:
         raise BadInput(f"{path}: {_explain(error)}") from None
+    if _count(file.layers) > MAX_LAYERS:
+        raise BadInput(
+            f"{path}: with its repeats it has over {MAX_LAYERS:,} layers, which is the limit. "
+            "Lower a repeat."
+        )
     file.name = file.name or path.stem
     return file
+
+
+def _excess(value: object, depth: int = 0) -> str | None:
+    # A block adds a list and a table, and so does the file around its outermost layers.
+    if depth > 2 * MAX_DEPTH + 3:
+        return _TOO_DEEP
+    if isinstance(value, dict | list):
+        inner = value.values() if isinstance(value, dict) else value
+        return next(filter(None, (_excess(item, depth + 1) for item in inner)), None)
+    return _TOO_LARGE if isinstance(value, int) and abs(value) > MAX_NUMBER else None
+
+
+def _count(entries: list[schema.LayerEntry]) -> int:
+    return sum(
+        entry.repeat * (1 + _count(entry.layers + entry.shortcut))
+        if isinstance(entry, schema.Residual)
+        else 1
+        for entry in entries
+    )
 
 
 def build_network(file: schema.ModelFile, input_shape: Shape, classes: int) -> Network:

@@ -85,3 +85,31 @@ def test_a_bad_file(text, message, tmp_path):
     (tmp_path / "m.toml").write_text(text)
     with pytest.raises(BadInput, match=message):
         plan("pure_torch", model=tmp_path / "m.toml")
+
+
+def nested(depth, repeat=1):
+    opening = f'{{type="residual", repeat={repeat}, layers=['
+    return opening * depth + '{type="relu"}' + "]}" * depth
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        (nested(3, repeat=1000), "over 100,000 layers"),
+        (nested(101), "over 100 deep"),
+        (nested(300), "over 100 deep"),
+        (f'{{type="dense", units={"9" * 400}}}', "over 1,000,000,000,000"),
+        (f'{{type="dense", units={"9" * 5000}}}', "over 1,000,000,000,000"),
+        (f'{{type="batch_norm", epsilon=0x{"f" * 5000}}}', "over 1,000,000,000,000"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_file_beyond_the_limits_is_refused(layers, message, tmp_path):
+    (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = [{layers}, {DENSE}]")
+    with pytest.raises(BadInput, match=message):
+        plan("pure_torch", model=tmp_path / "m.toml")
+
+
+def test_a_file_at_the_limit_of_depth_is_read(tmp_path):
+    (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = [{nested(100)}, {DENSE}]")
+    assert plan("pure_torch", model=tmp_path / "m.toml").workload.model.parameters == 7850
