@@ -1,5 +1,6 @@
 """Prepares a source once, and keeps the result in the user's cache folder."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from suite.contract.dataset import Dataset
 from suite.data.convert import Prepared, convert
@@ -22,8 +23,8 @@ from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
 from suite.storage import cache_entry, cache_folder, write_text, writing
 
-#: Raise it when the same source and flags would give other files.
-_VERSION = 1
+#: Raise it when the same source and flags would give other files, or an entry gains one.
+_VERSION = 2
 _DESCRIPTION = TypeAdapter(Prepared)
 _KEEP_SUPERSEDED_S = 24 * 3600
 
@@ -45,17 +46,16 @@ def prepare(source: Any, flags: Flags) -> Prepared:
     place = [str(path.absolute()) for path in found.files[:1]]
     request = hashlib.sha256(ascii((_VERSION, found.name, place, flags)).encode()).hexdigest()[:16]
     folder = root / f"{request}-{found.fingerprint()[:16]}"
-    if folder.exists() and _load(folder) is None:
-        shutil.rmtree(folder, ignore_errors=True)
+    _drop_if_changed(folder)
     with cache_entry(folder) as partial:
         if partial:
             _fill(partial, read, found.name, flags)
+            _seal(partial)
             _drop_superseded(folder, request)
         else:
             os.utime(folder)
-    prepared = _load(folder)
-    assert prepared is not None
-    return prepared
+    prepared = _DESCRIPTION.validate_python(json.loads((folder / "dataset.json").read_text()))
+    return replace(prepared, dataset=replace(prepared.dataset, folder=folder))
 
 
 def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
@@ -69,10 +69,12 @@ def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
                 (_VERSION, made.dataset.sha256, made.dataset.scaling, made.dataset.raw_type)
             )
             folder = root / f"object-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+            _drop_if_changed(folder)
             with cache_entry(folder) as partial:
                 if partial:
                     for path in list(Path(work).iterdir()):
                         path.rename(partial / path.name)
+                    _seal(partial)
     return replace(made, dataset=replace(made.dataset, folder=folder))
 
 
@@ -84,17 +86,24 @@ def _fill(folder: Path, read: Callable[[Path], Raw], name: str, flags: Flags) ->
     return prepared
 
 
-def _load(folder: Path) -> Prepared | None:
-    """None for an entry that something else has damaged, such as a disk cleaner."""
-    try:
-        prepared = _DESCRIPTION.validate_python(json.loads((folder / "dataset.json").read_text()))
-        dataset = replace(prepared.dataset, folder=folder)
-        for split in ("train", "test") if dataset.test_samples else ("train",):
-            for name in ("raw", "x", "y"):
-                dataset.array(f"{name}_{split}")
-    except (OSError, ValueError, EOFError, ValidationError):
-        return None
-    return replace(prepared, dataset=dataset)
+def _stamps(folder: Path) -> str:
+    """Any write changes them, and they are quick to read however large the arrays are."""
+    files = sorted([folder / "dataset.json", *folder.glob("*.npy")])
+    stats = ((path.name, path.stat()) for path in files)
+    return ascii([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats])
+
+
+def _seal(folder: Path) -> None:
+    (folder / "stamps").write_text(_stamps(folder))
+
+
+def _drop_if_changed(folder: Path) -> None:
+    """By something else, such as a disk cleaner or a script that opened an array for writing."""
+    if folder.exists():
+        with contextlib.suppress(OSError, ValueError):
+            if (folder / "stamps").read_text() == _stamps(folder):
+                return
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _drop_superseded(current: Path, request: str) -> None:

@@ -5,7 +5,9 @@ import http.server
 import shutil
 import subprocess
 import threading
+import time
 
+import numpy as np
 import pytest
 
 from suite import BadInput, StorageError
@@ -35,6 +37,19 @@ def test_the_cache_is_used_until_a_file_or_flag_changes(images, tmp_path, monkey
     (first.folder / "x_train.npy").write_bytes(b"")
     assert read(source).array("x_train").shape == (60, 28, 28, 1)
     assert read(write_idx(source, x[::-1], y)).sha256 != first.sha256
+
+
+@pytest.mark.parametrize("name", ["x_train", "y_train", "raw_train"])
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_an_array_that_was_changed_in_place_is_prepared_again(name, in_memory, images, tmp_path):
+    source = images if in_memory else write_idx(tmp_path / "idx", *images)
+    first = read(source)
+    wanted = first.array(name).copy()
+    time.sleep(0.02)  # File times advance in ticks.
+    changed = np.load(first.folder / f"{name}.npy", mmap_mode="r+")
+    changed[0] += 1
+    changed.flush()
+    np.testing.assert_array_equal(read(source).array(name), wanted)
 
 
 def test_runs_at_the_same_time_share_one_whole_entry(own_cache):
