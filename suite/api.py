@@ -11,7 +11,7 @@ from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
 from suite.engine.record import refusal
 from suite.errors import BadInput
-from suite.plan.settings import restored
+from suite.plan.resuming import remember, resumed
 from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results
@@ -45,16 +45,13 @@ def execute(
         kind = earlier.kind if isinstance(earlier, Study) else "run"
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
-        if any("schedule" not in run.model_fields_set for run in earlier.all_runs().values()):
-            given.setdefault("schedule", "serial")  # It was begun when there was no other.
-        given = restored(earlier.flags) | given
-        for run in earlier.all_runs().values():
-            given.setdefault("epochs", run.epochs)  # The default depends on the schedule.
+        given = resumed(earlier, given, folder)
     with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
         engine = Engine(progress)
 
         def hold() -> None:
             stack.enter_context(store.holding(folder, resume))
+            remember(given, folder)
 
         try:
             document = _COMMANDS[command](Session(engine, command, given, folder, earlier, hold))

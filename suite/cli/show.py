@@ -14,6 +14,7 @@ from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
+from suite.report.sharing import without_private_parts
 from suite.report.terminal import page_text
 from suite.results import store
 from suite.results.change import between_runs
@@ -79,12 +80,13 @@ def report(
     as_json: bool,
 ) -> None:
     limit, document, changes = percent(fail_slower), store.load(path), None
+    documents = [document]
     inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
     _refuse_overwriting(files.values(), list(filter(None, inputs)))
     if other:
         if files["csv"]:
             raise BadInput("--csv lists the epochs of one run. Give it one results file.")
-        newer = store.load(other)
+        documents.append(newer := store.load(other))
         changes = between_runs(document, newer)
         changes.alerts = alerts(document, newer)
         if limit is not None:
@@ -97,7 +99,7 @@ def report(
 
         write_text(files["html"], render(page, None if changes else document))
     if files["markdown"]:
-        write_text(files["markdown"], page_markdown(page))
+        write_text(files["markdown"], page_markdown(without_private_parts(page, documents)))
     if files["csv"]:
         write_text(files["csv"], as_csv(document))
     if as_json:

@@ -40,6 +40,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             sha256=data.sha256,
             test_samples=data.test_samples,
             shape=list(data.shape),
+            notices=[scrub(text) for text in data.notices],
             examples=[
                 Example(label=label, png_base64=thumbnail_base64(picture))
                 for label, picture in examples(data, 10)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from suite.data.raw import Flags
 from suite.errors import BadInput
-from suite.results.privacy import restore, scrub
+from suite.results.privacy import PATH_FLAGS, scrub
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
@@ -108,27 +108,28 @@ def flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list | tuple):
-        return [_each_text(item, change) for item in value]
+        return [each_text(item, change) for item in value]
     return change(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as results keep them. Data that was handed over in Python cannot be kept."""
     return {
-        key: _each_text(value, partial(scrub, words=key == "data" or key.endswith("model")))
+        key: each_text(value, partial(scrub, words=key in PATH_FLAGS))
         for key, value in given.items()
         if value is not None and (key != "data" or isinstance(value, str | os.PathLike))
     }
 
 
-def restored(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _each_text(value, restore) for key, value in flags.items()}
-
-
 def command_line(command: str, given: Mapping[str, Any]) -> str:
     flags = shareable(given)
+    if given.get("data") is not None and "data" not in flags:
+        # No command can name data that was in memory.
+        arguments = [*map(repr, flags.pop("contenders", ())), "data=YOUR_DATA"]
+        arguments += [f"{key}={value!r}" for key, value in flags.items()]
+        return f"suite.run({', '.join(arguments)})"
     words = ["epochbench", command, *flags.pop("contenders", ())]
     for key, value in flags.items():
         if isinstance(value, bool):

@@ -6,6 +6,10 @@ import re
 import socket
 from pathlib import Path
 
+#: The flags that can name the user's files.
+PATH_FLAGS = ("data", "model", "torch_model", "keras_model")
+#: Stands for a home folder that is not the user's own.
+OTHER_HOME = "~someone"
 _OTHER_HOMES = r"(?:(?<![\w.~-])/(?:home|Users)/|\b[A-Za-z]:\\+Users\\+)[^/\\\s'\",:]+"
 _PATH = r"[^\s=,]*[/\\][^\s,]*"
 
@@ -19,7 +23,7 @@ def scrub(text: str, *, words: bool = False) -> str:
     home = str(Path.home())
     if len(home) > 1:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
-    text = re.sub(_OTHER_HOMES, "~someone", text)
+    text = re.sub(_OTHER_HOMES, OTHER_HOME, text)
     placeholders = {name: placeholder for placeholder, name in _names().items()}
     names = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
 

@@ -33,6 +33,8 @@ class DataFacts(Record):
     test_samples: int = 0
     shape: list[int] = []
     examples: list[Example] = []
+    #: Those of the run's warnings that are about reading the data, and so may quote it.
+    notices: list[str] = []
 
 
 class ModelFacts(Record):

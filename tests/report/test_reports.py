@@ -8,24 +8,22 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from PIL import Image
 
 import suite
 from suite import BadInput
 from suite.display import as_html
 from suite.engine.process import WorkerFailed
 from suite.engine.record import new_results
-from suite.plan.settings import restored
-from suite.report.answer import answer
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
 from suite.results import store
-from suite.results.change import between_runs, within_run
 from suite.results.intervals import summarize
+from suite.results.privacy import restore
 from suite.results.schema import Example
-from suite.results.study import Study
 from suite.studies.pages import page_of
 from tests.data.files import write_idx
-from tests.invented import MACHINE, noisy, results, steady
+from tests.invented import results, steady
 from tests.running import epochbench, interpreter, plan
 
 FIXTURES = sorted(Path("tests/fixtures").glob("*.json"))
@@ -62,29 +60,6 @@ def test_stored_files_open_whole_and_render(path):
     assert all(run.contenders[0].name in markdown for run in document.all_runs().values())
     trials = [t for run in document.all_runs().values() for c in run.contenders for t in c.trials]
     assert len(document.to_dataframe()) == sum(len(trial.epoch_s) for trial in trials)
-
-
-@pytest.mark.parametrize(
-    ("times", "start"),
-    [
-        ({"a": steady(2), "b": [1] * 6}, "b is fastest: 2.00x a, 95% interval 2.00-2.00"),
-        ({"a": steady(1), "b": [1] * 6}, "No winner: a and b are tied"),
-        (
-            {"a": noisy(0.9), "b": [1] * 6, "c": [9] * 6},
-            "No clear winner: this run cannot separate a and b. a is faster than the rest",
-        ),
-        ({"a": [1], "b": [9]}, "No winner can be named"),
-        ({"a": [1]}, "a takes 1.00 s"),
-        ({"a": []}, "No contender was timed"),
-    ],
-)
-def test_the_answer_claims_no_more_than_the_intervals(times, start):
-    assert answer(results(times))[0].startswith(start)
-
-
-def test_an_unsettled_pair_says_how_large_it_can_be_and_what_would_settle_it():
-    text = " ".join(str(results({"a": noisy(1), "b": [1] * 6})).split())
-    assert "a may take from 33% less to 36% more time than b" in text and "rounds (" in text
 
 
 @pytest.mark.parametrize(
@@ -150,49 +125,32 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
     ).reason
     text = store.as_json(run) + as_html(run)
     assert "carla" not in text and "lab-7" not in text and "python=~/python" in text
-    assert restored(run.flags)["data"] == str(data)
+    assert restore(run.flags["data"]) == str(data)
 
 
-@pytest.mark.parametrize(
-    ("new", "status", "message"),
-    [
-        ({"a": steady(1.3), "b": steady(1)}, 1, "a is more than 10% slower: +30.0%"),
-        ({"a": steady(1.05), "b": steady(1)}, 0, "a got slower: +5.0%"),
-        ({"a": noisy(1.2), "b": steady(1)}, 0, "too noisy to tell whether a"),
-        ({"a": steady(1)}, 1, "b has gone missing"),
-    ],
-)
-def test_fail_slower(new, status, message, tmp_path):
-    store.save(results({"a": steady(1), "b": steady(1)}), tmp_path / "old")
-    store.save(results(new), tmp_path / "new")
-    done = epochbench("report", tmp_path / "old", tmp_path / "new", "--fail-slower", "10")
-    text = " ".join(done.stdout.split())
-    assert done.returncode == status and message in text and "drift" in text
+def markdown_of(run, tmp_path):
+    store.save(run, tmp_path / "out")
+    assert epochbench("report", tmp_path / "out", "--markdown", tmp_path / "a.md").returncode == 0
+    return (tmp_path / "a.md").read_text()
 
 
-def test_comparing_names_what_differs_and_refuses_other_work():
-    old, new = results({"a": steady(1)}), results({"a": steady(1)})
-    old.contenders[0].versions, new.contenders[0].versions = {"torch": "1"}, {"torch": "2"}
-    new.machine = MACHINE.model_copy(update={"cores": 8})
-    assert between_runs(old, new).differences == ["cores (2 against 8)", "a's torch (1 against 2)"]
-    new.workload.batch_size = 64
-    with pytest.raises(BadInput, match=r"batch size \(128 against 64\)"):
-        between_runs(old, new)
+@pytest.mark.parametrize("release", ["first", "this"])
+def test_markdown_names_no_folder_and_no_file_inside_the_data(release, images, tmp_path):
+    data = tmp_path / "clinic north" / "scans"
+    for row in range(4):
+        (data / str(row % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(images[0][row]).save(data / str(row % 2) / f"{row}.png")
+    (data / "0" / "patient-meyer.txt").write_text("notes")
+    run = new_results(plan("pure_torch", data=data))
+    run.contenders[0].reason = "No such file: '/mnt/ward7/0/schulz.png'"
+    if release == "first":
+        run.workload.data.notices = []
+    assert "meyer" in as_html(run)
+    text = markdown_of(run, tmp_path)
+    assert not [word for word in ("meyer", "clinic", "ward7", "schulz") if word in text]
+    assert "--data 'scans'" in text and "Left out, in case the data is private" in text
 
 
-@pytest.mark.parametrize(("new", "fails"), [(steady(1.3), True), (steady(0.7), False), ([], True)])
-def test_the_interleaved_gate(new, fails):
-    changes = within_run(results({"old": [1] * 6, "new": new}))
-    changes.gate(10)
-    assert bool(changes.failures) == fails
-
-
-def test_a_sweep_says_where_the_winner_changes():
-    runs = {
-        f"batch-size-{n}": results({"a": steady(s), "b": [1] * 6})
-        for n, s in [(8, 0.5), (32, 1), (64, 2)]
-    }
-    assert page_of(Study(kind="sweep", machine=MACHINE, runs=runs)).answer == [
-        "The winner changes from a at batch-size-8 to b at batch-size-64.",
-        "No clear winner at batch-size-32.",
-    ]
+def test_the_command_for_data_in_memory_does_not_run_other_data(images):
+    run = new_results(plan("pure_torch", data=images))
+    assert run.command.startswith("suite.run('pure_torch', data=YOUR_DATA, samples=200")

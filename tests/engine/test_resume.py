@@ -1,0 +1,62 @@
+"""`--resume` from what is stored, with a stand-in for the workers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from suite import BadInput, api
+from suite.plan import machine
+from suite.results import privacy
+from tests.data.files import write_idx
+
+
+@pytest.fixture
+def interrupted(tmp_path):
+    """A run that the first release left in the middle of round 2, as if on this machine."""
+    stored = json.loads(Path("tests/fixtures/results-v1-interrupted.json").read_text())
+    stored["machine"] = machine.describe_machine(None).model_dump()
+    return stored
+
+
+def resume(stored, folder, workers, **flags):
+    workers.versions = stored["contenders"][0]["versions"]
+    workers.changes["pure_torch"] = {"dropout_rates": []}
+    (folder / "results.json").write_text(json.dumps(stored))
+    return api.execute("run", flags, folder, True)[0]
+
+
+def test_a_run_of_the_first_release_goes_on_with_its_own_schedule(interrupted, workers, tmp_path):
+    results = resume(interrupted, tmp_path, workers)
+    assert results.complete and results.schedule == "serial" and len(workers.order) == 3
+    for contender, stored in zip(results.contenders, interrupted["contenders"], strict=True):
+        assert list(contender.by_round()) == [0, 1, 2]
+        assert contender.trials[0].epoch_s == stored["trials"][0]["epoch_s"]
+
+
+def test_it_can_go_on_in_turns(interrupted, workers, tmp_path):
+    del interrupted["flags"]["epochs"]
+    results = resume(interrupted, tmp_path, workers, schedule="turns")
+    assert results.schedule == "turns" and results.epochs == 1
+    assert "taking turns in slices or one trial after another" in " ".join(str(results).split())
+
+
+def test_a_contender_that_it_unranked_gets_its_trials_back(interrupted, workers, tmp_path):
+    interrupted["contenders"][0] |= {"status": "failed", "reason": "hung", "epoch_s": None}
+    results = resume(interrupted, tmp_path, workers)
+    assert api.succeeded(results) and results.comparisons[0].rounds == 3
+
+
+def test_data_under_another_home_is_found_again(images, workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(privacy, "_OTHER_HOMES", f"{tmp_path}/home/[^/]+")
+    data = str(write_idx(tmp_path / "home" / "carla" / "digits", *images))
+    given = {"contenders": ["pure_torch"], "data": data, "rounds": 1, "device": "cpu"}
+    api.execute("run", given, tmp_path / "out", False)
+    assert not any("carla" in path.read_text() for path in (tmp_path / "out").iterdir())
+    results, _ = api.execute("run", {"rounds": 2}, tmp_path / "out", True)
+    assert len(results.contenders[0].trials) == 2
+    moved = shutil.copytree(tmp_path / "out", tmp_path / "moved")
+    with pytest.raises(BadInput, match="Give --data again"):
+        api.execute("run", {}, moved, True)
+    assert api.execute("run", {"data": data}, moved, True)[0].complete
