@@ -47,7 +47,9 @@ class Worker:
         self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
         with contextlib.ExitStack() as stack:
             with _writing_scratch():
-                made = tempfile.TemporaryDirectory(prefix="epochbench-", ignore_cleanup_errors=True)
+                made = tempfile.TemporaryDirectory(
+                    prefix="epochbench-", dir=_scratch_root(), ignore_cleanup_errors=True
+                )
                 self.scratch = Path(stack.enter_context(made))
                 log = stack.enter_context((self.scratch / "log").open("wb"))
             self.started = time.perf_counter()
@@ -136,8 +138,14 @@ def run_job(job: Job[Answer], python: str | None = None, patience_s: float = 600
         return answer
 
 
+def _scratch_root() -> Path:
+    """A DataLoader's workers put a socket below it, and hang if its path exceeds 103 bytes."""
+    root = tempfile.gettempdir()
+    return Path("/tmp" if len(os.fsencode(root)) > 51 and os.access("/tmp", os.W_OK) else root)
+
+
 def _writing_scratch() -> contextlib.AbstractContextManager[None]:
-    return writing(Path(tempfile.gettempdir()), "Free some space, or set TMPDIR.")
+    return writing(_scratch_root(), "Free some space, or set TMPDIR.")
 
 
 def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
