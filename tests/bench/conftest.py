@@ -1,6 +1,8 @@
 """`tox -e bench`: runs the engine once, before pytest-benchmark is shown its trials."""
 
 import hashlib
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,18 @@ def pytest_collection(session):
     config = session.config
     if config.option.collectonly:
         return
+    if config.getoption("benchmark_cprofile"):
+        pytest.exit(
+            "--benchmark-cprofile would profile only the replay of times measured elsewhere. "
+            "Use: python -m cProfile -m pure_torch",
+            returncode=2,
+        )
+    if config.getoption("benchmark_histogram") and not all(map(find_spec, ("pygal", "pygaljs"))):
+        pytest.exit(
+            "--benchmark-histogram needs two more packages. Use the charts in report.html, or "
+            f"run: {sys.executable} -m pip install pygal pygaljs",
+            returncode=2,
+        )
     given = {flag.name: config.getoption(flag.name) for flag in FLAGS}
     given["contenders"] = config.getoption("contender")
     try:

@@ -31,8 +31,10 @@ def test_epoch(benchmark, case):
         f"{workload.precision}, {contender.device}" + ", not proven equal" * results.unproven
     )
     benchmark.extra_info.update(contender.model_dump(exclude={"trials"}))
-    medians = iter(trial.median_s for trial in contender.trials)
+    wanted = [trial.median_s for trial in contender.trials]
+    medians = iter(wanted)
     benchmark.pedantic(
         Replay.advance, setup=lambda: ((next(medians),), {}), rounds=len(contender.trials)
     )
-    assert benchmark.stats["mean"] > 0
+    # Fails if pytest-benchmark ever calls the function or reads its timer in another way.
+    assert benchmark.stats["data"] == pytest.approx(wanted)

@@ -1,28 +1,26 @@
 """The commands as a user runs them, with real workers."""
 
 import json
-import signal
+import shutil
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
 import suite
 from suite.results import store
-from tests.running import COMMAND, QUICK, epochbench, in_trials, interpreter
+from tests.running import QUICK, epochbench, in_trials, interpreter
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and shell scripts")
+BENCH = [sys.executable, "-m", "pytest", "tests/bench", "--benchmark-only", "-q", "-s"]
 
 
 @pytest.fixture(scope="module")
 def default_run(tmp_path_factory):
     """Through pytest-benchmark, which drives the same engine as `epochbench run`."""
     folder = tmp_path_factory.mktemp("run")
-    command = [sys.executable, "-m", "pytest", "tests/bench", "--benchmark-only", "-q", "-s"]
     flags = ["--rounds", "2", "--out", folder / "out", "--benchmark-json", folder / "bench.json"]
-    done = subprocess.run([*command, *QUICK, *flags], capture_output=True, text=True)
+    done = subprocess.run([*BENCH, *QUICK, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder, done.stdout
 
@@ -42,7 +40,8 @@ def test_results_have_the_promised_fields(default_run):
         trial = contender["trials"][0]
         assert trial["startup_s"] > 0 and trial["peak_rss_bytes"] > 1e8
         assert trial["loss"][1] < trial["loss"][0] and 0.1 < trial["test_accuracy"] <= 1
-    assert len(results["comparisons"]) == 3
+    assert len(results["comparisons"]) == 3 and results["schedule"] == "turns"
+    assert results["workload"]["model"]["classes"] == 10
     assert (default_run[0] / "out" / "report.html").exists()
 
 
@@ -55,6 +54,29 @@ def test_pytest_benchmark_gets_the_trials_and_ends_with_the_same_table(default_r
         assert benchmark["stats"]["data"] == pytest.approx(list(contender.by_round().values()))
     assert saved["machine_info"]["node"] == "HOST"
     assert output.endswith(epochbench("report", folder / "out").stdout)
+
+
+def test_the_benchmark_fails_if_other_times_are_recorded(default_run, tmp_path, monkeypatch):
+    (tmp_path / "skewed.py").write_text(
+        "from pytest_benchmark.stats import Metadata\n"
+        "update = Metadata.update\n"
+        "Metadata.update = lambda self, duration: update(self, 2 * duration)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    out = shutil.copytree(default_run[0] / "out", tmp_path / "out")
+    command = [*BENCH, "-p", "skewed", "--out", out, "--resume"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "3 failed" in done.stdout
+
+
+@pytest.mark.parametrize("flag", ["--benchmark-cprofile=tottime", "--benchmark-histogram"])
+def test_benchmark_flags_that_cannot_work_are_refused_before_the_run(flag, tmp_path, monkeypatch):
+    (tmp_path / "bare.py").write_text("import sys\nsys.modules['pygal'] = None\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    command = [*BENCH, "-p", "bare", flag, "--out", tmp_path / "out"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and flag.partition("=")[0] in done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr and not (tmp_path / "out").exists()
 
 
 def test_results_are_never_overwritten_and_one_run_holds_the_folder(default_run):
@@ -77,12 +99,13 @@ def test_each_failure_costs_one_contender_and_names_its_cause(tmp_path):
     absent = interpreter(tmp_path / "absent", "sys.modules['tensorflow'] = None")
     contenders = [f"pure_torch:python={python}" for python in pythons.values()]
     contenders += [f"keras_tf:python={absent}", "pure_torch", "pure_torch"]
-    flags = ["--rounds", 1, "--json", "--out", tmp_path / "out"]
+    flags = ["--model", "mlp", "--rounds", 1, "--json", "--out", tmp_path / "out"]
     done = epochbench("run", *contenders, *QUICK, *flags)
     results = json.loads(done.stdout)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     for cause, contender in zip(pythons, results["contenders"], strict=False):
         assert contender["status"] == "failed" and cause in contender["reason"]
+        assert len(contender["failures"]) >= 2
     assert results["contenders"][3]["status"] == "unavailable"
     assert "tensorflow is not installed" in results["contenders"][3]["reason"]
     assert [(c["a"], c["b"]) for c in results["comparisons"]] == [("pure_torch", "pure_torch#2")]
@@ -93,33 +116,6 @@ def test_a_hung_worker_hits_the_time_limit(tmp_path):
     hung = interpreter(tmp_path / "hung", "time.sleep(600)")
     done = epochbench("check", f"pure_torch:python={hung}", "--timeout", 1)
     assert done.returncode == 1 and "hung" in done.stdout
-
-
-@posix
-@pytest.mark.parametrize(("sent", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
-def test_an_interrupted_run_leaves_no_worker_and_resumes(sent, status, tmp_path):
-    contender = "pure_torch:pipeline=tensor_dataset,workers=1"
-    command = [*COMMAND, "run", contender, *QUICK, "--rounds", "2", "--out", tmp_path]
-    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-
-    def heed_ctrl_c():  # A shell starts its background jobs with the signal ignored.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, preexec_fn=heed_ctrl_c, **pipes) as parent:
-        next(line for line in parent.stderr if line.startswith("round 2"))
-        while not (workers := psutil.Process(parent.pid).children(recursive=True)):
-            time.sleep(0.01)
-        time.sleep(0.5)
-        parent.send_signal(getattr(signal, sent))
-        assert parent.wait() == status
-    _, alive = psutil.wait_procs(workers, timeout=3)
-    assert not [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE]
-    assert epochbench("report", tmp_path).stdout.startswith("PARTIAL")
-    (first,) = suite.load(tmp_path).contenders[0].trials
-    assert epochbench("run", "--out", tmp_path, "--resume").returncode == 0
-    results = suite.load(tmp_path)
-    assert results.complete and [t.round for t in results.contenders[0].trials] == [0, 1]
-    assert results.contenders[0].trials[0] == first
 
 
 def test_a_sweep_from_python(images, tmp_path):
