@@ -87,7 +87,7 @@ def new_results(plan: Plan) -> Results:
         resolution=plan.rule.resolution,
         baseline=plan.contenders[0].name if plan.against_first else None,
         schedule=plan.settings.schedule,
-        may_stop_early=not plan.rule.fixed_rounds,
+        may_stop_early=plan.rule.may_stop_early,
         unchecked=plan.settings.unchecked,
         warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
     )

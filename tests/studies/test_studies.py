@@ -33,7 +33,10 @@ def test_tune_keeps_what_helps_and_confirms_it(timed, tmp_path):
     outcomes = {step.change: step.outcome for step in tuning.steps}
     assert (outcomes["threads=1"], outcomes["bias_last=off"]) == ("kept", "dropped")
     assert "autotune" not in outcomes and "compile=cudagraphs" not in outcomes
-    assert "threads=1" in tuning.recommended and "4.00x pure_torch" in page_of(study).answer[0]
+    assert (
+        "threads=1" in tuning.recommended
+        and "4.00 times as fast as pure_torch" in page_of(study).answer[0]
+    )
     trials = len(stand_in.order)
     api.execute("tune", {}, tmp_path, True)
     assert len(stand_in.order) == trials
@@ -64,14 +67,19 @@ def test_pipelines_says_what_loading_costs(timed, tmp_path):
     study, _ = api.execute("pipelines", FLAGS, tmp_path, False)
     assert [len(run.contenders) for run in study.runs.values()] == [6, 4]
     for sentence in page_of(study).answer:
-        assert (
-            "with files, loading costs 75%" in sentence and "pipeline=preload recovers" in sentence
-        )
+        assert "files loses 75% of its epoch against preload" in sentence
+
+
+def test_pipelines_without_training_does_not_say_what_loading_costs(timed, tmp_path):
+    timed(lambda options: 200 if options["pipeline"] == "files" else 1)
+    study, _ = api.execute("pipelines", FLAGS | {"load_only": True}, tmp_path, False)
+    for sentence in page_of(study).answer:
+        assert "files takes 200 times as long as preload" in sentence and "epoch" not in sentence
 
 
 def test_claims_share_trials_and_resume(timed, tmp_path):
     def interrupt_once(options):
-        if len(stand_in.order) == 4 and not interrupted:
+        if len(stand_in.order) == 3 and not interrupted:
             interrupted.append(True)
             raise KeyboardInterrupt
         return 1 if options["pipeline"] == "preload" else 2
