@@ -1,0 +1,49 @@
+"""Does the default run find a 15% slowdown? `python benchmarks/slowdown.py`, on an idle machine.
+
+It adds a copy of `pure_torch` that sleeps for 15% of each epoch to the default contenders. A sleep
+is the hardest slowdown for slices, since it could pass while the worker is suspended. Exits 1
+unless the copy is called slower.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import suite
+from suite.contract.options import IMPLEMENTATIONS
+
+SLOW_PYTHON = """\
+import runpy, sys, time
+from pure_torch.trainer import Trainer
+
+train_epoch = Trainer.train_epoch
+
+def slowed(self, epoch):
+    began = time.thread_time()  # The wall clock would count the others' turns.
+    loss = train_epoch(self, epoch)
+    time.sleep(0.15 * (time.thread_time() - began))
+    return loss
+
+Trainer.train_epoch = slowed
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def main() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        python = Path(folder, "python")
+        python.write_text(f"#!{sys.executable}\n{SLOW_PYTHON}")
+        python.chmod(0o755)
+        contenders = (*IMPLEMENTATIONS, f"pure_torch:python={python}")
+        results = suite.run(*contenders, device="cpu", out=Path(folder, "out"))
+    found = results.comparison(results.contenders[-1].name, "pure_torch")
+    print(
+        f"The copy takes {found.ratio:.2f} times as long (95% interval {found.low:.2f}-"
+        f"{found.high:.2f}) in {found.rounds} rounds: {found.verdict}."
+    )
+    return found.verdict == "slower"
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
