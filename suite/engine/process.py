@@ -27,6 +27,7 @@ from suite.worker.jobs import Job
 Answer = TypeVar("Answer")
 #: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
 _STEP_S = 0.5
+_PATIENCE_S = 600.0
 
 
 class WorkerFailed(Exception):
@@ -39,7 +40,9 @@ class WorkerFailed(Exception):
 class Worker:
     """Does one job after another. One that is silent for `patience_s` while awaited has failed."""
 
-    def __init__(self, job: Job[Any], python: str | None = None, patience_s: float = 600.0) -> None:
+    def __init__(
+        self, job: Job[Any], python: str | None = None, patience_s: float = _PATIENCE_S
+    ) -> None:
         self.patience_s, self.silent_s = patience_s, 0.0
         self.epochs: list[Epoch] = []
         #: Where it stands. None while it works.
@@ -74,8 +77,12 @@ class Worker:
         with contextlib.suppress(OSError):  # It has died, and `wait` will say why.
             os.write(self.process.stdin.fileno(), command)
 
-    def wait(self, limit_s: float = float("inf")) -> bool:
-        """Until it is waiting or has finished, or for `limit_s`. False if it is still at work."""
+    def wait(self, limit_s: float = float("inf"), beside: int = 0) -> bool:
+        """Until it is waiting or has finished, or for `limit_s`. False if it is still at work.
+
+        `beside` other workers are starting too, so a short time limit is stretched.
+        """
+        patience_s = max(self.patience_s, min(self.patience_s * (1 + beside), _PATIENCE_S))
         deadline = time.perf_counter() + limit_s
         while self.state is None and (now := time.perf_counter()) < deadline:
             step_s = min(_STEP_S, deadline - now)
@@ -83,10 +90,10 @@ class Worker:
                 event = self.events.get(timeout=step_s)
             except queue.Empty:
                 self.silent_s += step_s
-                if self.silent_s >= self.patience_s:
+                if self.silent_s >= patience_s:
                     raise WorkerFailed(
                         "failed",
-                        f"hung: no progress within the time limit of {self.patience_s:.0f} s. "
+                        f"hung: no progress within the time limit of {patience_s:.0f} s. "
                         "If it is only slow, raise --timeout",
                     ) from None
             else:
@@ -131,7 +138,7 @@ class Worker:
         return self.total(lambda process: sum(process.cpu_times()[:4]))
 
 
-def run_job(job: Job[Answer], python: str | None = None, patience_s: float = 600.0) -> Answer:
+def run_job(job: Job[Answer], python: str | None = None, patience_s: float = _PATIENCE_S) -> Answer:
     """In a fresh process."""
     with contextlib.closing(Worker(job, python, patience_s)) as worker:
         answer: Answer = worker.finish()

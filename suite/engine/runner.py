@@ -66,12 +66,10 @@ class Runner:
         self.suspended_at: float | None = None
 
     def await_start(self, beside: int = 0) -> None:
-        """`beside` others are starting too, so this one needs longer, and is not measured."""
+        """Start-up is measured only if no others are starting `beside` it."""
         worker = self.worker
-        worker.patience_s = self.entrant.patience_s * (1 + beside)
         with _blaming(self.entrant):
-            worker.wait()
-        worker.patience_s = self.entrant.patience_s
+            worker.wait(beside=beside)
         if not beside:
             self.startup_s = self.wall_s = time.perf_counter() - worker.started
         is_worker = isinstance(worker.state, Waiting) and worker.state.pid == self.pid

@@ -52,14 +52,14 @@ class Verifier:
         with contextlib.ExitStack() as stack:
             checkers = [stack.enter_context(contextlib.closing(_Checker(plan))) for _ in groups]
             for checker, group in zip(checkers, groups, strict=True):
-                checker.start(group[0], brief, beside=len(groups) - 1)
+                checker.start(group[0], brief)
             try:
                 self._train_references(plan, brief, (_api(group[0]) for group in groups))
             except WorkerFailed as failure:
                 yield from ((contender, failure) for group in groups for contender in group)
                 return
             for checker in checkers:
-                checker.await_start()
+                checker.await_start(beside=len(groups) - 1)
             for checker, group in zip(checkers, groups, strict=True):
                 for contender in group:
                     yield contender, self._verify(plan, contender, checker)
@@ -110,17 +110,16 @@ class _Checker:
         self.plan, self.started = plan, False
         self.worker: Worker | None = None
 
-    def start(self, contender: Contender, brief: Workload, beside: int) -> None:
+    def start(self, contender: Contender, brief: Workload) -> None:
         job = TrainBriefly(self.plan.assignment(contender), brief)
         with contextlib.suppress(WorkerFailed):  # `train` tries again, and says why.
-            self.worker = Worker(job, contender.python, self.plan.patience_s * (1 + beside))
+            self.worker = Worker(job, contender.python, self.plan.patience_s)
             self.started = True
 
-    def await_start(self) -> None:
+    def await_start(self, beside: int) -> None:
         try:
             if self.worker:
-                self.worker.wait()
-                self.worker.patience_s = self.plan.patience_s
+                self.worker.wait(beside=beside)
         except WorkerFailed:
             self.close()
 
