@@ -105,13 +105,15 @@ def lap(runners: Sequence[Runner], slices: bool) -> None:
 
 
 def _has_room(started: Sequence[Runner], more: int, device: Device) -> bool:
-    """Whether `more` workers fit that are like the largest so far."""
-    if not more:
+    """Whether these can all be at their peak at once, with `more` like the largest so far."""
+    if len(started) + more < 2:
         return True
-    resident = max(r.worker.total(lambda process: process.memory_info().rss) for r in started)
-    # Between its epochs a worker may have given back memory that it needs again in the next.
-    peak = max(resident, *(r.worker.epochs[-1].peak_rss_bytes or 0 for r in started))
-    if _MEMORY_MARGIN * peak * more > machine.available_bytes():
+    peaks, regained = [], 0.0
+    for runner in started:
+        resident = runner.worker.total(lambda process: process.memory_info().rss)
+        peaks.append(max(resident, runner.worker.epochs[-1].peak_rss_bytes or 0))
+        regained += peaks[-1] - resident  # Given back between epochs, and needed in the next.
+    if regained + _MEMORY_MARGIN * max(peaks) * more > machine.available_bytes():
         return False
     on_device = max(runner.worker.epochs[-1].peak_device_bytes or 0 for runner in started)
     needed = (_DEVICE_MARGIN * on_device + _CONTEXT_BYTES) * (len(started) + more)

@@ -93,6 +93,11 @@ def test_workers_that_do_not_fit_together_are_not_started(peak_bytes):
     assert len(turns(large, start_alone=True, device=gpu)) == 1
 
 
+def test_memory_that_the_last_worker_needs_only_within_an_epoch_counts():
+    with pytest.raises(Crowded):
+        turns(Spin(0), Spin(0, peak_bytes=(10**15, None)), start_alone=True)
+
+
 def test_a_containers_own_use_counts_against_its_limit(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text("1000\n")
     (tmp_path / "memory.stat").write_text("anon 300\nfile 600\n")
