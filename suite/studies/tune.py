@@ -1,10 +1,10 @@
 """`tune`: a greedy search from the preset, then fresh trials of what it found."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from suite.contract.options import Options, Value, device_kind, implementation
+from suite.engine.disturbance import Pauses
 from suite.plan.contenders import Contender, parse_contender, spell_option
 from suite.plan.plan import Plan, usable_implementations
 from suite.plan.settings import parse_settings
@@ -51,9 +51,10 @@ def search(
         if change in earlier and earlier[change].contender == found.contender:
             found = earlier[change]
         elif left_s > 0:
-            started = time.perf_counter()
-            result = attempt(contender, left_s)
-            found.wall_s = time.perf_counter() - started
+            with (pauses := Pauses()).ticking():
+                started = pauses.awake_s()
+                result = attempt(contender, left_s)
+                found.wall_s = pauses.awake_s() - started
             if result.ranked:
                 found.epoch_s, found.speedup = result.seconds, best_s and best_s / result.seconds
                 found.outcome = (
