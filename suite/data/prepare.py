@@ -23,8 +23,8 @@ from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
 from suite.storage import cache_entry, cache_folder, write_text, writing
 
-#: Raise it when the same source and flags would give other files, or an entry gains one.
-_VERSION = 2
+#: Raise it when the same source and flags would give other files.
+_VERSION = 1
 _DESCRIPTION = TypeAdapter(Prepared)
 _KEEP_SUPERSEDED_S = 24 * 3600
 
