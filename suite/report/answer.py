@@ -23,6 +23,8 @@ def answer(results: Results) -> list[str]:
             f"{ranking[0].name} takes {seconds(ranking[0].seconds)} {work}.",
             "Nothing else was ranked.",
         ]
+    if not _pairs(results):
+        return ["No winner can be named: no two of the ranked contenders were compared."]
     if not any(found.low for found in _pairs(results)):
         return ["No winner can be named: one round gives no interval.", "Use --rounds 5 or more."]
     if winner := standing.winner(results):

@@ -54,9 +54,10 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 
-def percent(share: float, sign: str = "") -> str:
+def percent(share: float) -> str:
     """With a decimal where a whole number would say 0% or 100% of something that is neither."""
-    return f"{share:{sign}.{int(not 0.01 <= abs(share) <= 0.99 and abs(share) < 1.01)}%}"
+    near_an_end = abs(share) < 0.01 or 0.99 < abs(share) < 1.01
+    return f"{share:.{int(near_an_end)}%}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -55,12 +55,10 @@ def groups(results: Results) -> Section:
             pair = results.comparison(name, found[0][0])
             cells = [ratio(pair.ratio), interval(pair.low, pair.high)] if pair else ["-", "-"]
             rows.append([str(number) * (name == group[0]), name, *cells])
-    notes = [
-        "Each contender is faster than all in later groups. Inside a group, the order is not "
-        "fully settled."
-        if len(found) > 1
-        else "The intervals do not divide the contenders into faster and slower groups."
-    ]
+    notes = ["The intervals do not divide the contenders into faster and slower groups."]
+    if len(found) > 1:
+        unsettled = " Inside a group, the order is not fully settled." * (len(found) < len(rows))
+        notes = [f"Each contender is faster than all in later groups.{unsettled}"]
     notes += answer.open_questions(results) * (len(results.comparisons) > FEW_PAIRS)
     headers = ["group", "contender", "time against the first", "95% interval"]
     return Section("Groups", Table(headers, rows, words=(0, 1)), notes)

@@ -46,7 +46,7 @@ CLAIMS = {
         "Pure PyTorch can be faster overall than Keras on TensorFlow.",
         f"{_SERIES}, part I, addendum of 2025-03-24",
         "Reproduced if pure_torch is faster per epoch than keras_tf, stock against stock or tuned "
-        "against tuned, with intervals widened for the two looks. Not reproduced if it is slower "
+        "against tuned, with intervals widened for the two pairs. Not reproduced if it is slower "
         "or tied in both.",
         addendum,
         {"frameworks": FRAMEWORKS, "frameworks-tf32": FRAMEWORKS},

@@ -6,7 +6,7 @@ from suite.results.study import Study
 
 def fill(study: Study, page: Page) -> None:
     page.warnings.append(
-        "A claim's intervals are widened for the looks that its rule takes. A run's own table "
+        "A claim's intervals are widened for the pairs that its rule compares. A run's own table "
         "widens them for all of its pairs, so it can leave the same pair unsettled."
     )
     for claim in study.claims:

@@ -84,6 +84,7 @@ def check(run, sentence, first):
     ranked = [contender.name for contender in run.ranking()]
     scope = SOME * (len(ranked) < len(run.contenders))
     gap = r"(?:, with times that differ by at most (\d+)%)?"
+    compared = list(filter(None, (run.comparison(*pair) for pair in combinations(ranked, 2))))
     open_pairs = [pair for pair in combinations(ranked, 2) if is_open(run, *pair)]
 
     def match(pattern):
@@ -94,7 +95,9 @@ def check(run, sentence, first):
     elif match(r"c\d takes .* an epoch") or match("Nothing else was ranked"):
         assert ranked == names(first)
     elif match("No winner can be named: one round gives no interval|Use --rounds 5 or more"):
-        assert all(bounds(run, *pair) == (0, np.inf) for pair in combinations(ranked, 2))
+        assert {pair.rounds for pair in compared} == {1}
+    elif match("No winner can be named: no two of the ranked contenders were compared"):
+        assert not compared
     elif found := match(rf"(c\d) is fastest{scope}"):
         assert all(faster(run, found[1], other) for other in ranked if other != found[1])
     elif found := match(r"It is (.*), and at least ([\d.]+) times as fast as the others"):
