@@ -34,7 +34,15 @@ IMPLEMENTATION = Implementation(
             search=(),
             obstacle=shared.needs_image_files,
         ),
-        Option("data_autotune", "tf.data's autotuner, which can stall an epoch", search=()),
+        Option(
+            "data_autotune",
+            "tf.data's autotuner, which can stall an epoch",
+            search=(),
+            default_notice=(
+                "keras_tf runs with tf.data's autotuner off, because it can stall epochs for seconds. "
+                "Turn it off in your own code too, or time keras_tf:data_autotune."
+            ),
+        ),
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
         shared.FUSED,

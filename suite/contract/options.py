@@ -38,6 +38,8 @@ class Option:
     whole_process: bool = False
     #: Any value but the default may leave part of the device unused.
     throttles: bool = False
+    #: What a run says when the option has its default, if that is not the framework's own.
+    default_notice: str = ""
     #: Another option that includes this one.
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.

@@ -42,6 +42,11 @@ def fit_options(
             notices.append(f"{described.name}:tuned drops options: {'; '.join(dropped.values())}.")
     options |= {key: value for key, value in settings.options().items() if key in options}
     options |= contender.given
+    notices += [
+        option.default_notice
+        for option in described.options
+        if option.default_notice and options[option.name] == option.default
+    ]
     reasons = [why for name, value in contender.given.items() if (why := obstacle(name, value))]
     free = min(machine.available_bytes(), device.free_bytes or 2**62)
     if data.preload_bytes > PRELOAD_SHARE * free and options["pipeline"] not in ("stream", "files"):

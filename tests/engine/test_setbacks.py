@@ -115,7 +115,8 @@ def test_one_that_runs_out_of_memory_only_beside_others_makes_the_run_serial(wor
 def test_one_that_runs_out_of_memory_alone_too_leaves_the_others_their_turns(workers):
     failing(workers, range(9), WorkerFailed("failed", "out of memory", out_of_memory=True))
     results = Engine().run(plan(*THREE, rounds=2))
-    assert results.contender("keras_tf").status == "failed" and not results.warnings
+    assert results.contender("keras_tf").status == "failed"
+    assert "one after another" not in " ".join(results.warnings)
     assert results.contenders[0].trials[-1].turn == "slices"
 
 

@@ -110,6 +110,11 @@ def test_options_that_cannot_run_are_unavailable_or_dropped(monkeypatch):
     assert "drops options" in planned.notices[-1]
 
 
+def test_a_run_says_where_stock_is_not_the_frameworks_own_default():
+    assert "autotuner off" in plan("keras_tf").notices[-1]
+    assert not plan("keras_tf:data_autotune", "pure_torch").notices
+
+
 def test_data_too_large_to_preload_is_streamed(monkeypatch):
     monkeypatch.setattr(machine, "available_bytes", lambda: 20 * 10**6)
     planned = plan("pure_torch", "keras_tf:pipeline=preload", samples=4096)
