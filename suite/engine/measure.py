@@ -9,8 +9,9 @@ from suite.engine.setbacks import Setbacks
 from suite.engine.turns import Crowded, Waited, take_turns
 from suite.plan.rounds import rotation
 
-#: In one round of this many, workers start one at a time, so that start-up can be measured.
-_ALONE_EVERY = 6
+#: Workers start one at a time, so that start-up can be measured, in the first round and in the
+#: fifth of every so many. Even the shortest run thus has one that finds the files in memory.
+_ALONE_EVERY = 16
 
 
 class Measurer:
@@ -56,7 +57,7 @@ class Measurer:
         ledger.progress.step(
             f"round {round + 1}: {what}", ledger.elapsed_s, forecast.seconds_left(ledger)
         )
-        thorough = setbacks.kept_rounds % _ALONE_EVERY == 0
+        thorough = setbacks.kept_rounds == 0 or setbacks.kept_rounds % _ALONE_EVERY == 4
         watch = Watch(ledger.pauses, setbacks.redoable())
         try:
             outcomes = take_turns(

@@ -28,7 +28,7 @@ from suite.plan.settings import Settings
 from suite.plan.user_models import check_references, references
 
 FULL_SIZE = 60_000
-DEFAULT_MINUTES = 5.5
+DEFAULT_MINUTES = 5.75
 
 
 class Planner:

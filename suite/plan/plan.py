@@ -15,6 +15,8 @@ from suite.plan.settings import Settings
 from suite.text import format_bytes
 from suite.worker.jobs import Assignment
 
+_LONG_EPOCH_FLOPS = 3e10
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -34,15 +36,22 @@ class Plan:
 
     @property
     def epochs(self) -> int:
-        """In turns, a process's luck outweighs an epoch's noise, so time goes to more rounds."""
-        return self.settings.epochs or (3 if self.settings.schedule == "serial" else 2)
+        """Turns cancel the noise between epochs, and leave the luck of each process. So where
+        an epoch takes about as long as starting a worker, time is better spent on more rounds."""
+        settings = self.settings
+        in_turns = settings.schedule == "turns" and len(self.contenders) > 1
+        long = self.device.id == "cpu" and self.epoch_flops > _LONG_EPOCH_FLOPS
+        return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
+
+    @property
+    def epoch_flops(self) -> int:
+        return self.workload.model.flops_per_sample * self.workload.data.samples
 
     @property
     def patience_s(self) -> float:
         """Ten minutes to start and compile, and an epoch at 1 GFLOP/s and 20 steps a second."""
-        workload = self.workload
-        epoch_flops = workload.model.flops_per_sample * workload.data.samples
-        return self.settings.timeout or 600 + epoch_flops / 1e9 + workload.steps_per_epoch / 20
+        slow_epoch_s = self.epoch_flops / 1e9 + self.workload.steps_per_epoch / 20
+        return self.settings.timeout or 600 + slow_epoch_s
 
     def assignment(self, contender: Contender) -> Assignment:
         name, options = contender.implementation, contender.options

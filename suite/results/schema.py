@@ -187,6 +187,8 @@ class ContenderResult(Record):
         trials = [trial for trial in self.trials if trial.started_alone or field != "startup_s"]
         values = [getattr(trial, field) for trial in trials]
         known = [value for value in values if value is not None]
+        if known and len(trials) < len(self.trials):
+            return statistics.median_low(known)  # Of so few start-ups, one may have read the disk.
         return statistics.median(known) if known else None
 
     def job_s(self, epochs: int) -> float:

@@ -115,6 +115,14 @@ def test_a_run_says_where_stock_is_not_the_frameworks_own_default():
     assert not plan("keras_tf:data_autotune", "pure_torch").notices
 
 
+@pytest.mark.parametrize(
+    ("flags", "epochs"),
+    [({}, 1), ({"epochs": 2}, 2), ({"schedule": "serial"}, 3), ({"model": "mlp"}, 3)],
+)
+def test_long_epochs_in_turns_are_timed_once_in_a_trial(flags, epochs):
+    assert plan("pure_torch", "keras_torch", samples=4096, **flags).epochs == epochs
+
+
 def test_data_too_large_to_preload_is_streamed(monkeypatch):
     monkeypatch.setattr(machine, "available_bytes", lambda: 20 * 10**6)
     planned = plan("pure_torch", "keras_tf:pipeline=preload", samples=4096)
