@@ -1,9 +1,11 @@
 """Do turns bend the result? `python benchmarks/turns.py [SETS]`, on an idle Linux machine.
 
-Each set of fresh workers alternates between epochs in slices and epochs that run from start to
-end, as under `--schedule serial`. Both kinds come from the same processes within seconds, so
-neither a process's luck nor the machine's drift hides a difference. Exits 1 if slices change a
-contender's epoch time, or a ratio, by more than 5%.
+Each set of fresh workers alternates between epochs in slices and epochs that follow each
+other without a break, as under `--schedule serial`.
+
+Both kinds come from the same processes within seconds, so neither a process's luck nor the
+machine's drift hides a difference. Exits 1 if slices change a contender's epoch time, or a ratio,
+by more than 5%.
 """
 
 import contextlib
@@ -20,29 +22,32 @@ from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
-#: Whether each epoch of a block is sliced. The symmetry cancels a steady drift.
-BLOCK = (True, False, False, True)
+#: A sliced epoch, two serial ones and a sliced one. The symmetry cancels a steady drift.
+BLOCK = 4
 BLOCKS_IN_A_SET = 4
 
 
-def one_set(plan: Plan) -> dict[str, list[float]]:
+def one_set(plan: Plan, first_block: int) -> dict[str, list[float]]:
     """Each contender's sliced time over its serial time, in each block."""
     with contextlib.ExitStack() as stack:
         runners = []
         for contender in plan.contenders:
-            job = TimeEpochs(plan.assignment(contender), len(BLOCK) * BLOCKS_IN_A_SET)
+            job = TimeEpochs(plan.assignment(contender), BLOCK * BLOCKS_IN_A_SET)
             runners.append(Runner(Entrant(contender.name, job, None, 600), shares_machine=True))
             stack.callback(runners[-1].worker.close)
         for runner in runners:
             runner.await_start(beside=len(runners) - 1)
         for runner in runners:
             runner.run_epochs()
-        for number, sliced in enumerate(BLOCK * BLOCKS_IN_A_SET):
-            lap(rotation(runners, number), sliced)
+        for block in range(BLOCKS_IN_A_SET):
+            lap(runners, slices=True)
+            for runner in rotation(runners, first_block + block):
+                runner.run_epochs(at_least=2)
+            lap(runners, slices=True)
     found = {}
     for runner in runners:
         seconds = [epoch.seconds for epoch in runner.epochs()[1:]]
-        blocks = (seconds[i : i + len(BLOCK)] for i in range(0, len(seconds), len(BLOCK)))
+        blocks = (seconds[i : i + BLOCK] for i in range(0, len(seconds), BLOCK))
         found[runner.entrant.name] = [
             statistics.geometric_mean([a / b, d / c]) for a, b, c, d in blocks
         ]
@@ -51,7 +56,7 @@ def one_set(plan: Plan) -> dict[str, list[float]]:
 
 def main(sets: int) -> bool:
     plan = Planner().plan(Settings(device="cpu"))
-    measured = [one_set(plan) for _ in range(sets)]
+    measured = [one_set(plan, number * BLOCKS_IN_A_SET) for number in range(sets)]
     bends = {name: [bend for one in measured for bend in one[name]] for name in measured[0]}
     for a, b in combinations(measured[0], 2):
         bends[f"{a} / {b}"] = [x / y for x, y in zip(bends[a], bends[b], strict=True)]

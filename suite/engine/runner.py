@@ -100,10 +100,13 @@ class Runner:
         lost_s = sum(max(0.0, min(b, ended) - max(a, epoch.began)) for a, b in self.gaps)
         return replace(epoch, seconds=epoch.seconds - lost_s)
 
-    def run_epochs(self) -> None:
-        """A turn of one whole epoch, or of several short ones."""
+    def run_epochs(self, at_least: int = 1) -> None:
+        """A turn of whole epochs, with more of them if they are short."""
+        goal = self.epochs_left - at_least
         with self._turn() as began:
-            while self.epochs_left and time.perf_counter() - began < TURN_S:
+            while self.epochs_left > max(0, goal) or (
+                self.epochs_left and time.perf_counter() - began < TURN_S
+            ):
                 self.worker.go_on()
                 self.worker.wait()
 
