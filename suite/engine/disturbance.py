@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import psutil
 
@@ -110,13 +110,13 @@ class Watch:
         self.pauses, self.earlier_pauses, self.redoable = pauses, pauses.tick(), redoable
         self.found: Disturbance | None = None
         self.other_cpu_s = self.watched_s = 0.0
-        self.skip(0.0)
+        self.skip(lambda: 0.0)
 
-    def skip(self, workers_cpu_s: float) -> None:
+    def skip(self, workers_cpu_s: Callable[[], float]) -> None:
         """Ignore the load until now."""
-        self.since, self.others_before = time.perf_counter(), busy_cpu_s() - workers_cpu_s
+        self.since, self.others_before = time.perf_counter(), busy_cpu_s() - workers_cpu_s()
 
-    def check(self, workers_cpu_s: float, last: bool = False) -> None:
+    def check(self, workers_cpu_s: Callable[[], float], last: bool = False) -> None:
         if self.pauses.tick() > self.earlier_pauses:
             self._report("paused")
         seconds, before = time.perf_counter() - self.since, self.others_before

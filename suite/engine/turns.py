@@ -62,17 +62,18 @@ def take_turns(
                 on_first_epoch(runner.worker.epochs[0].seconds)
                 if not _has_room(runners, len(entrants) - len(runners), device):
                     raise Crowded
-                watch.check(cpu_s())
+                watch.check(cpu_s)
         else:
             _start_together([start(entrant) for entrant in entrants])
-            watch.skip(cpu_s())
+            watch.skip(cpu_s)
             for runner in runners:
                 runner.run_epochs()
+                watch.check(cpu_s)
         while unfinished := [runner for runner in runners if runner.epochs_left]:
-            watch.check(cpu_s())
-            lap(unfinished, slices and all(runner.can_be_sliced for runner in unfinished))
+            sliced = slices and all(runner.can_be_sliced for runner in unfinished)
+            lap(unfinished, sliced, between=lambda: watch.check(cpu_s))
         answers = [runner.finish() for runner in runners]
-        watch.check(cpu_s(), last=True)
+        watch.check(cpu_s, last=True)
     for runner in runners:
         timed = runner.epochs()[1:]
         computing_s, all_s = sum(e.cpu_s for e in timed), sum(e.seconds for e in timed)
@@ -92,16 +93,23 @@ def _start_together(runners: Sequence[Runner]) -> None:
         runner.wall_s += shared_s / len(runners)
 
 
-def lap(runners: Sequence[Runner], slices: bool) -> None:
-    """The next epoch of each. All get as many slices, so their epochs cover the same seconds."""
+def lap(
+    runners: Sequence[Runner], slices: bool, between: Callable[[], None] = lambda: None
+) -> None:
+    """The next epoch of each. All get as many slices, so their epochs cover the same seconds.
+
+    `between` is called between turns, while no clock runs.
+    """
     count = round(min(runner.expected_s for runner in runners) / TURN_S)
     if not slices or count < 2 or len(runners) < 2:
         for runner in runners:
             runner.run_epochs()
+            between()
         return
     pending = {runner: runner.expected_s / count for runner in runners}
     while pending:
         pending = {runner: s for runner, s in pending.items() if not runner.run_slice(s)}
+        between()
 
 
 def _has_room(started: Sequence[Runner], more: int, device: Device) -> bool:

@@ -115,6 +115,13 @@ def test_another_program_at_work_is_noticed(monkeypatch):
             other.kill()
 
 
+def test_a_burst_is_noticed_before_a_long_epoch_ends_and_dilutes_it(monkeypatch):
+    checks = []
+    monkeypatch.setattr(Watch, "check", lambda *arguments, **keywords: checks.append(True))
+    turns(Spin(0.6, all_epochs=2), Spin(0.6, all_epochs=2))
+    assert len(checks) > 5, "once after each first epoch, once at the end, and between slices"
+
+
 def test_a_pause_longer_than_the_time_limit_ends_no_worker():
     script = """if True:
         from suite.engine.disturbance import Pauses
