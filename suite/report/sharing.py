@@ -12,13 +12,13 @@ from suite.results.schema import Document
 #: part of its contender's name.
 _ROOTED = re.compile(r"(?<![^\s('\"])(?:~\w*|[A-Za-z]:)?[/\\][^\s'\",;)]*[^\s'\",;).:]")
 #: The first release did not store which warnings quote the data. These did.
-_QUOTING = ("Skipped, as no image of a class:", "The label ")
+_QUOTING = re.compile(r"^(Skipped, as|The label|The index column) |, so it is not used\.$")
 
 
 def without_private_parts(page: Page, documents: Sequence[Document]) -> Page:
     runs = [run for document in documents for run in document.all_runs().values()]
     quoting = {text for run in runs for text in run.workload.data.notices}
-    quoting |= {text for run in runs for text in run.warnings if text.startswith(_QUOTING)}
+    quoting |= {text for run in runs for text in run.warnings if _QUOTING.search(text)}
     folders = {
         path[: -len(last)]
         for document in documents
