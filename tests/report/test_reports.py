@@ -3,6 +3,7 @@ import getpass
 import html.parser
 import io
 import json
+import re
 import socket
 from pathlib import Path
 
@@ -154,3 +155,10 @@ def test_markdown_names_no_folder_and_no_file_inside_the_data(release, images, t
 def test_the_command_for_data_in_memory_does_not_run_other_data(images):
     run = new_results(plan("pure_torch", data=images))
     assert run.command.startswith("suite.run('pure_torch', data=YOUR_DATA, samples=200")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/report.md"])
+def test_the_manuals_example_is_what_the_product_prints(page):
+    printed = str(suite.load("tests/fixtures/results-v1-turns.json"))
+    blocks = re.findall(r"```text\n(.*?)\n```", Path(page).read_text(), re.DOTALL)
+    assert blocks and printed.startswith("\n\n".join(blocks))
