@@ -39,8 +39,8 @@ IMPLEMENTATION = Implementation(
             "tf.data's autotuner, which can stall an epoch",
             search=(),
             default_notice=(
-                "keras_tf runs with tf.data's autotuner off, because it can stall epochs for seconds. "
-                "Turn it off in your own code too, or time keras_tf:data_autotune."
+                "keras_tf runs with tf.data's autotuner off, because it can stall epochs for "
+                "seconds. Turn it off in your own code too, or time keras_tf:data_autotune."
             ),
         ),
         shared.KERAS_LAYOUT,
