@@ -22,6 +22,8 @@ class Setbacks:
         self.redone: Counter[Disturbance] = Counter()
         self.failures_in_a_row: Counter[str] = Counter()
         self.kept_rounds = 0
+        #: How many trials each had before a resume. Nothing that happens now can spoil those.
+        self.inherited = {c.name: len(c.trials) for c in ledger.results.contenders}
         self.waits = self.crowded = False
         #: The contender whose failures among others made the run go serial.
         self.suspect: str | None = None
@@ -55,7 +57,8 @@ class Setbacks:
         self.redone[cause] += 1
         self.ledger.results.redone.append(cause)
         for result in self.ledger.results.contenders:
-            result.trials = [trial for trial in result.trials if trial.round != round]
+            if result.trials[self.inherited[result.name] :] and result.trials[-1].round == round:
+                result.trials.pop()
         self.ledger.save()
         what = "was paused" if cause == "paused" else "was disturbed by other programs"
         self.ledger.progress.step(f"round {round + 1} {what}, and is thrown away")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, api
+from suite.engine import disturbance
 from suite.plan import machine
 from suite.results import privacy
 from tests.data.files import write_idx
@@ -33,6 +34,14 @@ def test_a_run_of_the_first_release_goes_on_with_its_own_schedule(interrupted, w
     for contender, stored in zip(results.contenders, interrupted["contenders"], strict=True):
         assert list(contender.by_round()) == [0, 1, 2]
         assert contender.trials[0].epoch_s == stored["trials"][0]["epoch_s"]
+
+
+def test_a_disturbance_does_not_cost_a_stored_trial(interrupted, workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 10 * bool(workers.order))
+    results = resume(interrupted, tmp_path, workers)
+    stored = [trial["epoch_s"] for c in interrupted["contenders"] for trial in c["trials"]]
+    now = [trial.epoch_s for contender in results.contenders for trial in contender.trials]
+    assert results.redone == ["busy"] and all(epochs in now for epochs in stored)
 
 
 def test_it_can_go_on_in_turns(interrupted, workers, tmp_path):
