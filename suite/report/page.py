@@ -51,6 +51,8 @@ def interval(low: float | None, high: float | None) -> str:
 def ratio(value: float) -> str:
     if not 1e-3 <= value < 1e4:
         return f"{value:.0e}"
+    if f"{value:.2f}" == "1.00":  # A verdict turns on which side of 1 it lies.
+        return f"{value:.3f}"
     return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
 
 

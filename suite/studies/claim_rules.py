@@ -1,5 +1,6 @@
 """The rule that turns measurements into each claim's verdict."""
 
+from suite.report.page import interval, ratio
 from suite.results.schema import ContenderResult
 from suite.results.study import ClaimVerdict, Finding
 from suite.studies.claim_evidence import Evidence, Judgement
@@ -18,8 +19,7 @@ JOB_EPOCHS = 10
 
 
 def _times(found: Finding) -> str:
-    interval = f"{found.low:.3g}-{found.high:.3g}" if found.low and found.high else "none"
-    return f"{found.ratio:.3g} times as long (95% interval {interval})"
+    return f"{ratio(found.ratio)} times as long (95% interval {interval(found.low, found.high)})"
 
 
 def _whole_job(contender: ContenderResult) -> dict[int, float]:
@@ -39,7 +39,7 @@ def _torch_against_tf(seen: Evidence, run: str, what: str) -> dict[str, Finding 
 
 def addendum(seen: Evidence) -> Judgement:
     pairs = _torch_against_tf(seen, "frameworks", "per epoch")
-    found = {kind: ratio for kind, ratio in pairs.items() if ratio}
+    found = {kind: pair for kind, pair in pairs.items() if pair}
     if not found:
         return seen.missing()
     for kind in KINDS:
@@ -50,9 +50,9 @@ def addendum(seen: Evidence) -> Judgement:
     words = {
         kind: f"{kind} against {kind}, pure_torch takes {_times(r)}" for kind, r in found.items()
     }
-    if deciding := [words[kind] for kind, ratio in found.items() if ratio.verdict == "faster"]:
+    if deciding := [words[kind] for kind, pair in found.items() if pair.verdict == "faster"]:
         return "reproduced", "; ".join(deciding)
-    refuted = all(ratio and ratio.verdict in ("slower", "tied") for ratio in pairs.values())
+    refuted = all(pair and pair.verdict in ("slower", "tied") for pair in pairs.values())
     return "not_reproduced" if refuted else "inconclusive", "; ".join(words.values())
 
 

@@ -49,6 +49,12 @@ def test_the_answer(times, wanted):
     assert " ".join(answer(results(times))) == wanted
 
 
+def test_an_interval_that_barely_excludes_1_is_not_rounded_onto_it():
+    assert "1.004 times as fast as a (95% interval 1.002-1.01)" in text(
+        results({"a": steady(1.004), "b": ONE})
+    )
+
+
 def test_six_contenders_are_shown_as_groups_and_not_as_fifteen_pairs():
     seconds = {"f": 4, "e": 4, "d": 2, "c": 2, "b": 2, "a": 1}
     run = results({name: steady(s, 0.001 * ord(name) % 0.007) for name, s in seconds.items()})
