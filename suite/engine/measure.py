@@ -10,7 +10,7 @@ from suite.engine.turns import Crowded, Waited, take_turns
 from suite.plan.rounds import rotation
 
 #: Workers start one at a time, so that start-up can be measured, in the first round and in the
-#: fifth of every so many. Even the shortest run thus has one that finds the files in memory.
+#: fifth of every so many. Five rounds thus include a start that finds the files in memory.
 _ALONE_EVERY = 16
 
 
