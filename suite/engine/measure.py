@@ -75,8 +75,8 @@ class Measurer:
         except Waited as waited:
             setbacks.waited(waited.name)
         else:
+            unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
             for entry, outcome in zip(entries, outcomes, strict=True):
-                unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
                 trials.keep(ledger, entry, round, outcome, unsliced, watch)
             setbacks.kept(names, watch.found)
             ledger.save()

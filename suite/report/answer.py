@@ -42,6 +42,10 @@ def _pairs(results: Results) -> list[Comparison]:
     return [found.quicker_first() for found in results.comparisons if found.a in names]
 
 
+def _unsettled(results: Results) -> list[Comparison]:
+    return [found for found in _pairs(results) if found.verdict == "inconclusive"]
+
+
 def _scope(results: Results) -> str:
     some = len(results.ranking()) < len(results.contenders)
     return " at loading" * results.workload.load_only + " of those that were ranked" * some
@@ -102,7 +106,7 @@ def _against_baseline(results: Results, baseline: str) -> list[str]:
 
 
 def _still_open(results: Results) -> list[str]:
-    unsettled = [found for found in _pairs(results) if found.verdict == "inconclusive"]
+    unsettled = _unsettled(results)
     if len(unsettled) == 1:
         return [f"Whether {unsettled[0].a} or {unsettled[0].b} is faster is still open."]
     return [f"The order of {len(unsettled)} pairs is still open."] if unsettled else []
@@ -110,7 +114,7 @@ def _still_open(results: Results) -> list[str]:
 
 def open_questions(results: Results) -> list[str]:
     """How large the unsettled differences can be, and what would settle them."""
-    unsettled = [found for found in _pairs(results) if found.verdict == "inconclusive"]
+    unsettled = _unsettled(results)
     sentences = [
         f"{found.a} may take from {percent(1 - found.low)} less to {percent(found.high - 1)} more "
         f"time than {found.b}."
