@@ -15,7 +15,7 @@ class Trainer(KerasTrainer):
     def __init__(
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
-        self.device = device
+        self.device, self.compiles = device, options["compile"] != "off"
         if options["compile"] == "cudagraphs":
             # Keras passes no mode to torch.compile; this is what "reduce-overhead" sets.
             from torch._inductor import config
@@ -31,13 +31,16 @@ class Trainer(KerasTrainer):
                 uniform=lambda x: torch.rand_like(x, dtype=torch.float32),
                 inplace_relu=torch.relu_ if options["inplace"] else None,
             ),
-            jit_compile=options["compile"] != "off",
+            jit_compile=self.compiles,
             fused={"adam": FusedAdam, "sgd": FusedSGD},
         )
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             return super().predict(x)
+
+    def compilation(self, trained: bool) -> tuple[bool, str | None]:
+        return runtime.compilation(self.compiles and trained)
 
     def synchronize(self) -> None:
         runtime.synchronize(self.device)

@@ -10,7 +10,7 @@ from torch import nn
 from pure_torch.model import RandDropout, build_model
 from pure_torch.pipeline import Recorded, build_pipeline
 from suite.backends.torch.loaders import to_tensor
-from suite.backends.torch.runtime import device_of, synchronize, tf32_allowed
+from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
 from suite.backends.torch.user_model import DropoutWatch
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
@@ -28,7 +28,8 @@ class Trainer:
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
         self.forward: Callable[[torch.Tensor], torch.Tensor] = self.model
-        if options["compile"] != "off":
+        self.compiles = options["compile"] != "off"
+        if self.compiles:
             mode = "reduce-overhead" if options["compile"] == "cudagraphs" else None
             self.forward = torch.compile(self.model, mode=mode, dynamic=False)
         self.optimizer = build_optimizer(self.model, workload, options["fused"])
@@ -37,7 +38,7 @@ class Trainer:
         if compute_type != "float32":
             self.autocast = torch.autocast(kind, getattr(torch, compute_type))
         self.scaler = torch.amp.GradScaler(kind, LOSS_SCALE, enabled=compute_type == "float16")
-        self.steps = 0
+        self.steps = self.loaded = 0
 
     def train_epoch(self, epoch: int) -> torch.Tensor:
         """The mean loss, left on the device: reading it in every step would stall a GPU."""
@@ -64,8 +65,7 @@ class Trainer:
     def load(self, epochs: int, clock: Clock) -> None:
         for epoch in range(epochs):
             clock.start()
-            for _ in self.pipeline.batches(epoch):
-                pass
+            self.loaded += sum(1 for _ in self.pipeline.batches(epoch))
             synchronize(self.device)
             clock.stop(None)
 
@@ -91,6 +91,7 @@ class Trainer:
         with DropoutWatch() as dropouts:
             logits = self._logits(self.workload.data.array("x_train")[:2])
         own = [m.p for m in self.model.modules() if isinstance(m, RandDropout)]
+        compiled, fallback = compilation(self.compiles and self.steps > 0)
         return Readback(
             device=device_of(next(self.model.parameters())),
             learning_rate=group["lr"],
@@ -98,8 +99,10 @@ class Trainer:
             dropout_rates=[rate for rate in dropouts.rates + own if rate],
             compute_type=str(logits.dtype).removeprefix("torch."),
             tf32=tf32_allowed(),
-            compiled=self.forward is not self.model,
+            compiled=compiled,
             steps=self.steps,
+            loaded=self.loaded,
+            fallback=fallback,
         )
 
 

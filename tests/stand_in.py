@@ -35,7 +35,8 @@ class Workers:
                 raise TrialFailed(entrant.name, failure) from None
             self.order.append(name := job.assignment.implementation)
             steps = (1 + job.epochs) * job.assignment.workload.steps_per_epoch * job.train
-            readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps)
+            loaded = job.all_epochs * job.assignment.workload.steps_per_epoch - steps
+            readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps, loaded)
             readback = replace(readback, **self.changes.get(name, {}))
             on_first_epoch(self.seconds)
             ceiling = self.ceiling if job.measure_ceiling else None

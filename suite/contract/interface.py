@@ -56,6 +56,10 @@ class Readback:
     tf32: bool
     compiled: bool
     steps: int
+    #: The batches that `load` has drawn.
+    loaded: int = 0
+    #: What it was asked to do and did not, as a predicate: "was not compiled".
+    fallback: str | None = None
 
 
 @dataclass(frozen=True)

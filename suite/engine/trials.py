@@ -41,10 +41,14 @@ def keep(
     ledger.place(result, found.readback.device)
     epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs :]
     trained = 0 if plan.settings.load_only else len(epochs)
-    checks = parity.check_settings(found.readback, plan.workload, trained)
+    checks = parity.check_settings(
+        found.readback, plan.workload, trained, len(outcome.epochs) - trained
+    )
     if problem := parity.explain(checks):
         result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())
         ledger.judge(result, f"in a timed trial, {problem}")
+    if found.readback.fallback:
+        ledger.warn(f"{result.name} {found.readback.fallback}.")
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
     trial = Trial(
         round=round,

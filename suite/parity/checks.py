@@ -100,7 +100,9 @@ def _check_batches(seen: Sequence[tuple[np.ndarray, np.ndarray]], brief: Workloa
     return _first_or_worst("batches", errors, BATCHES)
 
 
-def check_settings(found: Readback, workload: Workload, epochs: int = 0) -> list[Check]:
+def check_settings(
+    found: Readback, workload: Workload, epochs: int = 0, load_epochs: int = 0
+) -> list[Check]:
     """What brief training cannot see, read back from the model that is timed."""
     wanted = workload.optimizer
     rates = zip_longest(
@@ -121,6 +123,8 @@ def check_settings(found: Readback, workload: Workload, epochs: int = 0) -> list
         steps = epochs * workload.steps_per_epoch
         tolerance = 0.05 if workload.precision == "float16" else 0.0
         checks.append(_check("steps", _relative(found.steps - steps, steps), tolerance))
+    if batches := load_epochs * workload.steps_per_epoch:
+        checks.append(_check("batches_loaded", _relative(found.loaded - batches, batches), 0.0))
     return checks
 
 

@@ -84,6 +84,13 @@ def test_a_trial_that_did_other_work_is_not_ranked(workers, change):
     assert [(c.a, c.b) for c in results.comparisons] == [THREE[:2]]
 
 
+def test_a_pipeline_that_loses_batches_when_loading_alone_is_not_ranked(workers):
+    workers.changes["keras_tf"] = {"loaded": 13}
+    results = engine.Engine().run(plan(*THREE, rounds=2, epochs=1, load_only=True))
+    assert [c.status for c in results.contenders] == ["ok", "ok", "parity_failed"]
+    assert "batches_loaded" in results.contender("keras_tf").reason
+
+
 def test_unchecked_times_it_anyway_and_says_so(workers):
     workers.changes["keras_tf"] = {"dropout_rates": []}
     results = shown(engine.Engine().run(plan(*THREE, rounds=2, unchecked=True)))

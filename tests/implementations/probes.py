@@ -94,3 +94,15 @@ class IteratorThreads:
         batches = iter(dataset)
         next(batches)
         return len(set(Path("/proc/self/task").iterdir()) - before)
+
+
+@dataclass
+class Loaded:
+    """The batches that two epochs of loading alone draw, and the steps that they take."""
+
+    work: object
+
+    def run(self, emit):
+        trainer = _trainer(self.work, self.work.workload)
+        trainer.load(2, Stopwatch(emit))
+        return trainer.readback().loaded, trainer.readback().steps

@@ -16,6 +16,7 @@ from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.layers import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights, train_reference
 from suite.plan.contenders import spell_option
+from suite.worker.jobs import TimeEpochs
 from tests.implementations import probes
 from tests.running import plan
 
@@ -149,7 +150,9 @@ def test_random_model_files_and_dropout(name, tmp_path):
     dropping = plan(name, f"{name}:rand_dropout", model=tmp_path / "m.toml", **COLOUR)
     jobs = [probes.Forward(planned.assignment(planned.contenders[0])) for planned in plans]
     jobs += [probes.DroppedShare(dropping.assignment(c)) for c in dropping.contenders]
-    answers, _ = run_job(probes.Several(jobs))
+    jobs.append(probes.Loaded(dropping.assignment(dropping.contenders[0])))
+    (*answers, loaded), _ = run_job(probes.Several(jobs))
+    assert loaded == (2 * dropping.workload.steps_per_epoch, 0)
     assert answers[-2:] == pytest.approx([0.3, 0.3], abs=0.03)
     for planned, (logits, parameters) in zip(plans, answers[:-2], strict=True):
         workload = planned.workload
@@ -164,6 +167,14 @@ def test_random_model_files_and_dropout(name, tmp_path):
 def test_prefetching_to_a_device_keeps_the_batches(contender):
     planned = plan(contender, model="mlp")
     assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned)))) is None
+
+
+@pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
+def test_a_compiler_that_falls_back_is_reported(name, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    planned = plan(f"{name}:compile", model="mlp")
+    found = run_job(TimeEpochs(planned.assignment(planned.contenders[0]), 1)).readback
+    assert not found.compiled and "ran eagerly" in found.fallback
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")

@@ -49,7 +49,7 @@ class KerasTrainer(ABC):
         jit_compile: bool | str,
         fused: dict[str, type],
     ) -> None:
-        self.workload, self.pipeline = workload, pipeline
+        self.workload, self.pipeline, self.loaded = workload, pipeline, 0
         compute_type = COMPUTE_TYPES[workload.precision]
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy(
@@ -79,8 +79,7 @@ class KerasTrainer(ABC):
         timer = EpochTimer(clock, self.pipeline, self.synchronize)
         for epoch in range(epochs):
             timer.on_epoch_begin(epoch)
-            for _ in self.pipeline.dataset:
-                pass
+            self.loaded += sum(1 for _ in self.pipeline.dataset)
             timer.on_epoch_end(epoch, {})
 
     def predict(self, x: np.ndarray) -> np.ndarray:
@@ -98,6 +97,8 @@ class KerasTrainer(ABC):
 
     def readback(self) -> Readback:
         inner = (layer for _, layer in self.layers) if self.layers else self.model.layers
+        steps = int(self.optimizer.iterations.numpy())
+        compiled, fallback = self.compilation(trained=steps > 0)
         return Readback(
             device=self.device_of(self.model.trainable_weights[0].value),
             learning_rate=float(self.optimizer.learning_rate.numpy()),
@@ -105,9 +106,15 @@ class KerasTrainer(ABC):
             dropout_rates=[dropout.rate for dropout in dropout_layers(self.model) if dropout.rate],
             compute_type=next(layer.compute_dtype for layer in inner if layer.weights),
             tf32=self.tf32_allowed(),
-            compiled=bool(self.model.jit_compile),
-            steps=int(self.optimizer.iterations.numpy()),
+            compiled=compiled,
+            steps=steps,
+            loaded=self.loaded,
+            fallback=fallback,
         )
+
+    def compilation(self, trained: bool) -> tuple[bool, str | None]:
+        """Whether the steps ran compiled, and the `Readback`'s fallback."""
+        return trained and bool(self.model.jit_compile), None
 
     @abstractmethod
     def synchronize(self) -> None: ...

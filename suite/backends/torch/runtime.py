@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable
 
 import torch
@@ -45,6 +46,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         # Parity trains several models in one process. Past its limit of recompilations, Dynamo
         # would run the later ones eagerly.
         torch.compiler.reset()
+        _dynamo_counts().clear()
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32
@@ -53,6 +55,19 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     if options["threads"]:
         torch.set_num_threads(options["threads"])
     torch.manual_seed(workload.seed)
+
+
+def _dynamo_counts() -> Counter[str]:
+    from torch._dynamo.utils import counters
+
+    return counters["stats"]
+
+
+def compilation(wanted: bool) -> tuple[bool, str | None]:
+    """Whether a graph has been compiled since `configure`, and the fallback if one was wanted."""
+    if wanted and not _dynamo_counts()["unique_graphs"]:
+        return False, "ran eagerly, because torch.compile compiled nothing"
+    return wanted, None
 
 
 def tf32_allowed() -> bool:
