@@ -76,6 +76,18 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """What one layer needs of the machine."""
+
+    name: str
+    parameters: int
+    #: In its output for one sample.
+    values: int
+    #: It is a BatchNorm to which each sample gives a single value of each channel.
+    needs_two_samples: bool = False
+
+
+@dataclass(frozen=True)
 class Mismatch:
     """The first place at which a user's model is not the network that it should be."""
 
@@ -112,6 +124,18 @@ class Network:
     @property
     def parameters(self) -> int:
         return sum(layer.parameters for layer in walk(self.layers))
+
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        return tuple(
+            Footprint(
+                layer.name,
+                layer.parameters,
+                math.prod(layer.output_shape),
+                layer.kind == "batch_norm" and math.prod(layer.input_shape[:-1]) == 1,
+            )
+            for layer in walk(self.layers)
+        )
 
     @property
     def flops_per_sample(self) -> int:

@@ -1,11 +1,9 @@
 """A run as it will be carried out, and the workloads that no run could carry out."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from suite.contract import Device, Network, Workload
-from suite.contract.network import walk
 from suite.contract.options import IMPLEMENTATIONS, implementation
 from suite.errors import BadInput
 from suite.plan import machine
@@ -72,7 +70,7 @@ def usable_implementations(settings: Settings) -> list[str]:
 def refuse_too_many_parameters(model: Network) -> None:
     # The float64 reference holds weights, their start, gradients and two moments.
     if (needed := 48 * model.parameters) > (free := machine.available_bytes()):
-        largest = max(walk(model.layers), key=lambda layer: layer.parameters)
+        largest = max(model.footprints, key=lambda layer: layer.parameters)
         raise BadInput(
             f"Model {model.name} has {model.parameters:,} parameters, {largest.parameters:,} of "
             f"them in {largest.name}. That needs {format_bytes(needed)} of memory, and "
@@ -81,19 +79,17 @@ def refuse_too_many_parameters(model: Network) -> None:
 
 
 def refuse_impossible_batches(workload: Workload, device: Device) -> None:
-    model, layers = workload.model, list(walk(workload.model.layers))
+    model, layers = workload.model, workload.model.footprints
     batch = min(workload.batch_size, workload.data.samples)
-    largest = max(layers, key=lambda layer: math.prod(layer.output_shape))
-    if (needed := 4 * batch * math.prod(largest.output_shape)) > (
-        device.free_bytes or machine.available_bytes()
-    ):
+    largest = max(layers, key=lambda layer: layer.values)
+    if (needed := 4 * batch * largest.values) > (device.free_bytes or machine.available_bytes()):
         raise BadInput(
             f"Model {model.name}: one batch's output of {largest.name} needs "
             f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
         )
     if 1 in (batch, workload.data.samples % batch):
         for layer in layers:
-            if layer.kind == "batch_norm" and math.prod(layer.input_shape[:-1]) == 1:
+            if layer.needs_two_samples:
                 raise BadInput(
                     f"A batch would hold one sample, and {layer.name} cannot normalise a single "
                     "value. Change --batch-size or --samples by one."

@@ -11,6 +11,7 @@ from suite.contract.network import Layer, Network, Weights
 #: From the gradient of a layer's output to the gradient of its input.
 Backward = Callable[[np.ndarray], np.ndarray]
 Step = tuple[np.ndarray, Backward]
+_PATCH_VALUES = 2**21
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
@@ -37,11 +38,11 @@ class NumpyModel:
         steps = []
         for layer in layers:
             x, step = self.apply(layer, x)
-            steps.append(step)
+            steps += [step] * self.training
 
         def backward(g: np.ndarray) -> np.ndarray:
-            for step in reversed(steps):
-                g = step(g)
+            while steps:
+                g = steps.pop()(g)
             return g
 
         return x, backward
@@ -63,7 +64,8 @@ class NumpyModel:
             case "flatten" | "dropout":
                 return x.reshape(len(x), *layer.output_shape), lambda g: g.reshape(x.shape)
             case "relu":
-                return np.maximum(x, 0), lambda g: g * (x > 0)
+                positive = x > 0
+                return np.maximum(x, 0), lambda g: g * positive
             case "tanh":
                 y = np.tanh(x)
                 return y, lambda g: g * (1 - y**2)
@@ -77,29 +79,43 @@ class NumpyModel:
 
     def linear(self, layer: Layer, x: np.ndarray) -> Step:
         kernel = self.weights[f"{layer.name}/kernel"]
-        patches, gather = x, None
-        if layer.kind == "conv":
-            patches, gather = _windows(x, (layer.size, layer.size), layer.stride, layer.padding)
         # One matrix product for each group: (rows, window * channels) by (that, filters).
-        inputs = np.split(patches, layer.groups, axis=-1)
         kernels = [k.reshape(-1, k.shape[-1]) for k in np.split(kernel, layer.groups, axis=-1)]
-        rows = [part.reshape(-1, len(kernels[0])) for part in inputs]
-        y = _join([r @ k for r, k in zip(rows, kernels, strict=True)])
+        # Patches are many times the size of their image, so they are made for a few samples at
+        # a time, and made again for the backward pass.
+        each = math.prod(layer.output_shape[:-1]) * len(kernels[0]) * layer.groups
+        at_once = max(1, _PATCH_VALUES // each)
+        chunks = [slice(first, first + at_once) for first in range(0, len(x), at_once)]
+
+        def patches(chunk: slice) -> tuple[list[np.ndarray], Backward]:
+            found, gather = x[chunk], _unchanged
+            if layer.kind == "conv":
+                found, gather = _windows(found, (layer.size,) * 2, layer.stride, layer.padding)
+            return np.split(found, layer.groups, axis=-1), gather
+
+        def rows(part: np.ndarray) -> np.ndarray:
+            return part.reshape(-1, len(kernels[0]))
+
+        y = np.empty((len(x), *layer.output_shape))
+        for chunk in chunks:
+            products = [rows(part) @ k for part, k in zip(patches(chunk)[0], kernels, strict=True)]
+            y[chunk] = _join(products).reshape(-1, *layer.output_shape)
         y += self.weights.get(f"{layer.name}/bias", 0)
 
         def backward(g: np.ndarray) -> np.ndarray:
-            g = g.reshape(y.shape)
-            parts = np.split(g, layer.groups, axis=-1)
-            found = _join([r.T @ part for r, part in zip(rows, parts, strict=True)])
-            self.found[f"{layer.name}/kernel"] = found.reshape(kernel.shape)
+            by_kernel, by_input = np.zeros(kernel.shape), np.empty(x.shape)
+            for chunk in chunks:
+                parts, gather = patches(chunk)
+                shares = np.split(g[chunk].reshape(-1, layer.width), layer.groups, axis=-1)
+                groups = list(zip(parts, shares, kernels, strict=True))
+                by_kernel += _join([rows(p).T @ s for p, s, _ in groups]).reshape(kernel.shape)
+                by_input[chunk] = gather(_join([(s @ k.T).reshape(p.shape) for p, s, k in groups]))
+            self.found[f"{layer.name}/kernel"] = by_kernel
             if layer.bias:
-                self.found[f"{layer.name}/bias"] = g.sum(0)
-            g = _join(
-                [(p @ k.T).reshape(inputs[0].shape) for p, k in zip(parts, kernels, strict=True)]
-            )
-            return gather(g) if gather else g
+                self.found[f"{layer.name}/bias"] = g.reshape(-1, layer.width).sum(0)
+            return by_input
 
-        return y.reshape(len(x), *layer.output_shape), backward
+        return y, backward
 
     def batch_norm(self, layer: Layer, x: np.ndarray) -> Step:
         scale, bias, mean, variance = (
@@ -121,6 +137,10 @@ class NumpyModel:
             return (g - by_bias / count - normal * (by_scale / count)) * (scale / deviation)
 
         return normal * scale + bias, backward
+
+
+def _unchanged(g: np.ndarray) -> np.ndarray:
+    return g
 
 
 def _join(groups: list[np.ndarray]) -> np.ndarray:
