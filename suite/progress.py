@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+import time
 
 from rich.console import Console
 from rich.live import Live
@@ -11,6 +12,10 @@ from rich.text import Text
 
 from suite.engine.listener import Listener
 from suite.text import format_duration, printable
+from suite.worker.events import Stage
+
+#: In a log, a stage's progress gets a line this often.
+_LINE_S = 10
 
 
 class Progress(Listener):
@@ -20,10 +25,23 @@ class Progress(Listener):
         self.console = Console(stderr=True, force_jupyter=False)
         self.live: Live | None = None
         self.warned: set[str] = set()
+        self.shown_stage, self.shown_at = "", 0.0
 
     def step(self, text: str, spent_s: float = 0.0, left_s: float | None = None) -> None:
+        if left_s is None:
+            self._show(text, 0, "")
+        else:
+            self._show(text, spent_s / (spent_s + left_s), f"about {format_duration(left_s)} left")
+
+    def stage(self, stage: Stage) -> None:
+        now = time.monotonic()
+        if sys.stderr.isatty() or stage.text != self.shown_stage or now > self.shown_at + _LINE_S:
+            self.shown_stage, self.shown_at = stage.text, now
+            share = stage.done / (stage.total or 1)
+            self._show(stage.text, share, f"{share:.0%} done" * bool(stage.done))
+
+    def _show(self, text: str, done: float, left: str) -> None:
         text = printable(self.prefix + text)
-        left = "" if left_s is None else f"about {format_duration(left_s)} left"
         if not sys.stderr.isatty():
             print(f"{text} ({left})" if left else text, file=sys.stderr, flush=True)
             return
@@ -31,7 +49,6 @@ class Progress(Listener):
             self.live = Live(console=self.console, auto_refresh=False, transient=True)
             self.live.start()
         row = Table.grid(padding=(0, 1))
-        done = 0 if left_s is None else spent_s / (spent_s + left_s)
         row.add_row(ProgressBar(1, done, width=20), Text(left), Text(text))
         self.live.update(row, refresh=True)
 

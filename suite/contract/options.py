@@ -15,6 +15,8 @@ from suite.contract.dataset import Dataset
 from suite.contract.network import Code
 
 IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
+#: For messages.
+API_NAMES = {"torch": "torch", "keras": "Keras"}
 
 Value = str | int | bool
 Options = Mapping[str, Any]

@@ -21,13 +21,18 @@ from suite.results.privacy import scrub
 from suite.results.schema import Status
 from suite.storage import cache_folder, writing
 from suite.worker import launch
-from suite.worker.events import GO_ON, NEW_JOB, Epoch, Failure, Finished, Waiting
+from suite.worker.events import GO_ON, NEW_JOB, Epoch, Failure, Finished, Stage, Waiting
 from suite.worker.jobs import Job
 
 Answer = TypeVar("Answer")
+OnStage = Callable[[Stage], None]
 #: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
 _STEP_S = 0.5
 _PATIENCE_S = 600.0
+
+
+def _ignore(stage: Stage) -> None:
+    pass
 
 
 class WorkerFailed(Exception):
@@ -45,6 +50,7 @@ class Worker:
     ) -> None:
         self.patience_s, self.silent_s = patience_s, 0.0
         self.epochs: list[Epoch] = []
+        self.on_stage: OnStage = _ignore
         #: Where it stands. None while it works.
         self.state: Waiting | Finished | None = None
         self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
@@ -107,6 +113,8 @@ class Worker:
                 self.state = event
             case Epoch():
                 self.epochs.append(event)
+            case Stage():
+                self.on_stage(event)
             case Failure("bad_input", reason):
                 raise BadInput(reason)
             case Failure(status, reason, out_of_memory):
@@ -116,8 +124,9 @@ class Worker:
                 cause = _cause_of_death(self.process, self.scratch / "log")
                 raise WorkerFailed("failed", cause, self.process.returncode == -9)
 
-    def finish(self) -> Any:
+    def finish(self, on_stage: OnStage = _ignore) -> Any:
         """Let it work to the end of its job, and return the answer."""
+        self.on_stage = on_stage
         while self.wait() and not isinstance(self.state, Finished):
             self.go_on()
         assert isinstance(self.state, Finished)
@@ -138,10 +147,15 @@ class Worker:
         return self.total(lambda process: sum(process.cpu_times()[:4]))
 
 
-def run_job(job: Job[Answer], python: str | None = None, patience_s: float = _PATIENCE_S) -> Answer:
+def run_job(
+    job: Job[Answer],
+    python: str | None = None,
+    patience_s: float = _PATIENCE_S,
+    on_stage: OnStage = _ignore,
+) -> Answer:
     """In a fresh process."""
     with contextlib.closing(Worker(job, python, patience_s)) as worker:
-        answer: Answer = worker.finish()
+        answer: Answer = worker.finish(on_stage)
         return answer
 
 

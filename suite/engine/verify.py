@@ -8,7 +8,7 @@ from suite.contract import Workload
 from suite.contract.options import implementation
 from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
-from suite.engine.process import Worker, WorkerFailed, run_job
+from suite.engine.process import OnStage, Worker, WorkerFailed, run_job
 from suite.parity import checks as parity
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
 from suite.parity.reference.training import Reference, brief_workload, train_reference
@@ -16,6 +16,7 @@ from suite.plan import machine
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
+from suite.worker.events import Stage
 
 Finding = tuple[Contender, Verification | WorkerFailed]
 #: What a framework needs before it has a model, with room to spare.
@@ -47,7 +48,7 @@ class Verifier:
 
     def _side_by_side(self, plan: Plan, groups: list[list[Contender]]) -> Iterator[Finding]:
         """They start together and then train in turn, since thread pools fight over the cores."""
-        self.progress.step("parity: starting the frameworks")
+        self.progress.stage(Stage("parity: starting the frameworks"))
         brief = brief_workload(plan.workload)
         with contextlib.ExitStack() as stack:
             checkers = [stack.enter_context(contextlib.closing(_Checker(plan))) for _ in groups]
@@ -70,7 +71,6 @@ class Verifier:
     ) -> Verification | WorkerFailed:
         if (identity := _identity(plan, contender)) in self.verified:
             return self.verified[identity]
-        self.progress.step(f"parity of {contender.name}")
         try:
             found = self._compare(plan, contender, checker, gentle=False)
             if parity.may_be_drift(found.checks):
@@ -87,7 +87,10 @@ class Verifier:
         self, plan: Plan, contender: Contender, checker: "_Checker", gentle: bool
     ) -> Verification:
         brief, api = brief_workload(plan.workload, gentle), _api(contender)
-        evidence = checker.train(contender, brief)
+        title = f"parity of {contender.name}" + ", with smaller steps" * gentle
+        evidence = checker.train(
+            contender, brief, lambda s: self.progress.stage(replace(s, text=f"{title}: {s.text}"))
+        )
         self._train_references(plan, brief, [api])
         checks = parity.check_training(evidence, self.references[brief, api], brief)
         checks += parity.check_settings(evidence.readback, plan.workload)
@@ -97,9 +100,11 @@ class Verifier:
     def _train_references(self, plan: Plan, brief: Workload, apis: Iterable[str]) -> None:
         missing = tuple(api for api in dict.fromkeys(apis) if (brief, api) not in self.references)
         if missing and brief.model.code:
-            trained = run_job(TrainUserReferences(brief, missing), None, plan.patience_s)
+            trained = run_job(
+                TrainUserReferences(brief, missing), None, plan.patience_s, self.progress.stage
+            )
         else:
-            trained = [train_reference(brief, api) for api in missing]
+            trained = [train_reference(brief, api, report=self.progress.stage) for api in missing]
         self.references |= {(brief, api): r for api, r in zip(missing, trained, strict=True)}
 
 
@@ -123,7 +128,7 @@ class _Checker:
         except WorkerFailed:
             self.close()
 
-    def train(self, contender: Contender, brief: Workload) -> Evidence:
+    def train(self, contender: Contender, brief: Workload, on_stage: OnStage) -> Evidence:
         """The first call must be for the job that `start` was given."""
         job = TrainBriefly(self.plan.assignment(contender), brief)
         while True:
@@ -134,7 +139,7 @@ class _Checker:
                 elif not self.started:
                     self.worker.submit(job)
                 self.started = False
-                evidence: Evidence = self.worker.finish()
+                evidence: Evidence = self.worker.finish(on_stage)
                 return evidence
             except WorkerFailed:
                 self.close()

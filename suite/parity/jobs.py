@@ -12,7 +12,7 @@ from suite.contract.network import Code
 from suite.contract.options import implementation
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, train_reference
-from suite.worker.events import Emit, Stopwatch, Waiting
+from suite.worker.events import Emit, Stage, Waiting
 from suite.worker.host import start, versions
 from suite.worker.jobs import Assignment
 
@@ -25,6 +25,21 @@ class Evidence:
     #: Of the model as it will be timed, with its dropout and its real learning rate.
     readback: Readback
     versions: dict[str, str]
+
+
+@dataclass
+class _Reporter:
+    """A clock that tells the parent of each epoch's end."""
+
+    emit: Emit
+    epochs: int = 0
+
+    def start(self) -> None:
+        pass
+
+    def stop(self, loss: float | None) -> None:
+        self.epochs += 1
+        self.emit(Stage("training", self.epochs, PARITY_EPOCHS))
 
 
 @dataclass(frozen=True)
@@ -41,10 +56,11 @@ class TrainBriefly:
             replace(work.workload, data=brief.data), work.device, work.options
         ).readback()
         emit(Waiting())
+        emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(initial_weights(brief.model, brief.seed, distinct=True))
         logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
-        trainer.fit(PARITY_EPOCHS, Stopwatch(lambda event: None))
+        trainer.fit(PARITY_EPOCHS, _Reporter(emit))
         return Evidence(
             logits,
             trainer.get_weights(),
@@ -72,7 +88,7 @@ class TrainUserReferences:
 
     def run(self, emit: Emit) -> list[Reference]:
         model = _ports("reference").UserModel
-        return [train_reference(self.brief, api, model(self.brief, api)) for api in self.apis]
+        return [train_reference(self.brief, api, model(self.brief, api), emit) for api in self.apis]
 
 
 def _ports(module: str) -> Any:

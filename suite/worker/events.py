@@ -37,6 +37,15 @@ class Epoch:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """What a long job is doing, and how far it has got with that."""
+
+    text: str
+    done: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
 class Finished:
     answer: Any
 

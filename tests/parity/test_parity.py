@@ -1,5 +1,6 @@
 """Parity must fail for each fault, planted in the code that is timed."""
 
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,10 @@ from pure_torch import trainer
 from suite.backends.torch import weights
 from suite.backends.torch.preload import Preloaded
 from suite.engine.engine import Engine
+from suite.engine.listener import Listener
 from suite.parity import checks as parity
+from suite.parity.reference.layers import NumpyModel
+from suite.parity.reference.training import brief_workload, float64_weights
 from tests.running import checks_here, failed, interpreter, plan
 
 
@@ -97,6 +101,29 @@ def test_a_wrong_momentum_shows_in_the_running_statistics(monkeypatch):
     after_building(monkeypatch, lambda self: setattr(self.model[1], "momentum", 0.9))
     checks = checks_here(plan("pure_torch", model="resnet20", batch_size=4))
     assert failed(checks) == {"running_statistics"}
+
+
+def test_the_reference_keeps_no_patches_and_large_images_get_a_small_batch():
+    brief = brief_workload(
+        plan("pure_torch", model="resnet20", image_size=224, samples=40).workload
+    )
+    assert brief.batch_size == 4
+    model = NumpyModel(brief.model, float64_weights(brief), True)
+    x, y = brief.data.read_batch([0])
+    tracemalloc.start()
+    model.gradients(x.astype(float), y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * sum(layer.values for layer in brief.model.footprints)
+
+
+def test_parity_tells_its_stage_and_progress():
+    heard = []
+    listener = Listener()
+    listener.stage = lambda stage: heard.append((stage.text, stage.done, stage.total))
+    Engine(listener).check(plan("pure_torch", model="mlp"))
+    assert ("parity: the float64 reference for torch", 5, 9) in heard
+    assert heard[-1] == ("parity of pure_torch: training", 3, 3)
 
 
 def test_a_fault_in_tf_data_is_seen_from_inside_the_graph(tmp_path):

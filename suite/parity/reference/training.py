@@ -1,17 +1,23 @@
 """The brief training that parity compares, and its float64 result."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from suite.contract import Optimizer, Weights, Workload
+from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.layers import NumpyModel
+from suite.worker.events import Stage
 
 PARITY_EPOCHS = 3
-_FLOPS_BUDGET = 3e10
+#: The arithmetic of a brief training that is quick, and of one that is worth waiting for.
+_QUICK_FLOPS, _SLOW_FLOPS = 3e10, 4e11
+#: For the float64 outputs of all layers for one batch.
+_OUTPUT_BYTES = 1.2e9
 
 
 class Model(Protocol):
@@ -40,8 +46,7 @@ def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
     At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
     In a very deep network it does so even at this one; `gentle` is a hundred times smaller.
     """
-    affordable = _FLOPS_BUDGET / (2.5 * PARITY_EPOCHS * max(1, workload.model.flops_per_sample))
-    size = min(workload.batch_size, 128, max(16, int(affordable)), workload.data.samples * 2 // 5)
+    size = min(workload.batch_size, _affordable(workload), workload.data.samples * 2 // 5)
     size = max(size, min(workload.batch_size, 2))
     # BatchNorm cannot always train on a batch of one.
     samples = 2 * size + (size // 2 if size > 3 else size - 1 if size == 3 else size)
@@ -55,6 +60,14 @@ def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
     )
 
 
+def _affordable(workload: Workload) -> int:
+    """The largest batch. One below 16 is a last resort: there BatchNorm magnifies rounding."""
+    flops = 2.5 * PARITY_EPOCHS * max(1, workload.model.flops_per_sample)
+    in_time = max(_QUICK_FLOPS / flops, min(16, _SLOW_FLOPS / flops), 4)
+    in_memory = _OUTPUT_BYTES / (8 * sum(layer.values for layer in workload.model.footprints))
+    return int(min(128, in_time, in_memory))
+
+
 def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
     orders = map(brief.order, range(PARITY_EPOCHS))
     starts = range(0, brief.data.samples, brief.batch_size)
@@ -66,20 +79,29 @@ def float64_weights(brief: Workload) -> Weights:
     return {name: values.astype(np.float64) for name, values in weights.items()}
 
 
-def train_reference(brief: Workload, api: str, model: Model | None = None) -> Reference:
+def train_reference(
+    brief: Workload,
+    api: str,
+    model: Model | None = None,
+    report: Callable[[Stage], None] = lambda stage: None,
+) -> Reference:
     """`api` chooses between torch's and Keras' conventions for Adam and the running variance."""
+    stage = f"parity: the float64 reference for {API_NAMES[api]}"
+    report(Stage(stage))
     model = model or NumpyModel(brief.model, float64_weights(brief), api == "torch")
     before = {name: values.copy() for name, values in model.weights.items()}
     logits = model.logits(brief.data.array("x_train")[: brief.batch_size].astype(np.float64))
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
     sizes: dict[str, float] = {}
-    for step, (x, y) in enumerate(brief_batches(brief), 1):
+    batches = brief_batches(brief)
+    for step, (x, y) in enumerate(batches, 1):
         for name, gradient in model.gradients(x.astype(np.float64), y).items():
             sizes[name] = max(sizes.get(name, 0), math.sqrt(np.mean(gradient**2)))
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
             if brief.optimizer.learning_rate < 1e-5:
                 # Contenders store float32, which visibly rounds steps this small.
                 model.weights[name][...] = model.weights[name].astype(np.float32)
+        report(Stage(stage, step, len(batches)))
     floor = 1e-6 * max(sizes.values(), default=0)
     inert = {n for n, size in sizes.items() if size <= floor}
     return Reference(logits, before, model.weights, frozenset(inert))
