@@ -1,0 +1,93 @@
+"""Counts random numbers and arithmetic in torch's dispatcher, which sees Keras on torch too."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What one operation drew."""
+
+    count: int
+    normal: bool = False
+    #: The share that is dropped, if it is a mask.
+    rate: float | None = None
+
+
+class Census(TorchDispatchMode):
+    """Its counts are whole on a CPU only: a GPU has further fused kernels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.draws: list[Drawn] = []
+        self.flops_by_type: Counter[torch.dtype] = Counter()
+        #: Whether Python has read a tensor's value, on which it may then branch.
+        self.read_a_value = False
+
+    @property
+    def drawn(self) -> int:
+        return sum(draw.count for draw in self.draws)
+
+    @property
+    def flops(self) -> int:
+        """Multiplies and adds in matrix products, convolutions and attention."""
+        return self.flops_by_type.total()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        if flops := _flops(name, args, result):
+            self.flops_by_type[args[1].dtype] += flops
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            declared = func._schema.arguments
+            given = {argument.name: argument.default_value for argument in declared}
+            given |= dict(zip(given, args, strict=False)) | (kwargs or {})
+            self.draws += filter(None, [_drawn(name, given, result)])
+        elif name == "_local_scalar_dense":
+            self.read_a_value |= args[0].is_floating_point() or args[0].dtype == torch.bool
+        return result
+
+
+def _drawn(name: str, given: dict[str, Any], result: Any) -> Drawn | None:
+    if any(given.get(switch, 1) == 0 for switch in ("dropout_p", "train", "training")):
+        return None
+    values = result[0] if isinstance(result, tuple) else result
+    if name == "random_" and not values.ndim:
+        return None  # A DataLoader draws a seed for its workers.
+    rate = None
+    if name == "native_dropout":
+        rate = given["p"]
+    elif name.startswith("bernoulli"):
+        kept = given.get("p", given["self"])
+        rate = 1 - (float(kept.detach().double().mean()) if torch.is_tensor(kept) else kept)
+    return Drawn(values.numel(), name.startswith(("randn", "normal")), rate)
+
+
+def _flops(name: str, args: Any, result: Any) -> int:
+    if name in ("mm", "bmm", "mv", "dot"):
+        return int(2 * result.numel() * args[0].shape[-1])
+    if name in ("addmm", "baddbmm", "addmv"):
+        return int(2 * result.numel() * args[1].shape[-1])
+    if name == "convolution":
+        return _convolution(args[0], args[1], result, transposed=args[6])
+    if name == "convolution_backward":
+        return _convolution(args[1], args[2], args[0], transposed=args[7]) * sum(args[10][:2])
+    if name == "_scaled_dot_product_flash_attention_for_cpu":
+        return _attention(*args[:3])
+    if name == "_scaled_dot_product_flash_attention_for_cpu_backward":
+        # As for the plain formula. That the fused kernel computes its scores twice is its own cost.
+        return 2 * _attention(*args[1:4])
+    return 0
+
+
+def _convolution(x: torch.Tensor, kernel: torch.Tensor, y: torch.Tensor, transposed: bool) -> int:
+    return 2 * (x if transposed else y).numel() * math.prod(kernel.shape[1:])
+
+
+def _attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> int:
+    return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
