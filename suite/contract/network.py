@@ -111,6 +111,19 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Randomness:
+    """What a training step draws."""
+
+    #: Random numbers for each sample, and for the batch as a whole. None if that varies.
+    draws: tuple[int, int] | None = (0, 0)
+    #: Whether they move the loss enough that two steps from the same weights must differ.
+    shows: bool = False
+
+    def in_batch(self, samples: int) -> int | None:
+        return self.draws and self.draws[0] * samples + self.draws[1]
+
+
+@dataclass(frozen=True)
 class Network:
     name: str
     sha256: str
