@@ -1,0 +1,80 @@
+"""Switches off the randomness of a Keras model, for the comparison of updates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+from keras.src import backend
+
+from suite.backends.patching import Patches, host_seeded
+from suite.contract.code import Code
+
+
+def silence(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:
+    for place in sorted(code.drawing):
+        _hold_in_inference_mode(layers[place], patches)
+    for place in code.stubborn:
+        _steady(layers[place], patches)
+
+
+def _hold_in_inference_mode(layer: keras.layers.Layer, patches: Patches) -> None:
+    """The layer may hand its mode on, so each BatchNorm inside it gets the true one back."""
+    if not layer._call_has_training_arg:
+        return
+    modes: list[Any] = []
+
+    def infer(call: Any) -> Any:
+        def inferring(*args: Any, **kwargs: Any) -> Any:
+            modes.append(kwargs.get("training"))
+            try:
+                return call(*args, **kwargs | {"training": False})
+            finally:
+                modes.pop()
+
+        return inferring
+
+    def restore(call: Any) -> Any:
+        return lambda *args, **kwargs: call(
+            *args, **kwargs | ({"training": modes[-1]} if modes and modes[-1] else {})
+        )
+
+    patches.set(layer, "call", infer(layer.call))
+    for inner in layer._flatten_layers(include_self=False):
+        if isinstance(inner, keras.layers.BatchNormalization):
+            patches.set(inner, "call", restore(inner.call))
+
+
+def _normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, **_: Any) -> Any:
+    return ops.zeros(shape, dtype) + mean
+
+
+def _uniform(shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, **_: Any) -> Any:
+    return ops.zeros(shape, dtype) + (minval + maxval) / 2
+
+
+def _randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", **_: Any) -> Any:
+    return ops.zeros(shape, dtype) + minval
+
+
+#: Dropout keeps everything, and a distribution gives its centre. torch gets the same.
+_STEADY = {
+    "dropout": lambda inputs, *args, **kwargs: inputs,
+    "shuffle": lambda x, *args, **kwargs: x,
+    "normal": _normal,
+    "truncated_normal": _normal,
+    "uniform": _uniform,
+    "randint": _randint,
+}
+
+
+def _steady(layer: keras.layers.Layer, patches: Patches) -> None:
+    call = layer.call
+
+    def steadily(*args: Any, **kwargs: Any) -> Any:
+        with host_seeded(), Patches() as functions:
+            for name, function in _STEADY.items():
+                functions.set(backend.random, name, function)
+            return call(*args, **kwargs)
+
+    patches.set(layer, "call", steadily)

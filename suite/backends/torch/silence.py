@@ -1,0 +1,78 @@
+"""Switches off the randomness of a torch model, for the comparison of updates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from suite.backends.patching import Patches, host_seeded
+from suite.contract.code import Code
+
+
+def silence(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:
+    for place in code.drawing:
+        _hold_in_inference_mode(modules[place], patches)
+    for place in code.stubborn:
+        _steady(modules[place], patches)
+
+
+def _hold_in_inference_mode(module: nn.Module, patches: Patches) -> None:
+    """This module alone: a BatchNorm inside it goes on training."""
+    train = module.train
+
+    def train_children(mode: bool = True) -> nn.Module:
+        train(mode)
+        module.training = False
+        return module
+
+    patches.set(module, "train", train_children)
+    patches.set(module, "training", False)
+
+
+def _steady(module: nn.Module, patches: Patches) -> None:
+    forward = module.forward
+
+    def steadily(*args: Any, **kwargs: Any) -> Any:
+        with host_seeded(), _Steady():
+            return forward(*args, **kwargs)
+
+    patches.set(module, "forward", steadily)
+
+
+class _Steady(TorchFunctionMode):
+    """Dropout keeps everything, and a distribution gives its centre. Keras gets the same."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+
+        def given(position: int, key: str, default: Any = None) -> Any:
+            return args[position] if position < len(args) else kwargs.get(key, default)
+
+        if "dropout" in name:
+            return given(0, "input")
+        making = {key: kwargs[key] for key in ("dtype", "device") if key in kwargs}
+        match name:
+            case "rand" | "randn":
+                size = args or (kwargs["size"],)
+                return torch.zeros(*size, **making) + 0.5 * (name == "rand")
+            case "rand_like" | "randn_like":
+                return torch.full_like(args[0], 0.5 * (name == "rand_like"), **making)
+            case "normal":
+                mean, std = given(0, "mean"), given(1, "std", 1.0)
+                return torch.zeros(given(2, "size", ()), **making) + mean + 0 * std
+            case "normal_":
+                return args[0].fill_(given(1, "mean", 0))
+            case "uniform_":
+                return args[0].fill_((given(1, "from", 0) + given(2, "to", 1)) / 2)
+            case "bernoulli":
+                return torch.ones_like(args[0])
+            case "bernoulli_":
+                return args[0].fill_(1)
+            case "randint":
+                values = [*args, *(kwargs[k] for k in ("low", "high", "size") if k in kwargs)]
+                return torch.full(values[-1], values[0] if values[2:] else 0, **making)
+            case "randperm":
+                return torch.arange(args[0], **making)
+        return func(*args, **kwargs)
