@@ -1,0 +1,121 @@
+"""Takes a function or a model from a notebook's cell to the workers, which cannot import it.
+
+The bytes go from the parent to its own children, and are never stored.
+"""
+
+import copy
+import importlib
+import importlib.util
+import inspect
+import pickle
+import site
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from suite.contract.code import Source
+from suite.errors import BadInput
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    python: tuple[int, int]
+    #: cloudpickle's file, for an interpreter that has only its framework.
+    library: str
+    #: Where the user's own modules may be.
+    folders: list[str]
+    content: bytes
+
+
+def pack(key: str, given: Any) -> Source:
+    """In the parent. `key` is the argument that `given` came in."""
+    cloudpickle = importlib.import_module("cloudpickle")
+    name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
+    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__}
+    kind = "keras" if "keras.Model" in bases else "torch" if "torch.Module" in bases else None
+    if not callable(given) or (kind and key != f"{kind}_model"):
+        raise BadInput(
+            f"{key} cannot be this {type(given).__name__}. Give a model of that framework, a "
+            "function that builds one, or 'FILE.py:FUNCTION'."
+        )
+    try:
+        if kind == "keras":
+            given = _blueprint(given)
+        elif kind:
+            given = partial(_itself, copy.deepcopy(getattr(given, "_orig_mod", given)).cpu())
+        content = cloudpickle.dumps(given)
+    except Exception as error:
+        raise BadInput(
+            f"{key} cannot be sent to the workers: {type(error).__name__}: {error}. Give a "
+            "function that builds the model, and takes only classes and settings from outside."
+        ) from None
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
+    parcel = _Parcel(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
+    return Source(name, pickled=pickle.dumps(parcel))
+
+
+def unpack(source: Source) -> Callable[[], Any]:
+    """In a worker. Each call gives a fresh copy."""
+    parcel: _Parcel = pickle.loads(source.pickled)
+    if parcel.python != sys.version_info[:2]:
+        raise RuntimeError("it was made by another version of Python, so save it in a file")
+    sys.path += [folder for folder in parcel.folders if folder not in sys.path]
+    if not importlib.util.find_spec("cloudpickle"):
+        spec = importlib.util.spec_from_file_location("cloudpickle", parcel.library)
+        assert spec and spec.loader
+        module = sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    function: Callable[[], Any] = pickle.loads(parcel.content)
+    return function
+
+
+def _itself(model: Any) -> Any:
+    return model
+
+
+def _blueprint(model: Any) -> Callable[[], Any]:
+    """A Keras model's variables belong to one backend, so it travels as its configuration."""
+    keras = sys.modules["keras"]
+    config = keras.saving.serialize_keras_object(model)
+    config.pop("compile_config", None)
+    layers, custom = model._flatten_layers(), {}
+    for thing in (each for layer in layers for each in (layer, *vars(layer).values())):
+        maker = thing if inspect.isfunction(thing) else type(thing)
+        if maker.__module__.partition(".")[0] != "keras":
+            custom[keras.saving.get_registered_name(maker)] = maker
+    custom = {name: each for name, each in custom.items() if _is_users(each)}
+    lambdas = {
+        each.name: each._function for each in layers if isinstance(each, keras.layers.Lambda)
+    }
+    for entry in _dictionaries(config):
+        # --precision must reach the layers that followed the global policy.
+        if isinstance(policy := entry.get("dtype"), dict):
+            follows = policy.get("config", {}).get("name") == keras.config.dtype_policy().name
+            entry["dtype"] = None if follows else policy
+        # Keras would keep a Lambda's code without the names that it uses.
+        if entry.get("class_name") == "Lambda" and (name := entry["config"]["name"]) in lambdas:
+            custom[key := f"lambda {name}"] = lambdas[name]
+            entry["config"]["function"] = {"class_name": "function", "config": key}
+    return partial(_rebuild, config, custom)
+
+
+def _is_users(maker: Any) -> bool:
+    return inspect.isfunction(maker) or hasattr(maker, "get_config")
+
+
+def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(config, dict):
+        yield config
+    if isinstance(config, dict | list | tuple):
+        for item in config.values() if isinstance(config, dict) else config:
+            yield from _dictionaries(item)
+
+
+def _rebuild(config: dict[str, Any], custom: dict[str, Any]) -> Any:
+    saving = importlib.import_module("keras").saving
+    with saving.custom_object_scope(custom):
+        return saving.deserialize_keras_object(config, custom, safe_mode=False)
