@@ -62,3 +62,7 @@ def peak_device_bytes(device: str) -> int | None:
     if not device.startswith("cuda"):
         return None
     return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+
+
+def draw_counter(device: str, options: Options) -> None:
+    """The steps run as a graph, whose operations Python does not see."""

@@ -1,10 +1,23 @@
 """Process-wide settings, which are torch's."""
 
 from suite.backends.torch import runtime
-from suite.backends.torch.runtime import devices, free_device_bytes, matmul, peak_device_bytes
+from suite.backends.torch.runtime import (
+    devices,
+    draw_counter,
+    free_device_bytes,
+    matmul,
+    peak_device_bytes,
+)
 from suite.contract import Options, Workload
 
-__all__ = ["configure", "devices", "free_device_bytes", "matmul", "peak_device_bytes"]
+__all__ = [
+    "configure",
+    "devices",
+    "draw_counter",
+    "free_device_bytes",
+    "matmul",
+    "peak_device_bytes",
+]
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:

@@ -1,12 +1,14 @@
 """The workload's network, from torch.nn layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import nn
 
-from suite.backends.torch.user_model import bound_model
-from suite.contract import Layer, Network, Options
+from suite.backends.torch import user_model, weights
+from suite.backends.torch.weights import View
+from suite.contract import CodeModel, Layer, Model, Options
 from suite.models.rewrites import MAY_OVERWRITE, rewrite
 
 
@@ -40,12 +42,11 @@ class RandDropout(nn.Dropout):
         return x * keep.div_(1 - self.p).to(x.dtype)
 
 
-def build_model(
-    network: Network, options: Options
-) -> tuple[nn.Module, list[tuple[Layer, nn.Module]]]:
-    """The model, and the module that stands for each of the network's layers."""
-    if network.code:
-        return bound_model(network)
+def build_model(network: Model, options: Options) -> tuple[nn.Module, Callable[[], Iterator[View]]]:
+    """The model, and a function that finds its weights on whatever device they then are."""
+    if isinstance(network, CodeModel):
+        model = user_model.ready(network)
+        return model, partial(weights.of_code, model, network.code["torch"])
     modules: list[tuple[Layer, nn.Module]] = []
 
     def chain(layers: Sequence[Layer]) -> nn.Sequential:
@@ -60,7 +61,7 @@ def build_model(
             previous = layer.kind
         return sequence
 
-    return chain(rewrite(network.layers, options)), modules
+    return chain(rewrite(network.layers, options)), partial(weights.of_layers, modules)
 
 
 def _module(layer: Layer, previous: str, options: Options) -> nn.Module:

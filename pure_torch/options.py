@@ -2,7 +2,7 @@
 
 from suite.contract import Dataset
 from suite.contract import options as shared
-from suite.contract.network import Code
+from suite.contract.code import Code
 from suite.contract.options import Implementation, Option, Preset
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from pure_torch.model import RandDropout, build_model
+from pure_torch.model import build_model
 from pure_torch.pipeline import Recorded, build_pipeline
+from suite.backends.torch.census import Census
 from suite.backends.torch.loaders import to_tensor
 from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
-from suite.backends.torch.user_model import DropoutWatch
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
 
@@ -23,7 +23,7 @@ class Trainer:
         self.workload, self.device = workload, device
         pipeline = build_pipeline(workload, device, options)
         self.pipeline = Recorded(pipeline) if record else pipeline
-        self.model, self.modules = build_model(workload.model, options)
+        self.model, self.views = build_model(workload.model, options)
         self.model.to(device)
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
@@ -78,26 +78,27 @@ class Trainer:
             return self.model(to_tensor(x, channels_first=True, device=self.device))
 
     def set_weights(self, weights: Weights) -> None:
-        set_weights(self.modules, weights)
+        set_weights(self.views(), weights)
 
     def get_weights(self) -> Weights:
-        return get_weights(self.modules)
+        return get_weights(self.views())
 
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.pipeline.seen if isinstance(self.pipeline, Recorded) else []
 
     def readback(self) -> Readback:
         group = self.optimizer.param_groups[0]
-        with DropoutWatch() as dropouts:
+        with Census() as census:
             logits = self._logits(self.workload.data.array("x_train")[:2])
-        own = [m.p for m in self.model.modules() if isinstance(m, RandDropout)]
+        types = census.flops_by_type
+        compute_type = max(types, key=types.__getitem__, default=logits.dtype)
         compiled, fallback = compilation(self.compiles and self.steps > 0)
         return Readback(
             device=device_of(next(self.model.parameters())),
             learning_rate=group["lr"],
             weight_decay=group["weight_decay"],
-            dropout_rates=[rate for rate in dropouts.rates + own if rate],
-            compute_type=str(logits.dtype).removeprefix("torch."),
+            dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
+            compute_type=str(compute_type).removeprefix("torch."),
             tf32=tf32_allowed(),
             compiled=compiled,
             steps=self.steps,

@@ -29,9 +29,8 @@ def checks_here(planned, number=0):
     """The parity check, with the contender in this process, where a test can patch it."""
     contender, brief = planned.contenders[number], brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(contender), brief).run(lambda event: None)
-    reference = train_reference(brief, implementation(contender.implementation).api)
-    checks = parity.check_training(evidence, reference, brief)
-    return checks + parity.check_settings(evidence.readback, planned.workload)
+    api = implementation(contender.implementation).api
+    return parity.check_all(evidence, train_reference(brief, api), planned.workload, api)
 
 
 def failed(checks):

@@ -1,14 +1,17 @@
-"""Calls a function in a user's file, and finds their line in a traceback."""
+"""Calls the user's function that builds a model, and finds their line in a traceback."""
 
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from suite.contract.network import Code
+from suite.backends.handing import unpack
+from suite.backends.patching import host_seeded
+from suite.contract.code import Source
 from suite.errors import BadInput
 
 _folders: set[Path] = set()
@@ -30,24 +33,28 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def call(code: Code, kind: type, kind_name: str) -> Any:
+def _function(source: Source) -> Callable[[], Any]:
+    if source.pickled:
+        return unpack(source)
+    function = getattr(_load(Path(source.path)), source.function, None)
+    if not callable(function):
+        raise BadInput(f"{source.path} has no function {source.function}. Check the name.")
+    return function
+
+
+def call(source: Source, kind: type, kind_name: str) -> Any:
     try:
-        module = _load(Path(code.path))
-        function = getattr(module, code.function, None)
-        if not callable(function):
-            raise BadInput(f"{code.path} has no function {code.function}. Check the name.")
-        model = function()
+        with host_seeded():  # For constants that the model draws: every worker must get the same.
+            model = _function(source)()
     except BadInput:
         raise
     except (Exception, SystemExit) as error:
         raise BadInput(
-            f"{code.path}:{code.function} raised {describe(error)}. It must build the model "
-            "when it is called with no arguments."
+            f"{source} raised {describe(error)}. It must build the model when it is called with "
+            "no arguments."
         ) from None
     if not isinstance(model, kind):
-        raise BadInput(
-            f"{code.path}:{code.function} returned {type(model).__name__}. Return a {kind_name}."
-        )
+        raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model
 
 

@@ -3,15 +3,19 @@
 An implementation is a package with three modules that the harness finds by name:
 `options` holds its `IMPLEMENTATION`, `runtime` is a `Runtime` and `trainer` holds its `Trainer`.
 Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels
-(H, W, in, out) and dense kernels (in, out), with flattened images in HWC order.
+(H, W, in, out) and dense kernels (in, out), with flattened images in HWC order. The weights of a
+`CodeModel` are the exception: they have the layout that the user's code gave them.
 """
 
+from suite.contract.code import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
     COMPUTE_TYPES,
     LOSS_SCALE,
     Clock,
     Device,
+    DrawCounter,
+    Model,
     Readback,
     Runtime,
     Trainer,
@@ -26,9 +30,12 @@ __all__ = [
     "COMPUTE_TYPES",
     "LOSS_SCALE",
     "Clock",
+    "CodeModel",
     "Dataset",
     "Device",
+    "DrawCounter",
     "Layer",
+    "Model",
     "Network",
     "Optimizer",
     "Options",

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from suite.contract.code import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer, Weights
 from suite.contract.options import Options
 
+Model = Network | CodeModel
 #: The type that layers compute in. Weights stay float32 at every precision.
 COMPUTE_TYPES = {
     "float32": "float32",
@@ -30,7 +32,7 @@ class Workload:
     """What every contender must compute."""
 
     data: Dataset
-    model: Network
+    model: Model
     optimizer: Optimizer
     batch_size: int
     precision: str
@@ -39,6 +41,10 @@ class Workload:
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(self.data.samples / self.batch_size)
+
+    def code(self, api: str) -> Code | None:
+        """None for a model that a file describes."""
+        return self.model.code[api] if isinstance(self.model, CodeModel) else None
 
     def order(self, epoch: int) -> np.ndarray:
         return epoch_order(self.seed, epoch, self.data.samples)
@@ -51,6 +57,7 @@ class Readback:
     device: str
     learning_rate: float
     weight_decay: float
+    #: Of the layers that a model file describes.
     dropout_rates: list[float]
     compute_type: str
     tf32: bool
@@ -75,6 +82,17 @@ class Clock(Protocol):
 
     def stop(self, loss: float | None) -> None:
         """The epoch is over: call once the device has finished."""
+
+
+class DrawCounter(Protocol):
+    """Counts the random numbers that are drawn while it is entered."""
+
+    @property
+    def drawn(self) -> int: ...
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> bool | None: ...
 
 
 class Trainer(Protocol):
@@ -116,6 +134,9 @@ class Runtime(Protocol):
         """A function that multiplies two square matrices and waits for the result."""
 
     def peak_device_bytes(self, device: str) -> int | None: ...
+
+    def draw_counter(self, device: str, options: Options) -> DrawCounter | None:
+        """None where draws cannot be seen."""
 
 
 def digest_weights(shape: tuple[int, ...]) -> np.ndarray:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,6 @@ Shape = tuple[int, ...]
 Weights = dict[str, np.ndarray]
 
 ACTIVATIONS = ("relu", "gelu", "tanh", "sigmoid")
-RUNNING_STATISTICS = ("/mean", "/variance")
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,6 @@ class Layer:
     shortcut: tuple[Layer, ...] = ()
     #: The image that this layer's input was flattened from, while features keep that order.
     flattened_from: Shape = ()
-    #: For a layer of the user's code: its weights' shapes by role, as that code made them.
-    shapes: tuple[tuple[str, Shape], ...] = ()
 
     @property
     def width(self) -> int:
@@ -57,8 +54,6 @@ class Layer:
 
     def weight_shapes(self) -> dict[str, Shape]:
         """Shapes by role, in the order in which Keras lists a layer's weights."""
-        if self.shapes:
-            return dict(self.shapes)
         if self.kind == "batch_norm":
             return dict.fromkeys(("scale", "bias", "mean", "variance"), (self.width,))
         if self.kind == "bias":
@@ -88,29 +83,6 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Mismatch:
-    """The first place at which a user's model is not the network that it should be."""
-
-    check: str
-    layer: str
-    explanation: str
-    error: float = 1.0
-    tolerance: float = 0.0
-
-
-@dataclass(frozen=True)
-class Code:
-    """A function of the user's that returns a model."""
-
-    path: str
-    function: str
-    #: The network's layers, each with its place among the model's weighted layers.
-    bindings: tuple[tuple[Layer, int], ...] = ()
-    mismatch: Mismatch | None = None
-    takes_channels_last: bool = True
-
-
-@dataclass(frozen=True)
 class Randomness:
     """What a training step draws."""
 
@@ -125,14 +97,12 @@ class Randomness:
 
 @dataclass(frozen=True)
 class Network:
+    """A model that a file describes."""
+
     name: str
     sha256: str
     input_shape: Shape
     layers: tuple[Layer, ...]
-    #: By API, for a model from the user's code. `layers` then only lists weights and dropout.
-    code: Mapping[str, Code] = field(default_factory=dict, compare=False)
-    #: The user's own initial values, for kinds of layer that we do not know.
-    own_weights: Weights = field(default_factory=dict, compare=False)
 
     @property
     def parameters(self) -> int:
@@ -165,7 +135,14 @@ class Network:
     def dropout_rates(self) -> list[float]:
         return [layer.rate for layer in walk(self.layers) if layer.rate]
 
-    def without_dropout(self) -> Network:
+    def randomness(self, api: str) -> Randomness:
+        sizes = [
+            (math.prod(each.input_shape), each.rate) for each in walk(self.layers) if each.rate
+        ]
+        unusual = sum(size * min(rate, 1 - rate) for size, rate in sizes)
+        return Randomness((sum(size for size, _ in sizes), 0), shows=unusual >= 1)
+
+    def without_randomness(self) -> Network:
         return replace(self, layers=_without_dropout(self.layers))
 
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from suite.contract.code import Code
 from suite.contract.dataset import Dataset
-from suite.contract.network import Code
 
 IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
 #: For messages.

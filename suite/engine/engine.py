@@ -21,7 +21,7 @@ from suite.results.schema import Results
 class Engine:
     def __init__(self, progress: Listener | None = None) -> None:
         self.progress = progress or Listener()
-        self.planner, self.verifier = Planner(), Verifier(self.progress)
+        self.planner, self.verifier = Planner(self.progress), Verifier(self.progress)
         self.always_busy = False
 
     def check(self, plan: Plan) -> Results:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from suite.contract import CodeModel
 from suite.contract.options import implementation
 from suite.engine.process import WorkerFailed, run_job
 from suite.engine.record import machine_of
@@ -56,7 +57,9 @@ class Passes:
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
         """None for the user's own code, whose imports cannot be seen."""
-        if plan.workload.model.code or not (installation := self._installation(plan, contender)):
+        if isinstance(plan.workload.model, CodeModel):
+            return None
+        if not (installation := self._installation(plan, contender)):
             return None
         sources = source_digest("suite"), source_digest(contender.implementation)
         facts = (plan.assignment(contender), machine_of(plan), installation, sources)

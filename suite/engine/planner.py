@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from suite.contract import Dataset, Network, Optimizer, Workload
+from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
 from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.engine.devices import Choice, find_device, parse_device
+from suite.engine.listener import Listener
 from suite.engine.process import WorkerFailed, run_job
 from suite.errors import BadInput
 from suite.models.files import build_network, choose_optimizer, read_model_file
@@ -34,10 +35,11 @@ DEFAULT_MINUTES = 5.75
 class Planner:
     """Remembers what is slow to find out, for the runs of one command."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Listener | None = None) -> None:
+        self.progress = progress or Listener()
         self.devices: dict[str, Choice] = {}
         self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
-        self.inspected: dict[object, Network] = {}
+        self.inspected: dict[object, CodeModel] = {}
 
     def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
         """`chosen` holds a study's contenders, which take the place of those in the settings."""
@@ -62,6 +64,7 @@ class Planner:
         data, notices = self.dataset(settings, choice.device.id)
         notices = [*notices, *data.notices, *filter(None, [choice.notice])]
         model, optimizer = self.model(settings, data)
+        notices += model.notices if isinstance(model, CodeModel) else ()
         workload = Workload(
             data, model, optimizer, settings.batch_size, settings.precision, settings.seed
         )
@@ -92,11 +95,12 @@ class Planner:
             self.datasets[key] = data, notices
         return self.datasets[key]
 
-    def model(self, settings: Settings, data: Dataset) -> tuple[Network, Optimizer]:
+    def model(self, settings: Settings, data: Dataset) -> tuple[Model, Optimizer]:
+        model: Model
         if settings.torch_model or settings.keras_model:
             key = (settings.torch_model, settings.keras_model, data.shape, data.classes)
             if key not in self.inspected:
-                self.inspected[key] = _inspect_code(settings, data)
+                self.inspected[key] = self._inspect(settings, data)
             model, entry = self.inspected[key], OptimizerEntry()
         else:
             file = read_model_file(settings.model or ("mlp" if len(data.shape) == 1 else "convnet"))
@@ -104,9 +108,9 @@ class Planner:
         refuse_too_many_parameters(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
-
-def _inspect_code(settings: Settings, data: Dataset) -> Network:
-    try:
-        return run_job(InspectCode(references(settings), data), None, settings.timeout or 600)
-    except WorkerFailed as failure:
-        raise BadInput(f"Your model could not be examined: {failure.reason}.") from None
+    def _inspect(self, settings: Settings, data: Dataset) -> CodeModel:
+        job = InspectCode(references(settings), data, compare=True)
+        try:
+            return run_job(job, None, settings.timeout or 600, self.progress.stage)
+        except WorkerFailed as failure:
+            raise BadInput(f"Your model could not be examined: {failure.reason}.") from None

@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from suite.contract import Workload
+from suite.contract import COMPUTE_TYPES, CodeModel, Workload
+from suite.contract.code import Mismatch
 from suite.contract.options import implementation
 from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
@@ -72,34 +73,34 @@ class Verifier:
         if (identity := _identity(plan, contender)) in self.verified:
             return self.verified[identity]
         try:
-            found = self._compare(plan, contender, checker, gentle=False)
-            if parity.may_be_drift(found.checks):
-                second = self._compare(plan, contender, checker, gentle=True)
-                checks = parity.after_gentle_steps(found.checks, second.checks)
-                found = replace(second, checks=checks, problem=parity.explain(checks))
+            evidence, reference, _ = self._train(plan, contender, checker, gentle=False)
+            checks = parity.check_all(evidence, reference, plan.workload, _api(contender))
+            if parity.may_be_drift(checks):
+                second = parity.check_training(*self._train(plan, contender, checker, gentle=True))
+                checks = parity.after_gentle_steps(checks, second)
         except WorkerFailed as failure:
             return failure
+        device = evidence.readback.device
+        found = Verification(checks, parity.explain(checks), device, evidence.versions)
         self.verified[identity] = found
         self.passes.note(plan, contender, found)
         return found
 
-    def _compare(
+    def _train(
         self, plan: Plan, contender: Contender, checker: "_Checker", gentle: bool
-    ) -> Verification:
+    ) -> tuple[Evidence, Reference, Workload]:
         brief, api = brief_workload(plan.workload, gentle), _api(contender)
         title = f"parity of {contender.name}" + ", with smaller steps" * gentle
+        job = TrainBriefly(plan.assignment(contender), brief, probe=not gentle)
         evidence = checker.train(
-            contender, brief, lambda s: self.progress.stage(replace(s, text=f"{title}: {s.text}"))
+            contender, job, lambda s: self.progress.stage(replace(s, text=f"{title}: {s.text}"))
         )
         self._train_references(plan, brief, [api])
-        checks = parity.check_training(evidence, self.references[brief, api], brief)
-        checks += parity.check_settings(evidence.readback, plan.workload)
-        device = evidence.readback.device
-        return Verification(checks, parity.explain(checks), device, evidence.versions)
+        return evidence, self.references[brief, api], brief
 
     def _train_references(self, plan: Plan, brief: Workload, apis: Iterable[str]) -> None:
         missing = tuple(api for api in dict.fromkeys(apis) if (brief, api) not in self.references)
-        if missing and brief.model.code:
+        if missing and isinstance(brief.model, CodeModel):
             trained = run_job(
                 TrainUserReferences(brief, missing), None, plan.patience_s, self.progress.stage
             )
@@ -128,9 +129,8 @@ class _Checker:
         except WorkerFailed:
             self.close()
 
-    def train(self, contender: Contender, brief: Workload, on_stage: OnStage) -> Evidence:
+    def train(self, contender: Contender, job: TrainBriefly, on_stage: OnStage) -> Evidence:
         """The first call must be for the job that `start` was given."""
-        job = TrainBriefly(self.plan.assignment(contender), brief)
         while True:
             last_try = self.worker is None or self.plan.hint
             try:
@@ -168,8 +168,15 @@ def _process_of(contender: Contender) -> object:
 
 def _mismatch(plan: Plan, contender: Contender) -> Verification | None:
     """What examining the user's models has found already."""
-    code = plan.workload.model.code.get(_api(contender))
-    if not code or not (found := code.mismatch):
+    code, precision = plan.workload.code(_api(contender)), plan.workload.precision
+    found = code.mismatch if code else None
+    if code and code.keeps_its_type and COMPUTE_TYPES[precision] != "float32":
+        text = (
+            f"{code.keeps_its_type} in Keras has a type of its own, while its counterpart in torch "
+            f"computes in {precision}. Leave out its dtype"
+        )
+        found = found or Mismatch("layer_type", code.keeps_its_type, text)
+    if not found:
         return None
     check = Check(
         check=found.check, error=found.error, tolerance=found.tolerance, where=found.layer

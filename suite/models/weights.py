@@ -1,28 +1,58 @@
 """Initial weights. They come from NumPy because each framework's own initialisers differ."""
 
+import functools
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from suite.contract.network import Network, Shape, Weights, walk
+from suite.contract import CodeModel, Model
+from suite.contract.code import Origin, Tensor
+from suite.contract.network import Weights, walk
 
 
-def initial_weights(model: Network, seed: int, *, distinct: bool = False) -> Weights:
-    """Glorot-uniform kernels, zero biases and neutral BatchNorm.
+def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = False) -> Weights:
+    """Glorot-uniform kernels, zero biases and neutral normalisation. A `CodeModel` needs `api`.
 
     `distinct` makes the rest random too: zeros and ones would hide a swapped or missing tensor.
     """
+    if isinstance(model, CodeModel):
+        return draw_tensors(model.code[api].tensors, model.origins, seed, distinct)
     random = np.random.default_rng([seed, 1])
-
-    def draw(role: str, shape: Shape) -> np.ndarray:
-        if role == "kernel":
-            limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
-            return random.uniform(-limit, limit, shape)
-        centre = 1.0 if role in ("scale", "variance") else 0.0
-        return centre + random.uniform(-0.1, 0.1, shape) * distinct
-
     return {
-        f"{layer.name}/{role}": draw(role, shape).astype(np.float32)
+        f"{layer.name}/{role}": _draw(Origin(role, shape, fans_of(shape)), random, distinct)
         for layer in walk(model.layers)
         for role, shape in layer.weight_shapes().items()
-    } | model.own_weights
+    }
+
+
+def draw_tensors(
+    tensors: Sequence[Tensor], origins: Mapping[str, Origin], seed: int, distinct: bool
+) -> Weights:
+    streams = {name: number for number, name in enumerate(origins)}
+
+    @functools.lru_cache(4)
+    def values_of(name: str) -> np.ndarray:
+        return _draw(origins[name], np.random.default_rng([seed, 1, streams[name]]), distinct)
+
+    return {tensor.name: tensor.assemble(values_of) for tensor in tensors}
+
+
+def fans_of(shape: tuple[int, ...]) -> int:
+    """Fan-in plus fan-out of a kernel in the contract's layout."""
+    return math.prod(shape[:-2]) * sum(shape[-2:])
+
+
+def _draw(origin: Origin, random: np.random.Generator, distinct: bool) -> np.ndarray:
+    if (own := origin.values) is not None:
+        if distinct and origin.role == "parameter" and own.size and not np.ptp(own):
+            # Upwards only, so that a value that must be positive stays so.
+            return (own + random.uniform(0, 0.1, own.shape)).astype(np.float32)
+        return own
+    if origin.role == "zero":
+        return np.zeros(origin.shape, np.float32)
+    if origin.role == "kernel":
+        limit = math.sqrt(6 / origin.fans)
+        return random.uniform(-limit, limit, origin.shape).astype(np.float32)
+    centre = {"scale": 1.0, "variance": 1.0, "slope": 0.25}.get(origin.role, 0.0)
+    return (centre + random.uniform(-0.1, 0.1, origin.shape) * distinct).astype(np.float32)

@@ -6,10 +6,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from suite.contract import COMPUTE_TYPES, Readback, Workload, digest_weights
-from suite.contract.network import RUNNING_STATISTICS
-from suite.parity.jobs import Evidence
-from suite.parity.reference.training import Reference, brief_batches
+from suite.contract import COMPUTE_TYPES, Network, Readback, Workload, digest_weights
+from suite.contract.network import Randomness
+from suite.parity.jobs import Evidence, Probed
+from suite.parity.reference.training import Reference, brief_batches, brief_workload
 from suite.results.schema import Check
 
 # Each tolerance lies between the worst honest error and the smallest planted fault's: see
@@ -23,7 +23,8 @@ _NOT_FINITE = 1e9
 _CAUSES = {
     "batches": "another order, other scaling or a dropped batch",
     "logits": "other layers, padding or flatten order",
-    "tensor_update_norm": "a frozen layer",
+    "randomness": "the training loop runs the model in inference mode",
+    "random_draws": "a random layer that is off, or one too many",
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
     "update_norm": "another learning rate, optimizer or loss",
     "update_vector": "another order or gradient",
@@ -65,11 +66,11 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
         _check("logits", _distance(*logits), LOGITS[brief.precision]),
     ]
     found, wanted = (
-        {name: after[name] - before for name, before in reference.before.items()}
+        {name: _change(reference, name, after[name]) for name in reference.before}
         for after in (evidence.weights, reference.after)
     )
-    running = [name for name in wanted if name.endswith(RUNNING_STATISTICS)]
-    trained = [name for name in wanted if name not in running and name not in reference.inert]
+    running = [name for name in wanted if name not in reference.moving]
+    trained = [name for name, moving in reference.moving.items() if moving.any()]
     sizes = {n: _relative(_norm(found[n]) - _norm(wanted[n]), _norm(wanted[n])) for n in trained}
     checks.append(_first_or_worst("tensor_update_norm", sizes or {"": 1.0}, TENSOR_NORM))
     if running:
@@ -83,6 +84,22 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
     checks.append(_check("update_norm", _relative(_norm(ours) - size, size), UPDATE_NORM))
     if brief.precision == "float32":
         checks.append(_check("update_vector", _distance(ours, theirs), UPDATE_VECTOR))
+    return checks
+
+
+def _change(reference: Reference, name: str, after: np.ndarray) -> np.ndarray:
+    before = reference.before[name]
+    compared = reference.moving.get(name, np.isfinite(before))  # A mask holds infinities.
+    return np.subtract(after, before, out=np.zeros(before.shape), where=compared, dtype=float)
+
+
+def check_randomness(found: Probed | None, wanted: Randomness) -> list[Check]:
+    """That the randomness which brief training goes without does run in the timed model."""
+    checks = []
+    if found and wanted.shows:
+        checks.append(_check("randomness", float(not found.varies), 0.0))
+    if found and found.drawn is not None and (draws := wanted.in_batch(found.samples)) is not None:
+        checks.append(_check("random_draws", _relative(found.drawn - draws, draws), 0.0))
     return checks
 
 
@@ -105,18 +122,17 @@ def check_settings(
 ) -> list[Check]:
     """What brief training cannot see, read back from the model that is timed."""
     wanted = workload.optimizer
-    rates = zip_longest(
-        sorted(found.dropout_rates), sorted(workload.model.dropout_rates), fillvalue=0
-    )
     right_type = found.compute_type == COMPUTE_TYPES[workload.precision]
     errors = {
         "learning_rate": _relative(
             found.learning_rate - wanted.learning_rate, wanted.learning_rate
         ),
         "weight_decay": _relative(found.weight_decay - wanted.weight_decay, wanted.weight_decay),
-        "dropout_rates": max((abs(ours - theirs) for ours, theirs in rates), default=0.0),
         "compute_type": float(not right_type or found.tf32 != (workload.precision == "tf32")),
     }
+    if isinstance(model := workload.model, Network):
+        rates = zip_longest(sorted(found.dropout_rates), sorted(model.dropout_rates), fillvalue=0)
+        errors["dropout_rates"] = max((abs(ours - theirs) for ours, theirs in rates), default=0.0)
     checks = [_check(name, error, SETTING) for name, error in errors.items()]
     if epochs:
         # With loss scaling, Keras does not count a step that it skipped for an overflow.
@@ -138,14 +154,17 @@ def may_be_drift(checks: Sequence[Check]) -> bool:
 
 
 def after_gentle_steps(first: Sequence[Check], second: Sequence[Check]) -> list[Check]:
-    """The second checks. Adam gives a gradient that is mere rounding a full step at any rate,
-    which leaves ResNet-50's update 0.05 off: up to 0.1 passes, if the error fell fourfold."""
-    return [
-        new.model_copy(update={"tolerance": max(new.tolerance, min(0.1, old.error / 4))})
-        if new.check == "update_vector"
-        else new
-        for old, new in zip(first, second, strict=True)
-    ]
+    """The checks, with those of training from the second try.
+
+    Adam gives a gradient that is mere rounding a full step at any rate, which leaves ResNet-50's
+    update 0.05 off: up to 0.1 passes, if the error fell fourfold.
+    """
+    found = {check.check: check for check in [*first, *second]}
+    for old in first:
+        if old.check == "update_vector":
+            tolerance = max(old.tolerance, min(0.1, old.error / 4))
+            found[old.check] = found[old.check].model_copy(update={"tolerance": tolerance})
+    return list(found.values())
 
 
 def explain(checks: Sequence[Check]) -> str | None:
@@ -156,5 +175,18 @@ def explain(checks: Sequence[Check]) -> str | None:
     first = failed[0]
     text = f"{first.check} is off by {first.error:.2g} (tolerance {first.tolerance:g})"
     text += f", first at {first.where}" if first.where else ""
-    text += f". Likely cause: {_CAUSES[first.check]}" if first.check in _CAUSES else ""
+    unmoved = first.check == "tensor_update_norm" and first.error == 1
+    cause = "a frozen layer" if unmoved else _CAUSES.get(first.check)
+    text += f". Likely cause: {cause}" if cause else ""
     return text + (f". Also off: {', '.join(c.check for c in failed[1:])}" if failed[1:] else "")
+
+
+def check_all(
+    evidence: Evidence, reference: Reference, workload: Workload, api: str
+) -> list[Check]:
+    """The randomness comes first: a loop in inference mode fails others too, less tellingly."""
+    return [
+        *check_randomness(evidence.probed, workload.model.randomness(api)),
+        *check_training(evidence, reference, brief_workload(workload)),
+        *check_settings(evidence.readback, workload),
+    ]

@@ -1,20 +1,37 @@
 """What workers do for the parity check."""
 
+import contextlib
 import importlib
+import math
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from suite.contract import Dataset, Network, Readback, Weights, Workload
-from suite.contract.network import Code
+from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
+from suite.contract.code import Source
 from suite.contract.options import implementation
 from suite.models.weights import initial_weights
-from suite.parity.reference.training import PARITY_EPOCHS, Reference, train_reference
+from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
 from suite.worker.events import Emit, Stage, Waiting
 from suite.worker.host import start, versions
 from suite.worker.jobs import Assignment
+
+#: Two steps that draw few numbers can draw the same ones by chance.
+_STEPS_TO_VARY = 10
+
+
+@dataclass(frozen=True)
+class Probed:
+    """What single steps of the timed model showed, each from the same weights on the same batch."""
+
+    samples: int
+    #: Whether their losses differed.
+    varies: bool
+    #: The random numbers of one step, where they can be counted.
+    drawn: int | None
 
 
 @dataclass(frozen=True)
@@ -22,24 +39,29 @@ class Evidence:
     logits: np.ndarray
     weights: Weights
     batches: list[tuple[np.ndarray, np.ndarray]]
-    #: Of the model as it will be timed, with its dropout and its real learning rate.
+    #: Of the model as it will be timed, with its randomness and its real learning rate.
     readback: Readback
+    probed: Probed | None
     versions: dict[str, str]
 
 
 @dataclass
-class _Reporter:
-    """A clock that tells the parent of each epoch's end."""
+class _Observer:
+    """A clock that keeps the losses, and can count the draws of the next epoch."""
 
-    emit: Emit
-    epochs: int = 0
+    emit: Emit = lambda event: None
+    counter: DrawCounter | None = None
+    losses: list[float] = field(default_factory=list)
+    counting: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def start(self) -> None:
-        pass
+        if self.counter is not None and not self.losses:
+            self.counting.enter_context(self.counter)
 
     def stop(self, loss: float | None) -> None:
-        self.epochs += 1
-        self.emit(Stage("training", self.epochs, PARITY_EPOCHS))
+        self.counting.close()
+        self.losses.append(math.nan if loss is None else loss)
+        self.emit(Stage("training", len(self.losses), PARITY_EPOCHS))
 
 
 @dataclass(frozen=True)
@@ -48,37 +70,55 @@ class TrainBriefly:
 
     assignment: Assignment
     brief: Workload
+    #: Whether to look for the timed model's randomness too.
+    probe: bool = True
 
     def run(self, emit: Emit) -> Evidence:
         work, brief = self.assignment, self.brief
-        _, build = start(work.implementation, brief, work.device, work.options)
-        readback = build(
-            replace(work.workload, data=brief.data), work.device, work.options
-        ).readback()
+        described = implementation(work.implementation)
+        runtime, build = start(work.implementation, brief, work.device, work.options)
+        timed = probe_workload(work.workload, brief)
+        trainer = build(timed, work.device, work.options)
+        readback = trainer.readback()
         emit(Waiting())
+        weights = initial_weights(brief.model, brief.seed, described.api, distinct=True)
+        probed, wanted = None, timed.model.randomness(described.api)
+        if self.probe and (wanted.shows or wanted.in_batch(timed.batch_size)):
+            emit(Stage("randomness"))
+            counter = runtime.draw_counter(work.device, work.options)
+            probed = _probe(trainer, weights, counter, timed.batch_size)
+        del trainer
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
-        trainer.set_weights(initial_weights(brief.model, brief.seed, distinct=True))
+        trainer.set_weights(weights)
         logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
-        trainer.fit(PARITY_EPOCHS, _Reporter(emit))
+        trainer.fit(PARITY_EPOCHS, _Observer(emit))
+        batches = trainer.batches_seen()
         return Evidence(
-            logits,
-            trainer.get_weights(),
-            trainer.batches_seen(),
-            readback,
-            versions(implementation(work.implementation)),
+            logits, trainer.get_weights(), batches, readback, probed, versions(described)
         )
+
+
+def _probe(trainer: Trainer, weights: Weights, counter: DrawCounter | None, samples: int) -> Probed:
+    clock, varies = _Observer(counter=counter), False
+    with clock.counting:
+        while not varies and len(clock.losses) < _STEPS_TO_VARY:
+            trainer.set_weights(weights)
+            trainer.fit(1, clock)
+            varies = abs(clock.losses[-1] - clock.losses[0]) > 1e-6 * abs(clock.losses[0])
+    return Probed(samples, varies, None if counter is None else counter.drawn)
 
 
 @dataclass(frozen=True)
 class InspectCode:
-    """Build the user's models, pair their layers and find the first difference."""
+    """Build the user's models and, if asked to, find the first difference between two."""
 
-    code: dict[str, Code]
+    sources: Mapping[str, Source]
     data: Dataset
+    compare: bool
 
-    def run(self, emit: Emit) -> Network:
-        return _ports("inspection").inspect_models(self.code, self.data)
+    def run(self, emit: Emit) -> CodeModel:
+        return _ports("inspection").inspect_models(self.sources, self.data, self.compare, emit)
 
 
 @dataclass(frozen=True)
@@ -87,8 +127,7 @@ class TrainUserReferences:
     apis: tuple[str, ...]
 
     def run(self, emit: Emit) -> list[Reference]:
-        model = _ports("reference").UserModel
-        return [train_reference(self.brief, api, model(self.brief, api), emit) for api in self.apis]
+        return [_ports("reference").train_users_model(self.brief, api, emit) for api in self.apis]
 
 
 def _ports(module: str) -> Any:

@@ -20,7 +20,7 @@ def fit_options(
     """Give every option its value on this device, for this data and this model."""
     described, kind = implementation(contender.implementation), device_kind(device.id)
     data, options = workload.data, described.defaults()
-    code = workload.model.code.get(described.api)
+    code = workload.code(described.api)
 
     def obstacle(name: str, value: object) -> str | None:
         option = described.option(name)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from suite.contract import Device, Network, Workload
+from suite.contract import Device, Model, Workload
 from suite.contract.options import IMPLEMENTATIONS, implementation
 from suite.errors import BadInput
 from suite.plan import machine
@@ -67,7 +67,7 @@ def usable_implementations(settings: Settings) -> list[str]:
     return [n for n in IMPLEMENTATIONS if given[implementation(n).api] or not any(given.values())]
 
 
-def refuse_too_many_parameters(model: Network) -> None:
+def refuse_too_many_parameters(model: Model) -> None:
     # The float64 reference holds weights, their start, gradients and two moments.
     if (needed := 48 * model.parameters) > (free := machine.available_bytes()):
         largest = max(model.footprints, key=lambda layer: layer.parameters)

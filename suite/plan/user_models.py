@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from suite.contract.network import Code
+from suite.contract.code import Source
 from suite.contract.options import implementation
 from suite.errors import BadInput
 from suite.plan.contenders import Contender
@@ -10,10 +10,13 @@ from suite.plan.settings import Settings
 from suite.storage import user_path
 
 
-def references(settings: Settings) -> dict[str, Code]:
+def references(settings: Settings) -> dict[str, Source]:
     found = {}
     for api, text in (("torch", settings.torch_model), ("keras", settings.keras_model)):
         if text is None:
+            continue
+        if isinstance(text, Source):
+            found[api] = text
             continue
         file, _, function = text.rpartition(":")
         if not file or not function.isidentifier():
@@ -21,7 +24,7 @@ def references(settings: Settings) -> dict[str, Code]:
         path = user_path(file)
         if not path.is_file():
             raise BadInput(f"--{api}-model: {file} does not exist. Check the path.")
-        found[api] = Code(str(path.absolute()), function)
+        found[api] = Source(function, str(path.absolute()))
     return found
 
 

@@ -81,7 +81,8 @@ class TimeEpochs:
         work, workload = self.assignment, self.assignment.workload
         runtime, build = start(work.implementation, workload, work.device, work.options)
         trainer = build(workload, work.device, work.options)
-        trainer.set_weights(initial_weights(workload.model, workload.seed))
+        api = implementation(work.implementation).api
+        trainer.set_weights(initial_weights(workload.model, workload.seed, api))
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
         (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
         peaks = clock.peaks()

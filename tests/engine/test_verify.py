@@ -98,6 +98,5 @@ def test_a_pass_is_forgotten(change, tmp_path, monkeypatch, own_cache):
 
 
 def test_a_pass_of_the_users_own_code_is_not_remembered():
-    planned = plan("pure_torch")
-    planned.workload.model.code["torch"] = "their code"
+    planned = plan("pure_torch", torch_model="tests/parity/ports.py:torch_small")
     assert not is_known(noted(planned))

@@ -37,8 +37,7 @@ def problem(planned, evidence):
     )
     if (brief, api) not in references:
         references[brief, api] = train_reference(brief, api)
-    checks = parity.check_training(evidence, references[brief, api], brief)
-    return parity.explain(checks + parity.check_settings(evidence.readback, planned.workload))
+    return parity.explain(parity.check_all(evidence, references[brief, api], planned.workload, api))
 
 
 def assert_parity(plans):

@@ -41,7 +41,7 @@ def keras_resnet18(slip=None):
             y = conv_bn(y, filters, 3, 1, f"{stage}.{block}.b")
             x = layers.ReLU()(y + (conv_bn(x, filters, 1, 2, "shortcut") if stride == 2 else x))
     x = layers.GlobalAveragePooling2D()(x)
-    return keras.Model(inputs, layers.Dense(10, "softmax" if slip == "softmax" else None)(x))
+    return keras.Model(inputs, layers.Dense(10, "softmax")(x))
 
 
 def torch_small(permute=False, norm=False, classes=10):
@@ -89,9 +89,8 @@ def nothing():
     pass
 
 
-resnet_same, resnet_valid, resnet_bias, resnet_epsilon, resnet_momentum, resnet_softmax = (
-    partial(keras_resnet18, slip)
-    for slip in ("same", "valid", "bias", "epsilon", "momentum", "softmax")
+resnet_same, resnet_valid, resnet_bias, resnet_epsilon, resnet_momentum = (
+    partial(keras_resnet18, slip) for slip in ("same", "valid", "bias", "epsilon", "momentum")
 )
 torch_permuting = partial(torch_small, permute=True)
 torch_normed, keras_normed = partial(torch_small, norm=True), partial(keras_small, norm=True)

@@ -46,12 +46,12 @@ def weight_decay(monkeypatch):
 
 
 def flatten_order(monkeypatch):
-    views = weights._views
+    views = weights.of_layers
 
-    def unpermuted(modules, *rest):
-        return views([(replace(layer, flattened_from=()), m) for layer, m in modules], *rest)
+    def unpermuted(modules):
+        return views([(replace(layer, flattened_from=()), m) for layer, m in modules])
 
-    monkeypatch.setattr(weights, "_views", unpermuted)
+    monkeypatch.setattr(weights, "of_layers", unpermuted)
 
 
 def in_pipeline(change):

@@ -3,19 +3,19 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, run
-from suite.contract.network import Code
+from suite.contract.code import Source
 from suite.engine.engine import Engine
 from suite.parity.ports.inspection import inspect_models
 from tests.data.files import read
 from tests.parity import ports
+from tests.parity.inspecting import COLOUR
 from tests.running import epochbench, plan
 
 PORTS = str(Path(ports.__file__))
-COLOUR = {"image_size": 32, "channels": 3}
 
 
 def inspect(torch=None, keras=None, **flags):
-    code = {api: Code(PORTS, name) for api, name in (("torch", torch), ("keras", keras)) if name}
+    code = {api: Source(name, PORTS) for api, name in (("torch", torch), ("keras", keras)) if name}
     return inspect_models(code, read("sample", samples=200, **flags))
 
 
@@ -46,12 +46,11 @@ def test_a_very_deep_network_is_not_failed_for_its_drift():
         ("resnet_bias", "layer3.0.conv1", "missing bias in torch"),
         ("resnet_epsilon", "layer3.0.bn1", "epsilon"),
         ("resnet_momentum", "layer3.0.bn1", "momentum"),
-        ("resnet_softmax", "fc", "softmax"),
-        ("keras_dropout", "hidden", "dropout rate"),
+        ("keras_dropout", "", "dropout rate"),
         ("keras_no_bias", "hidden", "missing bias in Keras"),
-        ("keras_gelu", "out", "activation"),
+        ("keras_gelu", "", "different activations"),
         ("keras_frozen", "depthwise", "frozen in Keras"),
-        ("keras_normed", "norm", "cannot be paired"),
+        ("keras_normed", "norm", "no counterpart"),
     ],
 )
 def test_a_slip_is_found_at_its_layer(port, layer, cause):
@@ -67,7 +66,8 @@ def test_a_slip_is_found_at_its_layer(port, layer, cause):
 def test_twin_branches_and_either_flatten_order_pair(port, permuted):
     code = inspect(port, "keras_small").code
     assert code["keras"].mismatch is None
-    assert any(layer.flattened_from for layer, _ in code["torch"].bindings) == permuted
+    (hidden,) = (tensor for tensor in code["keras"].tensors if tensor.shape == (288, 16))
+    assert (len(hidden.pieces[0].moves) > 1) == permuted
 
 
 def test_two_ports_train_alike_and_tuned_drops_what_the_code_cannot_take():
@@ -96,7 +96,7 @@ def test_unchecked_times_a_port_that_failed(tmp_path):
     flags = ["--samples", 64, "--epochs", 1, "--rounds", 1, "--device", "cpu", "--out", tmp_path]
     done = epochbench("run", "keras_torch", *models, *flags, "--unchecked")
     text = " ".join(done.stdout.split())
-    assert text.startswith("UNCHECKED") and "dropout rate after hidden" in text
+    assert text.startswith("UNCHECKED") and "dropout rate: 0.25 in torch and 0.5" in text
     assert (
         "keras_torch takes" in text and "not proven equal" in (tmp_path / "report.html").read_text()
     )
@@ -121,5 +121,5 @@ def test_a_model_that_cannot_be_used(arguments, message):
 def test_a_contender_needs_its_model():
     with pytest.raises(BadInput, match="Add --keras-model"):
         plan("keras_tf", torch_model=f"{PORTS}:torch_small")
-    with pytest.raises(BadInput, match="writefile"):
-        run(torch_model=lambda: None)
+    with pytest.raises(BadInput, match="cannot be this int"):
+        run(torch_model=5)

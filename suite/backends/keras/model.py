@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from suite.backends.keras.user_model import bound_model
-from suite.contract import Layer, Network, Options
+from suite.backends.keras import user_model, weights
+from suite.contract import CodeModel, Layer, Model, Options
 from suite.contract.network import ACTIVATIONS
 from suite.models.rewrites import MAY_OVERWRITE, rewrite
 
@@ -51,14 +51,15 @@ class ModelBuilder:
         #: The Keras layer that stands for each of the network's layers.
         self.built: list[tuple[Layer, layers.Layer]] = []
 
-    def build(self, network: Network) -> keras.Model:
-        if network.code:
-            model, self.built = bound_model(network)
-            return model
+    def build(self, network: Model) -> tuple[keras.Model, weights.Variables]:
+        if isinstance(network, CodeModel):
+            model = user_model.ready(network)
+            return model, weights.of_code(model, network.code["keras"])
         x = inputs = keras.Input(network.input_shape)
         if self.data_format == "channels_first" and len(network.input_shape) == 3:
             x = layers.Permute((3, 1, 2))(x)
-        return keras.Model(inputs, self.chain(rewrite(network.layers, self.options), x))
+        model = keras.Model(inputs, self.chain(rewrite(network.layers, self.options), x))
+        return model, weights.of_layers(self.built)
 
     def chain(self, chain: Sequence[Layer], x: Any) -> Any:
         pending, previous = list(chain), ""

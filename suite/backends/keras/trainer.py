@@ -1,6 +1,7 @@
 """Training with `model.fit`. A backend adds its pipeline and its knowledge of devices."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.recorder import Recorder
-from suite.backends.keras.user_model import dropout_layers
+from suite.backends.keras.user_model import layers
 from suite.backends.keras.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
 
@@ -55,7 +56,7 @@ class KerasTrainer(ABC):
         keras.config.set_dtype_policy(
             "float32" if compute_type == "float32" else f"mixed_{compute_type}"
         )
-        self.model, self.layers = builder.build(workload.model), builder.built
+        self.model, self.variables = builder.build(workload.model)
         self.optimizer = optimizer = build_optimizer(workload, fused if options["fused"] else {})
         if compute_type == "float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
@@ -87,24 +88,25 @@ class KerasTrainer(ABC):
         return keras.ops.convert_to_numpy(keras.ops.cast(logits, "float32"))
 
     def set_weights(self, weights: Weights) -> None:
-        set_weights(self.layers, weights)
+        set_weights(self.variables, weights)
 
     def get_weights(self) -> Weights:
-        return get_weights(self.layers)
+        return get_weights(self.variables)
 
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.recorder.seen() if self.recorder else []
 
     def readback(self) -> Readback:
-        inner = (layer for _, layer in self.layers) if self.layers else self.model.layers
+        inner = layers(self.model)
+        types = Counter(layer.compute_dtype for layer in inner if layer._trainable_variables)
         steps = int(self.optimizer.iterations.numpy())
         compiled, fallback = self.compilation(trained=steps > 0)
         return Readback(
             device=self.device_of(self.model.trainable_weights[0].value),
             learning_rate=float(self.optimizer.learning_rate.numpy()),
             weight_decay=self.optimizer.weight_decay or 0.0,
-            dropout_rates=[dropout.rate for dropout in dropout_layers(self.model) if dropout.rate],
-            compute_type=next(layer.compute_dtype for layer in inner if layer.weights),
+            dropout_rates=[d.rate for d in inner if isinstance(d, keras.layers.Dropout) and d.rate],
+            compute_type=types.most_common(1)[0][0],
             tf32=self.tf32_allowed(),
             compiled=compiled,
             steps=steps,

@@ -1,40 +1,67 @@
-"""A user's Keras model, with its layers bound to the network's."""
+"""A user's Keras model. `backends.torch.user_model` has the same functions."""
+
+from collections import Counter
+from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
-from suite.backends.keras.weights import own_weights
+from suite.backends.keras.silence import silence
+from suite.backends.patching import Patches
 from suite.backends.user_functions import call
-from suite.contract import Layer, Network
-from suite.contract.network import Code
+from suite.contract import CodeModel
+from suite.contract.code import Code, Source
 
 
-def build(code: Code) -> keras.Model:
-    return call(code, keras.Model, "keras.Model")
+def build(source: Source) -> keras.Model:
+    return call(source, keras.Model, "keras.Model")
 
 
 def materialize(model: keras.Model, input_shape: tuple[int, ...]) -> None:
     """A model without an Input has no weights until its first call."""
-    if not model.built or not model.weights:
+    if not all(layer.built for layer in layers(model)) or not model.weights:
         model(np.zeros((2, *input_shape), keras.config.floatx()), training=False)
 
 
-def weighted_layers(model: keras.Model) -> list[keras.layers.Layer]:
+def layers(model: keras.Model) -> list[keras.layers.Layer]:
     # `model.layers` does not look inside nested models and custom layers.
-    return [layer for layer in model._flatten_layers() if own_weights(layer)]
+    return model._flatten_layers()
 
 
-def dropout_layers(model: keras.Model) -> list[keras.layers.Layer]:
-    kinds = (keras.layers.Dropout, keras.layers.AlphaDropout, keras.layers.GaussianDropout)
-    return [layer for layer in model._flatten_layers() if isinstance(layer, kinds)]
+def tensors(model: keras.Model) -> dict[str, keras.Variable]:
+    """Keras numbers its layers' names by process, so only the order is the same in every one."""
+    found: dict[int, tuple[str, keras.Variable]] = {}
+    uses: Counter[str] = Counter()
+    for layer in layers(model):
+        for variable in layer._trainable_variables + layer._non_trainable_variables:
+            if id(variable) not in found and "float" in variable.dtype:
+                uses[name := f"{layer.name}/{variable.name}"] += 1
+                found[id(variable)] = name + f" #{uses[name]}" * (uses[name] > 1), variable
+    return dict(found.values())
 
 
-def bound_model(network: Network) -> tuple[keras.Model, list[tuple[Layer, keras.layers.Layer]]]:
-    code = network.code["keras"]
-    model = build(code)
-    materialize(model, network.input_shape)
-    if any(layer.kind == "dropout" and not layer.rate for layer in network.layers):
-        for layer in dropout_layers(model):
-            layer.rate = 0.0
-    layers = weighted_layers(model)
-    return model, [(layer, layers[place]) for layer, place in code.bindings]
+def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
+    """Make it give logits and, if `silent`, draw nothing."""
+    patches, found, forward = Patches(), layers(model), model.call
+
+    def log_probabilities(*args: Any, **kwargs: Any) -> Any:
+        return ops.log(ops.maximum(ops.cast(forward(*args, **kwargs), "float32"), 1e-30))
+
+    if code.softmax is not None and hasattr(found[code.softmax], "activation"):
+        patches.set(found[code.softmax], "activation", keras.activations.linear)
+    elif code.softmax is not None:
+        patches.set(found[code.softmax], "call", lambda inputs, mask=None: inputs)
+    if code.takes_log:
+        patches.set(model, "call", log_probabilities)
+    if silent:
+        silence(found, code, patches)
+    return patches
+
+
+def ready(described: CodeModel) -> keras.Model:
+    code = described.code["keras"]
+    model = build(code.source)
+    materialize(model, described.input_shape)
+    adapt(model, code, described.silent)
+    return model

@@ -1,37 +1,39 @@
-"""Carries weights in and out of Keras layers, whose layout is the contract's."""
+"""Carries weights in and out of Keras' variables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 
+from suite.backends.keras.user_model import tensors
 from suite.contract import Layer, Weights
+from suite.contract.code import Code
+from suite.contract.network import Shape
 
-Built = Sequence[tuple[Layer, keras.layers.Layer]]
-
-
-def own_weights(layer: keras.layers.Layer) -> list[keras.Variable]:
-    """Without those of the layers inside it."""
-    inner = {id(w) for sub in layer._flatten_layers(include_self=False) for w in sub.weights}
-    return [weight for weight in layer.weights if id(weight) not in inner]
+#: Each variable by the name and shape that it has in `Weights`.
+Variables = dict[str, tuple[Shape, keras.Variable]]
 
 
-def variables(built: Built) -> Iterator[tuple[str, tuple[int, ...], keras.Variable]]:
-    for layer, native in built:
-        shapes = layer.weight_shapes()
-        # `weights` lists the trainable ones first; for our roles, the order of creation counts.
-        found = own_weights(native)
-        if layer.kind == "batch_norm":
-            found = [native.gamma, native.beta, native.moving_mean, native.moving_variance]
-        for (role, shape), variable in zip(shapes.items(), found, strict=True):
-            yield f"{layer.name}/{role}", shape, variable
+def of_layers(built: Sequence[tuple[Layer, keras.layers.Layer]]) -> Variables:
+    """Keras' layout is the contract's."""
+    return {
+        f"{layer.name}/{role}": (shape, variable)
+        for layer, native in built
+        for (role, shape), variable in zip(
+            layer.weight_shapes().items(), native.weights, strict=True
+        )
+    }
 
 
-def set_weights(built: Built, weights: Weights) -> None:
-    for name, _, variable in variables(built):
-        # A depthwise kernel holds a grouped convolution's values in another shape.
+def of_code(model: keras.Model, code: Code) -> Variables:
+    pairs = zip(code.tensors, tensors(model).values(), strict=True)
+    return {tensor.name: (tensor.shape, variable) for tensor, variable in pairs}
+
+
+def set_weights(variables: Variables, weights: Weights) -> None:
+    for name, (_, variable) in variables.items():
         variable.assign(weights[name].reshape(variable.shape))
 
 
-def get_weights(built: Built) -> Weights:
-    return {name: np.array(v.numpy()).reshape(shape) for name, shape, v in variables(built)}
+def get_weights(variables: Variables) -> Weights:
+    return {name: np.array(v.numpy()).reshape(shape) for name, (shape, v) in variables.items()}

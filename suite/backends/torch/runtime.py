@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import torch
 
-from suite.contract import Device, Options, Unavailable, Workload
+from suite.backends.torch.census import Census
+from suite.contract import Device, DrawCounter, Options, Unavailable, Workload
 
 
 def devices() -> list[Device]:
@@ -92,3 +93,8 @@ def peak_device_bytes(device: str) -> int | None:
     if device.startswith("cuda"):
         return torch.cuda.max_memory_allocated(device)
     return torch.mps.driver_allocated_memory() if device == "mps" else None
+
+
+def draw_counter(device: str, options: Options) -> DrawCounter | None:
+    """Compiled code does not pass through the dispatcher."""
+    return Census() if device == "cpu" and options["compile"] == "off" else None

@@ -1,43 +1,20 @@
-"""A user's torch model, with its layers bound to the network's."""
-
-from collections.abc import Callable
-from typing import Any
+"""A user's torch model. `backends.keras.user_model` has the same functions."""
 
 import torch
 from torch import nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
+from suite.backends.patching import Patches
+from suite.backends.torch.silence import silence
 from suite.backends.user_functions import call
-from suite.contract import Layer, Network
-from suite.contract.network import Code
-
-_DROPOUTS = {
-    getattr(functional, name)
-    for name in ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
-}
+from suite.contract import CodeModel
+from suite.contract.code import Code, Source
 
 
-class DropoutWatch(TorchFunctionMode):
-    """Notes every dropout, and skips it. Module hooks would miss a call of `F.dropout`."""
-
-    def __init__(self, seen: Callable[[torch.Tensor, float], None] | None = None) -> None:
-        super().__init__()
-        self.rates: list[float] = []
-        self.seen = seen
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _DROPOUTS:
-            return func(*args, **(kwargs or {}))
-        self.rates.append(kwargs["p"])
-        if self.seen:
-            self.seen(args[0], kwargs["p"])
-        return args[0]
-
-
-def build(code: Code) -> nn.Module:
-    model: nn.Module = call(code, nn.Module, "torch.nn.Module")
-    return model
+def build(source: Source) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model: nn.Module = call(source, nn.Module, "torch.nn.Module")
+    return model.cpu()
 
 
 def channels_first(x: torch.Tensor) -> torch.Tensor:
@@ -52,25 +29,30 @@ def materialize(model: nn.Module, input_shape: tuple[int, ...]) -> None:
             model.eval()(channels_first(torch.zeros(2, *input_shape)))
 
 
-def weighted_modules(model: nn.Module) -> list[tuple[str, nn.Module]]:
-    return [(name, m) for name, m in model.named_modules() if list(m.parameters(recurse=False))]
+def layers(model: nn.Module) -> list[nn.Module]:
+    return list(model.modules())
 
 
-def bound_model(network: Network) -> tuple[nn.Module, list[tuple[Layer, nn.Module]]]:
-    code = network.code["torch"]
-    model = build(code)
-    materialize(model, network.input_shape)
-    if any(layer.kind == "dropout" and not layer.rate for layer in network.layers):
-        _turn_off_dropout(model)
-    modules = weighted_modules(model)
-    return model, [(layer, modules[place][1]) for layer, place in code.bindings]
+def tensors(model: nn.Module) -> dict[str, torch.Tensor]:
+    named = [*model.named_parameters(), *model.named_buffers()]
+    return {name: tensor for name, tensor in named if tensor.is_floating_point()}
 
 
-def _turn_off_dropout(model: nn.Module) -> None:
-    forward = model.forward
+def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
+    """Make it give logits and, if `silent`, draw nothing."""
+    patches, modules, forward = Patches(), layers(model), model.forward
+    if code.softmax is not None:
+        patches.set(modules[code.softmax], "forward", lambda x: x)
+    if code.takes_log:
+        patches.set(model, "forward", lambda x: forward(x).float().clamp_min(1e-30).log())
+    if silent:
+        silence(modules, code, patches)
+    return patches
 
-    def without_dropout(x: torch.Tensor) -> Any:
-        with DropoutWatch():
-            return forward(x)
 
-    model.forward = without_dropout
+def ready(described: CodeModel) -> nn.Module:
+    code = described.code["torch"]
+    model = build(code.source)
+    materialize(model, described.input_shape)
+    adapt(model, code, described.silent)
+    return model

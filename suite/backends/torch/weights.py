@@ -1,14 +1,18 @@
-"""Carries weights between torch's layout and the contract's."""
+"""Carries weights in and out of torch's tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import nn
 
+from suite.backends.torch.user_model import tensors
 from suite.contract import Layer, Weights
+from suite.contract.code import Code
+from suite.contract.network import Shape
 
-Modules = Sequence[tuple[Layer, nn.Module]]
+#: A tensor's name and shape in `Weights`, and a view of it whose values are in that order.
+View = tuple[str, Shape, torch.Tensor]
 _ATTRIBUTES = {
     "kernel": "weight",
     "scale": "weight",
@@ -18,19 +22,10 @@ _ATTRIBUTES = {
 }
 
 
-def _views(
-    modules: Modules, gradients: bool = False
-) -> Iterator[tuple[str, tuple[int, ...], torch.Tensor]]:
-    """Each tensor's name and shape, and a view of it whose values are in the contract's order."""
+def of_layers(modules: Sequence[tuple[Layer, nn.Module]]) -> Iterator[View]:
     for layer, module in modules:
         for role, shape in layer.weight_shapes().items():
-            view = getattr(module, role if layer.kind == "other" else _ATTRIBUTES[role])
-            view = view.grad if gradients else view.detach()
-            if view is None:
-                continue
-            if layer.kind == "other":
-                yield f"{layer.name}/{role}", shape, view
-                continue
+            view = getattr(module, _ATTRIBUTES[role]).detach()
             if role == "kernel":
                 view = view.permute(2, 3, 1, 0) if layer.kind == "conv" else view.T
             if layer.flattened_from and (role == "kernel" or layer.kind == "batch_norm"):
@@ -40,13 +35,17 @@ def _views(
             yield f"{layer.name}/{role}", shape, view
 
 
-def set_weights(modules: Modules, weights: Weights) -> None:
-    for name, _, view in _views(modules):
+def of_code(model: nn.Module, code: Code) -> Iterator[View]:
+    found = tensors(model)
+    return ((tensor.name, tensor.shape, found[tensor.name].detach()) for tensor in code.tensors)
+
+
+def set_weights(views: Iterable[View], weights: Weights) -> None:
+    for name, _, view in views:
         view.copy_(torch.from_numpy(weights[name]).reshape(view.shape))
 
 
-def get_weights(modules: Modules, gradients: bool = False) -> Weights:
+def get_weights(views: Iterable[View]) -> Weights:
     return {
-        name: np.array(view.cpu().numpy()).reshape(shape)
-        for name, shape, view in _views(modules, gradients)
+        name: np.array(view.cpu().float().numpy()).reshape(shape) for name, shape, view in views
     }

@@ -1,121 +1,90 @@
-"""Pairs the layers of two ports by their place in the graph.
+"""Pairs the units of two ports by their place in the graph.
 
 The order of execution will not do: Keras runs a shortcut's convolution earlier than torch does.
 """
 
-from dataclasses import dataclass
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from suite.contract.network import Mismatch, describe
-from suite.parity.ports.graph import Node, Trace
+from suite.contract.code import Move
+from suite.parity.ports.graph import INPUT, Trace, Unit
+
+#: Kinds whose weights have no fixed order of axes.
+_ANY_LAYOUT = ("bare", "layer_norm", "rms_norm")
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A choice that the graph leaves open, and only values can decide."""
+
+    key: str
+    options: int
+    #: The torch units that could be mistaken for each other.
+    twins: frozenset[str]
 
 
 @dataclass
 class Pairing:
-    #: Keras' place for each of torch's, as far as the ports agree, in torch's order.
-    places: dict[int, int]
-    #: What stopped the pairing.
-    mismatch: Mismatch | None = None
+    #: Keras' key for each of torch's, as far as the ports agree, in torch's order.
+    partners: dict[str, str] = field(default_factory=dict)
+    #: What brings a unit's weights into its partner's order of axes.
+    moves: dict[str, tuple[Move, ...]] = field(default_factory=dict)
+    forks: list[Fork] = field(default_factory=list)
+    #: The torch unit that has no partner, after which none was paired.
+    stuck: Unit | None = None
+    #: The Keras units that are left.
+    free: list[Unit] = field(default_factory=list)
+
+    @property
+    def complete(self) -> bool:
+        return not self.stuck and not self.free
+
+    def mapped(self, keys: frozenset[str]) -> frozenset[str]:
+        return frozenset(key if key == INPUT else self.partners.get(key, "") for key in keys)
 
 
-def title(ours: Node, theirs: Node) -> str:
-    return f"{ours.layer.name} (Keras: {theirs.layer.name})"
-
-
-def _kernel(node: Node) -> tuple[str, tuple[int, ...]]:
-    return node.layer.kind, node.layer.shapes[0][1]
-
-
-def _futures(trace: Trace) -> dict[int, int]:
-    """A digest of everything that follows each node, which tells twin branches apart."""
-    futures: dict[int, int] = {}
-    for node in reversed(trace.nodes):
-        after = sorted(futures.get(n.place, 0) for n in trace.nodes if node.place in n.parents)
-        futures[node.place] = hash((_kernel(node), node.layer.output_shape, *after))
-    return futures
-
-
-def twins(trace: Trace) -> list[tuple[int, int]]:
-    """Pairs of layers that the graph cannot tell apart. Only their outputs can."""
-    futures = _futures(trace)
-    return [
-        (a.place, b.place)
-        for number, a in enumerate(trace.nodes)
-        for b in trace.nodes[number + 1 :]
-        if a.parents == b.parents and futures[a.place] == futures[b.place]
-    ]
-
-
-def pair(torch: Trace, keras: Trace, swapped: tuple[tuple[int, int], ...] = ()) -> Pairing:
-    """Twins are paired in their order of execution, but for those that are `swapped`."""
-    free = list(keras.nodes)
-    for a, b in swapped:
-        i, j = (next(n for n, node in enumerate(free) if node.place == p) for p in (a, b))
-        free[i], free[j] = free[j], free[i]
-    futures = _futures(torch), _futures(keras)
-    places: dict[int, int] = {}
-    for ours in torch.nodes:
-        if ours.layer.kind == "other":
-            return Pairing(places, _unpaired(ours, "torch", _UNKNOWN_KIND))
-        parents = {places.get(parent) for parent in ours.parents}
-        here = [node for node in free if node.parents == parents]
-        fitting = [node for node in here if _kernel(node) == _kernel(ours)]
+def pair(ours: Trace, theirs: Trace, choices: Mapping[str, int]) -> Pairing:
+    """`choices` says which option to take at a fork. The first follows the order of execution."""
+    found, free, placed = Pairing(), list(theirs.units.values()), {INPUT}
+    counts = [Counter(unit.signature for unit in t.units.values()) for t in (ours, theirs)]
+    for unit in ours.units.values():
+        parents = found.mapped(unit.parents)
+        alike = [other for other in free if other.signature == unit.signature]
+        fitting = [other for other in alike if other.parents == parents]
+        if not fitting and counts[0][unit.signature] == counts[1][unit.signature]:
+            # Perhaps a shortcut is missing. The values will show where.
+            ready = [other for other in alike if other.parents <= placed]
+            fitting = sorted(ready, key=lambda other: len(other.parents ^ parents))[:1]
         if not fitting:
-            return Pairing(places, _nothing_fits(ours, here, free))
-        theirs = max(
-            fitting,
-            key=lambda node: (
-                futures[1][node.place] == futures[0][ours.place],
-                node.layer.output_shape == ours.layer.output_shape,
-            ),
-        )
-        if mismatch := _compare(ours, theirs):
-            return Pairing(places, mismatch)
-        places[ours.place] = theirs.place
-        free = [node for node in free if node is not theirs]
-    if free:
-        return Pairing(places, _unpaired(free[0], "Keras", "the torch model has no such layer"))
-    return Pairing(places)
+            found.stuck = unit
+            break
+        if fitting[1:]:
+            fitting.sort(key=lambda other: children(theirs, other) != children(ours, unit))
+        options = [(other, moves) for other in fitting for moves in _layouts(unit, other)]
+        if options[1:]:
+            place = unit.signature, unit.parents
+            twins = [u.key for u in ours.units.values() if (u.signature, u.parents) == place]
+            found.forks.append(Fork(unit.key, len(options), frozenset(twins)))
+        other, found.moves[unit.key] = options[choices.get(unit.key, 0) % len(options)]
+        found.partners[unit.key] = other.key
+        placed.add(other.key)
+        free = [each for each in free if each is not other]
+    # A Keras weight that is not trained may stand for a constant in torch.
+    found.free = [unit for unit in free if unit.trainable or unit.kind != "bare"]
+    return found
 
 
-_UNKNOWN_KIND = "weights are carried only between 2-D convolutions, dense layers and BatchNorm"
+def children(trace: Trace, unit: Unit) -> Counter[object]:
+    return Counter(each.signature for each in trace.units.values() if unit.key in each.parents)
 
 
-def _unpaired(node: Node, api: str, why: str) -> Mismatch:
-    name = node.layer.name
-    return Mismatch("pairing", name, f"{api}'s layer {name} cannot be paired: {why}")
-
-
-def _nothing_fits(ours: Node, here: list[Node], free: list[Node]) -> Mismatch:
-    def words(node: Node) -> str:
-        kind, shape = _kernel(node)
-        return f"{kind} of {describe(shape)} weights"
-
-    if other := next((node for node in here if node.layer.kind == "other"), None):
-        return _unpaired(other, "Keras", _UNKNOWN_KIND)
-    if not here:
-        why = "no Keras layer is fed by the same layers"
-        why += ". Likely cause: a missing layer or shortcut" if free else ""
-        return _unpaired(ours, "torch", why)
-    theirs = next((node for node in here if node.layer.kind == ours.layer.kind), here[0])
-    why = (
-        f"it is a {words(ours)}, and in its place Keras has {theirs.layer.name}, a {words(theirs)}"
-    )
-    if theirs.layer.kind == ours.layer.kind and theirs.layer.input_shape != ours.layer.input_shape:
-        why += ". Their inputs differ; likely cause: padding or pooling before it"
-    return _unpaired(ours, "torch", why)
-
-
-def _compare(ours: Node, theirs: Node) -> Mismatch | None:
-    a, b, where = ours.layer, theirs.layer, title(ours, theirs)
-    if a.output_shape != b.output_shape:
-        return Mismatch(
-            "shape",
-            a.name,
-            f"{where} gives {describe(a.output_shape)} in torch and {describe(b.output_shape)} in "
-            f"Keras. Likely cause: padding or stride, here or in the pooling before it (torch: "
-            f"{ours.settings or 'none'}; Keras: {theirs.settings or 'none'})",
-        )
-    if a.bias != b.bias:
-        lacking = "Keras" if a.bias else "torch"
-        return Mismatch("bias", a.name, f"{where} has a missing bias in {lacking}")
-    return None
+def _layouts(ours: Unit, theirs: Unit) -> list[tuple[Move, ...]]:
+    here, there = (tuple(n for n in unit.main.shape if n > 1) for unit in (ours, theirs))
+    if ours.kind not in _ANY_LAYOUT or not 2 <= len(here) <= 5:
+        return [()]
+    orders = list(itertools.permutations(range(len(here))))
+    fitting = [order for order in orders if tuple(here[axis] for axis in order) == there]
+    channels_last = (*range(1, len(here)), 0)
+    return [(("reshape", here), ("transpose", o)) for o in fitting or (orders[0], channels_last)]

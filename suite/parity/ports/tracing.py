@@ -1,168 +1,256 @@
-"""Traces a torch model, or a Keras model on the torch backend.
+"""Follows a batch through a torch model, or through a Keras model on the torch backend.
 
-Both leave an autograd graph, which shows what feeds what however the model was written.
+Layers report their calls, and a function mode sees what happens between them, such as `F.relu`.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.backends.torch import user_model as torch_models
-from suite.backends.torch import weights as torch_weights
-from suite.contract import Layer, Weights
-from suite.contract.network import Code, Shape
-from suite.parity.ports.graph import Node, Trace
+from suite.backends.torch.census import Census, Drawn
+from suite.contract.code import Piece
+from suite.parity.ports.graph import (
+    INPUT,
+    RECURRENT,
+    Draw,
+    Label,
+    Part,
+    Sketch,
+    Step,
+    Trace,
+    Unit,
+    distance,
+)
 
-Bindings = Sequence[tuple[Layer, int]]
-
-
-class Port(ABC):
-    """One of the user's models."""
-
-    model: Any
-
-    @abstractmethod
-    def forward(self, x: torch.Tensor) -> Any:
-        """In training mode, without dropout, on channels-last samples; calls `note`."""
-
-    @abstractmethod
-    def set_weights(self, bindings: Bindings, weights: Weights) -> None: ...
-
-    @abstractmethod
-    def get_weights(self, bindings: Bindings) -> Weights: ...
-
-    @abstractmethod
-    def unused(self) -> list[tuple[Layer, int]]:
-        """Weighted layers that the last trace never called: a parent may use their weights."""
-
-    def trace(self, x: np.ndarray) -> Trace:
-        self.found = Trace()
-        self.made_by: dict[Any, int] = {}
-        # Multiplied so that it is no leaf, which a first layer could not overwrite.
-        output = self.forward(torch.tensor(x, requires_grad=True) * 1)
-        if not isinstance(output, torch.Tensor):
-            raise TypeError(f"the model returns a {type(output).__name__}, not a tensor of logits")
-        self.found.output = _copy(output)
-        return self.found
-
-    def parents(self, tensor: torch.Tensor) -> frozenset[int]:
-        found, seen, waiting = set(), set(), [tensor.grad_fn]
-        while waiting:
-            step = waiting.pop()
-            if step in self.made_by:
-                found.add(self.made_by[step])
-            elif step is not None and step not in seen:
-                seen.add(step)
-                waiting += [earlier for earlier, _ in step.next_functions]
-        return frozenset(found)
-
-    def note(
-        self, layer: Layer, place: int, x: Any, y: Any, channels_first: bool, **facts: Any
-    ) -> None:
-        """`layer` lacks its shapes of input and output, which are filled in here."""
-        if all(node.place != place for node in self.found.nodes):  # A shared layer counts once.
-            known = isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor)
-            arrays = [_copy(t, channels_first) if known else np.zeros((1, 1)) for t in (x, y)]
-            layer = replace(
-                layer, input_shape=arrays[0].shape[1:], output_shape=arrays[1].shape[1:]
-            )
-            parents = self.parents(x) if known else frozenset()
-            self.found.nodes.append(Node(layer, place, parents, arrays[0], arrays[1], **facts))
-        if isinstance(y, torch.Tensor) and y.grad_fn:
-            # Overwriting a view in place rebuilds its history from its base's.
-            for made in (y, y._base):
-                if made is not None and made.grad_fn and (made is y or made is not x._base):
-                    self.made_by.setdefault(made.grad_fn, place)
-
-    def note_dropout(self, x: torch.Tensor, rate: float) -> None:
-        if rate:
-            self.found.dropouts.append((self.parents(x), rate))
+_UNSKETCHED = Sketch(0, 0, 0)
+_MODEL = Label(0, "", "model", leaf=False)
 
 
-def _copy(tensor: torch.Tensor, channels_first: bool = False) -> np.ndarray:
-    values = tensor.detach().float()
-    return (values.movedim(1, -1) if channels_first and values.ndim == 4 else values).numpy().copy()
+@dataclass(frozen=True)
+class _Loose:
+    """What a tensor that does not come from the batch was made of."""
+
+    weights: tuple[tuple[str, Label], ...] = ()
+    draws: tuple[Draw, ...] = ()
+
+    def __add__(self, other: "_Loose") -> "_Loose":
+        return _Loose(tuple(dict.fromkeys(self.weights + other.weights)), self.draws + other.draws)
 
 
-def weighted(kind: str, name: str, shapes: Mapping[str, Shape], **fields: Any) -> Layer:
-    return Layer(kind, name, (), (), bias="bias" in shapes, shapes=tuple(shapes.items()), **fields)
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+    elif isinstance(tensor := getattr(value, "_value", value), torch.Tensor):  # A Keras variable.
+        yield tensor
 
 
-class TorchPort(Port):
-    def __init__(self, code: Code) -> None:
-        self.model = torch_models.build(code)
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    values = tensor.detach()
+    return (values.abs() if values.is_complex() else values).double().numpy()
 
-    def forward(self, x: torch.Tensor) -> Any:
-        torch_models.materialize(self.model, tuple(x.shape[1:]))
-        self.modules = torch_models.weighted_modules(self.model)
 
-        def watch(place: int, name: str, module: nn.Module) -> Any:
-            keys = ("stride", "padding", "dilation", "padding_mode")
-            facts = {
-                "trainable": any(p.requires_grad for p in module.parameters(recurse=False)),
-                "settings": ", ".join(
-                    f"{k}={getattr(module, k)}" for k in keys if hasattr(module, k)
-                ),
-            }
-            layer = _describe(name or "model", module)
-            return module.register_forward_hook(
-                lambda _, inputs, y: self.note(layer, place, (*inputs, None)[0], y, True, **facts)
-            )
+class Tracer(TorchFunctionMode):
+    def __init__(self, weights: Mapping[str, torch.Tensor], census: Census, sketches: bool) -> None:
+        """`weights` holds the tensors that count as bare parameters outside a known layer."""
+        super().__init__()
+        self.found, self.weights, self.census, self.sketches = Trace(), weights, census, sketches
+        self.names = {id(tensor): name for name, tensor in weights.items()}
+        #: A step's number for each tensor that comes from the batch, and `_Loose` for others.
+        self.makers: Any = WeakIdKeyDictionary()
+        self.frames, self.calls = [(_MODEL, 0)], itertools.count(1)
+        #: Inside a known layer, or in our own bookkeeping, functions are not steps.
+        self.hidden = 0
+        self.backward = False
+        self.noted_draws, self.host = 0, _host_state()
 
-        hooks = [watch(place, *named) for place, named in enumerate(self.modules)]
+    def begin(self, x: torch.Tensor) -> None:
+        start = frozenset([INPUT])
+        sketch, label = self._sketch(x), Label(0, "the input", "batch")
+        self.found.steps.append(Step(label, 0, "", "", (), start, start, x.numel(), "", sketch))
+        self.makers[x] = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs := kwargs or {}))
+        if self.hidden or self.backward:
+            return result
+        name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
+        made = list(tensors_in(args[0] if name == "__setitem__" else result))
+        if not made:
+            return result
+        given = list(tensors_in([args, kwargs]))
+        if name.startswith("new_") or name.endswith("_like"):
+            given = []  # These read a tensor's shape and type alone.
+        elif name == "to" or name.endswith("_as"):
+            given = given[:1]
+        inputs, loose = self._sources(given)
+        loose += _Loose(draws=self._new_draws())
+        unchanged = given and made[0] is given[0] and not name.endswith("_")
+        if unchanged and "dropout" not in name and not kwargs.get("inplace"):
+            return result
+        for tensor in made:
+            maker: int | _Loose = loose
+            if inputs:
+                maker = self._step(name.strip("_"), _arguments(args, kwargs), inputs, loose, tensor)
+            self.makers[tensor] = maker
+            if given and tensor is given[0] and tensor._base is not None and inputs:
+                self.makers[tensor._base] = maker  # It was changed through a view.
+        return result
+
+    def layer(
+        self, label: Label, units: list[Unit], run: Callable[[], Any], given: Sequence[Any]
+    ) -> Any:
+        """Runs a layer. `units` is empty unless it is a known one."""
+        if self.backward:
+            self.found.repeated.append(label)
+            return run()
+        self._new_draws()
+        self.frames.append((label, next(self.calls)))
+        first_draw, flops = len(self.found.draws), self.census.flops
+        known = bool(units) and not self.hidden
+        self.hidden += known
         try:
-            with torch_models.DropoutWatch(self.note_dropout):
-                return self.model.train()(torch_models.channels_first(x))
+            result = run()
+            self._new_draws()
         finally:
-            for hook in hooks:
-                hook.remove()
+            self.hidden -= known
+            frame = self.frames.pop()
+        if not self.hidden:
+            self.hidden += 1
+            self.frames.append(frame)
+            given, draws = list(tensors_in(given)), self.found.draws[first_draw:]
+            if known:
+                self._known_layer(units, given, result, draws, self.census.flops - flops)
+            elif len(draws) == 1 and label.leaf:
+                draws[0].strength = _strength(given, result)
+            self.frames.pop()
+            self.hidden -= 1
+        return result
 
-    def unused(self) -> list[tuple[Layer, int]]:
-        ran = {node.place for node in self.found.nodes}
-        return [
-            (_opaque(name, module), place)
-            for place, (name, module) in enumerate(self.modules)
-            if place not in ran
-        ]
+    def _known_layer(
+        self, units: list[Unit], given: list[Any], result: Any, draws: list[Draw], flops: int
+    ) -> None:
+        (label, _), (inputs, loose) = self.frames[-1], self._sources(given)
+        made = list(tensors_in(result))
+        if not inputs:  # Such as an embedding of positions: its weights act as bare parameters.
+            names = [
+                p.origin for unit in units for part in unit.parts.values() for p in part.pieces
+            ]
+            weights = tuple((name, label) for name in names if name in self.weights)
+            self.makers.update((tensor, loose + _Loose(weights)) for tensor in made)
+            return
+        number = self._step("", "", inputs, loose, made[0])
+        step = self.found.steps[number]
+        feeding, upstream = step.units, step.upstream
+        stages = []
+        for _, stage in itertools.groupby(enumerate(units), lambda each: each[1].stage):
+            keys = set()
+            for order, unit in stage:
+                keys.add(key := f"{label.place}:{order}")
+                if key not in self.found.units:  # A shared layer counts once.
+                    unit.key, unit.parents, unit.upstream, unit.step = (
+                        key,
+                        feeding,
+                        upstream,
+                        number,
+                    )
+                    self._observe(unit, inputs, given[0], result)
+                    self.found.units[key] = unit
+            stages.append(feeding := frozenset(keys))
+            upstream |= feeding
+        if units[0].kind in RECURRENT:
+            kernels = [p.size for u in units for role, p in u.parts.items() if "kernel" in role]
+            needed = min(flops, 2 * sum(kernels) * math.prod(given[0].shape[:-1]))
+            self.found.rehearsed_flops += flops - needed
+            flops = needed
+        self.found.units[f"{label.place}:0"].flops += flops
+        # torch's recurrent layers draw between their stages.
+        for draw, after in zip(draws, stages[:-1] or itertools.repeat(feeding), strict=False):
+            draw.after, draw.inside = after, len(stages) == 1
+        self.found.steps[number] = replace(step, units=feeding, upstream=upstream)
+        self.makers.update((tensor, number) for tensor in made)
 
-    def set_weights(self, bindings: Bindings, weights: Weights) -> None:
-        torch_weights.set_weights([(layer, self.modules[p][1]) for layer, p in bindings], weights)
+    def _observe(self, unit: Unit, inputs: tuple[int, ...], x: torch.Tensor, result: Any) -> None:
+        if unit.pick:
+            unit.output = self._sketch(unit.pick(result))
+        if not unit.stage:
+            unit.inputs = inputs
+            if self.sketches and x.ndim > 1:
+                values = np.moveaxis(as_array(x), unit.axis, -1)
+                unit.features = (values + values**2).sum(tuple(range(x.ndim - 1)))
 
-    def get_weights(self, bindings: Bindings) -> Weights:
-        return torch_weights.get_weights([(layer, self.modules[p][1]) for layer, p in bindings])
+    def _sources(self, given: list[torch.Tensor]) -> tuple[tuple[int, ...], _Loose]:
+        inputs, loose = [], _Loose()
+        for tensor in given:
+            if name := self.names.get(id(tensor)):
+                loose += _Loose(((name, self.frames[-1][0]),))
+            elif isinstance(maker := self.makers.get(tensor), int):
+                inputs.append(maker)
+            elif maker:
+                loose += maker
+        return tuple(dict.fromkeys(inputs)), loose
 
-    def takes_channels_last(self, x: np.ndarray) -> bool:
-        try:
-            self.model.to(memory_format=torch.channels_last)
-            self.model(torch_models.channels_first(torch.tensor(x))).sum().backward()
-        except RuntimeError:
-            return False
-        return True
-
-
-def _describe(name: str, module: nn.Module) -> Layer:
-    own = dict(module.named_parameters(recurse=False))
-    if isinstance(module, nn.Conv2d | nn.Linear) and "weight" in own:
-        width, inputs, *window = module.weight.shape
-        shapes = {"kernel": (*window, inputs, width)} | (
-            {"bias": (width,)} if "bias" in own else {}
+    def _step(
+        self, op: str, arguments: str, inputs: tuple[int, ...], loose: _Loose, made: torch.Tensor
+    ) -> int:
+        steps, number = self.found.steps, len(self.found.steps)
+        units = frozenset().union(*(steps[n].units for n in inputs))
+        upstream = frozenset().union(*(steps[n].upstream for n in inputs))
+        for draw in loose.draws:
+            if draw.applied_to is None:
+                draw.after, draw.applied_to = units, inputs[0]
+        for name, label in loose.weights:
+            tensor = self.weights[name]
+            part = Part(tuple(tensor.shape), (Piece(name),))
+            bare = Unit(label, "bare", {"parameter": part}, trainable=tensor.requires_grad)
+            bare.key, bare.parents, bare.upstream, bare.step = name, units, upstream, number
+            self.found.units.setdefault(name, bare)
+        upstream |= {name for name, _ in loose.weights}
+        dtype = str(made.dtype).removeprefix("torch.") if made.is_floating_point() else ""
+        size, sketch = made.numel(), self._sketch(made)
+        steps.append(
+            Step(*self.frames[-1], op, arguments, inputs, units, upstream, size, dtype, sketch)
         )
-        return weighted("conv" if window else "dense", name, shapes)
-    if (
-        isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
-        and module.track_running_stats
-        and module.momentum
-    ):
-        each = dict.fromkeys(("scale", "bias", "mean", "variance"), (module.num_features,))
-        return weighted("batch_norm", name, each, momentum=module.momentum, epsilon=module.eps)
-    return _opaque(name, module)
+        return number
+
+    def _sketch(self, tensor: torch.Tensor) -> Sketch:
+        return Sketch.of(as_array(tensor)) if self.sketches else _UNSKETCHED
+
+    def _new_draws(self) -> tuple[Draw, ...]:
+        """Those since the last call, which belong to the layer that is running."""
+        drawn, self.noted_draws = self.census.draws[self.noted_draws :], len(self.census.draws)
+        if (host := _host_state()) != self.host:
+            drawn.append(Drawn(1))
+            self.host, self.found.may_branch = host, True
+        after = self.found.steps[-1].units
+        self.found.draws += (draws := [Draw(self.frames[-1][0], each, after) for each in drawn])
+        return tuple(draws)
 
 
-def _opaque(name: str, module: nn.Module) -> Layer:
-    own = module.named_parameters(recurse=False)
-    return weighted("other", name, {role: tuple(values.shape) for role, values in own})
+def _host_state() -> tuple[object, ...]:
+    """Changes whenever Python's or NumPy's global generator draws."""
+    numpy: Any = np.random.get_state()
+    python = random.getstate()[1]
+    return python[0], python[-1], numpy[1][0], *numpy[2:]
+
+
+def _strength(given: list[torch.Tensor], result: Any) -> float | None:
+    if not given or not torch.is_tensor(result) or result is given[0]:
+        return None
+    return distance(as_array(given[0]), as_array(result))
+
+
+def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    def plain(value: Any) -> bool:
+        return value is not None and not any(True for _ in tensors_in(value))
+
+    named = [f"{key}={v!r}" for key, v in kwargs.items() if key != "inplace" and plain(v)]
+    return ", ".join([*map(repr, filter(plain, args)), *named])

@@ -34,6 +34,9 @@ class NumpyModel:
         backward(error / len(y))
         return self.found
 
+    def constrain(self) -> None:
+        """A model file has no constraints."""
+
     def chain(self, layers: Sequence[Layer], x: np.ndarray) -> Step:
         steps = []
         for layer in layers:
@@ -88,9 +91,11 @@ class NumpyModel:
         chunks = [slice(first, first + at_once) for first in range(0, len(x), at_once)]
 
         def patches(chunk: slice) -> tuple[list[np.ndarray], Backward]:
-            found, gather = x[chunk], _unchanged
-            if layer.kind == "conv":
-                found, gather = _windows(found, (layer.size,) * 2, layer.stride, layer.padding)
+            found, gather = (
+                _windows(x[chunk], (layer.size,) * 2, layer.stride, layer.padding)
+                if layer.kind == "conv"
+                else (x[chunk], _unchanged)
+            )
             return np.split(found, layer.groups, axis=-1), gather
 
         def rows(part: np.ndarray) -> np.ndarray:

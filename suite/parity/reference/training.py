@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from suite.contract import Optimizer, Weights, Workload
+from suite.contract import Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.layers import NumpyModel
@@ -29,19 +29,22 @@ class Model(Protocol):
 
     def gradients(self, x: np.ndarray, y: np.ndarray) -> Weights: ...
 
+    def constrain(self) -> None:
+        """Called after each update."""
+
 
 @dataclass(frozen=True)
 class Reference:
     logits: np.ndarray
     before: Weights
     after: Weights
-    #: Tensors with no real gradient, such as a bias before BatchNorm. Adam turns their rounding
-    #: noise into full-sized steps, so they cannot be compared.
-    inert: frozenset[str]
+    #: For each trained tensor, which of its values have a real gradient. A bias before BatchNorm
+    #: has none, and Adam turns such rounding noise into full steps, which cannot be compared.
+    moving: Weights
 
 
 def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
-    """Epochs of two batches and a short one, without dropout, at a tiny learning rate.
+    """Epochs of two batches and a short one, without randomness, at a tiny learning rate.
 
     At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
     In a very deep network it does so even at this one; `gentle` is a hundred times smaller.
@@ -54,7 +57,7 @@ def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
     return replace(
         workload,
         data=workload.data.thinned(min(samples, workload.data.samples)),
-        model=workload.model.without_dropout(),
+        model=workload.model.without_randomness(),
         optimizer=replace(workload.optimizer, learning_rate=learning_rate / (100 if gentle else 1)),
         batch_size=size,
     )
@@ -74,6 +77,12 @@ def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
     return [brief.data.read_batch(o[s : s + brief.batch_size]) for o in orders for s in starts]
 
 
+def probe_workload(workload: Workload, brief: Workload) -> Workload:
+    """One batch for the model as it is timed, with its randomness and its real learning rate."""
+    size = min(brief.batch_size, brief.data.samples)
+    return replace(workload, data=brief.data.thinned(size), batch_size=size)
+
+
 def float64_weights(brief: Workload) -> Weights:
     weights = initial_weights(brief.model, brief.seed, distinct=True)
     return {name: values.astype(np.float64) for name, values in weights.items()}
@@ -88,23 +97,27 @@ def train_reference(
     """`api` chooses between torch's and Keras' conventions for Adam and the running variance."""
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
     report(Stage(stage))
-    model = model or NumpyModel(brief.model, float64_weights(brief), api == "torch")
-    before = {name: values.copy() for name, values in model.weights.items()}
+    if model is None:
+        assert isinstance(brief.model, Network)
+        model = NumpyModel(brief.model, float64_weights(brief), api == "torch")
+    before = {name: values.astype(np.float32) for name, values in model.weights.items()}
     logits = model.logits(brief.data.array("x_train")[: brief.batch_size].astype(np.float64))
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
-    sizes: dict[str, float] = {}
+    peaks: Weights = {}
     batches = brief_batches(brief)
     for step, (x, y) in enumerate(batches, 1):
         for name, gradient in model.gradients(x.astype(np.float64), y).items():
-            sizes[name] = max(sizes.get(name, 0), math.sqrt(np.mean(gradient**2)))
+            peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
             if brief.optimizer.learning_rate < 1e-5:
                 # Contenders store float32, which visibly rounds steps this small.
                 model.weights[name][...] = model.weights[name].astype(np.float32)
+        model.constrain()
         report(Stage(stage, step, len(batches)))
+    sizes = {name: math.sqrt(np.mean(np.square(p, dtype=float))) for name, p in peaks.items()}
     floor = 1e-6 * max(sizes.values(), default=0)
-    inert = {n for n, size in sizes.items() if size <= floor}
-    return Reference(logits, before, model.weights, frozenset(inert))
+    moving = {name: (p > floor / 1000) & (sizes[name] > floor) for name, p in peaks.items()}
+    return Reference(logits, before, model.weights, moving)
 
 
 def _update(
