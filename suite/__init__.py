@@ -26,6 +26,7 @@ def run(
     """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
 
     `data` also takes `(x, y)`, a DataFrame, a torch Dataset, or a `(train, test)` pair of those.
+    `torch_model` and `keras_model` also take a model, or a function that builds one.
     """
     # By name, because workers import this package under interpreters that have only NumPy.
     from importlib import import_module

@@ -2,15 +2,18 @@
 
 import contextlib
 import inspect
+import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from suite.backends.handing import pack
+from suite.contract.code import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
 from suite.engine.record import refusal
-from suite.errors import BadInput
 from suite.plan.resuming import remember, resumed
 from suite.progress import Progress
 from suite.results import store
@@ -88,14 +91,16 @@ def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
     return shown(store.load(user_path(path)))
 
 
-def _reference(key: str, function: Any) -> str:
-    """Workers are fresh processes, so a function reaches them by its file and name."""
-    file = inspect.getsourcefile(function) if inspect.isfunction(function) else None
-    if not file or not Path(file).is_file() or not function.__qualname__.isidentifier():
-        raise BadInput(
-            f"{key} must be 'FILE.py:FUNCTION', or a top-level function of a file. In a notebook, "
-            "save the cell with %%writefile."
-        )
-    if function.__module__ == "__main__":
-        raise BadInput(f"{key}: workers would run this script again. Move it to a file of its own.")
-    return f"{file}:{function.__name__}"
+def _reference(key: str, given: Any) -> str | Source:
+    """A function that workers can find in its file goes by name, so that results can name it."""
+    module = sys.modules.get(getattr(given, "__module__", ""))
+    file = inspect.getsourcefile(given) if inspect.isfunction(given) else None
+    named = file and getattr(module, given.__qualname__, None) is given and Path(file).is_file()
+    # Workers would run a script again, and a package's module may use relative imports.
+    if named and given.__module__ != "__main__" and not _imports_relatively(Path(str(file))):
+        return f"{file}:{given.__name__}"
+    return pack(key, given)
+
+
+def _imports_relatively(file: Path) -> bool:
+    return bool(re.search(rb"^\s*from\s+\.", file.read_bytes(), re.MULTILINE))

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
 
+from suite.contract.code import Source
 from suite.data.raw import Flags
 from suite.errors import BadInput
 from suite.results.privacy import PATH_FLAGS, scrub
@@ -45,8 +46,8 @@ class Settings(BaseModel):
     channels: Literal[1, 3] | None = None
     label: str | None = None
     model: Text | None = None
-    torch_model: str | None = None
-    keras_model: str | None = None
+    torch_model: str | InstanceOf[Source] | None = None
+    keras_model: str | InstanceOf[Source] | None = None
     optimizer: Literal["adam", "adamw", "sgd"] | None = None
     learning_rate: Positive | None = None
     batch_size: Count = 128
@@ -114,20 +115,25 @@ def each_text(value: Any, change: Callable[[str], str]) -> Any:
     return change(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
+def _in_memory(given: Mapping[str, Any]) -> list[str]:
+    keys = [key for key in ("data", "torch_model", "keras_model") if given.get(key) is not None]
+    return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
+
+
 def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags as results keep them. Data that was handed over in Python cannot be kept."""
+    """The flags as results keep them. What was handed over in memory cannot be kept."""
     return {
         key: each_text(value, partial(scrub, words=key in PATH_FLAGS))
         for key, value in given.items()
-        if value is not None and (key != "data" or isinstance(value, str | os.PathLike))
+        if value is not None and key not in _in_memory(given)
     }
 
 
 def command_line(command: str, given: Mapping[str, Any]) -> str:
     flags = shareable(given)
-    if given.get("data") is not None and "data" not in flags:
-        # No command can name data that was in memory.
-        arguments = [*map(repr, flags.pop("contenders", ())), "data=YOUR_DATA"]
+    if unnamed := _in_memory(given):  # No command can name those.
+        arguments = [*map(repr, flags.pop("contenders", ()))]
+        arguments += [f"{key}=YOUR_{key.upper()}" for key in unnamed]
         arguments += [f"{key}={value!r}" for key, value in flags.items()]
         return f"suite.run({', '.join(arguments)})"
     words = ["epochbench", command, *flags.pop("contenders", ())]
