@@ -1,17 +1,9 @@
 """Results with chosen times, for testing what is computed from them. None is a missed round."""
 
 from suite.display import shown
+from suite.results.facts import DataFacts, Machine, ModelFacts, WorkloadFacts
 from suite.results.intervals import summarize
-from suite.results.schema import (
-    Check,
-    ContenderResult,
-    DataFacts,
-    Machine,
-    ModelFacts,
-    Results,
-    Trial,
-    WorkloadFacts,
-)
+from suite.results.schema import Check, ContenderResult, Results, Trial
 
 MACHINE = Machine(cpu="Test CPU", cores=2, accelerator=None, os="Linux", python="3.11")
 

@@ -10,7 +10,7 @@ from suite.errors import StorageError
 from suite.report.page import Page, Section, Table
 from suite.report.run_page import describe_machine
 from suite.report.terminal import page_text, wrap
-from suite.results.schema import Machine
+from suite.results.facts import Machine
 from suite.text import format_bytes
 
 

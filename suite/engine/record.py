@@ -9,16 +9,9 @@ from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.plan import Plan
 from suite.plan.settings import command_line, shareable
+from suite.results.facts import DataFacts, Example, Machine, ModelFacts, WorkloadFacts
 from suite.results.privacy import scrub
-from suite.results.schema import (
-    ContenderResult,
-    DataFacts,
-    Example,
-    Machine,
-    ModelFacts,
-    Results,
-    WorkloadFacts,
-)
+from suite.results.schema import ContenderResult, Results
 from suite.results.study import Study
 
 

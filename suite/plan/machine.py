@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from suite.results.schema import Machine
+from suite.results.facts import Machine
 
 _CGROUP = Path("/sys/fs/cgroup")
 

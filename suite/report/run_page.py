@@ -3,7 +3,8 @@
 from suite.report import answer, caveats
 from suite.report.page import Page, Section, Table, counted, figure, interval, ratio, seconds
 from suite.results import standing
-from suite.results.schema import ContenderResult, Machine, Results
+from suite.results.facts import Machine
+from suite.results.schema import ContenderResult, Results
 from suite.text import format_bytes
 
 #: With more pairs than this, the terminal shows the groups and leaves the pairs to the page.

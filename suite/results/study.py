@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import PositiveFloat
 
-from suite.results.schema import Document, Record, Results, Verdict
+from suite.results.facts import Record
+from suite.results.schema import Document, Results, Verdict
 
 ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
 

@@ -9,7 +9,8 @@ import numpy as np
 from suite.errors import BadInput
 from suite.plan.plan import Plan
 from suite.plan.settings import flag, parse_settings
-from suite.results.schema import Machine, Results
+from suite.results.facts import Machine
+from suite.results.schema import Results
 from suite.results.study import ClaimResult, Study
 from suite.studies.claim_evidence import Evidence
 from suite.studies.claim_texts import CLAIMS

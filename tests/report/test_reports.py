@@ -19,9 +19,9 @@ from suite.engine.record import new_results
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
 from suite.results import store
+from suite.results.facts import Example
 from suite.results.intervals import summarize
 from suite.results.privacy import restore
-from suite.results.schema import Example
 from suite.studies.pages import page_of
 from tests.data.files import write_idx
 from tests.invented import results, steady

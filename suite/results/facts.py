@@ -1,0 +1,84 @@
+"""The part of the results format that says what was run, and on which machine."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+
+class Record(BaseModel):
+    # Fields that a later release added survive being read and written here.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+class Example(Record):
+    label: str
+    png_base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
+
+
+class DataFacts(Record):
+    name: str
+    samples: PositiveInt
+    sha256: str
+    test_samples: int = 0
+    shape: list[int] = []
+    examples: list[Example] = []
+    #: Those of the run's warnings that are about reading the data, and so may quote it.
+    notices: list[str] = []
+
+
+class ModelFacts(Record):
+    name: str
+    parameters: int
+    flops_per_sample: int
+    sha256: str
+    classes: int | None = None
+
+
+class WorkloadFacts(Record):
+    data: DataFacts
+    model: ModelFacts
+    optimizer: dict[str, str | float]
+    batch_size: PositiveInt
+    precision: str
+    seed: int
+    load_only: bool = False
+
+    def identity(self) -> dict[str, object]:
+        """What must be equal for two runs to have done the same work."""
+        return {
+            "data": (self.data.samples, self.data.sha256),
+            "model": self.model.sha256,
+            "optimizer": self.optimizer,
+            "batch size": self.batch_size,
+            "precision": self.precision,
+            "seed": self.seed,
+            "load-only": self.load_only,
+        }
+
+    def differences(self, other: WorkloadFacts) -> list[str]:
+        def shown(workload: WorkloadFacts, key: str) -> object:
+            data, model = workload.data, workload.model
+            return {
+                "data": f"{data.name}, {data.samples:,} samples, {data.sha256[:8]}",
+                "model": f"{model.name}, {model.sha256[:8]}",
+            }.get(key, workload.identity()[key])
+
+        return [
+            f"{key} ({shown(self, key)} against {shown(other, key)})"
+            for key, value in self.identity().items()
+            if value != other.identity()[key]
+        ]
+
+
+class Machine(Record):
+    cpu: str
+    cores: int
+    accelerator: str | None
+    os: str
+    python: str
+
+    def differences(self, other: Machine) -> list[str]:
+        pairs = ((key, getattr(self, key), getattr(other, key)) for key in Machine.model_fields)
+        return [f"{key} ({ours} against {theirs})" for key, ours, theirs in pairs if ours != theirs]
