@@ -87,11 +87,12 @@ def _blueprint(model: Any) -> Callable[[], Any]:
         maker = thing if inspect.isfunction(thing) else type(thing)
         if maker.__module__.partition(".")[0] != "keras":
             custom[keras.saving.get_registered_name(maker)] = maker
-    custom = {name: each for name, each in custom.items() if _is_users(each)}
-    lambdas = {
-        each.name: each._function for each in layers if isinstance(each, keras.layers.Lambda)
-    }
-    for entry in _dictionaries(config):
+    entries = list(_dictionaries(config))
+    named = {e["config"] for e in entries if e.get("class_name") == "function"}
+    named |= {entry.get("registered_name") for entry in entries}
+    custom = {name: each for name, each in custom.items() if name in named}
+    lambdas = {each.name: each.function for each in layers if isinstance(each, keras.layers.Lambda)}
+    for entry in entries:
         # --precision must reach the layers that followed the global policy.
         if isinstance(policy := entry.get("dtype"), dict):
             follows = policy.get("config", {}).get("name") == keras.config.dtype_policy().name
@@ -101,10 +102,6 @@ def _blueprint(model: Any) -> Callable[[], Any]:
             custom[key := f"lambda {name}"] = lambdas[name]
             entry["config"]["function"] = {"class_name": "function", "config": key}
     return partial(_rebuild, config, custom)
-
-
-def _is_users(maker: Any) -> bool:
-    return inspect.isfunction(maker) or hasattr(maker, "get_config")
 
 
 def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
