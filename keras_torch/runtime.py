@@ -1,5 +1,6 @@
 """Process-wide settings, which are torch's."""
 
+from suite.backends.keras.without_tensorflow import keep_tensorflow_out
 from suite.backends.torch import runtime
 from suite.backends.torch.runtime import (
     devices,
@@ -21,9 +22,5 @@ __all__ = [
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
-    from keras.src.utils.module_utils import tensorflow
-
-    # Keras imports TensorFlow, if it is installed, merely to test a value's type when it notes a
-    # custom layer's arguments. That would charge this contender seconds and 600 MB.
-    tensorflow._available = False
+    keep_tensorflow_out()
     runtime.configure(workload, device, options)

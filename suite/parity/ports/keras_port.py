@@ -8,6 +8,7 @@ import keras
 import torch
 
 from suite.backends.keras import user_model
+from suite.backends.keras.without_tensorflow import keep_tensorflow_out
 from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.parity.ports.graph import Label
@@ -23,6 +24,7 @@ class KerasPort(Port):
     model: keras.Model
 
     def __init__(self, source: Source) -> None:
+        keep_tensorflow_out()
         keras.config.disable_traceback_filtering()
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy("float32")
