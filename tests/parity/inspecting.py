@@ -1,10 +1,13 @@
 """Examines small models in this process."""
 
 import functools
+from unittest import mock
 
 from suite.backends.handing import pack
+from suite.engine import planner
 from suite.parity.ports.inspection import inspect_models
 from tests.data.files import read
+from tests.running import plan
 
 COLOUR = {"image_size": 32, "channels": 3}
 
@@ -13,6 +16,13 @@ def inspect(torch=None, keras=None, **flags):
     given = {"torch": torch, "keras": keras}
     sources = {api: pack(f"{api}_model", build) for api, build in given.items() if build}
     return inspect_models(sources, read("sample", samples=200, **flags))
+
+
+def plan_here(*contenders, torch=None, keras=None, **flags):
+    given = {"torch_model": torch, "keras_model": keras}
+    sources = {key: pack(key, build) for key, build in given.items() if build}
+    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+        return plan(*contenders, **sources, **flags)
 
 
 def verdict(torch, keras, **flags):
