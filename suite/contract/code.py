@@ -102,6 +102,8 @@ class Code:
     softmax: int | None = None
     takes_log: bool = False
     mismatch: Mismatch | None = None
+    #: Each measure by which it agrees with the other port, with its error and tolerance.
+    agreements: tuple[tuple[str, float, float], ...] = ()
     takes_channels_last: bool = True
     #: The first layer with a kernel that keeps its own type under mixed precision.
     keeps_its_type: str | None = None

@@ -11,6 +11,7 @@ from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
 from suite.engine.process import OnStage, Worker, WorkerFailed, run_job
 from suite.parity import checks as parity
+from suite.parity import drift
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
 from suite.parity.reference.training import Reference, brief_workload, train_reference
 from suite.plan import machine
@@ -73,11 +74,12 @@ class Verifier:
         if (identity := _identity(plan, contender)) in self.verified:
             return self.verified[identity]
         try:
-            evidence, reference, _ = self._train(plan, contender, checker, gentle=False)
+            evidence, reference, _ = self._train(plan, contender, checker)
             checks = parity.check_all(evidence, reference, plan.workload, _api(contender))
-            if parity.may_be_drift(checks):
-                second = parity.check_training(*self._train(plan, contender, checker, gentle=True))
-                checks = parity.after_gentle_steps(checks, second)
+            if drift.may_be_drift(checks):
+                again = self._train(plan, contender, checker, drift.smaller_steps(reference))
+                tries = (evidence, reference), again[:2]
+                checks = drift.after_second_try(checks, parity.check_training(*again), tries)
         except WorkerFailed as failure:
             return failure
         device = evidence.readback.device
@@ -87,11 +89,12 @@ class Verifier:
         return found
 
     def _train(
-        self, plan: Plan, contender: Contender, checker: "_Checker", gentle: bool
+        self, plan: Plan, contender: Contender, checker: "_Checker", share: float = 1.0
     ) -> tuple[Evidence, Reference, Workload]:
-        brief, api = brief_workload(plan.workload, gentle), _api(contender)
-        title = f"parity of {contender.name}" + ", with smaller steps" * gentle
-        job = TrainBriefly(plan.assignment(contender), brief, probe=not gentle)
+        """`share` is that of the usual learning rate."""
+        brief, api = brief_workload(plan.workload, share), _api(contender)
+        title = f"parity of {contender.name}" + ", with smaller steps" * (share < 1)
+        job = TrainBriefly(plan.assignment(contender), brief, probe=share == 1)
         evidence = checker.train(
             contender, job, lambda s: self.progress.stage(replace(s, text=f"{title}: {s.text}"))
         )

@@ -13,10 +13,11 @@ from suite.parity.reference.training import Reference, brief_batches, brief_work
 from suite.results.schema import Check
 
 # Each tolerance lies between the worst honest error and the smallest planted fault's: see
-# docs/method.md. The update's direction is too noisy to compare in 16 bits.
+# docs/parity.md. The update's direction is too noisy to compare in 16 bits.
 LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
 RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
-UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, BATCHES, SETTING = 0.015, 0.5, 0.05, 1e-4, 1e-6
+UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, TENSOR_VECTOR = 0.015, 0.5, 0.05, 1.0
+BATCHES, SETTING = 1e-4, 1e-6
 #: Stands for an error that is not a number, which JSON cannot hold.
 _NOT_FINITE = 1e9
 
@@ -28,6 +29,7 @@ _CAUSES = {
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
     "update_norm": "another learning rate, optimizer or loss",
     "update_vector": "another order or gradient",
+    "tensor_update_vector": "another gradient",
 }
 
 
@@ -66,7 +68,7 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
         _check("logits", _distance(*logits), LOGITS[brief.precision]),
     ]
     found, wanted = (
-        {name: _change(reference, name, after[name]) for name in reference.before}
+        {name: change_of(reference, name, after[name]) for name in reference.before}
         for after in (evidence.weights, reference.after)
     )
     running = [name for name in wanted if name not in reference.moving]
@@ -84,10 +86,12 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
     checks.append(_check("update_norm", _relative(_norm(ours) - size, size), UPDATE_NORM))
     if brief.precision == "float32":
         checks.append(_check("update_vector", _distance(ours, theirs), UPDATE_VECTOR))
+        errors = {name: _distance(found[name], wanted[name]) for name in trained}
+        checks.append(_first_or_worst("tensor_update_vector", errors or {"": 0.0}, TENSOR_VECTOR))
     return checks
 
 
-def _change(reference: Reference, name: str, after: np.ndarray) -> np.ndarray:
+def change_of(reference: Reference, name: str, after: np.ndarray) -> np.ndarray:
     before = reference.before[name]
     compared = reference.moving.get(name, np.isfinite(before))  # A mask holds infinities.
     return np.subtract(after, before, out=np.zeros(before.shape), where=compared, dtype=float)
@@ -144,29 +148,6 @@ def check_settings(
     return checks
 
 
-def may_be_drift(checks: Sequence[Check]) -> bool:
-    """Whether only checks failed that rounding can fail in a very deep network.
-
-    Drift shrinks with the learning rate and a fault does not, so smaller steps tell them apart.
-    """
-    failed = {check.check for check in checks if not check.passed}
-    return bool(failed) and failed <= {"update_vector", "running_statistics"}
-
-
-def after_gentle_steps(first: Sequence[Check], second: Sequence[Check]) -> list[Check]:
-    """The checks, with those of training from the second try.
-
-    Adam gives a gradient that is mere rounding a full step at any rate, which leaves ResNet-50's
-    update 0.05 off: up to 0.1 passes, if the error fell fourfold.
-    """
-    found = {check.check: check for check in [*first, *second]}
-    for old in first:
-        if old.check == "update_vector":
-            tolerance = max(old.tolerance, min(0.1, old.error / 4))
-            found[old.check] = found[old.check].model_copy(update={"tolerance": tolerance})
-    return list(found.values())
-
-
 def explain(checks: Sequence[Check]) -> str | None:
     """None if all passed."""
     failed = [check for check in checks if not check.passed]
@@ -185,7 +166,9 @@ def check_all(
     evidence: Evidence, reference: Reference, workload: Workload, api: str
 ) -> list[Check]:
     """The randomness comes first: a loop in inference mode fails others too, less tellingly."""
+    code = workload.code(api)
     return [
+        *(_check(*agreement) for agreement in (code.agreements if code else ())),
         *check_randomness(evidence.probed, workload.model.randomness(api)),
         *check_training(evidence, reference, brief_workload(workload)),
         *check_settings(evidence.readback, workload),

@@ -62,7 +62,20 @@ def in_pipeline(change):
     return plant
 
 
+def inference_mode(monkeypatch):
+    after_building(monkeypatch, lambda self: setattr(self.model.eval(), "train", lambda *_: None))
+
+
+def dropout_twice(monkeypatch):
+    def change(self):
+        self.model[7].register_forward_hook(lambda layer, _, y: layer.forward(y))
+
+    after_building(monkeypatch, change)
+
+
 FAULTS = {
+    "model.eval()": (inference_mode, {"randomness", "random_draws"}),
+    "dropout twice": (dropout_twice, {"random_draws"}),
     "learning rate 5% off": (learning_rate, {"update_norm", "learning_rate"}),
     "flatten order": (flatten_order, {"logits"}),
     "dropped last batch": (
@@ -89,7 +102,9 @@ def test_a_planted_fault_fails(fault, monkeypatch):
 
 def test_the_frozen_layer_is_named(monkeypatch):
     frozen_layer(monkeypatch)
-    assert "first at conv1/kernel" in parity.explain(checks_here(plan("pure_torch")))
+    assert "first at conv1/kernel. Likely cause: a frozen layer" in parity.explain(
+        checks_here(plan("pure_torch"))
+    )
 
 
 def test_weights_that_are_not_finite_fail(monkeypatch):
@@ -141,6 +156,23 @@ def test_a_fault_in_tf_data_is_seen_from_inside_the_graph(tmp_path):
     assert "batches" in contender.reason and "step 4" in contender.reason
 
 
+@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+def test_keras_in_inference_mode_fails(backend, tmp_path):
+    idle = interpreter(
+        tmp_path / "python",
+        f"""
+        os.environ["KERAS_BACKEND"] = "{backend}"
+        from keras.src.models import Functional
+        call = Functional.__call__
+        Functional.__call__ = lambda self, x, training=None: call(self, x, training=False)
+        """,
+    )
+    name = "keras_torch" if backend == "torch" else "keras_tf"
+    results = Engine().check(plan(f"{name}:python={idle}"))
+    assert results.work == "different"
+    assert "runs the model in inference mode" in results.contenders[0].reason
+
+
 def test_a_wrong_gradient_is_not_excused_as_drift(tmp_path):
     flipping = interpreter(
         tmp_path / "python",
@@ -156,4 +188,7 @@ def test_a_wrong_gradient_is_not_excused_as_drift(tmp_path):
     engine = Engine()
     (contender,) = engine.check(plan(f"pure_torch:python={flipping}")).contenders
     assert len(engine.verifier.references) == 2
-    assert failed(contender.parity) == {"update_vector"}
+    assert failed(contender.parity) == {"update_vector", "tensor_update_vector"}
+    assert (
+        "update_vector is off by 0.1" in contender.reason and "tolerance 0.05" in contender.reason
+    )

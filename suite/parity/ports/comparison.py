@@ -32,6 +32,8 @@ class Attempt:
     #: The number of pairs that agree, and a half if the next one's inputs do too.
     agreed: float
     finding: Mismatch | Unpaired | None
+    #: The distance between the ports' logits.
+    logits: float = 1.0
 
 
 class Comparison:
@@ -63,6 +65,11 @@ class Comparison:
         return replace(
             best, finding=found or work.compare_arithmetic(ours, theirs, pairing) or finding
         )
+
+    def agreements(self, outcome: Attempt) -> tuple[tuple[str, float, float], ...]:
+        error = work.arithmetic_error(self.ours.step, self.theirs.step)
+        logits = [] if outcome.finding else [("port_logits", outcome.logits, values.TOLERANCE)]
+        return (*logits, ("port_arithmetic", error, work.ARITHMETIC))
 
     def notices(self, pairing: Pairing) -> list[str]:
         """Where paired layers differ by the frameworks' design."""
@@ -113,7 +120,9 @@ class Comparison:
             found = ((a.key, find_turn(a, b)) for a, b in paired(ours, theirs, pairing))
             turn = next(((key, c) for key, c in found if c and key not in turns), None)
             if not turn:
-                return Attempt(choices, pairing, tensors, *self._judge(theirs, pairing, tensors))
+                agreed, finding = self._judge(theirs, pairing, tensors)
+                logits = values.at_logits(ours, theirs, 0).distance
+                return Attempt(choices, pairing, tensors, agreed, finding, logits)
             turns.update([turn])
 
     def _judge(

@@ -52,7 +52,9 @@ def inspect_models(
         outcome = comparison.outcome()
         mismatch = outcome.finding if isinstance(outcome.finding, Mismatch) else None
         unpaired = outcome.finding.why if isinstance(outcome.finding, Unpaired) else None
-        notices += comparison.notices(outcome.pairing) if not mismatch else []
+        if not mismatch:
+            notices += comparison.notices(outcome.pairing)
+            port.amend(agreements=comparison.agreements(outcome))
         port.amend(tensors=outcome.tensors, mismatch=mismatch, keeps_its_type=port.keeps_its_type())
     elif len(models) == 2 and main.port.code.mismatch:
         models["keras"].port.amend(mismatch=main.port.code.mismatch)

@@ -10,7 +10,7 @@ from suite.parity.ports.pairing import Pairing
 from suite.parity.ports.port import Addition
 
 #: Equal models give equal counts. This allows for the products that one may do elementwise.
-_ARITHMETIC = 0.01
+ARITHMETIC = 0.01
 _APIS = ("torch", "Keras")
 
 
@@ -58,9 +58,13 @@ def compare_types(ours: Trace, theirs: Trace, pairing: Pairing) -> Mismatch | No
     return None
 
 
+def arithmetic_error(ours: Trace, theirs: Trace) -> float:
+    return abs(ours.flops - theirs.flops) / (max(ours.flops, theirs.flops) or 1)
+
+
 def compare_arithmetic(ours: Trace, theirs: Trace, pairing: Pairing) -> Mismatch | None:
     totals = ours.flops, theirs.flops
-    error = abs(totals[0] - totals[1]) / (max(totals) or 1)
+    error = arithmetic_error(ours, theirs)
     each = both(*(f"{total / len(ours.output):,.0f}" for total in totals))
     counts = f"The operations for one sample number {each}"
     if bool(ours.repeated) != bool(theirs.repeated):
@@ -69,17 +73,17 @@ def compare_arithmetic(ours: Trace, theirs: Trace, pairing: Pairing) -> Mismatch
             f"{label} runs again in the backward pass, in {_APIS[not ours.repeated]} alone: that "
             f"is gradient checkpointing. {counts}"
         )
-        return Mismatch("arithmetic", label.name, text, max(error, 2 * _ARITHMETIC), _ARITHMETIC)
-    if error <= _ARITHMETIC:
+        return Mismatch("arithmetic", label.name, text, max(error, 2 * ARITHMETIC), ARITHMETIC)
+    if error <= ARITHMETIC:
         return None
     forward = abs(ours.forward_flops - theirs.forward_flops) / (ours.forward_flops or 1)
-    layer, text = "", f"the {'forward' if forward > _ARITHMETIC else 'backward'} passes"
+    layer, text = "", f"the {'forward' if forward > ARITHMETIC else 'backward'} passes"
     for key, partner in pairing.partners.items():
         a, b = ours.units[key], theirs.units[partner]
         if not layer and a.flops != b.flops and not _has_stages(a, ours) + _has_stages(b, theirs):
             layer, text = a.label.name, both(a, b)
     text = f"{text} do different amounts of arithmetic. {counts}"
-    return Mismatch("arithmetic", layer, text, error, _ARITHMETIC)
+    return Mismatch("arithmetic", layer, text, error, ARITHMETIC)
 
 
 def _has_stages(unit: Unit, trace: Trace) -> bool:

@@ -43,11 +43,11 @@ class Reference:
     moving: Weights
 
 
-def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
+def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     """Epochs of two batches and a short one, without randomness, at a tiny learning rate.
 
     At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
-    In a very deep network it does so even at this one; `gentle` is a hundred times smaller.
+    In a very deep network it does so even at this one, and gets a `share` of it.
     """
     size = min(workload.batch_size, _affordable(workload), workload.data.samples * 2 // 5)
     size = max(size, min(workload.batch_size, 2))
@@ -58,7 +58,7 @@ def brief_workload(workload: Workload, gentle: bool = False) -> Workload:
         workload,
         data=workload.data.thinned(min(samples, workload.data.samples)),
         model=workload.model.without_randomness(),
-        optimizer=replace(workload.optimizer, learning_rate=learning_rate / (100 if gentle else 1)),
+        optimizer=replace(workload.optimizer, learning_rate=learning_rate * share),
         batch_size=size,
     )
 
@@ -105,18 +105,23 @@ def train_reference(
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
     peaks: Weights = {}
     batches = brief_batches(brief)
+    # Contenders store float32, which visibly rounds steps this small.
+    rounds = brief.optimizer.learning_rate < 1e-5
     for step, (x, y) in enumerate(batches, 1):
         for name, gradient in model.gradients(x.astype(np.float64), y).items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
-            if brief.optimizer.learning_rate < 1e-5:
-                # Contenders store float32, which visibly rounds steps this small.
+            if rounds:
                 model.weights[name][...] = model.weights[name].astype(np.float32)
         model.constrain()
         report(Stage(stage, step, len(batches)))
     sizes = {name: math.sqrt(np.mean(np.square(p, dtype=float))) for name, p in peaks.items()}
     floor = 1e-6 * max(sizes.values(), default=0)
     moving = {name: (p > floor / 1000) & (sizes[name] > floor) for name, p in peaks.items()}
+    for name, before_it in before.items() if rounds else ():
+        steps = np.linalg.norm((model.weights[name] - before_it).ravel())
+        if name in moving and steps < np.linalg.norm(np.spacing(before_it).ravel()):
+            moving[name] = np.zeros_like(moving[name])  # Its update is lost in that rounding.
     return Reference(logits, before, model.weights, moving)
 
 
