@@ -53,6 +53,7 @@ TIMING = (
     Flag("schedule", "HOW", "turns (default), or serial: one trial after another."),
     Flag("load_only", "", "Time the input pipeline without training.", bool),
     Flag("unchecked", "", "Time contenders that fail parity, marked as not proven equal.", bool),
+    Flag("skip_parity", "", "Time without the parity check, marked as not proven equal.", bool),
 )
 
 

@@ -52,14 +52,15 @@ class Engine:
 
         with (pauses := Pauses()).ticking():
             ledger = Ledger(plan, results, save, self.progress, pauses)
-            self._verify(ledger, reuse=True)
+            ledger.save()
+            if not plan.settings.skip_parity:
+                self._verify(ledger, reuse=True)
             setbacks = Setbacks(ledger, self.always_busy)
             Measurer(ledger, setbacks).measure(owes_round=any(result.active for result in revived))
         self.always_busy = setbacks.always_busy
         return results
 
     def _verify(self, ledger: Ledger, reuse: bool) -> None:
-        ledger.save()
         unchecked = [contender for contender, result in ledger.active() if not result.parity]
         with contextlib.closing(self.verifier.verify(ledger.plan, unchecked, reuse)) as findings:
             for contender, found in findings:

@@ -39,6 +39,7 @@ class Ledger:
         self.results.elapsed_s = self.elapsed_s
         if turns := {trial.turn for result in self.results.contenders for trial in result.trials}:
             self.results.schedule = "serial" if turns == {"serial"} else "turns"
+        self.results.work = self.results.parity_outcome()
         summarize(self.results)
         self.store(self.results)
 

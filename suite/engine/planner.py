@@ -98,7 +98,8 @@ class Planner:
     def model(self, settings: Settings, data: Dataset) -> tuple[Model, Optimizer]:
         model: Model
         if settings.torch_model or settings.keras_model:
-            key = (settings.torch_model, settings.keras_model, data.shape, data.classes)
+            given = settings.torch_model, settings.keras_model, settings.skip_parity
+            key = (given, data.shape, data.classes)
             if key not in self.inspected:
                 self.inspected[key] = self._inspect(settings, data)
             model, entry = self.inspected[key], OptimizerEntry()
@@ -109,7 +110,7 @@ class Planner:
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
     def _inspect(self, settings: Settings, data: Dataset) -> CodeModel:
-        job = InspectCode(references(settings), data, compare=True)
+        job = InspectCode(references(settings), data, compare=not settings.skip_parity)
         try:
             return run_job(job, None, settings.timeout or 600, self.progress.stage)
         except WorkerFailed as failure:

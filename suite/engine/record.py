@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from suite.contract import CodeModel
+from suite.contract.options import implementation
 from suite.data.export import examples, thumbnail_base64
 from suite.errors import BadInput
 from suite.parity.checks import explain
@@ -45,6 +47,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             flops_per_sample=model.flops_per_sample,
             sha256=model.sha256,
             classes=len(data.classes),
+            traced=isinstance(model, CodeModel),
         ),
         optimizer=asdict(workload.optimizer),
         batch_size=workload.batch_size,
@@ -82,8 +85,19 @@ def new_results(plan: Plan) -> Results:
         schedule=plan.settings.schedule,
         may_stop_early=plan.rule.may_stop_early,
         unchecked=plan.settings.unchecked,
+        skip_parity=plan.settings.skip_parity,
+        unpaired=_unpaired(plan),
         warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
     )
+
+
+def _unpaired(plan: Plan) -> str | None:
+    """It matters only if both ports take part."""
+    model = plan.workload.model
+    apis = {implementation(c.implementation).api for c in plan.contenders if not c.unavailable}
+    if isinstance(model, CodeModel) and model.unpaired and len(apis) > 1:
+        return scrub(model.unpaired)
+    return None
 
 
 def continued(earlier: Results | Study, fresh: Results) -> Results:
@@ -91,7 +105,7 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
         raise refusal([f"command (it holds a {earlier.kind} study)"])
     differences = earlier.workload.differences(fresh.workload)
     differences += earlier.machine.differences(fresh.machine)
-    for key in ("device", "epochs", "unchecked"):
+    for key in ("device", "epochs", "unchecked", "skip_parity"):
         if getattr(earlier, key) != getattr(fresh, key):
             differences.append(f"{key} ({getattr(earlier, key)} against {getattr(fresh, key)})")
     names = [" ".join(c.name for c in results.contenders) for results in (earlier, fresh)]
@@ -107,8 +121,11 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
         raise refusal(differences)
     for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
         old.role = new.role
+        if fresh.workload.model.traced and not earlier.workload.model.traced and old.active:
+            old.parity, old.reason = [], None  # That check could pass different work.
+    earlier.workload.model = fresh.workload.model
     earlier.may_stop_early |= fresh.may_stop_early
-    kept = ("command", "flags", "complete", "resolution")
+    kept = ("command", "flags", "complete", "resolution", "unpaired")
     return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})
 
 

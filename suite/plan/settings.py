@@ -63,6 +63,7 @@ class Settings(BaseModel):
     schedule: Literal["turns", "serial"] = "turns"
     load_only: bool = False
     unchecked: bool = False
+    skip_parity: bool = False
 
     def data_flags(self) -> Flags:
         return Flags(

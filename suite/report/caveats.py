@@ -21,7 +21,14 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
     found = []
     if results.unproven:
         found.append(
-            "UNCHECKED: these contenders are not proven equal, so they may do different work."
+            f"UNCHECKED: {'parity was skipped, and ' * results.skip_parity}these contenders are "
+            "not proven equal, so they may do different work."
+        )
+    if results.unpaired:
+        found.append(
+            f"COMPARABLE: {results.unpaired}. The two models agree up to there, and in their "
+            "parameters, arithmetic and random draws. It is not shown that they compute the same "
+            "values from there on, so each is held against a float64 run of its own."
         )
     if partial and not results.complete:
         found.append("PARTIAL: this run did not finish. Continue it with --resume.")

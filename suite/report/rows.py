@@ -20,14 +20,13 @@ def epoch_rows(document: Document) -> list[list[object]]:
         workload = [w.data.name, w.data.samples, w.model.name, w.batch_size, w.precision]
         for c in results.contenders:
             proven = bool(c.parity) and all(check.passed for check in c.parity)
+            passed = "comparable" if results.unpaired else "passed"
             for t in c.trials:
                 trial = [t.startup_s, t.first_epoch_s, t.peak_rss_bytes, t.test_accuracy]
                 for epoch, epoch_s in enumerate(t.epoch_s, 1):
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
-                    rows.append(
-                        [*who, *trial, *workload, "passed" if proven else "not proven equal"]
-                    )
+                    rows.append([*who, *trial, *workload, passed if proven else "not proven equal"])
     return rows
 
 

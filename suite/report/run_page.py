@@ -1,7 +1,17 @@
 """The report of one run."""
 
 from suite.report import answer, caveats
-from suite.report.page import Page, Section, Table, counted, figure, interval, ratio, seconds
+from suite.report.page import (
+    Page,
+    Section,
+    Table,
+    counted,
+    figure,
+    interval,
+    listed,
+    ratio,
+    seconds,
+)
 from suite.results import standing
 from suite.results.facts import Machine
 from suite.results.schema import ContenderResult, Results
@@ -9,6 +19,11 @@ from suite.text import format_bytes
 
 #: With more pairs than this, the terminal shows the groups and leaves the pairs to the page.
 FEW_PAIRS = 3
+_VERDICTS = {
+    "same": "Parity holds: {} did the same work as the float64 reference.",
+    "comparable": "The work is comparable: {} each matched the float64 run of their own model.",
+    "different": "The work is different: only {} passed parity.",
+}
 
 
 def run_page(results: Results) -> Page:
@@ -32,11 +47,11 @@ def run_page(results: Results) -> Page:
 
 def check_page(results: Results) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
-    verdict = (
-        f"Parity holds: {', '.join(passed)} did the same work as the float64 reference."
-        if passed
-        else "No contender passed parity."
-    )
+    verdict = _VERDICTS.get(results.work or "", _VERDICTS["same"]).format(", ".join(passed))
+    if not passed:
+        verdict = (
+            "No contender passed parity" + ": the work is different" * bool(results.work) + "."
+        )
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
     return Page(caveats.alerts(results), [verdict], sections, results.warnings)
@@ -196,7 +211,17 @@ def describe_workload(results: Results) -> str:
             text += (
                 f" Every ranked contender passed parity{', now or in an earlier run' * earlier}."
             )
-    return text
+    return text + _outcome(results)
+
+
+def _outcome(results: Results) -> str:
+    if results.work == "different":
+        names = [
+            c.name for c in results.contenders if c.reason and c.status in ("ok", "parity_failed")
+        ]
+        return f" The work of {listed(names)} is different." * bool(names)
+    words = {"same": "the same", "comparable": "comparable", "not_checked": "not checked"}
+    return f" The work is {words[results.work]}." if results.work else ""
 
 
 def _describe_rounds(contenders: list[ContenderResult]) -> str:

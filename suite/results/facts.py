@@ -34,6 +34,14 @@ class ModelFacts(Record):
     flops_per_sample: int
     sha256: str
     classes: int | None = None
+    #: It is from the user's code, and `sha256` covers its tensors' shapes. The first releases
+    #: took another digest of such models, which cannot be repeated.
+    traced: bool = False
+
+    def is_like(self, other: ModelFacts) -> bool:
+        if self.traced == other.traced:
+            return self.sha256 == other.sha256
+        return (self.name, self.parameters) == (other.name, other.parameters)
 
 
 class WorkloadFacts(Record):
@@ -65,10 +73,11 @@ class WorkloadFacts(Record):
                 "model": f"{model.name}, {model.sha256[:8]}",
             }.get(key, workload.identity()[key])
 
+        theirs = other.identity()
         return [
             f"{key} ({shown(self, key)} against {shown(other, key)})"
             for key, value in self.identity().items()
-            if value != other.identity()[key]
+            if (not self.model.is_like(other.model) if key == "model" else value != theirs[key])
         ]
 
 

@@ -15,6 +15,7 @@ Status = Literal["ok", "failed", "parity_failed", "unavailable"]
 Verdict = Literal["faster", "slower", "tied", "inconclusive"]
 Schedule = Literal["turns", "serial"]
 Disturbance = Literal["busy", "paused"]
+Work = Literal["same", "comparable", "different", "not_checked"]
 
 
 class Check(Record):
@@ -190,6 +191,11 @@ class Results(Document):
     redone: list[Disturbance] = []
     #: Whether narrow intervals may end the run, which the intervals must allow for.
     may_stop_early: bool = False
+    skip_parity: bool = False
+    #: Parity's outcome. None until it has one, and in the files of earlier releases.
+    work: Work | None = None
+    #: Why the user's two ports could not be compared layer by layer to their end.
+    unpaired: str | None = None
 
     def all_runs(self) -> dict[str, Results]:
         return {"": self}
@@ -210,8 +216,17 @@ class Results(Document):
 
     @property
     def unproven(self) -> bool:
-        """Whether --unchecked has let in a contender that failed parity."""
-        return any(contender.status == "ok" and contender.reason for contender in self.contenders)
+        """Whether parity was skipped, or --unchecked has let in a contender that failed it."""
+        return self.skip_parity or any(c.status == "ok" and c.reason for c in self.contenders)
+
+    def parity_outcome(self) -> Work | None:
+        if self.skip_parity:
+            return "not_checked"
+        if self.unproven or any(c.status == "parity_failed" for c in self.contenders):
+            return "different"
+        if not any(c.status == "ok" and c.parity for c in self.contenders):
+            return None
+        return "comparable" if self.unpaired else "same"
 
     @property
     def round_s(self) -> float:

@@ -69,7 +69,7 @@ def workload_id(results):
     workload = results.workload
     digest = hashlib.sha256(repr(workload.identity()).encode()).hexdigest()[:6]
     parts = [workload.model.name, f"b{workload.batch_size}", workload.precision, results.device]
-    return "-".join([*parts, digest, *["unchecked"] * results.unchecked])
+    return "-".join([*parts, digest, *["unchecked"] * (results.unchecked or results.skip_parity)])
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):

@@ -28,7 +28,9 @@ def test_epoch(benchmark, case):
     workload = results.workload
     benchmark.group = (
         f"{workload.model.name}, {workload.data.name}, batch {workload.batch_size}, "
-        f"{workload.precision}, {contender.device}" + ", not proven equal" * results.unproven
+        f"{workload.precision}, {contender.device}"
+        + ", not proven equal" * results.unproven
+        + ", only comparable" * bool(results.unpaired)
     )
     benchmark.extra_info.update(contender.model_dump(exclude={"trials"}))
     wanted = [trial.median_s for trial in contender.trials]

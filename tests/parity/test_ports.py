@@ -27,10 +27,17 @@ def statuses(*contenders, torch=None, keras=None, **flags):
     return {c.name: c.reason or c.status for c in results.contenders}, results
 
 
-def test_resnet18_and_a_faithful_port_pass():
+def test_resnet18_and_a_faithful_port_are_the_same():
+    model = inspect("torch_resnet18", "keras_resnet18", **COLOUR)
+    assert not model.code["keras"].mismatch and not model.unpaired
+    assert model.parameters == 11_181_642
+
+
+@pytest.mark.slow
+def test_resnet18_and_a_faithful_port_train_alike():
     found, results = statuses(torch="torch_resnet18", keras="keras_resnet18", **COLOUR)
     assert found == {"pure_torch": "ok", "keras_torch": "ok", "keras_tf": "ok"}
-    assert results.workload.model.parameters == 11_181_642
+    assert results.work == "same"
 
 
 @pytest.mark.slow
@@ -82,8 +89,7 @@ def test_two_ports_train_alike_and_tuned_drops_what_the_code_cannot_take():
     assert "fails on channels_last" in " ".join(results.warnings)
 
 
-def test_one_model_alone_may_have_any_layers(tmp_path):
-    assert statuses(keras="keras_normed")[0] == {"keras_torch": "ok", "keras_tf": "ok"}
+def test_a_model_that_fixes_its_own_type_runs(tmp_path):
     flags = {"samples": 64, "epochs": 1, "rounds": 1, "device": "cpu", "optimizer": "sgd"}
     (found,) = run(
         "pure_torch", torch_model=f"{PORTS}:torch_normed", out=tmp_path, **flags
