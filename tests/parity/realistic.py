@@ -207,3 +207,23 @@ def keras_efficientnet_b0():
     import keras
 
     return keras.applications.EfficientNetB0(weights=None, input_shape=(32, 32, 3), classes=10)
+
+
+def keras_subclass():
+    """Its `call` takes no `training`, so its dropout is never on in `fit`."""
+    import keras
+    from keras import layers
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.flat, self.drop, self.head = (
+                layers.Flatten(),
+                layers.Dropout(0.3),
+                layers.Dense(10),
+            )
+
+        def call(self, x):
+            return self.head(self.drop(self.flat(x)))
+
+    return Net()

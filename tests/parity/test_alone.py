@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from suite import BadInput
 from suite.backends.handing import pack
 from suite.contract.options import implementation
 from suite.engine.engine import Engine
@@ -132,6 +133,24 @@ def test_a_contender_that_ignores_the_models_own_loss_fails(monkeypatch):
 def test_randomness_that_cannot_be_switched_off_is_named():
     model = inspect(in_torch(lambda nn: [function(lambda m, x: x + torch.poisson(x.abs()))]))
     assert "layer 1 (Custom) draws random numbers even" in model.code["torch"].mismatch.explanation
+
+
+def test_a_call_without_a_training_argument_runs_as_in_fit_and_is_pointed_out():
+    planned = plan_here("keras_torch", keras=r.keras_subclass())
+    assert parity.explain(checks(planned)) is None
+    assert "no `training` argument" in planned.notices[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_refused_with_the_remedy():
+    with pytest.raises(BadInput, match="TorchScript"):
+        inspect(lambda: torch.jit.script(torch.nn.Linear(28, 10)))
+
+
+def test_a_random_layer_that_changes_its_shape_in_inference_mode_is_refused():
+    cropping = function(lambda m, x: x[..., :10] + torch.rand(1) if m.training else x)
+    with pytest.raises(BadInput, match="same shape in inference mode"):
+        inspect(lambda: torch.nn.Sequential(cropping, torch.nn.Flatten(), torch.nn.Linear(280, 10)))
 
 
 def test_what_was_done_with_a_softmax_is_said():

@@ -42,8 +42,15 @@ def examine(port: Port, data: Dataset, x: np.ndarray, y: np.ndarray) -> Examined
             f"{describe_error(error)}. {advice}"
         ) from None
     notices = [*_check_output(port, first, data, len(x)), *_drop_softmax(port, first)]
+    notices += port.notices()
     port.amend(drawing=frozenset(draw.label.place for draw in first.draws))
-    step = _silent_step(port, x, y)
+    try:
+        step = _silent_step(port, x, y)
+    except Exception as error:
+        raise BadInput(
+            f"{port.code.source} fails in a training step: {describe_error(error)}. It must have a "
+            "backward pass, and any random layer must give the same shape in inference mode."
+        ) from None
     origins = origins_of(port, step, initial)
     port.amend(tensors=own_tensors(port.api, initial))
     if port.code.drawing:

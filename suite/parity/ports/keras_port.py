@@ -16,6 +16,7 @@ from suite.parity.ports.keras_units import FUSING, units_of
 from suite.parity.ports.port import Addition, Port
 from suite.parity.ports.tracing import Tracer
 
+_MODAL = (keras.layers.Dropout, keras.layers.BatchNormalization)
 _SHOWN = ("pool_size", "strides", "padding", "axis", "size", "interpolation")
 
 
@@ -53,7 +54,18 @@ class KerasPort(Port):
         return x
 
     def forward(self, x: torch.Tensor, training: bool) -> Any:
+        if training and not self.model._call_has_training_arg:
+            return self.model(x)  # As `fit` does.
         return self.model(x, training=training)
+
+    def notices(self) -> list[str]:
+        modal = [label for label, layer in self.layers() if isinstance(layer, _MODAL)]
+        if self.model._call_has_training_arg or not modal:
+            return []
+        return [
+            f"The Keras model's call has no `training` argument, so `fit` runs {modal[0]} and "
+            "every other layer in inference mode. Add the argument if you did not mean that."
+        ]
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
         names = {id(variable): name for name, variable in user_model.tensors(self.model).items()}

@@ -64,6 +64,9 @@ class Port(ABC):
         """What the model adds to the loss of its latest forward pass."""
         return 0.0
 
+    def notices(self) -> list[str]:
+        return []
+
     def additions(self) -> list[Addition]:
         return []
 

@@ -9,6 +9,8 @@ from torch import nn
 
 from suite.backends.patching import Patches
 from suite.backends.torch import user_model
+from suite.contract.code import Source
+from suite.errors import BadInput
 from suite.parity.ports.graph import Label
 from suite.parity.ports.port import Addition, Port
 from suite.parity.ports.torch_units import units_of
@@ -18,6 +20,14 @@ from suite.parity.ports.tracing import Tracer
 class TorchPort(Port):
     api, backend = "torch", user_model
     model: nn.Module
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
+            raise BadInput(
+                f"{source} returns TorchScript, whose layers cannot be examined. Return the "
+                "module as it is before torch.jit."
+            )
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return user_model.tensors(self.model)
