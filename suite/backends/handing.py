@@ -97,6 +97,10 @@ def _blueprint(model: Any) -> Callable[[], Any]:
         if isinstance(policy := entry.get("dtype"), dict):
             follows = policy.get("config", {}).get("name") == keras.config.dtype_policy().name
             entry["dtype"] = None if follows else policy
+        if inspect.isclass(own := custom.get(entry.get("registered_name"))):
+            taken = inspect.getfullargspec(inspect.unwrap(own.__init__))
+            for key in {"name", "trainable", "dtype"} - {*taken.args} if not taken.varkw else ():
+                entry["config"].pop(key, None)  # Keras adds these whether or not they are taken.
         # Keras would keep a Lambda's code without the names that it uses.
         if entry.get("class_name") == "Lambda" and (name := entry["config"]["name"]) in lambdas:
             custom[key := f"lambda {name}"] = lambdas[name]
@@ -114,5 +118,11 @@ def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
 
 def _rebuild(config: dict[str, Any], custom: dict[str, Any]) -> Any:
     saving = importlib.import_module("keras").saving
-    with saving.custom_object_scope(custom):
-        return saving.deserialize_keras_object(config, custom, safe_mode=False)
+    try:
+        with saving.custom_object_scope(custom):
+            return saving.deserialize_keras_object(config, custom, safe_mode=False)
+    except (TypeError, ValueError) as error:
+        raise BadInput(
+            "keras_model cannot be rebuilt from its get_config(): "
+            f"{str(error).splitlines()[-1][-200:]}. Give a function that builds it."
+        ) from None

@@ -65,3 +65,10 @@ def test_what_cannot_be_handed_over_is_refused_with_a_remedy():
         run(torch_model=lambda: lock)
     with pytest.raises(BadInput, match="torch_model cannot be this Sequential"):
         pack("torch_model", r.keras_lstm())
+
+
+def test_a_keras_model_that_its_config_cannot_rebuild_is_refused_with_a_remedy():
+    model = r.keras_subclass()
+    model.get_config = lambda: {"unknown": 1}
+    with pytest.raises(BadInput, match=r"cannot be rebuilt.*Give a function"):
+        inspect(keras=model)
