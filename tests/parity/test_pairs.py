@@ -38,6 +38,12 @@ def checkpointed(nn):
     return [layer]
 
 
+def shortcut(nn):
+    layer = function(lambda m, x, *_: x + m.inner(x))
+    layer.inner = nn.Conv2d(6, 6, 3, padding=1)
+    return [layer]
+
+
 def tokens(nn, **settings):
     ids = function(lambda m, x: (x[:, 0] > 0).long() + 2 * (x[:, 1] > 0).long())
     return [ids, nn.Embedding(4, 3, **settings)]
@@ -88,6 +94,14 @@ SAME = {
     "instance norm": small(
         lambda nn: [nn.InstanceNorm2d(6, 1e-3, affine=True)], lambda k: [k.GroupNormalization(-1)]
     ),
+    "norm without weights": small(
+        lambda nn: [nn.BatchNorm2d(6, 1e-3, 0.01, affine=False), nn.ReLU6()],
+        lambda k: [k.BatchNormalization(center=False, scale=False), k.ReLU(6.0)],
+    ),
+    "transposed and cropped": small(
+        lambda nn: [nn.ConvTranspose2d(6, 4, 3, 2, 1, 1)],
+        lambda k: [k.Conv2DTranspose(4, 3, 2), k.Cropping2D(((1, 0), (1, 0)))],
+    ),
     "embedding": small(tokens, keras_tokens),
     "bare parameters": small(
         lambda nn: [function(lambda m, x, a, b: x * a + b, (6, 1, 1), (6, 12, 12))],
@@ -127,6 +141,19 @@ def plain_conv(nn):
 
 
 DIFFERENT = {
+    r"\(ReLU6\).* it \(ReLU\).*different activations": small(
+        lambda nn: [nn.ReLU6()], lambda k: [k.ReLU(name="it")]
+    ),
+    r"\(AlphaDropout\).*\(Dropout\).*drop differently": small(
+        lambda nn: [nn.AlphaDropout(0.2)], lambda k: [k.Dropout(0.2)]
+    ),
+    r"\(ConvTranspose2d\).*padding.*Cropping2D": small(
+        lambda nn: [nn.ConvTranspose2d(6, 4, 3, 2, 1, 1)],
+        lambda k: [k.Conv2DTranspose(4, 3, 2, "same")],
+    ),
+    r"^add in layer 1 \(Custom\) in torch, after layer 1.inner.*no counterpart": small(
+        shortcut, lambda k: conv(k, padding="same")
+    ),
     r"layer 1 \(GELU\).* it \(Activation\).*variants.*tanh": small(
         lambda nn: [nn.GELU("tanh")], lambda k: [k.Activation("gelu", name="it")]
     ),
@@ -285,6 +312,10 @@ def test_a_slip_is_named_at_its_own_layer_with_its_cause(wanted):
 
 
 COMPARABLE = {
+    r"\(EinsumDense\), whose meaning is not known": small(
+        lambda nn: [nn.Flatten(), nn.Linear(864, 8), function(lambda m, x: x * x.sigmoid())],
+        lambda k: [k.Flatten(), k.EinsumDense("ab,bc->ac", 8, "silu", "c")],
+    ),
     r"qkv.0 \(Linear\).*attention \(MultiHeadAttention\).*divide their weights": (
         with_(r.torch_attention_by_hand, fused=True),
         r.keras_attention,

@@ -61,6 +61,7 @@ class Comparison:
         if isinstance(finding, Mismatch):
             return best
         found = work.compare_unpaired(ours, theirs, pairing, finding) if finding else None
+        found = found or work.compare_ceilings(ours, theirs, pairing)
         found = found or work.compare_types(ours, theirs, pairing) or self._compare_draws(best)
         return replace(
             best, finding=found or work.compare_arithmetic(ours, theirs, pairing) or finding

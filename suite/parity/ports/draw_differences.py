@@ -103,6 +103,8 @@ def _amount(a: Draw, b: Draw, ours: Trace, theirs: Trace, samples: int) -> str |
     if a.drawn.normal != b.drawn.normal:
         api = "torch" if a.drawn.normal else "Keras"
         return f"draw from different distributions: only {api} draws from a normal one"
+    if len(alpha := [d for d in (a, b) if "AlphaDropout" in d.label.type]) == 1 and a.label.leaf:
+        return f"drop differently: only {alpha[0].label.type} keeps the mean and the variance"
     rates = a.drawn.rate, b.drawn.rate
     if rates[0] is not None and rates[1] is not None and abs(rates[0] - rates[1]) > 1e-5:
         return f"differ in their dropout rate: {both(f'{rates[0]:.4g}', f'{rates[1]:.4g}')}"

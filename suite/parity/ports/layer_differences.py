@@ -93,6 +93,10 @@ def explain_rest(
     if known and _only_split(siblings, known):
         why = f"{both(unit, known[0])} divide their weights differently"
         return Unpaired(unit.label.name, why), None
+    bare = [other for other in here if other.kind == "bare"]
+    if sum(other.main.size for other in bare) >= unit.main.size:
+        why = f"{unit} in torch stands where Keras has {bare[0]}, whose meaning is not known"
+        return Unpaired(unit.label.name, why), None
     missing, extra = (
         _surplus(a, b, each.signature)
         for a, b, each in ((ours, theirs, unit), (theirs, ours, (known or [unit])[0]))
@@ -109,7 +113,7 @@ def explain_rest(
         return Mismatch("weights", unit.label.name, text + _SHAPE_HINTS.get(unit.kind, "")), alike[
             0
         ]
-    if bare := [other for other in here if other.kind == "bare"]:
+    if bare:
         return _alone(bare[0], "Keras", theirs), None
     if not known:
         return _alone(unit, "torch", ours), None

@@ -44,14 +44,15 @@ def units_of(label: Label, module: nn.Module, names: Mapping[int, str]) -> list[
         if not type(module).forward.__module__.startswith("torch."):
             each.pick = None  # A subclass may do more, such as an activation.
     claimed = {p.origin for u in units for each in u.parts.values() for p in each.pieces}
-    return units if own and own.keys() <= claimed.union(*(u.extras for u in units)) else []
+    return units if own.keys() <= claimed.union(*(u.extras for u in units)) else []
 
 
 def _single(m: nn.Module, part: Parts, unit: Callable[..., Unit]) -> Unit | None:
+    weight: Any
     weight, bias = m._parameters.get("weight"), part(m._parameters.get("bias"))
     if isinstance(m, nn.MultiheadAttention):
         return _attention(m, part, unit)
-    if weight is None:
+    if weight is None and not (isinstance(m, _BatchNorm) and m.track_running_stats):
         return None
     scaling = {"scale": part(weight), "bias": bias}
     match m:

@@ -148,6 +148,11 @@ def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
                 '. With a stride or an even window, Keras\' "same" pads one side more: use '
                 'ZeroPadding2D and "valid"'
             )
+        elif b.geometry["padding"] == "same":
+            advice = (
+                '. With an odd number of rows to cut, Keras\' "same" cuts the extra one at the end '
+                'and torch at the start: use "valid" and Cropping2D'
+            )
         paddings = both(a.geometry["padding"], b.geometry["padding"])
         return f"{where} differ in their padding: {paddings}{advice}"
     if a.kind == "attention":

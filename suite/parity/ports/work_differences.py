@@ -11,6 +11,7 @@ from suite.parity.ports.port import Addition
 
 #: Equal models give equal counts. This allows for the products that one may do elementwise.
 ARITHMETIC = 0.01
+_CAPPED = ("relu6", "hardtanh")
 _APIS = ("torch", "Keras")
 
 
@@ -55,6 +56,21 @@ def compare_types(ours: Trace, theirs: Trace, pairing: Pairing) -> Mismatch | No
                 rival = f"{other} in {_APIS[1 - side]}" if other else _APIS[1 - side]
                 text = f"{step} in {_APIS[side]} computes in {dtype}, and {rival} does not"
                 return Mismatch("layer_type", step.label.name, text)
+    return None
+
+
+def compare_ceilings(ours: Trace, theirs: Trace, pairing: Pairing) -> Mismatch | None:
+    """ReLU6 equals ReLU until a value exceeds 6, which none in the batch may do."""
+    places: dict[object, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
+    for side, trace in enumerate((ours, theirs)):
+        for step in trace.steps if pairing.complete else ():
+            if step.op == "relu" or step.op in _CAPPED:
+                places[step.units if side else pairing.mapped(step.units)][side].append(step)
+    for here, there in places.values():
+        capped = [[step for step in steps if step.op in _CAPPED] for steps in (here, there)]
+        if len(here) == len(there) and len(capped[0]) != len(capped[1]):
+            a, b = (capped[0] or here)[0], (capped[1] or there)[0]
+            return Mismatch("output", a.label.name, operations.contrast(a, b))
     return None
 
 
@@ -118,7 +134,7 @@ def compare_unpaired(
             if all(found):
                 return found[here.index(unit)]
     for describe in (operations.activation, lambda s: "pool" in s.op and operations.pooling(s)):
-        steps = [[step for step in trace.steps if describe(step)] for trace in (ours, theirs)]
+        steps = [list(filter(describe, _not_gates(trace))) for trace in (ours, theirs)]
         kinds = [sorted(map(_family, each)) for each in steps]
         if len(kinds[0]) == len(kinds[1]) and kinds[0] != kinds[1]:
             a, b = next(
@@ -126,6 +142,12 @@ def compare_unpaired(
             )
             return Mismatch("output", a.label.name, operations.contrast(a, b))
     return None
+
+
+def _not_gates(trace: Trace) -> list[Step]:
+    """A step whose result is multiplied may be part of an activation that is written by hand."""
+    gates = {number for step in trace.steps if "mul" in step.op[:4] for number in step.inputs}
+    return [step for number, step in enumerate(trace.steps) if number not in gates]
 
 
 def _family(step: Step) -> str:
