@@ -62,7 +62,7 @@ def run(
 @app.command(epilog=options_help())
 @with_flags(*WORKLOAD)
 def check(contenders: Contenders = None, json: Json = False, **given: Any) -> None:
-    """Prove that the contenders do the same work, or say where they differ."""
+    """Check that the contenders do the same work, or say where they differ."""
     from suite.cli import measure
 
     measure.check(contenders, given, json)

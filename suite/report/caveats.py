@@ -26,9 +26,9 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
         )
     if results.unpaired:
         found.append(
-            f"COMPARABLE: {results.unpaired}. The two models agree up to there, and in their "
-            "parameters, arithmetic and random draws. It is not shown that they compute the same "
-            "values from there on, so each is held against a float64 run of its own."
+            f"COMPARABLE: {results.unpaired}. The two models agree in the layers that were paired "
+            "before it, and in their parameters, arithmetic and random draws. It is not shown that "
+            "they compute the same values. Each is held against a float64 run of its own."
         )
     if partial and not results.complete:
         found.append("PARTIAL: this run did not finish. Continue it with --resume.")

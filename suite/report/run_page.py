@@ -49,9 +49,7 @@ def check_page(results: Results) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
     verdict = _VERDICTS.get(results.work or "", _VERDICTS["same"]).format(", ".join(passed))
     if not passed:
-        verdict = (
-            "No contender passed parity" + ": the work is different" * bool(results.work) + "."
-        )
+        verdict = f"No contender passed parity{': the work is different' * bool(results.work)}."
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
     return Page(caveats.alerts(results), [verdict], sections, results.warnings)

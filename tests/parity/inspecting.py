@@ -91,3 +91,17 @@ def keras_function(call, *shapes, name="custom"):
             return call(keras, self, x, training, *self.own)
 
     return Custom(name=name)
+
+
+def nothing(layers):
+    return []
+
+
+def small(ours, theirs):
+    return in_torch(ours), in_keras(theirs)
+
+
+def noise(deviation):
+    import torch
+
+    return function(lambda m, x: x + deviation * torch.randn_like(x) if m.training else x)

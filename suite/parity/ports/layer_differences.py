@@ -36,8 +36,7 @@ def compare_settings(ours: Unit, theirs: Unit) -> Mismatch | None:
 
     for name, here in ours.settings.items():
         there = theirs.settings.get(name, here)
-        numbers = isinstance(here, float) and isinstance(there, float)
-        if not (math.isclose(here, there, rel_tol=1e-3) if numbers else here == there):  # type: ignore[arg-type]
+        if not _equal(here, there):
             return found(name.replace(" ", "_"), _explain(name, here, there))
     for role in {**ours.parts, **theirs.parts}:
         if role not in ours.parts or role not in theirs.parts:
@@ -49,6 +48,12 @@ def compare_settings(ours: Unit, theirs: Unit) -> Mismatch | None:
     if ours.trainable != theirs.trainable:
         return found("frozen", f"differ: it is frozen in {'Keras' if ours.trainable else 'torch'}")
     return None
+
+
+def _equal(here: object, there: object) -> bool:
+    if isinstance(here, float) and isinstance(there, float):
+        return math.isclose(here, there, rel_tol=1e-3)
+    return here == there
 
 
 def _explain(name: str, here: Any, there: Any) -> str:
@@ -79,8 +84,7 @@ def _explain(name: str, here: Any, there: Any) -> str:
 def explain_rest(
     ours: Trace, theirs: Trace, pairing: Pairing
 ) -> tuple[Mismatch | Unpaired, Unit | None]:
-    """Why the pairing is not complete, and a Keras unit that differs from the stuck one in shape
-    alone, which may be their inputs' doing."""
+    """Why the pairing is not complete, and a Keras unit that should get the stuck one's input."""
     unit, free = pairing.stuck, pairing.free
     if unit is None:
         return _alone(free[0], "Keras", theirs), None
@@ -92,7 +96,8 @@ def explain_rest(
         return _alone(unit, "torch", ours), None
     if known and _only_split(siblings, known):
         why = f"{both(unit, known[0])} divide their weights differently"
-        return Unpaired(unit.label.name, why), None
+        one_input = len(unit.inputs) == len(known[0].inputs) == 1
+        return Unpaired(unit.label.name, why), known[0] if one_input else None
     bare = [other for other in here if other.kind == "bare"]
     if sum(other.main.size for other in bare) >= unit.main.size:
         why = f"{unit} in torch stands where Keras has {bare[0]}, whose meaning is not known"
@@ -110,9 +115,8 @@ def explain_rest(
     if alike:
         shapes = both(describe(unit.main.shape), describe(alike[0].main.shape))
         text = f"{both(unit, alike[0])} differ in the shape of their weights: {shapes}"
-        return Mismatch("weights", unit.label.name, text + _SHAPE_HINTS.get(unit.kind, "")), alike[
-            0
-        ]
+        text += _SHAPE_HINTS.get(unit.kind, "")
+        return Mismatch("weights", unit.label.name, text), alike[0]
     if bare:
         return _alone(bare[0], "Keras", theirs), None
     if not known:

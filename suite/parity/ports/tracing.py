@@ -156,12 +156,8 @@ class Tracer(TorchFunctionMode):
             for order, unit in stage:
                 keys.add(key := f"{label.place}:{order}")
                 if key not in self.found.units:  # A shared layer counts once.
-                    unit.key, unit.parents, unit.upstream, unit.step = (
-                        key,
-                        feeding,
-                        upstream,
-                        number,
-                    )
+                    unit.key, unit.step = key, number
+                    unit.parents, unit.upstream = feeding, upstream
                     self._observe(unit, inputs, given[0], result)
                     self.found.units[key] = unit
             stages.append(feeding := frozenset(keys))

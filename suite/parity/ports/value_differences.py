@@ -136,9 +136,8 @@ def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
     for name in ("window", "stride", "dilation"):
         if (here := a.geometry.get(name)) != (there := b.geometry.get(name, here)):
             return f"{where} differ in their {name}: {both(here, there)}"
-    comparable = a.features is not None and b.features is not None
-    if comparable and distance(a.features, b.features) > TOLERANCE:  # type: ignore[arg-type]
-        if distance(np.sort(a.features), np.sort(b.features)) <= TOLERANCE:  # type: ignore[arg-type]
+    if a.features is not None and b.features is not None and _apart(a.features, b.features):
+        if not _apart(np.sort(a.features), np.sort(b.features)):
             return _rearranged(ours, theirs, (a.inputs, b.inputs))[1]
         return f"{where} work along different axes of their input"
     if a.geometry and b.geometry:
@@ -163,6 +162,10 @@ def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
             "layers, or which axis is the sequence (batch_first)"
         )
     return f"{where} give different outputs from the same values, so those are in another order"
+
+
+def _apart(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return distance(ours, theirs) > TOLERANCE
 
 
 def _rearranged(ours: Trace, theirs: Trace, roots: Sequence[Sequence[int]]) -> tuple[str, str]:
