@@ -148,6 +148,15 @@ def check_settings(
     return checks
 
 
+def _cause(failed: Check) -> str | None:
+    if failed.check == "tensor_update_norm" and failed.error == 1:
+        return "a frozen layer"
+    statistic = any(word in (failed.where or "") for word in ("mean", "var"))
+    if failed.check == "running_statistics" and not statistic:
+        return "a change to a tensor that is not trained"
+    return _CAUSES.get(failed.check)
+
+
 def explain(checks: Sequence[Check]) -> str | None:
     """None if all passed."""
     failed = [check for check in checks if not check.passed]
@@ -156,9 +165,7 @@ def explain(checks: Sequence[Check]) -> str | None:
     first = failed[0]
     text = f"{first.check} is off by {first.error:.2g} (tolerance {first.tolerance:g})"
     text += f", first at {first.where}" if first.where else ""
-    unmoved = first.check == "tensor_update_norm" and first.error == 1
-    cause = "a frozen layer" if unmoved else _CAUSES.get(first.check)
-    text += f". Likely cause: {cause}" if cause else ""
+    text += f". Likely cause: {cause}" if (cause := _cause(first)) else ""
     return text + (f". Also off: {', '.join(c.check for c in failed[1:])}" if failed[1:] else "")
 
 

@@ -130,6 +130,15 @@ def test_a_contender_that_ignores_the_models_own_loss_fails(monkeypatch):
     assert "update_vector" in failed(judged(planned, evidence))
 
 
+def test_a_contender_that_moves_a_frozen_weight_fails():
+    frozen = in_torch(lambda nn: [nn.Conv2d(6, 6, 3).requires_grad_(False)])
+    planned = plan_here("pure_torch", torch=frozen)
+    evidence = job(planned).run(lambda event: None)
+    evidence.weights["1.weight"] += 1e-5
+    problem = parity.explain(judged(planned, evidence))
+    assert "first at 1.weight. Likely cause: a change to a tensor that is not trained" in problem
+
+
 def test_randomness_that_cannot_be_switched_off_is_named():
     model = inspect(in_torch(lambda nn: [function(lambda m, x: x + torch.poisson(x.abs()))]))
     assert "layer 1 (Custom) draws random numbers even" in model.code["torch"].mismatch.explanation
