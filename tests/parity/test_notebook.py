@@ -1,6 +1,7 @@
 """Functions and models that exist only in the caller's memory, as a notebook's do."""
 
 import json
+import pickle
 import subprocess
 import sys
 import threading
@@ -8,7 +9,7 @@ import threading
 import pytest
 
 from suite import BadInput, run
-from suite.backends.handing import pack
+from suite.backends.handing import pack, unpack
 from tests.parity import realistic as r
 from tests.parity.inspecting import inspect, verdict
 
@@ -72,3 +73,25 @@ def test_a_keras_model_that_its_config_cannot_rebuild_is_refused_with_a_remedy()
     model.get_config = lambda: {"unknown": 1}
     with pytest.raises(BadInput, match=r"cannot be rebuilt.*Give a function"):
         inspect(keras=model)
+
+
+WITHOUT_CLOUDPICKLE = """
+import importlib.machinery as machinery, pickle, sys
+find = machinery.PathFinder.find_spec
+machinery.PathFinder.find_spec = lambda n, *rest: None if n == "cloudpickle" else find(n, *rest)
+from suite.backends.handing import unpack
+print(unpack(pickle.load(sys.stdin.buffer))()())
+"""
+
+
+def test_an_interpreter_without_cloudpickle_borrows_the_parents():
+    source = pickle.dumps(pack("torch_model", lambda: lambda: 6 * 7))
+    command = [sys.executable, "-c", WITHOUT_CLOUDPICKLE]
+    assert subprocess.check_output(command, input=source, timeout=60).strip() == b"42"
+
+
+def test_another_version_of_python_is_refused(monkeypatch):
+    source = pack("torch_model", lambda: None)
+    monkeypatch.setattr(sys, "version_info", (3, 99))
+    with pytest.raises(RuntimeError, match="another version of Python"):
+        unpack(source)
