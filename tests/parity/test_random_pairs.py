@@ -101,6 +101,16 @@ def test_faithful_ports_are_the_same(blocks):
     assert mismatch(blocks, blocks) is None
 
 
+def test_a_layer_too_many_before_a_shortcut_is_named():
+    layers = [("conv_0x", "conv", 0), ("norm_0x", "norm", 0)]
+    assert mismatch([(True, layers[:1])], [(True, layers)]).layer == "norm_0x"
+
+
+def test_another_window_is_not_taken_for_a_layer_too_many():
+    ours, theirs = ([(False, [("a_x", "conv", n), ("b_x", "conv", 0)])] for n in (0, 3))
+    assert "differ in the shape of their weights" in mismatch(ours, theirs).explanation
+
+
 @given(networks(), st.data())
 def test_one_slip_is_named(blocks, data):
     name, kind, right = data.draw(st.sampled_from([each for _, ls in blocks for each in ls]))

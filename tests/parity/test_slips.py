@@ -42,6 +42,10 @@ def plain_conv(nn):
 
 
 DIFFERENT = {
+    r"^it \(MaxPooling2D\) in Keras.*no counterpart": small(
+        lambda nn: [nn.GELU()],
+        lambda k: [k.MaxPooling2D(3, 1, "same", name="it"), k.Activation("gelu")],
+    ),
     r"\(ReLU6\).* it \(ReLU\).*different activations": small(
         lambda nn: [nn.ReLU6()], lambda k: [k.ReLU(name="it")]
     ),

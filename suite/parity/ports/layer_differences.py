@@ -102,14 +102,15 @@ def explain_rest(
     if sum(other.main.size for other in bare) >= unit.main.size:
         why = f"{unit} in torch stands where Keras has {bare[0]}, whose meaning is not known"
         return Unpaired(unit.label.name, why), None
-    missing, extra = (
-        _surplus(a, b, each.signature)
-        for a, b, each in ((ours, theirs, unit), (theirs, ours, (known or [unit])[0]))
-    )
-    for other in known:
-        if missing and not extra and children(ours, unit)[other.signature]:
-            return _alone(unit, "torch", ours), None
-        if children(theirs, other)[unit.signature] and _surplus(theirs, ours, other.signature):
+    # With as many layers in each port, the slip is in one of them rather than a layer too many.
+    surplus = len(ours.units) - len(theirs.units)
+    if surplus > 0 and any(children(ours, unit)[other.signature] for other in known):
+        return _alone(unit, "torch", ours), None
+    # With a shortcut, a layer too many has only some of the stuck one's parents.
+    parents = pairing.mapped(unit.parents)
+    for other in free if surplus < 0 else ():
+        ready = other.kind != "bare" and other.parents <= parents
+        if ready and children(theirs, other)[unit.signature]:
             return _alone(other, "Keras", theirs), None
     alike = [other for other in known if other.signature[0] == unit.signature[0]]
     if alike:
@@ -123,11 +124,6 @@ def explain_rest(
         return _alone(unit, "torch", ours), None
     text = f"{both(unit, known[0])} differ in kind: {_KINDS[unit.kind]} and {_KINDS[known[0].kind]}"
     return Mismatch("pairing", unit.label.name, text), None
-
-
-def _surplus(trace: Trace, other: Trace, signature: object) -> bool:
-    counts = [sum(u.signature == signature for u in t.units.values()) for t in (trace, other)]
-    return counts[0] > counts[1]
 
 
 def _only_split(ours: list[Unit], theirs: list[Unit]) -> bool:

@@ -37,7 +37,8 @@ def _telling(strays: Sequence[Step], trace: Trace) -> list[Step]:
 
 
 def _kind(step: Step) -> str:
-    return activation(step) or pooling(step) or step.op.removeprefix("i").removeprefix("r")
+    """Without its arguments, which the two frameworks spell differently."""
+    return pooling(step) or step.op
 
 
 def explain(
