@@ -141,6 +141,11 @@ class Unit:
         return next(iter(self.parts.values()))
 
     @property
+    def tensors(self) -> list[str]:
+        """The names of those that its parts are cut from."""
+        return [piece.origin for part in self.parts.values() for piece in part.pieces]
+
+    @property
     def signature(self) -> tuple[str, Shape]:
         """A 1x1 convolution is a dense layer, and a window of 1x3 is one of 3."""
         shape = self.main.shape

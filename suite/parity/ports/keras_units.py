@@ -38,7 +38,7 @@ def units_of(label: Label, layer: Any, names: Mapping[int, str], training: Any) 
         return []
     if not type(layer).call.__module__.startswith("keras."):
         units[-1].pick = None  # A subclass may do more.
-    claimed = {part.pieces[0].origin for each in units for part in each.parts.values()}
+    claimed = {name for each in units for name in each.tensors}
     activation = getattr(getattr(layer, "activation", None), "weights", ())
     own = {names.get(id(v)) for v in layer.weights} - {names.get(id(v)) for v in activation}
     return units if own and own == claimed else []

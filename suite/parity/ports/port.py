@@ -151,5 +151,5 @@ class Port(ABC):
 def _drop_claimed(found: Trace) -> None:
     """A known layer's weight that the code also uses elsewhere is no bare parameter."""
     known = [unit for unit in found.units.values() if unit.kind != "bare"]
-    claimed = {p.origin for unit in known for part in unit.parts.values() for p in part.pieces}
+    claimed = {name for unit in known for name in unit.tensors}
     found.units = {key: unit for key, unit in found.units.items() if key not in claimed}

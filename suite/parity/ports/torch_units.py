@@ -39,12 +39,11 @@ def units_of(label: Label, module: nn.Module, names: Mapping[int, str]) -> list[
         return []
     own = {names.get(id(parameter)): parameter for parameter in module.parameters()}
     for each in units:
-        used = {piece.origin for p in each.parts.values() for piece in p.pieces}
-        each.trainable = any(own[name].requires_grad for name in used & own.keys())
+        each.trainable = any(own[name].requires_grad for name in own.keys() & each.tensors)
         if not type(module).forward.__module__.startswith("torch."):
             each.pick = None  # A subclass may do more, such as an activation.
-    claimed = {p.origin for u in units for each in u.parts.values() for p in each.pieces}
-    return units if own.keys() <= claimed.union(*(u.extras for u in units)) else []
+    claimed = {name for each in units for name in (*each.tensors, *each.extras)}
+    return units if own.keys() <= claimed else []
 
 
 def _single(m: nn.Module, part: Parts, unit: Callable[..., Unit]) -> Unit | None:

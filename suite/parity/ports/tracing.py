@@ -141,9 +141,7 @@ class Tracer(TorchFunctionMode):
         (label, _), (inputs, loose) = self.frames[-1], self._sources(given)
         made = list(tensors_in(result))
         if not inputs:  # Such as an embedding of positions: its weights act as bare parameters.
-            names = [
-                p.origin for unit in units for part in unit.parts.values() for p in part.pieces
-            ]
+            names = [name for unit in units for name in unit.tensors]
             weights = tuple((name, label) for name in names if name in self.weights)
             self.makers.update((tensor, loose + _Loose(weights)) for tensor in made)
             return
