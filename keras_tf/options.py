@@ -1,6 +1,6 @@
 """What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
 
-from suite.contract import options as shared
+from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset, Turn
 
 

@@ -1,6 +1,6 @@
 """What can be varied in `keras_torch`, and what `keras_torch:tuned` means."""
 
-from suite.contract import options as shared
+from suite.backends import options as shared
 from suite.contract.options import Implementation, Options, Preset
 
 

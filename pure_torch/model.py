@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import nn
 
+from suite.backends.rewrites import MAY_OVERWRITE, rewrite
 from suite.backends.torch import user_model, weights
 from suite.backends.torch.weights import View
 from suite.contract import CodeModel, Layer, Model, Options
-from suite.models.rewrites import MAY_OVERWRITE, rewrite
 
 
 class Residual(nn.Module):

@@ -1,7 +1,7 @@
 """What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
 
+from suite.backends import options as shared
 from suite.contract import Dataset
-from suite.contract import options as shared
 from suite.contract.code import Code
 from suite.contract.options import Implementation, Option, Preset
 

@@ -10,20 +10,17 @@ Arrays cross this interface in one layout: images are (N, H, W, C), convolution 
 from suite.contract.code import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
-    COMPUTE_TYPES,
-    LOSS_SCALE,
     Clock,
     Device,
     DrawCounter,
-    Model,
     Readback,
     Runtime,
     Trainer,
-    Workload,
     digest_weights,
 )
 from suite.contract.network import Layer, Network, Optimizer, Weights
 from suite.contract.options import Options
+from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload
 from suite.errors import Unavailable
 
 __all__ = [

@@ -7,9 +7,9 @@ import keras
 from keras import layers, ops
 
 from suite.backends.keras import user_model, weights
+from suite.backends.rewrites import MAY_OVERWRITE, rewrite
 from suite.contract import CodeModel, Layer, Model, Options
 from suite.contract.network import ACTIVATIONS
-from suite.models.rewrites import MAY_OVERWRITE, rewrite
 
 
 class Bias(layers.Layer):

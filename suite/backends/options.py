@@ -1,0 +1,93 @@
+"""The options that several implementations share. The parent imports this file too."""
+
+import platform
+
+from suite.contract import Dataset
+from suite.contract.code import Code
+from suite.contract.options import Option, Options, Turn
+
+
+def turn_of_pipeline(options: Options) -> Turn:
+    waits = options["pipeline"] in ("files", "stream") or options.get("workers")
+    return "epochs" if waits else "slices"
+
+
+def needs_image_files(value: object, data: Dataset, code: Code | None) -> str | None:
+    fits = value != "files" or data.fits_image_files
+    return None if fits else "pipeline=files needs 8-bit grey or RGB images"
+
+
+def _needs_glibc(value: object, data: Dataset, code: Code | None) -> str | None:
+    return None if platform.libc_ver()[0] == "glibc" else "malloc=keep needs glibc"
+
+
+_PRELOAD = ("pipeline", "preload")
+TORCH_PIPELINE = (
+    Option(
+        "pipeline",
+        "how batches reach the device",
+        "preload",
+        ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files", "stream"),
+        search=(),
+        obstacle=needs_image_files,
+    ),
+    Option("workers", "DataLoader processes; not for preload", 0, search=(), useless_with=_PRELOAD),
+    Option(
+        "pin_memory",
+        "page-locked batches; not for preload",
+        devices=("cuda",),
+        search=(),
+        useless_with=_PRELOAD,
+    ),
+)
+REWRITES = (
+    Option("pool_first", "max-pool before ReLU", rewrites_model=True, implied_by="bias_last"),
+    Option("bias_last", "also add the bias after the max-pool", rewrites_model=True),
+    Option("rand_dropout", "dropout by a mask of uniform numbers", rewrites_model=True),
+)
+LAYOUTS = ("channels_first", "channels_last")
+FUSED = Option("fused", "one kernel for the optimizer's update")
+INPLACE = Option("inplace", "ReLU overwrites its input", rewrites_model=True)
+THREADS = Option(
+    "threads",
+    "threads for one operation; 0: the default",
+    0,
+    search=(0, 1),
+    whole_process=True,
+    throttles=True,
+)
+MALLOC = Option(
+    "malloc",
+    "keep: glibc keeps freed memory",
+    "default",
+    ("default", "keep"),
+    devices=("cpu",),
+    search=("default", "keep"),
+    whole_process=True,
+    obstacle=_needs_glibc,
+)
+TORCH_RUNTIME = (
+    THREADS,
+    MALLOC,
+    Option("onednn", "oneDNN kernels", True, devices=("cpu",), whole_process=True),
+    Option("autotune", "cuDNN times its algorithms first", devices=("cuda",), whole_process=True),
+    Option(
+        "compile",
+        "torch.compile; cudagraphs needs CUDA",
+        "off",
+        ("off", "on", "cudagraphs"),
+        search=("off", "on", "cudagraphs"),
+        whole_process=True,
+    ),
+)
+KERAS_LAYOUT = Option(
+    "layout",
+    "memory order of images",
+    "channels_last",
+    LAYOUTS,
+    search=LAYOUTS,
+    rewrites_model=True,
+)
+STEPS_PER_EXECUTION = Option(
+    "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)
+)

@@ -1,0 +1,43 @@
+"""What every contender must compute."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.contract.code import Code, CodeModel
+from suite.contract.dataset import Dataset, epoch_order
+from suite.contract.network import Network, Optimizer
+
+Model = Network | CodeModel
+#: The type that layers compute in. Weights stay float32 at every precision.
+COMPUTE_TYPES = {
+    "float32": "float32",
+    "tf32": "float32",
+    "bfloat16": "bfloat16",
+    "float16": "float16",
+}
+#: Where float16's loss scale starts. The frameworks' own defaults differ, and are high enough
+#: to overflow and skip the first steps.
+LOSS_SCALE = 1024.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    data: Dataset
+    model: Model
+    optimizer: Optimizer
+    batch_size: int
+    precision: str
+    seed: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.data.samples / self.batch_size)
+
+    def code(self, api: str) -> Code | None:
+        """None for a model that a file describes."""
+        return self.model.code[api] if isinstance(self.model, CodeModel) else None
+
+    def order(self, epoch: int) -> np.ndarray:
+        return epoch_order(self.seed, epoch, self.data.samples)
