@@ -26,13 +26,15 @@ IMPLEMENTATION = Implementation(
     requires=("keras", "tensorflow"),
     api="keras",
     options=(
-        Option(
-            "pipeline",
+        shared.pipeline(
             "how tf.data makes batches",
-            "preload",
-            ("preload", "cached", "per_sample", "files", "stream"),
-            search=(),
-            obstacle=shared.needs_image_files,
+            {
+                "preload": "device",
+                "cached": "host",
+                "per_sample": "host",
+                "files": "image_files",
+                "stream": "disk",
+            },
         ),
         Option(
             "data_autotune",

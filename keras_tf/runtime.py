@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from suite.backends import allocator
 from suite.contract import Device, Options, Unavailable, Workload
 
 
@@ -44,6 +45,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
     tf.random.set_seed(workload.seed)
+    allocator.configure(options)
 
 
 def device_of(variable: tf.Variable) -> str:

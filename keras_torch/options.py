@@ -36,4 +36,5 @@ IMPLEMENTATION = Implementation(
     },
     environment=environment,
     finest_turn=shared.turn_of_pipeline,
+    parallel_loading=shared.torch_workers,
 )

@@ -1,13 +1,11 @@
 """What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
 
 from suite.backends import options as shared
-from suite.contract import Dataset
-from suite.contract.code import Code
-from suite.contract.options import Implementation, Option, Preset
+from suite.contract.options import Implementation, Option, Preset, Situation, Value
 
 
-def _fails_on_channels_last(value: object, data: Dataset, code: Code | None) -> str | None:
-    if code and not code.takes_channels_last:
+def _fails_on_channels_last(value: Value, situation: Situation) -> str | None:
+    if situation.code and not situation.code.takes_channels_last:
         return "your model fails on channels_last tensors (use reshape in place of view)"
     return None
 
@@ -43,4 +41,5 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_REWRITES | {"fused": True}, measured=False),
     },
     finest_turn=shared.turn_of_pipeline,
+    parallel_loading=shared.torch_workers,
 )

@@ -1,10 +1,9 @@
 """The options that several implementations share. The parent imports this file too."""
 
 import platform
+from collections.abc import Mapping
 
-from suite.contract import Dataset
-from suite.contract.code import Code
-from suite.contract.options import Option, Options, Turn
+from suite.contract.options import Option, Options, Situation, Store, Turn, Value
 
 
 def turn_of_pipeline(options: Options) -> Turn:
@@ -12,24 +11,33 @@ def turn_of_pipeline(options: Options) -> Turn:
     return "epochs" if waits else "slices"
 
 
-def needs_image_files(value: object, data: Dataset, code: Code | None) -> str | None:
-    fits = value != "files" or data.fits_image_files
-    return None if fits else "pipeline=files needs 8-bit grey or RGB images"
+def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
+    """The first choice is the default."""
+    choices = tuple(map(str, stores))
+    return Option("pipeline", help, choices[0], choices, search=(), stores=stores)
 
 
-def _needs_glibc(value: object, data: Dataset, code: Code | None) -> str | None:
+def torch_workers(options: Options, processes: int) -> Options:
+    kind = "per_sample" if options["pipeline"] == "preload" else "files"
+    return {"pipeline": kind, "workers": processes}
+
+
+def _needs_glibc(value: Value, situation: Situation) -> str | None:
     return None if platform.libc_ver()[0] == "glibc" else "malloc=keep needs glibc"
 
 
 _PRELOAD = ("pipeline", "preload")
 TORCH_PIPELINE = (
-    Option(
-        "pipeline",
+    pipeline(
         "how batches reach the device",
-        "preload",
-        ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files", "stream"),
-        search=(),
-        obstacle=needs_image_files,
+        {
+            "preload": "device",
+            "batch_sampler": "host",
+            "tensor_dataset": "host",
+            "per_sample": "host",
+            "files": "image_files",
+            "stream": "disk",
+        },
     ),
     Option("workers", "DataLoader processes; not for preload", 0, search=(), useless_with=_PRELOAD),
     Option(
@@ -52,6 +60,7 @@ THREADS = Option(
     "threads",
     "threads for one operation; 0: the default",
     0,
+    flag="threads",
     search=(0, 1),
     whole_process=True,
     throttles=True,
@@ -76,6 +85,7 @@ TORCH_RUNTIME = (
         "torch.compile; cudagraphs needs CUDA",
         "off",
         ("off", "on", "cudagraphs"),
+        value_devices={"cudagraphs": ("cuda",)},
         search=("off", "on", "cudagraphs"),
         whole_process=True,
     ),

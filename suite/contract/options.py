@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from suite.contract.code import Code
-from suite.contract.dataset import Dataset
+from suite.contract.workload import Workload
 
 IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
 #: For messages.
@@ -21,6 +21,19 @@ Value = str | int | bool
 Options = Mapping[str, Any]
 #: How finely a trial may be interleaved with others: within its epochs, between them, or not.
 Turn = Literal["slices", "epochs", "serial"]
+#: Where an input pipeline keeps the samples. "disk" is the prepared file.
+Store = Literal["device", "host", "image_files", "disk"]
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What decides whether an option can be used."""
+
+    workload: Workload
+    #: cpu, cuda or mps.
+    device: str
+    #: The user's code that builds the model, unless a file describes it.
+    code: Code | None
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,12 @@ class Option:
     choices: tuple[str, ...] = ()
     minimum: int = 0
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
+    #: The values that need other devices than those.
+    value_devices: Mapping[Value, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    #: For the option that chooses the input pipeline: where each choice keeps the samples.
+    stores: Mapping[Value, Store] = field(default_factory=dict, hash=False)
+    #: The flag that gives it to every contender, as `Settings` spells it.
+    flag: str = ""
     #: What `tune` tries. Empty for an option that cannot beat its default.
     search: tuple[Value, ...] = (False, True)
     #: It changes the layers, so it cannot be applied to a model that the user's code builds.
@@ -45,8 +64,15 @@ class Option:
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.
     useless_with: tuple[str, Value] | None = None
-    #: Why a value other than the default cannot be used with this data and the user's code.
-    obstacle: Callable[[object, Dataset, Code | None], str | None] = lambda value, data, code: None
+    #: Why a value other than the default cannot be used.
+    obstacle: Callable[[Value, Situation], str | None] = lambda value, situation: None
+
+    def devices_for(self, value: Value) -> tuple[str, ...]:
+        return self.value_devices.get(value, self.devices)
+
+    def overruled(self, options: Options) -> bool:
+        """Whether one of these options leaves it without effect."""
+        return bool(self.useless_with and options.get(self.useless_with[0]) == self.useless_with[1])
 
     def usage(self) -> str:
         if self.choices:
@@ -65,16 +91,29 @@ class Preset:
 @dataclass(frozen=True)
 class Implementation:
     name: str
-    #: Distributions it needs, which are also the versions that results record.
+    #: The modules that it needs, whose versions results record.
     requires: tuple[str, ...]
     #: Whose models it builds, and whose conventions for Adam and BatchNorm it follows.
     api: Literal["torch", "keras"]
-    options: tuple[Option, ...]
-    tuned: Mapping[str, Preset]
+    options: tuple[Option, ...] = ()
+    #: By kind of device. On any other kind, `tuned` changes nothing.
+    tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.
     environment: Callable[[Options, str], dict[str, str]] = lambda options, device: {}
     #: Slices are sound only if an epoch is all computing, with no waiting in the background.
     finest_turn: Callable[[Options], Turn] = lambda options: "epochs"
+    #: The changes to these options that make so many processes load the data, if any can.
+    parallel_loading: Callable[[Options, int], Options] = lambda options, processes: {}
+
+    @property
+    def pipeline(self) -> Option | None:
+        return next((option for option in self.options if option.stores), None)
+
+    def store(self, options: Options) -> Store:
+        return self.pipeline.stores[options[self.pipeline.name]] if self.pipeline else "device"
+
+    def from_flags(self, flags: Options) -> dict[str, Value]:
+        return {option.name: flags[option.flag] for option in self.options if option.flag in flags}
 
     def option(self, name: str) -> Option:
         return next(option for option in self.options if option.name == name)

@@ -50,14 +50,16 @@ class Contender:
         separator = "," if ":" in self.text else ":"
         return replace(self, tuned=True, typed=f"{self.text}{separator}tuned")
 
-    def with_options(self, options: Options, from_flags: Options) -> "Contender":
+    def with_options(self, options: Options, flags: Options) -> "Contender":
         """The shortest contender that has these options, in a run whose flags set others."""
+        described = implementation(self.implementation)
+        from_flags = described.from_flags(flags)
         given = {
             option.name: value
-            for option in implementation(self.implementation).options
+            for option in described.options
             for value in [options[option.name]]
             if {option.default, from_flags.get(option.name, value)} != {value}
-            and not _overruled_by(option, options)
+            and not option.overruled(options)
         }
         return Contender(self.implementation, given=given, given_python=self.given_python)
 
@@ -100,21 +102,14 @@ def parse_contender(text: str) -> Contender:
         else:
             given[key] = _value(known[key], value if equals else "on", text)
     for key, setting in given.items():
-        if setting and (
-            clash := _overruled_by(known[key], implementation(name).defaults() | given)
-        ):
+        clash = known[key].useless_with
+        if setting and clash and known[key].overruled(implementation(name).defaults() | given):
             others = [spell_option(clash[0], c) for c in known[clash[0]].choices if c != clash[1]]
             raise BadInput(
-                f"{text}: {key} has no effect with {spell_option(*clash)}. Add one of: "
+                f"{text}: {key} has no effect with {spell_option(*clash)}. Use one of: "
                 f"{', '.join(others)}."
             )
     return Contender(name, tuned, given, python, text.strip())
-
-
-def _overruled_by(option: Option, options: Options) -> tuple[str, Value] | None:
-    """The setting among `options` that leaves this option without effect."""
-    clash = option.useless_with
-    return clash if clash and options.get(clash[0]) == clash[1] else None
 
 
 def spell_option(key: str, value: Value) -> str:

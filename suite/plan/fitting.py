@@ -2,12 +2,20 @@
 
 from dataclasses import replace
 
-from suite.contract import Device, Workload
-from suite.contract.options import device_kind, implementation
+from suite.contract import Dataset, Device, Workload
+from suite.contract.options import (
+    Implementation,
+    Option,
+    Options,
+    Situation,
+    Value,
+    device_kind,
+    implementation,
+)
 from suite.data.prepare import provide_files
 from suite.plan import machine
-from suite.plan.contenders import Contender
-from suite.plan.settings import Settings
+from suite.plan.contenders import Contender, spell_option
+from suite.plan.settings import Settings, flag
 from suite.text import format_bytes
 
 #: The share of free memory that preloaded data may take. Loading holds it twice for a moment.
@@ -18,46 +26,90 @@ def fit_options(
     contender: Contender, workload: Workload, device: Device, settings: Settings, notices: list[str]
 ) -> Contender:
     """Give every option its value on this device, for this data and this model."""
-    described, kind = implementation(contender.implementation), device_kind(device.id)
-    data, options = workload.data, described.defaults()
-    code = workload.code(described.api)
-
-    def obstacle(name: str, value: object) -> str | None:
-        option = described.option(name)
-        if value == option.default:
-            return None
-        if kind not in option.devices:
-            return f"{name} is for {' and '.join(option.devices)} only"
-        if code and option.rewrites_model:
-            return f"{name} would change layers that your code builds"
-        return option.obstacle(value, data, code)
-
+    described = implementation(contender.implementation)
+    situation = Situation(workload, device_kind(device.id), workload.code(described.api))
+    options = described.defaults()
     if contender.tuned:
-        preset = described.tuned[kind]
-        if not preset.measured:
-            notices.append(f"{described.name}:tuned has not been measured on {kind}: run `tune`.")
-        dropped = {n: why for n, value in preset.options.items() if (why := obstacle(n, value))}
-        options |= {name: value for name, value in preset.options.items() if name not in dropped}
-        if dropped:
-            notices.append(f"{described.name}:tuned drops options: {'; '.join(dropped.values())}.")
-    options |= {key: value for key, value in settings.options().items() if key in options}
-    options |= contender.given
+        options |= _preset(described, contender.given, situation, notices)
+    options |= described.from_flags(settings.options()) | dict(contender.given)
     notices += [
         option.default_notice
         for option in described.options
         if option.default_notice and options[option.name] == option.default
     ]
-    reasons = [why for name, value in contender.given.items() if (why := obstacle(name, value))]
-    free = min(machine.available_bytes(), device.free_bytes or 2**62)
-    if data.preload_bytes > PRELOAD_SHARE * free and options["pipeline"] not in ("stream", "files"):
-        too_large = f"{format_bytes(data.preload_bytes)} of data is too large to preload"
-        if "pipeline" not in contender.given:
-            options["pipeline"] = "stream"
-            notices.append(f"{too_large} with {format_bytes(free)} free: it is streamed from disk.")
-        elif options["pipeline"] == "preload" or (
-            data.preload_bytes > PRELOAD_SHARE * machine.available_bytes()
-        ):
-            reasons.append(f"{too_large}; use pipeline=stream or --samples")
-    if options["pipeline"] == "files" and not reasons and not provide_files(data):
-        notices.append("pipeline=files reads PNG copies of the samples, in the cache folder.")
-    return replace(contender, options=options, unavailable=reasons[0] if reasons else None)
+    reasons = [_obstacle(described.option(n), v, situation) for n, v in contender.given.items()]
+    obeyed = {option.flag for option in described.options}
+    reasons += [f"it cannot obey {flag(key)}" for key in settings.options() if key not in obeyed]
+    reasons.append(_fit_memory(contender, options, workload.data, device, notices))
+    reason = next(filter(None, reasons), None)
+    reads_files = described.store(options) == "image_files"
+    if reads_files and not reason and not provide_files(workload.data):
+        notices.append(
+            f"{_spell_pipeline(described, options)} reads PNG copies of the samples, in the cache "
+            "folder."
+        )
+    return replace(contender, options=options, unavailable=reason)
+
+
+def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:
+    if value == option.default:
+        return None
+    if situation.device not in (devices := option.devices_for(value)):
+        what = spell_option(option.name, value) if value in option.value_devices else option.name
+        return f"{what} is for {' and '.join(devices)} only"
+    if situation.code and option.rewrites_model:
+        return f"{option.name} would change layers that your code builds"
+    if option.stores.get(value) == "image_files" and not situation.workload.data.fits_image_files:
+        return f"{spell_option(option.name, value)} needs 8-bit grey or RGB images"
+    return option.obstacle(value, situation)
+
+
+def _preset(
+    described: Implementation, given: Options, situation: Situation, notices: list[str]
+) -> dict[str, Value]:
+    """Those of its options that can be used."""
+    name, preset = f"{described.name}:tuned", described.tuned.get(situation.device)
+    if preset is None:
+        notices.append(f"{name} has no preset for {situation.device}, so it is the same as stock.")
+        return {}
+    if not preset.measured:
+        notices.append(f"{name} has not been measured on {situation.device}: run `tune`.")
+    reasons = {
+        key: _obstacle(described.option(key), value, situation)
+        for key, value in preset.options.items()
+        if not described.option(key).overruled(given)
+    }
+    if dropped := [why for why in reasons.values() if why]:
+        notices.append(f"{name} drops options: {'; '.join(dropped)}.")
+    return {key: preset.options[key] for key, why in reasons.items() if not why}
+
+
+def _fit_memory(
+    contender: Contender,
+    options: dict[str, Value],
+    data: Dataset,
+    device: Device,
+    notices: list[str],
+) -> str | None:
+    """Streams data that is too large to keep in memory, or says why the contender cannot run."""
+    described = implementation(contender.implementation)
+    store, free = described.store(options), machine.available_bytes()
+    if store == "device":
+        free = min(free, device.free_bytes or free)
+    if store in ("disk", "image_files") or data.preload_bytes <= PRELOAD_SHARE * free:
+        return None
+    too_large = f"{format_bytes(data.preload_bytes)} of data is too large to preload"
+    option = described.pipeline
+    streams = [kind for kind, store in option.stores.items() if store == "disk"] if option else []
+    if not (option and streams):
+        return f"{too_large}; use --samples"
+    if option.name in contender.given:
+        return f"{too_large}; use {spell_option(option.name, streams[0])} or --samples"
+    options[option.name] = streams[0]
+    notices.append(f"{too_large} with {format_bytes(free)} free: it is streamed from disk.")
+    return None
+
+
+def _spell_pipeline(described: Implementation, options: Options) -> str:
+    assert described.pipeline
+    return spell_option(described.pipeline.name, options[described.pipeline.name])

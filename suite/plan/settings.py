@@ -71,7 +71,7 @@ class Settings(BaseModel):
         )
 
     def options(self) -> dict[str, Any]:
-        """The options that flags give to every contender."""
+        """The flags that stand for an option of every contender."""
         return {"threads": self.threads} if self.threads else {}
 
     def but(self, **changes: Any) -> Settings:

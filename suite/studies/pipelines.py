@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from suite.contract.options import implementation
+from suite.contract.options import Options, implementation
 from suite.engine.planner import Planner
+from suite.errors import BadInput
 from suite.plan import machine
-from suite.plan.contenders import Contender
+from suite.plan.contenders import Contender, spell_option
 from suite.plan.plan import Plan, usable_implementations
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
@@ -24,14 +25,18 @@ def loader_workers() -> int:
 def variants(base: Contender, settings: Settings) -> list[Contender]:
     """`base` with each pipeline. The one that it has anyway comes first, as the baseline."""
     described = implementation(base.implementation)
-    own = base.options["pipeline"]
-    changes = [{"pipeline": kind} for kind in described.option("pipeline").choices]
-    changes = [change for change in changes if change["pipeline"] not in (own, "stream")]
-    if "workers" in base.options:
-        kind = "per_sample" if own == "preload" else "files"
-        changes.append({"pipeline": kind, "workers": loader_workers()})  # type: ignore[dict-item]
-    found = [base.with_options({**base.options, **c}, settings.options()) for c in [{}, *changes]]
-    return list({contender.text: contender for contender in found}.values())
+    if not (option := described.pipeline):
+        raise BadInput(f"{described.name} has no choice of input pipelines. Leave it out.")
+    kinds = [base.options[option.name], *(k for k, s in option.stores.items() if s != "disk")]
+    changes: list[Options] = [{option.name: kind} for kind in kinds]
+    changes.append(described.parallel_loading(base.options, loader_workers()))
+    found: dict[str, Contender] = {}
+    for change in filter(None, changes):
+        contender = base.with_options({**base.options, **change}, settings.options())
+        others = [key for key in changes[-1] if key != option.name and key in contender.given]
+        role = [str(change[option.name]), *(spell_option(k, contender.given[k]) for k in others)]
+        found.setdefault(contender.text, replace(contender, role=",".join(role)))
+    return list(found.values())
 
 
 def _short_epochs(planner: Planner, settings: Settings) -> Settings:
@@ -50,7 +55,7 @@ def _one_for_each_set_of_pipelines(settings: Settings) -> list[str]:
     """keras_torch has pure_torch's loaders. Timing them twice would leave too few rounds."""
     first: dict[object, str] = {}
     for name in usable_implementations(settings):
-        first.setdefault(implementation(name).option("pipeline"), name)
+        first.setdefault(implementation(name).pipeline, name)
     return list(first.values())
 
 

@@ -24,6 +24,9 @@ def fill(study: Study, page: Page) -> None:
 
 
 def _name(contender: ContenderResult) -> str:
+    if contender.role:
+        return contender.role
+    # Stored studies may have no roles.
     workers = contender.options.get("workers")
     return f"{contender.options.get('pipeline')}" + f",workers={workers}" * bool(workers)
 

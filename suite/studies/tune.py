@@ -24,15 +24,15 @@ Attempt = Callable[[Contender, float], ContenderResult]
 def changes(name: str, options: dict[str, Value], device: str) -> Iterator[tuple[str, Value]]:
     """Single changes to `options`, which the caller may update between them."""
     for option in implementation(name).options:
-        if device in option.devices and not options.get(option.implied_by):
+        if not options.get(option.implied_by) and not option.overruled(options):
             others = [value for value in option.search if value != options[option.name]]
-            yield from ((option.name, v) for v in others if v != "cudagraphs" or device == "cuda")
+            yield from ((option.name, v) for v in others if device in option.devices_for(v))
 
 
 def search(
     tuning: Tuning,
     preset: Contender,
-    from_flags: Options,
+    flags: Options,
     device: str,
     budget_s: float,
     attempt: Attempt,
@@ -43,7 +43,7 @@ def search(
     earlier, tuning.steps = {step.change: step for step in tuning.steps}, []
 
     def step(change: str, options: dict[str, Value], best_s: float | None) -> SearchStep:
-        contender = preset.with_options(options, from_flags)
+        contender = preset.with_options(options, flags)
         left_s = budget_s - sum(step.wall_s for step in tuning.steps)
         found = SearchStep(
             change=change, contender=contender.name, outcome="not tried: out of time"
@@ -73,7 +73,7 @@ def search(
         tried = step(spell_option(key, value), best | {key: value}, best_s)
         if tried.outcome == "kept":
             best[key], best_s = value, tried.epoch_s
-    return preset.with_options(best, from_flags)
+    return preset.with_options(best, flags)
 
 
 def recommend(confirmed: Results) -> str | None:
@@ -90,7 +90,7 @@ def run(session: Session) -> Study:
     engine, settings = session.engine, parse_settings(session.given)
     typed = map(parse_contender, settings.contenders or usable_implementations(settings))
     stock = {contender.implementation: contender for contender in typed}
-    from_flags = settings.options()
+    flags = settings.options()
     settings = settings.but(epochs=settings.epochs or 2)
 
     def plan(*contenders: Contender) -> Plan:
@@ -112,10 +112,10 @@ def run(session: Session) -> Study:
             study.record.tuning.append(Tuning(implementation=name))
         tuning, device = study.record.tuning[number], device_kind(everyone.device.id)
         winner = search(
-            tuning, preset, from_flags, device, _SEARCH_SHARE * budget_s, attempt, study.save
+            tuning, preset, flags, device, _SEARCH_SHARE * budget_s, attempt, study.save
         )
         tuning.candidate = winner.name
-        is_new = winner != preset.with_options(preset.options, from_flags)
+        is_new = winner != preset.with_options(preset.options, flags)
         confirm = plan(stock[name], stock[name].with_preset(), *[winner] * is_new)
         rule = replace(confirm.rule, budget_s=budget_s - sum(step.wall_s for step in tuning.steps))
         tuning.recommended = recommend(study.run(name, replace(confirm, rule=rule)))

@@ -1,6 +1,5 @@
 """Turns this process into a host for one implementation."""
 
-import ctypes
 import importlib
 import importlib.util
 import os
@@ -12,9 +11,6 @@ from typing import cast
 from suite.contract import Runtime, Trainer, Workload
 from suite.contract.options import Implementation, Options, implementation
 from suite.errors import Unavailable
-
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def load_runtime(described: Implementation, options: Options, device: str) -> Runtime:
@@ -32,17 +28,7 @@ def start(
     if device != "cpu" and device not in [found.id for found in runtime.devices()]:
         raise Unavailable(f"it cannot use {device}; `epochbench doctor` says what that needs")
     runtime.configure(workload, device, options)
-    if options.get("malloc") == "keep":
-        _keep_freed_memory()
     return runtime, importlib.import_module(f"{name}.trainer").Trainer
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, to be faulted in again."""
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-    mallopt(_M_TOP_PAD, 1 << 26)
-    mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # The largest that every glibc accepts.
 
 
 def versions(described: Implementation) -> dict[str, str]:

@@ -53,11 +53,9 @@ def test_tf32_follows_the_precision_on_cuda(precision, allowed, monkeypatch):
     assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == allowed
 
 
-@pytest.mark.parametrize(
-    ("options", "reason"), [("compile=cudagraphs", "CUDA"), ("compile", "compiler")]
-)
-def test_compiling_says_what_it_lacks(options, reason, monkeypatch):
+def test_compiling_says_what_it_lacks(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    planned = plan(f"pure_torch:{options}")
-    with pytest.raises(Unavailable, match=reason):
+    planned = plan("pure_torch:compile", "pure_torch:compile=cudagraphs")
+    assert planned.contenders[1].unavailable == "compile=cudagraphs is for cuda only"
+    with pytest.raises(Unavailable, match="compiler"):
         runtime.configure(planned.workload, "cpu", planned.contenders[0].options)

@@ -204,8 +204,7 @@ def single_options(device):
         for name in IMPLEMENTATIONS
         for option in implementation(name).options
         for value in option.search
-        if value != option.default and device in option.devices
-        if value != "cudagraphs" or device == "cuda"
+        if value != option.default and device in option.devices_for(value)
     ]
 
 

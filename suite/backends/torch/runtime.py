@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 
+from suite.backends import allocator
 from suite.backends.torch.census import Census
 from suite.contract import Device, DrawCounter, Options, Unavailable, Workload
 
@@ -38,8 +39,6 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
     if workload.precision == "bfloat16" and cuda and not torch.cuda.is_bf16_supported():
         raise Unavailable("this GPU has no bfloat16")
-    if options["compile"] == "cudagraphs" and not cuda:
-        raise Unavailable("compile=cudagraphs needs a CUDA device")
     compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
     if options["compile"] != "off" and device == "cpu" and not any(map(shutil.which, compilers)):
         raise Unavailable("torch.compile needs a C++ compiler on the PATH")
@@ -56,6 +55,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     if options["threads"]:
         torch.set_num_threads(options["threads"])
     torch.manual_seed(workload.seed)
+    allocator.configure(options)
 
 
 def _dynamo_counts() -> Counter[str]:
