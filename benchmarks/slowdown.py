@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import suite
-from suite.contract.options import IMPLEMENTATIONS
+from suite.contract.registry import DEFAULTS
 
 SLOW_PYTHON = """\
 import runpy, sys, time
@@ -35,7 +35,7 @@ def main() -> bool:
         python = Path(folder, "python")
         python.write_text(f"#!{sys.executable}\n{SLOW_PYTHON}")
         python.chmod(0o755)
-        contenders = (*IMPLEMENTATIONS, f"pure_torch:python={python}")
+        contenders = (*DEFAULTS, f"pure_torch:python={python}")
         results = suite.run(*contenders, device="cpu", out=Path(folder, "out"))
     found = results.comparison(results.contenders[-1].name, "pure_torch")
     print(

@@ -1,5 +1,7 @@
 """What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
 
+import sys
+
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset, Turn
 
@@ -16,6 +18,17 @@ def environment(options: Options, device: str) -> dict[str, str]:
 def finest_turn(options: Options) -> Turn:
     # The autotuner keeps time by the wall, so others' turns would lengthen its stalls.
     return "serial" if options["data_autotune"] else shared.turn_of_pipeline(options)
+
+
+def gpu_advice(device: str) -> str:
+    if device == "mps":
+        return (
+            "Do not install the tensorflow-metal plug-in for that: it breaks TensorFlow 2.20 and "
+            "2.21."
+        )
+    if sys.platform == "win32":
+        return "On Windows, TensorFlow reaches a GPU only inside WSL2."
+    return "`epochbench doctor --fix` gives TensorFlow its own CUDA libraries."
 
 
 _SWITCH = ("auto", "on", "off")
@@ -84,4 +97,6 @@ IMPLEMENTATION = Implementation(
     },
     environment=environment,
     finest_turn=finest_turn,
+    gpu_advice=gpu_advice,
+    cuda_requirements=("tensorflow[and-cuda]", "keras"),
 )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from suite.backends import allocator
-from suite.contract import Device, Options, Unavailable, Workload
+from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
 
 
 def _gpus() -> dict[str, tf.config.PhysicalDevice]:
@@ -18,28 +18,42 @@ def _gpus() -> dict[str, tf.config.PhysicalDevice]:
 
 
 def devices() -> list[Device]:
-    details = tf.config.experimental.get_device_details
-    gpus = [Device(id, details(gpu).get("device_name", "GPU")) for id, gpu in _gpus().items()]
-    return [Device("cpu", "CPU"), *gpus]
+    found = [CPU]
+    for id, gpu in _gpus().items():
+        details = tf.config.experimental.get_device_details(gpu)
+        name = details.get("device_name", "GPU")
+        found.append(Device(id, name, capability=details.get("compute_capability")))
+    return found
 
 
-def free_device_bytes(device: str) -> int | None:
-    """TensorFlow does not say, and its pipelines keep the data on the host."""
-    return None
+def try_device(device: str) -> int | None:
+    """TensorFlow's limit for a GPU is what was free when it started, less a reserve."""
+    from tensorflow.python.client import device_lib
+
+    for gpu in _gpus().values():
+        tf.config.experimental.set_memory_growth(gpu, True)
+    name = f"/device:GPU:{list(_gpus()).index(device)}"
+    try:
+        with tf.device(name):
+            tf.reduce_sum(tf.ones(2)).numpy()
+        limits = {found.name: found.memory_limit for found in device_lib.list_local_devices()}
+    except (tf.errors.OpError, RuntimeError) as error:
+        if "out of memory" in str(error):  # Another program has filled it, perhaps not for long.
+            return None
+        cause = str(error).strip().partition("\n")[0]
+        raise Unavailable(
+            f"TensorFlow {tf.__version__} cannot compute on {device} ({cause}). Install a build "
+            "that supports this GPU"
+        ) from None
+    return limits.get(name) or None
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
     # With only the chosen device visible, TensorFlow cannot pick another one.
     visible = [] if device == "cpu" else [_gpus()[device]]
     tf.config.set_visible_devices(visible, "GPU")
-    capability = (0, 0)
     for gpu in visible:
         tf.config.experimental.set_memory_growth(gpu, True)
-        capability = tf.config.experimental.get_device_details(gpu).get(
-            "compute_capability", (0, 0)
-        )
-    if workload.precision == "tf32" and capability < (8, 0):
-        raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
     tf.config.experimental.enable_tensor_float_32_execution(workload.precision == "tf32")
     tf.config.threading.set_intra_op_parallelism_threads(options["threads"])
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])
@@ -66,5 +80,4 @@ def peak_device_bytes(device: str) -> int | None:
     return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
 
 
-def draw_counter(device: str, options: Options) -> None:
-    """The steps run as a graph, whose operations Python does not see."""
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes)

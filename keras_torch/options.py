@@ -37,4 +37,5 @@ IMPLEMENTATION = Implementation(
     environment=environment,
     finest_turn=shared.turn_of_pipeline,
     parallel_loading=shared.torch_workers,
+    gpu_advice=shared.torch_gpu_advice,
 )

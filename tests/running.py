@@ -4,13 +4,15 @@ import subprocess
 import sys
 import textwrap
 
-from suite.contract.options import implementation
+from suite.contract import Device
+from suite.contract.registry import implementation
 from suite.engine.planner import Planner
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
 from suite.plan.settings import parse_settings
 
+GPU = Device("cuda:0", "A GPU", 8 * 10**9, (8, 9))
 COMMAND = [sys.executable, "-m", "suite"]
 QUICK = ["--device", "cpu", "--samples", "80", "--batch-size", "32", "--epochs", "1"]
 

@@ -101,3 +101,7 @@ KERAS_LAYOUT = Option(
 STEPS_PER_EXECUTION = Option(
     "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)
 )
+
+
+def torch_gpu_advice(device: str) -> str:
+    return "Install a build of torch that matches the GPU's driver."

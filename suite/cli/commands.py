@@ -151,8 +151,9 @@ def report(
 
 @app.command()
 def doctor(
+    names: Names = None,
     fix: Annotated[
-        bool, Option("--fix", help="Build TensorFlow's CUDA environment, if it needs one.")
+        bool, Option("--fix", help="Build a CUDA environment for those that need one.")
     ] = False,
     quiet: Annotated[bool, Option("--quiet", help="With --fix: skip the examination.")] = False,
     json: Json = False,
@@ -160,4 +161,4 @@ def doctor(
     """Show versions, devices and noise, and each problem's remedy."""
     from suite.cli import examine
 
-    examine.doctor(fix, quiet, json)
+    examine.doctor(names or [], fix, quiet, json)

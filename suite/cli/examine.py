@@ -14,10 +14,10 @@ from suite.results.facts import Machine
 from suite.text import format_bytes
 
 
-def doctor(wants_fix: bool, quiet: bool, as_json: bool) -> None:
+def doctor(names: list[str], wants_fix: bool, quiet: bool, as_json: bool) -> None:
     try:
-        if wants_fix and fix():
-            print("Built TensorFlow's own environment.", file=sys.stderr)
+        for name in fix(names) if wants_fix else ():
+            print(f"Built an environment for {name}.", file=sys.stderr)
     except StorageError as error:
         if not quiet:
             raise
@@ -25,7 +25,7 @@ def doctor(wants_fix: bool, quiet: bool, as_json: bool) -> None:
         print(wrap(f"Note: {error}"), file=sys.stderr)
     if wants_fix and quiet:
         return
-    found = diagnose()
+    found = diagnose(names)
     rows = [
         [
             installed.name + " (own environment)" * bool(installed.python),

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from suite.contract.options import IMPLEMENTATIONS, implementation
+from suite.contract.registry import BUILT_IN, implementation
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def options_help() -> str:
         "A contender is IMPLEMENTATION[:ITEM,...]. An item is tuned, python=PATH or an option; "
         "a switch is turned off with =off."
     ]
-    for name in IMPLEMENTATIONS:
+    for name in BUILT_IN:
         lines = ["\b", f"{name}:"]  # \b keeps the lines as they are.
         for option in implementation(name).options:
             usage = option.usage() + "=off" * (option.default is True)

@@ -1,7 +1,6 @@
 """The one interface between the harness and an implementation.
 
-An implementation is a package with three modules that the harness finds by name:
-`options` holds its `IMPLEMENTATION`, `runtime` is a `Runtime` and `trainer` holds its `Trainer`.
+docs/implementations.md states its rules, and which of these names later releases keep.
 Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels
 (H, W, in, out) and dense kernels (in, out), with flattened images in HWC order. The weights of a
 `CodeModel` are the exception: they have the layout that the user's code gave them.
@@ -10,6 +9,7 @@ Arrays cross this interface in one layout: images are (N, H, W, C), convolution 
 from suite.contract.code import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
+    CPU,
     Clock,
     Device,
     DrawCounter,
@@ -19,23 +19,27 @@ from suite.contract.interface import (
     digest_weights,
 )
 from suite.contract.network import Layer, Network, Optimizer, Weights
-from suite.contract.options import Options
+from suite.contract.options import Implementation, Option, Options, Preset
 from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload
 from suite.errors import Unavailable
 
 __all__ = [
     "COMPUTE_TYPES",
+    "CPU",
     "LOSS_SCALE",
     "Clock",
     "CodeModel",
     "Dataset",
     "Device",
     "DrawCounter",
+    "Implementation",
     "Layer",
     "Model",
     "Network",
     "Optimizer",
+    "Option",
     "Options",
+    "Preset",
     "Readback",
     "Runtime",
     "Trainer",

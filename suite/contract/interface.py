@@ -37,6 +37,16 @@ class Device:
     id: str
     name: str
     free_bytes: int | None = None
+    #: An NVIDIA GPU's compute capability.
+    capability: tuple[int, int] | None = None
+
+    @property
+    def is_ampere_or_later(self) -> bool:
+        """From that generation on, a GPU computes in TF32 and bfloat16."""
+        return self.capability is not None and self.capability >= (8, 0)
+
+
+CPU = Device("cpu", "CPU")
 
 
 class Clock(Protocol):
@@ -83,23 +93,20 @@ class Trainer(Protocol):
         """For each step: every sample's dot product with `digest_weights`, and its label."""
 
 
-class Runtime(Protocol):
-    """Process-wide matters of one framework."""
+@dataclass(frozen=True)
+class Runtime:
+    """Process-wide matters of one framework. The defaults suit one that needs only a CPU."""
 
-    def devices(self) -> list[Device]: ...
-
-    def free_device_bytes(self, device: str) -> int | None: ...
-
-    def configure(self, workload: Workload, device: str, options: Options) -> None:
-        """Apply process-wide settings, or raise `Unavailable`."""
-
-    def matmul(self, device: str, size: int, compute_type: str) -> Callable[[], object]:
-        """A function that multiplies two square matrices and waits for the result."""
-
-    def peak_device_bytes(self, device: str) -> int | None: ...
-
-    def draw_counter(self, device: str, options: Options) -> DrawCounter | None:
-        """None where draws cannot be seen."""
+    devices: Callable[[], list[Device]] = lambda: [CPU]
+    #: Tries a GPU out, and gives its free memory if that is known, or raises `Unavailable`.
+    try_device: Callable[[str], int | None] = lambda device: None
+    #: Applies process-wide settings, or raises `Unavailable`.
+    configure: Callable[[Workload, str, Options], None] = lambda workload, device, options: None
+    #: From a size and a type, a function that multiplies two square matrices and waits for it.
+    matmul: Callable[[str, int, str], Callable[[], object]] | None = None
+    peak_device_bytes: Callable[[str], int | None] = lambda device: None
+    #: None where draws cannot be seen.
+    draw_counter: Callable[[str, Options], DrawCounter | None] = lambda device, options: None
 
 
 def digest_weights(shape: tuple[int, ...]) -> np.ndarray:

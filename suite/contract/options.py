@@ -5,7 +5,6 @@ An option changes how fast a contender computes the workload, never what it comp
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -13,7 +12,6 @@ from typing import Any, Literal
 from suite.contract.code import Code
 from suite.contract.workload import Workload
 
-IMPLEMENTATIONS = ("pure_torch", "keras_torch", "keras_tf")
 #: For messages.
 API_NAMES = {"torch": "torch", "keras": "Keras"}
 
@@ -104,6 +102,10 @@ class Implementation:
     finest_turn: Callable[[Options], Turn] = lambda options: "epochs"
     #: The changes to these options that make so many processes load the data, if any can.
     parallel_loading: Callable[[Options, int], Options] = lambda options, processes: {}
+    #: What it needs for a GPU that it does not find, as a sentence.
+    gpu_advice: Callable[[str], str] = lambda device: ""
+    #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.
+    cuda_requirements: tuple[str, ...] = ()
 
     @property
     def pipeline(self) -> Option | None:
@@ -120,11 +122,6 @@ class Implementation:
 
     def defaults(self) -> dict[str, Value]:
         return {option.name: option.default for option in self.options}
-
-
-def implementation(name: str) -> Implementation:
-    found: Implementation = importlib.import_module(f"{name}.options").IMPLEMENTATION
-    return found
 
 
 def device_kind(device: str) -> str:

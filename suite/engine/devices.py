@@ -2,18 +2,34 @@
 
 import contextlib
 import re
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from suite.contract import Device
+from suite.contract import CPU, Device
+from suite.contract.registry import implementation
 from suite.engine.process import Worker, WorkerFailed
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender
 from suite.worker.jobs import Inventory, Probe
 
-CPU = Device("cpu", "CPU")
+
+@dataclass(frozen=True)
+class Sight:
+    """The devices that one implementation finds under one interpreter."""
+
+    label: str
+    implementation: str
+    devices: Sequence[Device]
+    unusable: Mapping[str, str] = field(default_factory=dict)
+
+    def has(self, device: str) -> bool:
+        return any(found.id == device for found in self.devices)
+
+    def remedy(self, device: str) -> str:
+        if device in self.unusable:
+            return f"{self.unusable[device]}."
+        return implementation(self.implementation).gpu_advice(device)
 
 
 @dataclass(frozen=True)
@@ -49,51 +65,52 @@ def probe(asked: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFai
 
 
 def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
-    seen: dict[str, list[Device]] = {}
+    seen: list[Sight] = []
     if wanted != "cpu" and machine.may_have_accelerator():
         asked = dict.fromkeys((c.implementation, c.python) for c in contenders)
         for (name, python), found in zip(asked, probe(list(asked)), strict=True):
             # The parity check will explain a failure, which must not hold the others back.
             if isinstance(found, Inventory):
-                seen[name if name not in seen else f"{name} under {python}"] = found.devices
+                again = any(sight.implementation == name for sight in seen)
+                label = f"{name} under {python}" if again else name
+                seen.append(Sight(label, name, found.devices, found.unusable))
     return choose_device(wanted, seen)
 
 
-def choose_device(wanted: str, seen: Mapping[str, Sequence[Device]]) -> Choice:
-    """`seen` holds the devices that each implementation can use."""
-    accelerators: dict[str, Device] = {}
-    for device in (device for devices in seen.values() for device in devices if device.id != "cpu"):
-        if device.id not in accelerators or device.free_bytes:
-            accelerators[device.id] = device
-    if wanted == "cpu" or (wanted == "auto" and not accelerators):
+def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
+    gpus = _gpus(seen)
+    if wanted == "cpu":
         return Choice(CPU)
+    if wanted in gpus:
+        return Choice(gpus[wanted])
     if wanted != "auto":
-        if wanted not in accelerators:
-            raise BadInput(
-                f"--device {wanted}: no contender finds such a GPU on this machine. Use "
-                f"--device {' or '.join([*accelerators, 'cpu'])}, or run `epochbench doctor`."
-            )
-        return Choice(accelerators[wanted])
-
-    def lacking(id: str) -> list[str]:
-        return [name for name, devices in seen.items() if id not in [d.id for d in devices]]
-
-    for id, device in accelerators.items():
-        if not lacking(id):
+        reasons = [sight.remedy(wanted) for sight in seen if wanted in sight.unusable]
+        cause = reasons[0] if reasons else "no contender finds such a GPU on this machine."
+        raise BadInput(
+            f"--device {wanted}: {cause} Use --device {' or '.join([*gpus, 'cpu'])}, or run "
+            "`epochbench doctor`."
+        )
+    for id, device in gpus.items():
+        if all(sight.has(id) for sight in seen):
             return Choice(device)
-    best = next(iter(accelerators))
-    return Choice(
-        CPU,
-        f"The CPU is used because {' and '.join(lacking(best))} cannot use {best}. "
-        f"{remedy(lacking(best)[0], best)} --device {best} ranks those that can.",
-    )
+    best = next(iter([*gpus, *(id for sight in seen for id in sight.unusable)]), None)
+    if best is None:
+        return Choice(CPU)
+    lacking = [sight for sight in seen if not sight.has(best)]
+    sentences = [
+        f"The CPU is used because {' and '.join(s.label for s in lacking)} cannot use {best}.",
+        *dict.fromkeys(sight.remedy(best) for sight in lacking),
+        f"--device {best} ranks those that can." * (best in gpus),
+    ]
+    return Choice(CPU, " ".join(filter(None, sentences)))
 
 
-def remedy(name: str, device: str) -> str:
-    if not name.startswith("keras_tf"):
-        return "Install a build of torch that matches the GPU's driver."
-    if device == "mps":
-        return "TensorFlow needs the tensorflow-metal plug-in."
-    if sys.platform == "win32":
-        return "On Windows, TensorFlow reaches a GPU only inside WSL2."
-    return "`epochbench doctor --fix` gives TensorFlow its own CUDA libraries."
+def _gpus(seen: Sequence[Sight]) -> dict[str, Device]:
+    """Each with the least free memory that anyone reports."""
+    found: dict[str, Device] = {}
+    for device in (device for sight in seen for device in sight.devices if device.id != "cpu"):
+        known = found.setdefault(device.id, device)
+        free_bytes = min(filter(None, (known.free_bytes, device.free_bytes)), default=None)
+        capability = known.capability or device.capability
+        found[device.id] = replace(known, free_bytes=free_bytes, capability=capability)
+    return found

@@ -1,14 +1,17 @@
 """Examines the installation and the machine."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from suite.contract import Device
-from suite.contract.options import IMPLEMENTATIONS
-from suite.engine.devices import remedy
+from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
+from suite.engine.devices import Sight
 from suite.engine.disturbance import load_over
 from suite.engine.process import WorkerFailed, run_job
+from suite.errors import BadInput
 from suite.plan import environments, machine
+from suite.plan.contenders import parse_contender
 from suite.storage import cache_folder
 from suite.worker.jobs import Probe
 
@@ -20,6 +23,7 @@ class Installed:
     devices: list[Device] = field(default_factory=list)
     python: str | None = None
     error: str | None = None
+    unusable: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_cuda(self) -> bool:
@@ -39,39 +43,50 @@ class Diagnosis:
 def _examine(name: str) -> Installed:
     python = environments.interpreter(name)
     try:
-        inventory = run_job(Probe(name), python)
-    except WorkerFailed as failure:
-        return Installed(name, python=python, error=failure.reason)
-    return Installed(name, inventory.versions, inventory.devices, python)
+        found = run_job(Probe(name), python)
+    except (WorkerFailed, BadInput) as failure:
+        reason = failure.reason if isinstance(failure, WorkerFailed) else str(failure).rstrip(".")
+        return Installed(name, python=python, error=reason)
+    return Installed(name, found.versions, found.devices, python, unusable=found.unusable)
 
 
-def fix() -> bool:
-    """Build TensorFlow's environment if it needs one. Returns whether it did."""
-    if sys.platform != "linux" or not machine.has_nvidia_driver():
-        return False
-    if environments.interpreter("keras_tf") or _examine("keras_tf").has_cuda:
-        return False
-    environments.build_environment("keras_tf", environments.tensorflow_requirements())
-    return True
+def _chosen(given: Sequence[str]) -> list[str]:
+    """By default all, but for an extra that is not installed."""
+    if given:
+        return list(dict.fromkeys(parse_contender(text).implementation for text in given))
+    return [name for name in names() if name not in EXTRAS or not missing(implementation(name))]
 
 
-def diagnose() -> Diagnosis:
+def fix(given: Sequence[str] = ()) -> list[str]:
+    """Builds an environment for each implementation that needs one, and names those."""
+    built = []
+    if sys.platform == "linux" and machine.has_nvidia_driver():
+        for name in (name for name in _chosen(given) if name in BUILT_IN):
+            requirements = environments.pinned(implementation(name).cuda_requirements)
+            if requirements and not environments.interpreter(name) and not _examine(name).has_cuda:
+                environments.build_environment(name, requirements)
+                built.append(name)
+    return built
+
+
+def diagnose(given: Sequence[str] = ()) -> Diagnosis:
     load = load_over(0.5)
     noise = machine.noise_sources()
     if load > 0.25:
         noise.append(f"Other programs keep {load:.1f} cores busy. Close them before a run.")
-    found = [_examine(name) for name in IMPLEMENTATIONS]
+    found = [_examine(name) for name in _chosen(given)]
     gpus = {d.id: d.name for installed in found for d in installed.devices if d.id != "cpu"}
     best = next(iter(gpus), "cuda:0" if machine.has_nvidia_driver() else "cpu")
     problems = []
     for installed in found:
+        sight = Sight(installed.name, installed.name, installed.devices, installed.unusable)
         if installed.error:
             problems.append(f"{installed.name} cannot run: {installed.error}.")
-        elif best not in [device.id for device in installed.devices]:
-            advice = remedy(installed.name, best)
-            if installed.python:
+        elif not sight.has(best):
+            advice = sight.remedy(best)
+            if installed.python and best not in sight.unusable:
                 advice = f"Update the driver, or delete the environment of {installed.python}."
-            problems.append(f"{installed.name} cannot use {best}. {advice}")
+            problems.append(f"{installed.name} cannot use {best}. {advice}".strip())
     files = [path for path in cache_folder().rglob("*") if path.is_file()]
     return Diagnosis(
         machine.describe_machine(gpus.get(best)).model_dump(),

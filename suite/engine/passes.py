@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from suite.contract import CodeModel
-from suite.contract.options import implementation
+from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.process import WorkerFailed, run_job
 from suite.engine.record import machine_of
 from suite.errors import StorageError
@@ -56,8 +56,8 @@ class Passes:
                     write_text(path, _STORED.dump_json(found).decode())
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
-        """None for the user's own code, whose imports cannot be seen."""
-        if isinstance(plan.workload.model, CodeModel):
+        """None for code that is not epochbench's, whose imports cannot be seen."""
+        if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:
             return None
         if not (installation := self._installation(plan, contender)):
             return None

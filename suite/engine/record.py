@@ -4,7 +4,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from suite.contract import CodeModel
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.data.export import examples, thumbnail_base64
 from suite.errors import BadInput
 from suite.parity.checks import explain

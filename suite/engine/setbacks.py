@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from suite.contract.options import Turn, implementation
+from suite.contract.options import Turn
+from suite.contract.registry import implementation
 from suite.engine import disturbance
 from suite.engine.ledger import Ledger
 from suite.engine.runner import TrialFailed

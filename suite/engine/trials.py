@@ -2,7 +2,8 @@
 
 import math
 
-from suite.contract.options import Turn, implementation
+from suite.contract.options import Turn
+from suite.contract.registry import implementation
 from suite.engine.disturbance import Watch
 from suite.engine.ledger import Entry, Ledger
 from suite.engine.record import refusal

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code import Mismatch
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
 from suite.engine.process import OnStage, Worker, WorkerFailed, run_job

@@ -12,7 +12,7 @@ import numpy as np
 
 from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
 from suite.contract.code import Source
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
 from suite.worker.events import Emit, Stage, Waiting

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from suite.contract.options import IMPLEMENTATIONS, Option, Options, Value, implementation
+from suite.contract.options import Option, Options, Value
+from suite.contract.registry import BUILT_IN, implementation, names
 from suite.errors import BadInput
 from suite.results.privacy import scrub
 from suite.storage import user_path
@@ -80,8 +81,8 @@ def parse_contenders(texts: Sequence[str]) -> list[Contender]:
 
 def parse_contender(text: str) -> Contender:
     name, _, items = text.strip().partition(":")
-    if name not in IMPLEMENTATIONS:
-        raise BadInput(f"Unknown contender {name!r}. {_choices(name, IMPLEMENTATIONS)}")
+    if name not in BUILT_IN and name not in names():
+        raise BadInput(f"Unknown contender {name!r}. {_choices(name, names())}")
     known = {option.name: option for option in implementation(name).options}
     tuned, python, given = False, None, {}
     for item in filter(None, map(str.strip, items.split(","))):

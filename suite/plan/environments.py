@@ -1,6 +1,7 @@
-"""TensorFlow's own environment: its CUDA wheels and torch's overwrite each other's files."""
+"""An implementation's own environment, for CUDA wheels that would overwrite those of torch."""
 
 import importlib.metadata
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -27,16 +28,33 @@ def interpreter(name: str) -> str | None:
     return str(_python(name)) if finished else None
 
 
-def tensorflow_requirements() -> list[str]:
-    """The versions of this environment, so that both Keras contenders run the same Keras."""
+def pinned(requirements: Sequence[str]) -> list[str]:
+    """To the versions of this environment, so that all Keras contenders run the same Keras."""
 
-    def pin(package: str) -> str:
+    def pin(requirement: str) -> str:
         try:
-            return f"=={importlib.metadata.version(package)}"
+            return f"{requirement}=={importlib.metadata.version(requirement.partition('[')[0])}"
         except importlib.metadata.PackageNotFoundError:
-            return ""
+            return requirement
 
-    return [f"tensorflow[and-cuda]{pin('tensorflow')}", f"keras{pin('keras')}"]
+    return [pin(requirement) for requirement in requirements]
+
+
+def _steps(name: str, requirements: Sequence[str]) -> list[tuple[list[str], str]]:
+    """Each command, with the remedy for its failure.
+
+    Colab and Debian's Python cannot put pip into a new environment, so the present pip installs
+    into it from outside. Only an environment that has no pip needs that ability.
+    """
+    python, create = str(_python(name)), [sys.executable, "-m", "venv", "--clear"]
+    pip = [python, "-m", "pip"]
+    if importlib.util.find_spec("pip"):
+        create, pip = [*create, "--without-pip"], [sys.executable, "-m", "pip", "--python", python]
+    lacks_venv = "Install Python's venv module, which Debian, Ubuntu and Colab call python3-venv"
+    return [
+        ([*create, str(_folder(name))], lacks_venv),
+        ([*pip, "install", *requirements], "Check the network and the free space"),
+    ]
 
 
 def build_environment(name: str, requirements: Sequence[str]) -> None:
@@ -47,14 +65,11 @@ def build_environment(name: str, requirements: Sequence[str]) -> None:
         with FileLock(folder.parent / f"{folder.name}.lock"):
             if interpreter(name):
                 return
-            for command in (
-                [sys.executable, "-m", "venv", "--clear", str(folder)],
-                [str(_python(name)), "-m", "pip", "install", *requirements],
-            ):
+            for command, remedy in _steps(name, requirements):
                 if subprocess.run(command, stdout=2).returncode:
                     shutil.rmtree(folder, ignore_errors=True)
                     raise StorageError(
                         f"Could not build {folder}: `{' '.join(command[1:])}` failed, as shown "
-                        "above. Check the network and the free space, then try again."
+                        f"above. {remedy}, then try again."
                     )
             (folder / "ready").touch()

@@ -3,15 +3,8 @@
 from dataclasses import replace
 
 from suite.contract import Dataset, Device, Workload
-from suite.contract.options import (
-    Implementation,
-    Option,
-    Options,
-    Situation,
-    Value,
-    device_kind,
-    implementation,
-)
+from suite.contract.options import Implementation, Option, Options, Situation, Value, device_kind
+from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
 from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option

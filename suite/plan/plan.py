@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from suite.contract import Device, Model, Workload
-from suite.contract.options import IMPLEMENTATIONS, implementation
+from suite.contract.registry import DEFAULTS, implementation
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender
@@ -64,7 +64,7 @@ def default_contenders(settings: Settings) -> Sequence[str]:
 
 def usable_implementations(settings: Settings) -> list[str]:
     given = {"torch": settings.torch_model, "keras": settings.keras_model}
-    return [n for n in IMPLEMENTATIONS if given[implementation(n).api] or not any(given.values())]
+    return [n for n in DEFAULTS if given[implementation(n).api] or not any(given.values())]
 
 
 def refuse_too_many_parameters(model: Model) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from suite.contract.code import Source
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.errors import BadInput
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.ticker import MaxNLocator
 
-from suite.contract.options import IMPLEMENTATIONS
+from suite.contract.registry import BUILT_IN
 from suite.report.page import interval, ratio, seconds
 from suite.report.run_page import FEW_PAIRS, timed
 from suite.results.schema import ContenderResult, Results
@@ -82,7 +82,7 @@ class Chart:
 def colour(contender: ContenderResult) -> int:
     """One for each implementation, and a last one for any that this release does not know."""
     name = contender.implementation or contender.name.partition(":")[0].partition("#")[0]
-    return IMPLEMENTATIONS.index(name) if name in IMPLEMENTATIONS[:3] else 3
+    return BUILT_IN.index(name) if name in BUILT_IN else len(BUILT_IN)
 
 
 def charts(results: Results) -> list[Chart]:

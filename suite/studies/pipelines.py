@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from suite.contract.options import Options, implementation
+from suite.contract.options import Options
+from suite.contract.registry import implementation
 from suite.engine.planner import Planner
 from suite.errors import BadInput
 from suite.plan import machine

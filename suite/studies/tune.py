@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from suite.contract.options import Options, Value, device_kind, implementation
+from suite.contract.options import Options, Value, device_kind
+from suite.contract.registry import implementation
 from suite.engine.disturbance import Pauses
 from suite.plan.contenders import Contender, parse_contender, spell_option
 from suite.plan.plan import Plan, usable_implementations

@@ -65,6 +65,7 @@ class Stopwatch:
     peaks: Callable[[], tuple[int | None, int | None]] = lambda: (None, None)
     began: float = 0.0
     cpu_began: float = 0.0
+    epochs: int = 0
 
     def start(self) -> None:
         self.emit(Waiting())
@@ -72,4 +73,5 @@ class Stopwatch:
 
     def stop(self, loss: float | None) -> None:
         seconds, cpu_s = time.perf_counter() - self.began, time.process_time() - self.cpu_began
+        self.epochs += 1
         self.emit(Epoch(seconds, loss, self.began, cpu_s, *self.peaks()))

@@ -6,33 +6,45 @@ import os
 import platform
 import sys
 from pathlib import Path
-from typing import cast
 
-from suite.contract import Runtime, Trainer, Workload
-from suite.contract.options import Implementation, Options, implementation
+from suite.contract import CPU, Runtime, Trainer, Workload
+from suite.contract.options import Implementation, Options
+from suite.contract.registry import implementation, missing, package_of
 from suite.errors import Unavailable
+
+_TRAINER_METHODS = [name for name in vars(Trainer) if not name.startswith("_")]
 
 
 def load_runtime(described: Implementation, options: Options, device: str) -> Runtime:
-    for package in described.requires:
-        if importlib.util.find_spec(package) is None:
-            raise Unavailable(f"{package} is not installed (pip install {package})")
+    if absent := missing(described):
+        raise Unavailable(f"{absent[0]} is not installed (pip install {absent[0]})")
     os.environ.update(described.environment(options, device))
-    return cast(Runtime, importlib.import_module(f"{described.name}.runtime"))
+    module = f"{package_of(described.name)}.runtime"
+    if importlib.util.find_spec(module) is None:
+        return Runtime()
+    runtime: Runtime = importlib.import_module(module).RUNTIME
+    return runtime
 
 
 def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
     runtime = load_runtime(implementation(name), options, device)
-    if device != "cpu" and device not in [found.id for found in runtime.devices()]:
+    found = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)
+    if found is None:
         raise Unavailable(f"it cannot use {device}; `epochbench doctor` says what that needs")
+    if workload.precision == "tf32" and not found.is_ampere_or_later:
+        raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
     runtime.configure(workload, device, options)
-    return runtime, importlib.import_module(f"{name}.trainer").Trainer
+    trainer = importlib.import_module(f"{package_of(name)}.trainer").Trainer
+    if lacking := [method for method in _TRAINER_METHODS if not hasattr(trainer, method)]:
+        raise TypeError(f"the Trainer of {name} needs the methods {', '.join(lacking)}")
+    return runtime, trainer
 
 
 def versions(described: Implementation) -> dict[str, str]:
-    found = {name: str(importlib.import_module(name).__version__) for name in described.requires}
+    modules = {name: importlib.import_module(name) for name in described.requires}
+    found = {name: str(getattr(m, "__version__", "unknown")) for name, m in modules.items()}
     return found | {"python": platform.python_version()}
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import timeit
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
-from suite.contract.options import Options, implementation
+from suite.contract.options import Options
+from suite.contract.registry import implementation
+from suite.errors import Unavailable
 from suite.models.weights import initial_weights
 from suite.worker.events import Emit, Stopwatch, Waiting
 from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
@@ -23,6 +25,8 @@ class Job(Protocol[Answer_co]):
 class Inventory:
     versions: dict[str, str]
     devices: list[Device]
+    #: The GPUs that it lists and cannot compute on, with the reason.
+    unusable: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,14 @@ class Probe:
     def run(self, emit: Emit) -> Inventory:
         described = implementation(self.implementation)
         runtime = load_runtime(described, described.defaults(), "cpu")
-        devices = [
-            replace(d, free_bytes=runtime.free_device_bytes(d.id)) for d in runtime.devices()
-        ]
-        return Inventory(versions(described), devices)
+        found = Inventory(versions(described), [])
+        for device in runtime.devices():
+            try:
+                free_bytes = None if device.id == "cpu" else runtime.try_device(device.id)
+                found.devices.append(replace(device, free_bytes=free_bytes))
+            except Unavailable as error:
+                found.unusable[device.id] = str(error)
+        return found
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,8 @@ class TimeEpochs:
         peaks = clock.peaks()
         if self.also_load:
             trainer.load(1 + self.epochs, clock)
+        if clock.epochs != self.all_epochs:
+            raise RuntimeError(f"the trainer timed {clock.epochs} epochs, not {self.all_epochs}")
         emit(Waiting())
         return Measurement(
             trainer.readback(),
@@ -108,8 +118,10 @@ def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
     return correct / data.test_samples if data.test_samples else None
 
 
-def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float:
+def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float | None:
     """The best rate of square matrix products, doubling their size until one takes 30 ms."""
+    if runtime.matmul is None:
+        return None
     best = 0.0
     for compute_type in {"float32", COMPUTE_TYPES[workload.precision]}:
         for size in (256, 512, 1024, 2048, 4096, 8192):

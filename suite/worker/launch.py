@@ -23,9 +23,9 @@ class OwnPackages:
 if __name__ in ("__main__", "__mp_main__"):
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
     sys.meta_path.insert(0, OwnPackages)
-    from suite.contract.options import IMPLEMENTATIONS
+    from suite.contract.registry import BUILT_IN
 
-    OwnPackages.names += IMPLEMENTATIONS
+    OwnPackages.names += BUILT_IN
 
 if __name__ == "__main__":
     from suite.worker.serve import serve

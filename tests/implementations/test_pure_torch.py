@@ -47,7 +47,7 @@ def test_the_epochs_loss_is_weighted_by_batch_size():
 @pytest.mark.parametrize(("precision", "allowed"), [("tf32", True), ("float32", False)])
 def test_tf32_follows_the_precision_on_cuda(precision, allowed, monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 9))
+    monkeypatch.setattr(runtime, "try_device", lambda device: None)
     planned = plan("pure_torch", precision=precision)
     runtime.configure(planned.workload, "cuda:0", planned.contenders[0].options)
     assert torch.backends.cudnn.allow_tf32 == torch.backends.cuda.matmul.allow_tf32 == allowed

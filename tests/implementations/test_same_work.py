@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite import BadInput
-from suite.contract.options import IMPLEMENTATIONS, implementation
+from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.engine import Engine
 from suite.engine.process import run_job
-from suite.models.files import BUILT_IN
+from suite.models import files
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.layers import NumpyModel
@@ -22,7 +22,7 @@ from tests.running import plan
 
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 COLOUR = {"image_size": 32, "channels": 3}
-each = pytest.mark.parametrize("name", IMPLEMENTATIONS)
+each = pytest.mark.parametrize("name", BUILT_IN)
 references = {}
 
 
@@ -191,7 +191,7 @@ def test_every_built_in_model_input_and_optimizer(name, preset):
     assert_parity(
         [
             plan(name + preset, model=model, optimizer=optimizer, batch_size=16, **shape)
-            for model in BUILT_IN
+            for model in files.BUILT_IN
             for optimizer in ("sgd", "adam", "adamw")
             for shape in ({}, COLOUR)
         ]
@@ -201,7 +201,7 @@ def test_every_built_in_model_input_and_optimizer(name, preset):
 def single_options(device):
     return [
         f"{name}:{spell_option(option.name, value)}"
-        for name in IMPLEMENTATIONS
+        for name in BUILT_IN
         for option in implementation(name).options
         for value in option.search
         if value != option.default and device in option.devices_for(value)
@@ -226,7 +226,7 @@ def test_each_option_alone_on_cuda(contender):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16", "float16"])
 def test_a_run_on_cuda(precision):
-    contenders = [name + preset for name in IMPLEMENTATIONS for preset in ("", ":tuned")]
+    contenders = [name + preset for name in BUILT_IN for preset in ("", ":tuned")]
     planned = plan(*contenders, device="cuda", data="sample", precision=precision, rounds=1)
     for found in Engine().run(planned).contenders:
         assert (found.status, found.reason, found.device) == ("ok", None, "cuda:0")

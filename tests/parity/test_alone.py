@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from suite import BadInput
 from suite.backends.handing import pack
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.engine.process import run_job
 from suite.parity import checks as parity

@@ -1,26 +1,19 @@
 import platform
-import sys
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite import BadInput, StorageError
-from suite.contract import Device
-from suite.contract.options import IMPLEMENTATIONS, implementation
-from suite.engine import doctor
-from suite.engine.devices import CPU, choose_device
-from suite.engine.planner import Planner
-from suite.plan import environments, machine
+from suite import BadInput
+from suite.contract.registry import BUILT_IN, implementation
+from suite.plan import machine
 from suite.plan.contenders import Contender, parse_contender, parse_contenders
 from suite.plan.settings import command_line, parse_settings
 from tests.running import checks_here, failed, plan
 
-GPU = Device("cuda:0", "A GPU", 8 * 10**9)
 
-
-@given(st.sampled_from(IMPLEMENTATIONS), st.data())
+@given(st.sampled_from(BUILT_IN), st.data())
 def test_options_survive_being_spelt_and_parsed(name, data):
     def values(option):
         if option.choices:
@@ -69,35 +62,6 @@ def test_resolution(text):
     assert command_line("run", {"resolution": text}) == "epochbench run --resolution 5%"
 
 
-def test_auto_is_the_best_device_that_everyone_has():
-    assert choose_device("auto", {"pure_torch": [CPU, GPU], "keras_tf": [CPU, GPU]}).device == GPU
-    lacking = {"pure_torch": [CPU, GPU], "keras_tf": [CPU]}
-    choice = choose_device("auto", lacking)
-    assert choice.device == CPU and "keras_tf cannot use cuda:0" in choice.notice
-    assert choose_device("cuda:0", lacking).device == GPU
-    with pytest.raises(BadInput, match="--device cuda:0 or cpu"):
-        choose_device("cuda:1", lacking)
-
-
-def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_offline_data_is_repeated(monkeypatch):
-    def offline(known):
-        if known.torchvision:
-            raise BadInput("offline")
-        return fetch(known)
-
-    from suite.data.named import fetch
-
-    monkeypatch.setattr("suite.data.named.fetch", offline)
-    monkeypatch.setattr(
-        "suite.engine.planner.find_device", lambda *_: choose_device("auto", {"a": [GPU]})
-    )
-    planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
-    assert planned.workload.data.samples == 60_000
-    assert planned.contenders[0].options["autotune"]
-    notices = " ".join(planned.notices)
-    assert "not been measured on cuda" in notices and "repeated to 60,000" in notices
-
-
 def test_options_that_cannot_run_are_unavailable_or_dropped(monkeypatch):
     monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
     planned = plan("pure_torch:autotune", "keras_tf:malloc=keep", "pure_torch:tuned")
@@ -139,23 +103,6 @@ def test_a_last_batch_of_one_is_refused_where_batch_norm_cannot_take_it(tmp_path
     table = np.arange(66.0).reshape(33, 2), np.arange(33) % 2
     with pytest.raises(BadInput, match=r"batch_norm1.*--batch-size"):
         plan("pure_torch", data=table, model=tmp_path / "m.toml", samples=None)
-
-
-def test_doctor_builds_tensorflows_environment_once_and_plans_use_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("EPOCHBENCH_CACHE", str(tmp_path))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setattr(sys, "platform", "linux")
-    monkeypatch.setattr(machine, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(doctor, "_examine", lambda name: doctor.Installed(name, devices=[CPU]))
-    assert environments.tensorflow_requirements()[0].startswith("tensorflow[and-cuda]==")
-    monkeypatch.setattr(environments, "tensorflow_requirements", lambda: [str(tmp_path / "absent")])
-    with pytest.raises(StorageError, match="Could not build"):
-        doctor.fix()
-    assert environments.interpreter("keras_tf") is None
-    monkeypatch.setattr(environments, "tensorflow_requirements", lambda: ["pip"])
-    assert doctor.fix() and not doctor.fix()
-    ours, theirs = plan("pure_torch", "keras_tf").contenders
-    assert ours.python is None and theirs.python.startswith(str(tmp_path))
 
 
 def test_settings_in_the_environment_are_named_as_noise(monkeypatch):

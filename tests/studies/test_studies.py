@@ -3,7 +3,7 @@
 import pytest
 
 from suite import BadInput, api, load
-from suite.contract.options import implementation
+from suite.contract.registry import implementation
 from suite.models.files import BUILT_IN
 from suite.studies import tune
 from suite.studies.pages import page_of

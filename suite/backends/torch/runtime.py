@@ -9,36 +9,42 @@ import torch
 
 from suite.backends import allocator
 from suite.backends.torch.census import Census
-from suite.contract import Device, DrawCounter, Options, Unavailable, Workload
+from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 
 
 def devices() -> list[Device]:
-    found = [Device("cpu", "CPU")]
+    found = [CPU]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        found.append(Device(f"cuda:{index}", torch.cuda.get_device_name(index)))
+        name, capability = (
+            torch.cuda.get_device_name(index),
+            torch.cuda.get_device_capability(index),
+        )
+        found.append(Device(f"cuda:{index}", name, capability=capability))
     if torch.backends.mps.is_available():
         found.append(Device("mps", "Apple GPU"))
     return found
 
 
-def free_device_bytes(device: str) -> int | None:
-    if not device.startswith("cuda"):
-        return None
+def try_device(device: str) -> int | None:
+    """torch also lists GPUs that its build has no kernels for, so this runs one."""
     try:
-        return torch.cuda.mem_get_info(device)[0]
-    except RuntimeError:  # Asking takes memory on that GPU, which another program may have filled.
-        return None
+        torch.ones(2, device=device).sum().item()
+        return torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else None
+    except RuntimeError as error:
+        if "out of memory" in str(error):  # Another program has filled it, perhaps not for long.
+            return None
+        cause = str(error).strip().partition("\n")[0]
+        raise Unavailable(
+            f"torch {torch.__version__} cannot compute on {device} ({cause}). Install a build of "
+            "torch that supports this GPU"
+        ) from None
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
-    cuda = device.startswith("cuda")
-    if cuda:
+    if device.startswith("cuda"):
         torch.cuda.set_device(device)
+        try_device(device)
     tf32 = workload.precision == "tf32"
-    if tf32 and not (cuda and torch.cuda.get_device_capability(device) >= (8, 0)):
-        raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
-    if workload.precision == "bfloat16" and cuda and not torch.cuda.is_bf16_supported():
-        raise Unavailable("this GPU has no bfloat16")
     compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
     if options["compile"] != "off" and device == "cpu" and not any(map(shutil.which, compilers)):
         raise Unavailable("torch.compile needs a C++ compiler on the PATH")
@@ -90,11 +96,13 @@ def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
 
 
 def peak_device_bytes(device: str) -> int | None:
-    if device.startswith("cuda"):
-        return torch.cuda.max_memory_allocated(device)
-    return torch.mps.driver_allocated_memory() if device == "mps" else None
+    """MPS tells only what is allocated now, which is no peak."""
+    return torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else None
 
 
 def draw_counter(device: str, options: Options) -> DrawCounter | None:
     """Compiled code does not pass through the dispatcher."""
     return Census() if device == "cpu" and options["compile"] == "off" else None
+
+
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter)

@@ -1,0 +1,137 @@
+"""What happens with GPUs, as far as a machine without one can show it."""
+
+import sys
+import zipfile
+from dataclasses import replace
+
+import pytest
+import torch
+
+from suite import BadInput, StorageError
+from suite.backends.torch import runtime
+from suite.contract import CPU, Device, Runtime, Unavailable
+from suite.contract.registry import implementation
+from suite.engine import doctor
+from suite.engine.devices import Choice, Sight, choose_device
+from suite.engine.planner import Planner
+from suite.plan import environments, machine
+from suite.plan.settings import parse_settings
+from suite.worker import host
+from suite.worker.jobs import Probe
+from tests.running import GPU, plan
+
+T4 = Device("cuda:0", "Tesla T4", capability=(7, 5))
+
+
+def sights(**devices):
+    return [Sight(name, name, [CPU, *gpus]) for name, gpus in devices.items()]
+
+
+def test_auto_is_the_best_device_that_everyone_has():
+    assert choose_device("auto", sights(pure_torch=[GPU], keras_tf=[GPU])).device == GPU
+    lacking = sights(pure_torch=[GPU], keras_tf=[])
+    choice = choose_device("auto", lacking)
+    assert choice.device == CPU and "keras_tf cannot use cuda:0" in choice.notice
+    assert choose_device("cuda:0", lacking).device == GPU
+    with pytest.raises(BadInput, match="--device cuda:0 or cpu"):
+        choose_device("cuda:1", lacking)
+
+
+def test_the_least_free_memory_counts():
+    views = {"pure_torch": [replace(GPU, free_bytes=5)], "keras_tf": [GPU]}
+    views["keras_torch"] = [replace(GPU, free_bytes=None)]
+    assert choose_device("auto", sights(**views)).device.free_bytes == 5
+
+
+def test_nobody_is_sent_to_the_metal_plug_in():
+    apple = Device("mps", "Apple GPU")
+    notice = choose_device("auto", sights(pure_torch=[apple], keras_tf=[])).notice
+    assert "Do not install the tensorflow-metal" in notice and "--device mps" in notice
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_is_not_chosen(monkeypatch):
+    def no_kernel(*arguments, **keywords):
+        raise RuntimeError("CUDA error: no kernel image is available\nCompile with more.")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "GTX 1080")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (6, 1))
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    found = Probe("pure_torch").run(lambda event: None)
+    seen = [Sight("pure_torch", "pure_torch", found.devices, found.unusable)]
+    choice = choose_device("auto", seen)
+    assert choice.device == CPU and "(CUDA error: no kernel image is available)" in choice.notice
+    with pytest.raises(BadInput, match="Install a build of torch that supports"):
+        choose_device("cuda:0", seen)
+
+
+@pytest.mark.parametrize("device", [CPU, T4])
+def test_tf32_is_refused_in_one_place_for_every_implementation(device, monkeypatch):
+    monkeypatch.setattr(host, "load_runtime", lambda *_: Runtime(lambda: [device]))
+    with pytest.raises(Unavailable, match="Ampere"):
+        host.start("keras_tf", plan(precision="tf32").workload, device.id, {})
+
+
+def test_mps_reports_no_peak():
+    assert runtime.peak_device_bytes("mps") is None
+
+
+def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_offline_data_is_repeated(monkeypatch):
+    def offline(known):
+        if known.torchvision:
+            raise BadInput("offline")
+        return fetch(known)
+
+    from suite.data.named import fetch
+
+    monkeypatch.setattr("suite.data.named.fetch", offline)
+    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
+    planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
+    assert planned.workload.data.samples == 60_000
+    assert planned.contenders[0].options["autotune"]
+    notices = " ".join(planned.notices)
+    assert "not been measured on cuda" in notices and "repeated to 60,000" in notices
+
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    """An NVIDIA driver that no framework can use, and no network."""
+    monkeypatch.setenv("EPOCHBENCH_CACHE", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(machine, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(doctor, "_examine", lambda name: doctor.Installed(name, devices=[CPU]))
+
+
+def empty_wheel(folder):
+    with zipfile.ZipFile(path := folder / "empty-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            "empty-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: empty\nVersion: 1"
+        )
+        wheel.writestr("empty-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("empty-1.dist-info/RECORD", "")
+    return str(path)
+
+
+def test_doctor_builds_an_environment_once_and_plans_use_it(driver, tmp_path, monkeypatch):
+    wanted = environments.pinned(implementation("keras_tf").cuda_requirements)
+    assert wanted[0].startswith("tensorflow[and-cuda]==2.")
+    monkeypatch.setattr(environments, "pinned", lambda some: [str(tmp_path / "absent")] * len(some))
+    with pytest.raises(StorageError, match=r"Could not build.*network"):
+        doctor.fix()
+    assert environments.interpreter("keras_tf") is None
+    monkeypatch.setattr(environments, "pinned", lambda some: [empty_wheel(tmp_path)] * len(some))
+    assert doctor.fix(["pure_torch", "keras_tf"]) == ["keras_tf"] and not doctor.fix(["keras_tf"])
+    ours, theirs = plan("pure_torch", "keras_tf").contenders
+    assert ours.python is None and theirs.python.startswith(str(tmp_path))
+    installed = [path.name for path in tmp_path.glob("environments/*/lib/*/site-packages/*")]
+    assert installed == ["empty-1.dist-info"], "it must not need ensurepip, which Colab lacks"
+
+
+def test_a_python_without_venv_is_not_blamed_on_the_network(driver, tmp_path, monkeypatch):
+    (tmp_path / "venv.py").write_text("raise SystemExit('No module named venv')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(StorageError, match="python3-venv") as raised:
+        doctor.fix()
+    assert "network" not in str(raised.value).replace(str(tmp_path), "")
