@@ -7,7 +7,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from suite.backends import allocator
-from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
+from suite.backends.gpus import refuse_unless_full
+from suite.contract import CPU, Device, Options, Runtime, Workload
 
 
 def _gpus() -> dict[str, tf.config.PhysicalDevice]:
@@ -38,13 +39,8 @@ def try_device(device: str) -> int | None:
             tf.reduce_sum(tf.ones(2)).numpy()
         limits = {found.name: found.memory_limit for found in device_lib.list_local_devices()}
     except (tf.errors.OpError, RuntimeError) as error:
-        if "out of memory" in str(error):  # Another program has filled it, perhaps not for long.
-            return None
-        cause = str(error).strip().partition("\n")[0]
-        raise Unavailable(
-            f"TensorFlow {tf.__version__} cannot compute on {device} ({cause}). Install a build "
-            "that supports this GPU"
-        ) from None
+        refuse_unless_full(f"TensorFlow {tf.__version__}", device, error)
+        return None
     return limits.get(name) or None
 
 

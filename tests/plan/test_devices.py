@@ -62,7 +62,7 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_not_chosen(monkeypatch):
     seen = [Sight("pure_torch", "pure_torch", found.devices, found.unusable)]
     choice = choose_device("auto", seen)
     assert choice.device == CPU and "(CUDA error: no kernel image is available)" in choice.notice
-    with pytest.raises(BadInput, match="Install a build of torch that supports"):
+    with pytest.raises(BadInput, match="Install a build that supports"):
         choose_device("cuda:0", seen)
 
 

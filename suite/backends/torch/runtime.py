@@ -8,6 +8,7 @@ from collections.abc import Callable
 import torch
 
 from suite.backends import allocator
+from suite.backends.gpus import refuse_unless_full
 from suite.backends.torch.census import Census
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 
@@ -31,13 +32,8 @@ def try_device(device: str) -> int | None:
         torch.ones(2, device=device).sum().item()
         return torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else None
     except RuntimeError as error:
-        if "out of memory" in str(error):  # Another program has filled it, perhaps not for long.
-            return None
-        cause = str(error).strip().partition("\n")[0]
-        raise Unavailable(
-            f"torch {torch.__version__} cannot compute on {device} ({cause}). Install a build of "
-            "torch that supports this GPU"
-        ) from None
+        refuse_unless_full(f"torch {torch.__version__}", device, error)
+        return None
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:

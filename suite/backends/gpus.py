@@ -1,0 +1,13 @@
+"""What an error from a GPU's first kernel means."""
+
+from suite.errors import Unavailable
+
+
+def refuse_unless_full(framework: str, device: str, error: Exception) -> None:
+    """A GPU that another program has filled may be free again by the time of a trial."""
+    if "out of memory" not in str(error).lower():
+        cause = str(error).strip().partition("\n")[0]
+        raise Unavailable(
+            f"{framework} cannot compute on {device} ({cause}). Install a build that supports "
+            "this GPU"
+        ) from None
