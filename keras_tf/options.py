@@ -12,7 +12,7 @@ def environment(options: Options, device: str) -> dict[str, str]:
         variables["TF_ENABLE_ONEDNN_OPTS"] = "1" if options["onednn"] == "on" else "0"
     if not options["autotune"]:
         variables["TF_CUDNN_USE_AUTOTUNE"] = "0"
-    return variables
+    return variables | shared.xla_flags(options)
 
 
 def finest_turn(options: Options) -> Turn:
@@ -81,13 +81,7 @@ IMPLEMENTATION = Implementation(
             search=("on", "off"),
             whole_process=True,
         ),
-        Option(
-            "autotune",
-            "cuDNN times its algorithms first",
-            True,
-            devices=("cuda",),
-            whole_process=True,
-        ),
+        shared.XLA_AUTOTUNE,
         Option("xla", "XLA; auto means on a GPU only", "auto", _SWITCH, search=("on", "off")),
     ),
     tuned={

@@ -30,6 +30,9 @@ class Pipeline:
     def begin_epoch(self, epoch: int) -> None:
         self.order.assign(self.workload.order(epoch))
 
+    def draw(self) -> int:
+        return sum(1 for _ in self.dataset)
+
     def preload(self) -> tf.data.Dataset:
         """One gather for each batch, from samples that are scaled and in memory."""
         x = tf.constant(self.data.array("x_train"))

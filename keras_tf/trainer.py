@@ -25,7 +25,7 @@ class Trainer(KerasTrainer):
             pipeline=Pipeline(workload, options, "GPU:0" if self.on_gpu else None),
             builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
             jit_compile=_JIT_COMPILE[options["xla"]],
-            fused={"adam": FusedAdam, "sgd": FusedSGD},
+            fused={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {},
         )
 
     def synchronize(self) -> None:

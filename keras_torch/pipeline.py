@@ -22,6 +22,9 @@ class Pipeline(IterableDataset[Batch]):
     def begin_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
+    def draw(self) -> int:
+        return sum(1 for _ in self.dataset)
+
     def __len__(self) -> int:
         return self.source.workload.steps_per_epoch
 

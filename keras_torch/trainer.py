@@ -32,7 +32,7 @@ class Trainer(KerasTrainer):
                 inplace_relu=torch.relu_ if options["inplace"] else None,
             ),
             jit_compile=self.compiles,
-            fused={"adam": FusedAdam, "sgd": FusedSGD},
+            fused={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {},
         )
 
     def predict(self, x: np.ndarray) -> np.ndarray:

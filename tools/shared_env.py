@@ -24,7 +24,7 @@ def install() -> None:
     if earlier == state:
         return
     print(f"Installing into {FOLDER}. The first time, this takes a few minutes.", flush=True)
-    commands = [[PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[dev]"]]
+    commands = [[PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[dev,jax]"]]
     if not earlier.startswith(place):
         commands.insert(0, [sys.executable, "-m", "venv", "--clear", FOLDER])
     for command in commands:

@@ -1,5 +1,6 @@
 """The options that several implementations share. The parent imports this file too."""
 
+import os
 import platform
 from collections.abc import Mapping
 
@@ -48,9 +49,12 @@ TORCH_PIPELINE = (
         useless_with=_PRELOAD,
     ),
 )
-REWRITES = (
+POOL_REWRITES = (
     Option("pool_first", "max-pool before ReLU", rewrites_model=True, implied_by="bias_last"),
     Option("bias_last", "also add the bias after the max-pool", rewrites_model=True),
+)
+REWRITES = (
+    *POOL_REWRITES,
     Option("rand_dropout", "dropout by a mask of uniform numbers", rewrites_model=True),
 )
 LAYOUTS = ("channels_first", "channels_last")
@@ -101,6 +105,21 @@ KERAS_LAYOUT = Option(
 STEPS_PER_EXECUTION = Option(
     "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)
 )
+XLA_AUTOTUNE = Option(
+    "autotune",
+    "cuDNN and XLA time their kernels first",
+    True,
+    devices=("cuda",),
+    whole_process=True,
+)
+
+
+def xla_flags(options: Options, *flags: str) -> dict[str, str]:
+    """For `XLA_AUTOTUNE` and these flags, beside those that the user has set."""
+    wanted = [*flags, *["--xla_gpu_autotune_level=0"] * (not options["autotune"])]
+    present = os.environ.get("XLA_FLAGS", "")
+    added = [flag for flag in wanted if flag not in present.split()]
+    return {"XLA_FLAGS": " ".join([present, *added]).strip()} if added else {}
 
 
 def torch_gpu_advice(device: str) -> str:

@@ -10,7 +10,7 @@ from suite.errors import BadInput, Unavailable
 
 DEFAULTS = ("pure_torch", "keras_torch", "keras_tf")
 #: Its own implementations whose framework is an extra.
-EXTRAS: tuple[str, ...] = ()
+EXTRAS = ("keras_jax",)
 BUILT_IN = (*DEFAULTS, *EXTRAS)
 GROUP = "epochbench.implementations"
 

@@ -1,1 +1,1 @@
-"""The Keras model and fit call, which are the same code on both backends."""
+"""The Keras model and fit call, which are the same code on every backend."""

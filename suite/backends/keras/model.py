@@ -38,15 +38,17 @@ class RandDropout(layers.Dropout):
 
 
 class ModelBuilder:
-    """Builds with the functional API, from a backend's `uniform` and optional in-place ReLU."""
+    """Builds with the functional API. A backend passes in its faster parts, if they are wanted."""
 
     def __init__(
         self,
         options: Options,
-        uniform: Callable[[Any], Any],
+        uniform: Callable[[Any], Any] | None = None,
         inplace_relu: Callable[[Any], Any] | None = None,
+        max_pool: type[layers.MaxPooling2D] | None = None,
     ) -> None:
         self.options, self.uniform, self.inplace_relu = options, uniform, inplace_relu
+        self.max_pool = max_pool or layers.MaxPooling2D
         self.data_format = options["layout"]
         #: The Keras layer that stands for each of the network's layers.
         self.built: list[tuple[Layer, layers.Layer]] = []
@@ -110,7 +112,7 @@ class ModelBuilder:
             case "bias":
                 return Bias(layer.width, data_format)
             case "max_pool":
-                return layers.MaxPooling2D(layer.size, layer.stride, data_format=data_format)
+                return self.max_pool(layer.size, layer.stride, data_format=data_format)
             case "avg_pool":
                 return layers.AveragePooling2D(layer.size, layer.stride, data_format=data_format)
             case "global_avg_pool":
@@ -120,7 +122,7 @@ class ModelBuilder:
             case "flatten":
                 return layers.Flatten(data_format)  # In HWC order for either format.
             case "dropout":
-                if self.options["rand_dropout"]:
+                if self.uniform and self.options["rand_dropout"]:
                     return RandDropout(layer.rate, self.uniform)
                 # No seed: on torch, a seeded Dropout leaves the backend's fast path.
                 return layers.Dropout(layer.rate)

@@ -23,6 +23,8 @@ class Recorder:
         # For each step and position: the sample's digest, its label, and 1 if there was one.
         table = np.zeros((MAX_STEPS, self.batch_size, 3), "float32")
         self.table = keras.Variable(table, dtype="float32", trainable=False, autocast=False)
+        # On JAX, a step can change only the model's own variables.
+        model._non_trainable_variables += [self.step, self.table]
         compute_loss = model.compute_loss
 
         def recording(

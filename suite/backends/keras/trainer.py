@@ -21,6 +21,9 @@ class Pipeline(Protocol):
 
     def begin_epoch(self, epoch: int) -> None: ...
 
+    def draw(self) -> int:
+        """Brings an epoch's batches to the device without training, and counts them."""
+
 
 class EpochTimer(keras.callbacks.Callback):
     """Epoch hooks only: a batch hook would make Keras wait for the device in every step."""
@@ -57,7 +60,7 @@ class KerasTrainer(ABC):
             "float32" if compute_type == "float32" else f"mixed_{compute_type}"
         )
         self.model, self.variables = builder.build(workload.model)
-        self.optimizer = optimizer = build_optimizer(workload, fused if options["fused"] else {})
+        self.optimizer = optimizer = build_optimizer(workload, fused)
         if compute_type == "float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
         self.model.compile(
@@ -80,7 +83,7 @@ class KerasTrainer(ABC):
         timer = EpochTimer(clock, self.pipeline, self.synchronize)
         for epoch in range(epochs):
             timer.on_epoch_begin(epoch)
-            self.loaded += sum(1 for _ in self.pipeline.dataset)
+            self.loaded += self.pipeline.draw()
             timer.on_epoch_end(epoch, {})
 
     def predict(self, x: np.ndarray) -> np.ndarray:

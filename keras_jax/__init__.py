@@ -1,0 +1,1 @@
+"""Keras 3 `fit` on JAX, fed from arrays on the device."""

@@ -1,0 +1,61 @@
+"""What can be varied in `keras_jax`, and what `keras_jax:tuned` means."""
+
+import sys
+
+from suite.backends import options as shared
+from suite.contract.options import Implementation, Option, Options, Preset
+
+
+def environment(options: Options, device: str) -> dict[str, str]:
+    # Without the second, JAX takes three quarters of the GPU's memory from the other workers.
+    variables = {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    if options["threads"]:
+        variables["PJRT_NPROC"] = str(options["threads"])
+    flags = ["--xla_cpu_experimental_ynn_fusion_type="] * (not options["ynnpack"])
+    return variables | shared.xla_flags(options, *flags)
+
+
+def gpu_advice(device: str) -> str:
+    if device == "mps":
+        return "JAX's own packages do not support Apple's GPUs."
+    if sys.platform == "win32":
+        return "On Windows, JAX reaches a GPU only inside WSL2."
+    return "`epochbench doctor --fix` gives JAX its own CUDA libraries."
+
+
+IMPLEMENTATION = Implementation(
+    name="keras_jax",
+    requires=("keras", "jax", "jaxlib"),
+    api="keras",
+    options=(
+        shared.pipeline(
+            "how batches reach the device",
+            {
+                "preload": "device",
+                "host": "host",
+                "per_sample": "host",
+                "files": "image_files",
+                "stream": "disk",
+            },
+        ),
+        shared.KERAS_LAYOUT,
+        *shared.POOL_REWRITES,
+        Option("sliced_pool", "max-pool by comparing slices", rewrites_model=True),
+        shared.STEPS_PER_EXECUTION,
+        shared.THREADS,
+        shared.MALLOC,
+        Option("ynnpack", "XLA's YNNPACK kernels", True, devices=("cpu",), whole_process=True),
+        shared.XLA_AUTOTUNE,
+    ),
+    tuned={
+        "cpu": Preset(
+            {"bias_last": True, "sliced_pool": True, "ynnpack": False, "malloc": "keep"},
+            measured=True,
+        ),
+        "cuda": Preset({"bias_last": True, "steps_per_execution": 32}, measured=False),
+    },
+    environment=environment,
+    finest_turn=shared.turn_of_pipeline,
+    gpu_advice=gpu_advice,
+    cuda_requirements=("jax[cuda13]", "keras", "pillow"),
+)

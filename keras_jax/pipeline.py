@@ -1,0 +1,80 @@
+"""Batches as (N, H, W, C) arrays, in the PyDataset that `fit` expects."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+
+from suite.contract import Options, Workload
+
+Batch = tuple[Any, Any]
+#: From a batch's row numbers.
+Read = Callable[[np.ndarray], Batch]
+
+
+@jax.jit
+def _gather(x: jax.Array, y: jax.Array, rows: np.ndarray) -> Batch:
+    # The samples are arguments. If the function closed over them, XLA would compile them in.
+    return x[rows], y[rows]
+
+
+class Pipeline(keras.utils.PyDataset):
+    def __init__(self, workload: Workload, options: Options) -> None:
+        super().__init__()
+        self.workload, self.data = workload, workload.data
+        self.y = self.data.array("y_train").astype(np.int32)
+        self.read: Read = getattr(self, options["pipeline"])()
+        self.order = workload.order(0)
+
+    @property
+    def dataset(self) -> "Pipeline":
+        return self
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.order = self.workload.order(epoch)
+
+    def draw(self) -> int:
+        return sum(1 for step in range(len(self)) if jax.device_put(self[step]))
+
+    def __len__(self) -> int:
+        return self.workload.steps_per_epoch
+
+    def __getitem__(self, step: int) -> Batch:
+        size = self.workload.batch_size
+        return self.read(self.order[step * size : (step + 1) * size])
+
+    def preload(self) -> Read:
+        """One gather for each batch, on the device."""
+        x, y = jax.device_put((np.array(self.data.array("x_train")), self.y))
+        return lambda rows: _gather(x, y, rows)
+
+    def host(self) -> Read:
+        """One gather for each batch in NumPy, as `fit(x, y)` does. Keras copies it over."""
+        x = np.array(self.data.array("x_train"))
+        return lambda rows: (x[rows], self.y[rows])
+
+    def stream(self) -> Read:
+        """Whole batches from the prepared file."""
+        return self.data.read_batch
+
+    def per_sample(self) -> Read:
+        """Scale each sample, then stack."""
+        return self._by_sample(np.array(self.data.array("raw_train")).__getitem__)
+
+    def files(self) -> Read:
+        """Open and decode a file for each sample."""
+        from PIL import Image
+
+        paths = self.data.image_files()
+
+        def decode(row: int) -> np.ndarray:
+            with Image.open(paths[row]) as image:
+                return np.asarray(image).reshape(self.data.shape)
+
+        return self._by_sample(decode)
+
+    def _by_sample(self, read: Callable[[int], np.ndarray]) -> Read:
+        scale = self.data.scaling.apply
+        return lambda rows: (np.stack([scale(read(row)) for row in rows]), self.y[rows])

@@ -1,0 +1,72 @@
+"""JAX's devices and process-wide settings."""
+
+import random
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from suite.backends import allocator
+from suite.backends.gpus import refuse_unless_full
+from suite.backends.keras.without_tensorflow import keep_tensorflow_out
+from suite.contract import CPU, Device, Options, Runtime, Workload
+
+
+def _gpus() -> dict[str, jax.Device]:
+    try:
+        return {f"cuda:{index}": gpu for index, gpu in enumerate(jax.devices("cuda"))}
+    except RuntimeError:  # It has no CUDA plug-in, or that finds no GPU.
+        return {}
+
+
+def devices() -> list[Device]:
+    found = [CPU]
+    for id, gpu in _gpus().items():
+        major, minor = map(int, gpu.compute_capability.split("."))
+        found.append(Device(id, gpu.device_kind, capability=(major, minor)))
+    return found
+
+
+def try_device(device: str) -> int | None:
+    """JAX does not say what is free, only how much it allows itself."""
+    gpu = _gpus()[device]
+    try:
+        jnp.ones(2, device=gpu).sum().item()
+    except RuntimeError as error:
+        refuse_unless_full(f"JAX {jax.__version__}", device, error)
+    return (gpu.memory_stats() or {}).get("bytes_limit")
+
+
+def configure(workload: Workload, device: str, options: Options) -> None:
+    keep_tensorflow_out()
+    if device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    else:
+        jax.config.update("jax_default_device", _gpus()[device])
+    # By default JAX allows TF32 wherever the GPU has it.
+    precision = "tensorfloat32" if workload.precision == "tf32" else "float32"
+    jax.config.update("jax_default_matmul_precision", precision)
+    random.seed(workload.seed)  # Keras draws its layers' seeds from it.
+    allocator.configure(options)
+
+
+def device_of(array: jax.Array) -> str:
+    (device,) = array.devices()
+    return next((id for id, gpu in _gpus().items() if gpu == device), device.platform)
+
+
+def tf32_allowed() -> bool:
+    return jax.config.jax_default_matmul_precision != "float32"
+
+
+def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
+    matrix = jax.random.normal(jax.random.key(0), (size, size)).astype(compute_type)
+    return lambda: (matrix @ matrix).block_until_ready()
+
+
+def peak_device_bytes(device: str) -> int | None:
+    counts = None if device == "cpu" else _gpus()[device].memory_stats()
+    return (counts or {}).get("peak_bytes_in_use")
+
+
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes)
