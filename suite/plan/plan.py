@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from suite.contract import Device, Model, Workload
-from suite.contract.registry import DEFAULTS, implementation
+from suite.contract.registry import DEFAULTS, EXTRAS, implementation, missing
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender
@@ -65,6 +65,18 @@ def default_contenders(settings: Settings) -> Sequence[str]:
 def usable_implementations(settings: Settings) -> list[str]:
     given = {"torch": settings.torch_model, "keras": settings.keras_model}
     return [n for n in DEFAULTS if given[implementation(n).api] or not any(given.values())]
+
+
+def further_contenders(settings: Settings) -> list[str]:
+    """A notice for each installed extra that a run with the default contenders leaves out."""
+    if settings.contenders or (settings.torch_model and not settings.keras_model):
+        return []
+    return [
+        f"{name} is installed too. To add it, name all the contenders: "
+        f"{' '.join([*default_contenders(settings), name])}."
+        for name in EXTRAS
+        if not missing(implementation(name))
+    ]
 
 
 def refuse_too_many_parameters(model: Model) -> None:

@@ -1,4 +1,5 @@
 import platform
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from suite import BadInput
 from suite.contract.registry import BUILT_IN, implementation
+from suite.engine import doctor
 from suite.plan import machine
 from suite.plan.contenders import Contender, parse_contender, parse_contenders
 from suite.plan.settings import command_line, parse_settings
@@ -72,6 +74,16 @@ def test_options_that_cannot_run_are_unavailable_or_dropped(monkeypatch):
     ]
     assert planned.contenders[2].options["malloc"] == "default"
     assert "drops options" in planned.notices[-1]
+
+
+def test_jax_is_no_default_and_the_run_says_how_to_add_it(monkeypatch):
+    planned = plan()
+    assert [c.name for c in planned.contenders] == ["pure_torch", "keras_torch", "keras_tf"]
+    assert planned.notices[-1].endswith("pure_torch keras_torch keras_tf keras_jax.")
+    assert "jax" not in " ".join(plan("pure_torch").notices)
+    monkeypatch.setitem(sys.modules, "jax", None)
+    assert "jax" not in " ".join(plan().notices)
+    assert "keras_jax" not in doctor._chosen(())
 
 
 def test_a_run_says_where_stock_is_not_the_frameworks_own_default():
