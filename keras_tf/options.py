@@ -43,6 +43,7 @@ IMPLEMENTATION = Implementation(
             "how tf.data makes batches",
             {
                 "preload": "device",
+                "host": "host",
                 "cached": "host",
                 "per_sample": "host",
                 "files": "image_files",

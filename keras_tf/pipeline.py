@@ -4,15 +4,30 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from suite.contract import Options, Workload
+from suite.contract import Dataset, Options, Workload
 
 AUTOTUNE = tf.data.AUTOTUNE
 Batch = tuple[tf.Tensor, tf.Tensor]
 
 
+class OnDevice:
+    """All samples, where the model is. tf.data runs on the host and cannot keep them there."""
+
+    def __init__(self, data: Dataset) -> None:
+        # Variables, because XLA would compile constants into the step.
+        self.x = tf.Variable(data.array("x_train"), trainable=False)
+        self.y = tf.Variable(data.array("y_train"), trainable=False)
+
+    @tf.function(reduce_retracing=True, autograph=False)
+    def gather(self, rows: tf.Tensor) -> Batch:
+        # Once a variable itself has been gathered from, TensorFlow copies it for every other read.
+        return tf.gather(self.x.value(), rows), tf.gather(self.y.value(), rows)
+
+
 class Pipeline:
     def __init__(self, workload: Workload, options: Options, prefetch_to: str | None) -> None:
         self.workload, self.data = workload, workload.data
+        self.on_device = OnDevice(self.data) if options["pipeline"] == "preload" else None
         with tf.device("CPU:0"):  # tf.data runs on the host.
             self.order = tf.Variable(workload.order(0), trainable=False)
             self.y = tf.constant(self.data.array("y_train"))
@@ -31,10 +46,15 @@ class Pipeline:
         self.order.assign(self.workload.order(epoch))
 
     def draw(self) -> int:
-        return sum(1 for _ in self.dataset)
+        batches = map(self.on_device.gather, self.dataset) if self.on_device else self.dataset
+        return sum(1 for _ in batches)
 
     def preload(self) -> tf.data.Dataset:
-        """One gather for each batch, from samples that are scaled and in memory."""
+        """Row numbers only. The training step gathers those samples from `on_device`."""
+        return self._by_batch(lambda rows: rows)
+
+    def host(self) -> tf.data.Dataset:
+        """One gather for each batch, from samples that are scaled and in the host's memory."""
         x = tf.constant(self.data.array("x_train"))
         return self._by_batch(lambda rows: (tf.gather(x, rows), tf.gather(self.y, rows)))
 
@@ -85,7 +105,7 @@ class Pipeline:
         batches = cache.flat_map(shuffled).batch(self.workload.batch_size)
         return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
 
-    def _by_batch(self, read: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
+    def _by_batch(self, read: Callable[[tf.Tensor], Batch | tf.Tensor]) -> tf.data.Dataset:
         size = self.workload.batch_size
         starts = tf.data.Dataset.range(0, self.data.samples, size)
         return starts.map(lambda start: read(self.order[start : start + size]))

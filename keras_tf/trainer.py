@@ -9,24 +9,28 @@ from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload
 
-_JIT_COMPILE: dict[str, bool | str] = {"auto": "auto", "on": True, "off": False}
-
 
 class Trainer(KerasTrainer):
     def __init__(
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
         self.on_gpu = device != "cpu"
+        # `runtime.configure` leaves the chosen GPU as the only visible one.
+        pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None)
+        # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
+        xla = {"auto": "auto" if self.on_gpu else False, "on": True, "off": False}[options["xla"]]
         super().__init__(
             workload,
             options,
             record,
-            # `runtime.configure` leaves the chosen GPU as the only visible one.
-            pipeline=Pipeline(workload, options, "GPU:0" if self.on_gpu else None),
+            pipeline=pipeline,
             builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
-            jit_compile=_JIT_COMPILE[options["xla"]],
+            jit_compile=xla,
             fused={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {},
         )
+        if samples := pipeline.on_device:
+            train_step = self.model.train_step
+            self.model.train_step = lambda rows: train_step(samples.gather(rows))
 
     def synchronize(self) -> None:
         if self.on_gpu:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Several:
 
     def run(self, emit):
         answers = [job.run(emit) for job in self.jobs]
-        return answers, {name for name in ("torch", "tensorflow", "keras") if name in sys.modules}
+        return answers, {"torch", "tensorflow", "jax", "keras"} & set(sys.modules)
 
 
 def _trainer(work, workload):
@@ -57,7 +58,7 @@ class Forward:
 class PrefetchToSecondCpu:
     """TensorFlow's GPU path, with a second logical CPU standing in for the GPU."""
 
-    job: object
+    jobs: list
 
     def run(self, emit):
         import os
@@ -71,13 +72,35 @@ class PrefetchToSecondCpu:
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], logical
         )
-        build = Pipeline.__init__
-        Pipeline.__init__ = lambda self, workload, options, _: build(
-            self, workload, options, "CPU:1"
-        )
-        evidence = self.job.run(emit)
+        build, places = Pipeline.__init__, []
+
+        def on_second_cpu(self, workload, options, _):
+            with tf.device("CPU:1"):
+                build(self, workload, options, "CPU:1")
+            places.append(self.on_device and self.on_device.x.device[-5:])
+
+        Pipeline.__init__ = on_second_cpu
+        with tf.device("CPU:1"):
+            answers = [job.run(emit) for job in self.jobs]
         tf.test.experimental.sync_devices()
-        return evidence
+        return answers, places[::2]
+
+
+@dataclass
+class OnCpuBesideAGpu:
+    """Whether Keras on TensorFlow turns XLA on, when the machine has a GPU that is not used."""
+
+    work: object
+
+    def run(self, emit):
+        import tensorflow as tf
+
+        listed = tf.config.list_physical_devices
+        gpu = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+        with mock.patch.object(
+            tf.config, "list_physical_devices", lambda *kind: listed(*kind) + [gpu] * (not kind)
+        ):
+            return _trainer(self.work, self.work.workload).model.jit_compile
 
 
 @dataclass

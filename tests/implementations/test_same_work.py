@@ -162,10 +162,12 @@ def test_random_model_files_and_dropout(name, tmp_path):
         )
 
 
-@pytest.mark.parametrize("contender", ["keras_tf", "keras_tf:steps_per_execution=2,xla"])
-def test_prefetching_to_a_device_keeps_the_batches(contender):
-    planned = plan(contender, model="mlp")
-    assert problem(planned, run_job(probes.PrefetchToSecondCpu(job(planned)))) is None
+def test_tensorflow_keeps_the_batches_on_another_device():
+    options = ["", "steps_per_execution=2,xla", "pipeline=host"]
+    plans = [plan(f"keras_tf:{each}", model="mlp") for each in options]
+    answers, places = run_job(probes.PrefetchToSecondCpu([job(planned) for planned in plans]))
+    assert list(map(problem, plans, answers)) == [None] * 3
+    assert places == ["CPU:1", "CPU:1", None]
 
 
 @pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
@@ -177,10 +179,12 @@ def test_a_compiler_that_falls_back_is_reported(name, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
-def test_the_thread_that_stalls_tf_data_runs_only_when_asked_for():
+def test_the_thread_that_stalls_tf_data_and_xla_on_a_cpu_run_only_when_asked_for():
     planned = plan("keras_tf", "keras_tf:data_autotune", model="mlp")
     jobs = [probes.IteratorThreads(planned.assignment(c)) for c in planned.contenders]
-    (stock, autotuned), _ = run_job(probes.Several(jobs))
+    jobs.append(probes.OnCpuBesideAGpu(jobs[0].work))
+    (stock, autotuned, xla), _ = run_job(probes.Several(jobs))
+    assert xla is False
     assert stock == autotuned - 1
 
 
