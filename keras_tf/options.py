@@ -91,6 +91,7 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_ANY_DEVICE, measured=False),
     },
     environment=environment,
+    shuns=("jax",),
     finest_turn=finest_turn,
     gpu_advice=gpu_advice,
     cuda_requirements=("tensorflow[and-cuda]", "keras"),

@@ -35,6 +35,7 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },
     environment=environment,
+    shuns=("jax",),
     finest_turn=shared.turn_of_pipeline,
     parallel_loading=shared.torch_workers,
     gpu_advice=shared.torch_gpu_advice,

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -50,3 +51,11 @@ def workers(monkeypatch):
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
     monkeypatch.setattr(disturbance, "wait_for_quiet", lambda limit_s: None)
     return stand_in
+
+
+@pytest.fixture(autouse=True)
+def jax_is_not_left_hidden():
+    """A job that runs in this process hides it, as it would in a worker."""
+    yield
+    if sys.modules.get("jax", True) is None:
+        del sys.modules["jax"]

@@ -102,6 +102,9 @@ class Implementation:
     finest_turn: Callable[[Options], Turn] = lambda options: "epochs"
     #: The changes to these options that make so many processes load the data, if any can.
     parallel_loading: Callable[[Options, int], Options] = lambda options, processes: {}
+    #: Modules that its framework imports merely because they are installed. That would count
+    #: towards its start-up and its memory.
+    shuns: tuple[str, ...] = ()
     #: What it needs for a GPU that it does not find, as a sentence.
     gpu_advice: Callable[[str], str] = lambda device: ""
     #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.

@@ -18,7 +18,7 @@ class Several:
 
     def run(self, emit):
         answers = [job.run(emit) for job in self.jobs]
-        return answers, {"torch", "tensorflow", "jax", "keras"} & set(sys.modules)
+        return answers, set(filter(sys.modules.get, ("torch", "tensorflow", "jax", "keras")))
 
 
 def _trainer(work, workload):

@@ -68,7 +68,7 @@ def test_every_pipeline_yields_the_same_batches(name, images):
     deep = images[0].astype(np.uint16) * 257, images[1]
     for data in (table, deep):
         plans.append(plan(f"{name}:pipeline=per_sample", data=data, model="mlp"))
-    if name != "keras_tf":
+    if "torch" in name:
         plans.append(plan(f"{name}:pipeline=per_sample,workers=2", model="mlp"))
     plans += [plan(name, model=EVERY_LAYER, optimizer=o, **COLOUR) for o in ("sgd", "adamw")]
     assert_parity(plans)
