@@ -74,7 +74,10 @@ def noise_sources() -> list[str]:
         battery = psutil.sensors_battery()
         if battery and battery.power_plugged is False:
             found.append("The machine runs on battery, so its clock speed may vary. Plug it in.")
-    prefixes = ("MALLOC_", "OMP_NUM", "MKL_NUM", "TF_ENABLE_ONEDNN", "TF_NUM_", "TF_XLA", "XLA_")
+    prefixes = (
+        *("MALLOC_", "OMP_NUM", "MKL_NUM", "TF_ENABLE_ONEDNN", "TF_NUM_", "TF_XLA", "XLA_"),
+        *("JAX_", "PJRT_", "NPROC"),
+    )
     exact = ("LD_PRELOAD", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING")
     if names := sorted(n for n in os.environ if n.startswith(prefixes) or n in exact):
         found.append(

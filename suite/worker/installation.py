@@ -10,8 +10,8 @@ from suite.worker.events import Emit
 
 #: Variables that can change what a framework computes.
 _PREFIXES = (
-    *("CUBLAS", "CUDA", "CUDNN", "DNNL", "KERAS", "LD_", "MKL", "NVIDIA", "OMP", "ONEDNN"),
-    *("PYTORCH", "TF_", "TORCH", "XLA"),
+    *("CUBLAS", "CUDA", "CUDNN", "DNNL", "JAX", "KERAS", "LD_", "MKL", "NVIDIA", "OMP"),
+    *("ONEDNN", "PYTORCH", "TF_", "TORCH", "XLA"),
 )
 
 

@@ -80,8 +80,7 @@ class PrefetchToSecondCpu:
             places.append(self.on_device and self.on_device.x.device[-5:])
 
         Pipeline.__init__ = on_second_cpu
-        with tf.device("CPU:1"):
-            answers = [job.run(emit) for job in self.jobs]
+        answers = [job.run(emit) for job in self.jobs]
         tf.test.experimental.sync_devices()
         return answers, places[::2]
 

@@ -135,7 +135,7 @@ def test_random_model_files_and_dropout(name, tmp_path):
     def collect(layers):
         (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = {toml(layers)}")
         with contextlib.suppress(BadInput):  # Pooled down to nothing.
-            rewritten = ":bias_last" * (len(plans) % 2)
+            rewritten = (":bias_last" + ",sliced_pool" * (name == "keras_jax")) * (len(plans) % 2)
             plans.append(plan(name + rewritten, model=tmp_path / "m.toml", channels=3))
 
     collect()
@@ -146,7 +146,8 @@ def test_random_model_files_and_dropout(name, tmp_path):
         {"type": "dense", "units": 10},
     ]
     (tmp_path / "m.toml").write_text(f"format_version = 1\nlayers = {toml(dropout)}")
-    dropping = plan(name, f"{name}:rand_dropout", model=tmp_path / "m.toml", **COLOUR)
+    own = ":rand_dropout" * ("rand_dropout" in implementation(name).defaults())
+    dropping = plan(name, name + own, model=tmp_path / "m.toml", **COLOUR)
     jobs = [probes.Forward(planned.assignment(planned.contenders[0])) for planned in plans]
     jobs += [probes.DroppedShare(dropping.assignment(c)) for c in dropping.contenders]
     jobs.append(probes.Loaded(dropping.assignment(dropping.contenders[0])))
