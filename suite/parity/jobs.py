@@ -105,7 +105,9 @@ def _probe(trainer: Trainer, weights: Weights, counter: DrawCounter | None, samp
         while not varies and len(clock.losses) < _STEPS_TO_VARY:
             trainer.set_weights(weights)
             trainer.fit(1, clock)
-            varies = abs(clock.losses[-1] - clock.losses[0]) > 1e-6 * abs(clock.losses[0])
+            # Not the first: a step that is replayed from then on may have frozen its draws.
+            later = clock.losses[1:]
+            varies = bool(later) and abs(later[-1] - later[0]) > 1e-6 * abs(later[0])
     return Probed(samples, varies, None if counter is None else counter.drawn)
 
 
