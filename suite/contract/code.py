@@ -105,6 +105,8 @@ class Code:
     #: Each measure by which it agrees with the other port, with its error and tolerance.
     agreements: tuple[tuple[str, float, float], ...] = ()
     takes_channels_last: bool = True
+    #: What it does on the host in every step, as a predicate: "reads a tensor's value in Python".
+    host_work: str | None = None
     #: The first layer with a kernel that keeps its own type under mixed precision.
     keeps_its_type: str | None = None
 

@@ -58,6 +58,8 @@ def inspect_models(
         port.amend(tensors=outcome.tensors, mismatch=mismatch, keeps_its_type=port.keeps_its_type())
     elif len(models) == 2 and main.port.code.mismatch:
         models["keras"].port.amend(mismatch=main.port.code.mismatch)
+    for each in models.values():
+        each.port.amend(host_work=each.port.host_work(x[:2]))
     if isinstance(main.port, TorchPort):
         main.port.amend(takes_channels_last=main.port.takes_channels_last(x))
     running = [origin for origin in main.origins.values() if origin.role in ("mean", "variance")]

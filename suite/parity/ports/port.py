@@ -12,6 +12,7 @@ import torch
 
 from suite.backends.patching import Patches
 from suite.backends.torch.census import Census
+from suite.backends.torch.host_work import host_work
 from suite.contract import Weights
 from suite.contract.code import Code, Source
 from suite.parity.ports import widening
@@ -94,6 +95,11 @@ class Port(ABC):
 
     def amend(self, **changes: Any) -> None:
         self.code = replace(self.code, **changes)
+
+    def host_work(self, x: np.ndarray) -> str | None:
+        batch = self.layout(torch.tensor(x))
+        with self.adapted(silent=False):
+            return host_work(lambda: self.forward(batch, training=True))
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         tensors = self.tensors()
