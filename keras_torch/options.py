@@ -1,12 +1,20 @@
 """What can be varied in `keras_torch`, and what `keras_torch:tuned` means."""
 
+from dataclasses import replace
+
 from suite.backends import options as shared
-from suite.contract.options import Implementation, Options, Preset
+from suite.contract.options import Implementation, Options, Preset, Situation, Value
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
     # Without the second, Keras picks a device of its own.
     return {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": device}
+
+
+def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
+    if situation.workload.precision == "float16":
+        return "graph cannot replay Keras' loss scaling in float16, which decides on the host"
+    return shared.GRAPH.obstacle(value, situation)
 
 
 _REWRITES = {"bias_last": True, "inplace": True}
@@ -23,6 +31,7 @@ IMPLEMENTATION = Implementation(
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,
         *shared.TORCH_RUNTIME,
+        replace(shared.GRAPH, obstacle=_cannot_be_captured),
     ),
     tuned={
         "cpu": Preset(
@@ -30,7 +39,8 @@ IMPLEMENTATION = Implementation(
             measured=True,
         ),
         "cuda": Preset(
-            _REWRITES | {"fused": True, "autotune": True, "steps_per_execution": 32}, measured=False
+            _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
+            measured=False,
         ),
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },

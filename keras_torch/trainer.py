@@ -1,5 +1,6 @@
 """Keras' `fit` on torch. The model and the call are in `suite.backends.keras`."""
 
+import keras
 import numpy as np
 import torch
 
@@ -8,7 +9,14 @@ from keras_torch.pipeline import Pipeline
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer
 from suite.backends.torch import runtime
+from suite.backends.torch.graphs import Replayed
 from suite.contract import Options, Workload
+
+
+def mean_cross_entropy(labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """Keras' own reduction copies the batch's shape to the device, which a capture forbids."""
+    losses = keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+    return keras.ops.mean(losses)
 
 
 class Trainer(KerasTrainer):
@@ -21,6 +29,11 @@ class Trainer(KerasTrainer):
             from torch._inductor import config
 
             config.triton.cudagraphs = True
+        fused = {"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {}
+        if options["graph"]:
+            fused.pop(
+                "adam", None
+            )  # It works out its epsilon on the host, and a graph would freeze it.
         super().__init__(
             workload,
             options,
@@ -32,8 +45,14 @@ class Trainer(KerasTrainer):
                 inplace_relu=torch.relu_ if options["inplace"] else None,
             ),
             jit_compile=self.compiles,
-            fused={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {},
+            fused=fused,
+            loss=mean_cross_entropy if options["graph"] else None,
         )
+        if options["graph"]:
+            self.model.make_train_function()
+            eager = self.model.train_function
+            self.step = step = Replayed(lambda x, y: eager([(x, y)]), workload)
+            self.model.train_function = lambda batches: [step(*batch) for batch in batches][-1]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         with torch.no_grad():

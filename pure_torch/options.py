@@ -1,5 +1,7 @@
 """What can be varied in `pure_torch`, and what `pure_torch:tuned` means."""
 
+from dataclasses import replace
+
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Preset, Situation, Value
 
@@ -7,6 +9,12 @@ from suite.contract.options import Implementation, Option, Preset, Situation, Va
 def _fails_on_channels_last(value: Value, situation: Situation) -> str | None:
     if situation.code and not situation.code.takes_channels_last:
         return "your model fails on channels_last tensors (use reshape in place of view)"
+    return None
+
+
+def _ignores_loss_scaling(value: Value, situation: Situation) -> str | None:
+    if situation.device == "mps" and situation.workload.precision == "float16":
+        return "fused optimizers on MPS ignore float16's loss scaling in some releases of torch"
     return None
 
 
@@ -27,9 +35,10 @@ IMPLEMENTATION = Implementation(
             obstacle=_fails_on_channels_last,
         ),
         *shared.REWRITES,
-        shared.FUSED,
+        replace(shared.FUSED, implied_by="graph", obstacle=_ignores_loss_scaling),
         shared.INPLACE,
         *shared.TORCH_RUNTIME,
+        shared.GRAPH,
     ),
     tuned={
         "cpu": Preset(
@@ -37,7 +46,9 @@ IMPLEMENTATION = Implementation(
             | {"layout": "channels_last", "fused": True, "rand_dropout": True, "malloc": "keep"},
             measured=True,
         ),
-        "cuda": Preset(_REWRITES | {"fused": True, "autotune": True}, measured=False),
+        "cuda": Preset(
+            _REWRITES | {"fused": True, "autotune": True, "graph": True}, measured=False
+        ),
         "mps": Preset(_REWRITES | {"fused": True}, measured=False),
     },
     finest_turn=shared.turn_of_pipeline,

@@ -1,6 +1,5 @@
 """An ordinary PyTorch training loop."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import nn
 from pure_torch.model import build_model
 from pure_torch.pipeline import Recorded, build_pipeline
 from suite.backends.torch.census import Census
+from suite.backends.torch.graphs import Replayed
 from suite.backends.torch.loaders import to_tensor
 from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
 from suite.backends.torch.weights import get_weights, set_weights
@@ -27,31 +27,40 @@ class Trainer:
         self.model.to(device)
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
-        self.forward: Callable[[torch.Tensor], torch.Tensor] = self.model
-        self.compiles = options["compile"] != "off"
-        if self.compiles:
-            mode = "reduce-overhead" if options["compile"] == "cudagraphs" else None
-            self.forward = torch.compile(self.model, mode=mode, dynamic=False)
-        self.optimizer = build_optimizer(self.model, workload, options["fused"])
+        graph = options["graph"]
+        self.optimizer = build_optimizer(self.model, workload, options["fused"] or graph, graph)
         kind, compute_type = torch.device(device).type, COMPUTE_TYPES[workload.precision]
         self.autocast: AbstractContextManager[object] = nullcontext()
         if compute_type != "float32":
-            self.autocast = torch.autocast(kind, getattr(torch, compute_type))
+            # A cast weight from autocast's cache would not be made anew in a replay.
+            self.autocast = torch.autocast(
+                kind, getattr(torch, compute_type), cache_enabled=not graph
+            )
         self.scaler = torch.amp.GradScaler(kind, LOSS_SCALE, enabled=compute_type == "float16")
+        self.compiles = options["compile"] != "off"
+        if self.compiles:
+            self._compile(mode="reduce-overhead" if options["compile"] == "cudagraphs" else None)
+        self.step = Replayed(self.train_step, workload) if graph else self.train_step
         self.steps = self.loaded = 0
+
+    def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(self.model(x), y)
+
+    def train_step(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        self.optimizer.zero_grad()
+        with self.autocast:
+            loss = self.loss(x, y)
+        self.scaler.scale(loss).backward()  # The scaler only acts in float16.
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
 
     def train_epoch(self, epoch: int) -> torch.Tensor:
         """The mean loss, left on the device: reading it in every step would stall a GPU."""
         self.model.train()
         total = torch.zeros((), device=self.device)
         for x, y in self.pipeline.batches(epoch):
-            self.optimizer.zero_grad()
-            with self.autocast:
-                loss = nn.functional.cross_entropy(self.forward(x), y)
-            self.scaler.scale(loss).backward()  # The scaler only acts in float16.
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            total.add_(loss.detach(), alpha=len(y))
+            total.add_(self.step(x, y), alpha=len(y))
             self.steps += 1
         return total / self.workload.data.samples
 
@@ -68,6 +77,12 @@ class Trainer:
             self.loaded += sum(1 for _ in self.pipeline.batches(epoch))
             synchronize(self.device)
             clock.stop(None)
+
+    def _compile(self, mode: str | None) -> None:
+        """What Keras compiles: the model, the loss, their gradients and the update."""
+        vars(self)["loss"] = torch.compile(self.loss, mode=mode)
+        if not self.optimizer.defaults["fused"]:  # That is one kernel already.
+            vars(self.optimizer)["step"] = torch.compile(self.optimizer.step)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return self._logits(x).float().cpu().numpy()
@@ -107,7 +122,9 @@ class Trainer:
         )
 
 
-def build_optimizer(model: nn.Module, workload: Workload, fused: bool) -> torch.optim.Optimizer:
+def build_optimizer(
+    model: nn.Module, workload: Workload, fused: bool, capturable: bool
+) -> torch.optim.Optimizer:
     wanted = workload.optimizer
     # None leaves the choice of kernels to torch; False would also turn off its foreach ones.
     use_fused = fused or None
@@ -124,4 +141,5 @@ def build_optimizer(model: nn.Module, workload: Workload, fused: bool) -> torch.
         wanted.epsilon,
         wanted.weight_decay,
         fused=use_fused,
+        capturable=capturable,
     )

@@ -27,6 +27,11 @@ def _needs_glibc(value: Value, situation: Situation) -> str | None:
     return None if platform.libc_ver()[0] == "glibc" else "malloc=keep needs glibc"
 
 
+def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
+    work = situation.code and situation.code.host_work
+    return f"graph cannot replay your model, which {work}" if work else None
+
+
 _PRELOAD = ("pipeline", "preload")
 TORCH_PIPELINE = (
     pipeline(
@@ -93,6 +98,13 @@ TORCH_RUNTIME = (
         search=("off", "on", "cudagraphs"),
         whole_process=True,
     ),
+)
+GRAPH = Option(
+    "graph",
+    "replay the whole step from a CUDA graph",
+    devices=("cuda",),
+    useless_with=("compile", "cudagraphs"),
+    obstacle=_cannot_be_captured,
 )
 KERAS_LAYOUT = Option(
     "layout",

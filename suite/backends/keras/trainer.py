@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import keras
@@ -51,7 +51,8 @@ class KerasTrainer(ABC):
         pipeline: Pipeline,
         builder: ModelBuilder,
         jit_compile: bool | str,
-        fused: dict[str, type],
+        fused: Mapping[str, type],
+        loss: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         self.workload, self.pipeline, self.loaded = workload, pipeline, 0
         compute_type = COMPUTE_TYPES[workload.precision]
@@ -65,7 +66,7 @@ class KerasTrainer(ABC):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
         self.model.compile(
             optimizer=optimizer,
-            loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            loss=loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True),
             jit_compile=jit_compile,
             steps_per_execution=options["steps_per_execution"],
         )
@@ -131,7 +132,7 @@ class KerasTrainer(ABC):
     def tf32_allowed(self) -> bool: ...
 
 
-def build_optimizer(workload: Workload, replacements: dict[str, type]) -> Any:
+def build_optimizer(workload: Workload, replacements: Mapping[str, type]) -> Any:
     wanted = workload.optimizer
     if wanted.name == "sgd":
         return replacements.get("sgd", keras.optimizers.SGD)(wanted.learning_rate, wanted.momentum)

@@ -49,6 +49,8 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         # would run the later ones eagerly.
         torch.compiler.reset()
         _dynamo_counts().clear()
+        # Or the short last batch would have the step compiled again for batches of any size.
+        torch._dynamo.config.automatic_dynamic_shapes = False
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32
@@ -97,8 +99,9 @@ def peak_device_bytes(device: str) -> int | None:
 
 
 def draw_counter(device: str, options: Options) -> DrawCounter | None:
-    """Compiled code does not pass through the dispatcher."""
-    return Census() if device == "cpu" and options["compile"] == "off" else None
+    """Compiled and replayed code does not pass through the dispatcher."""
+    eager = options["compile"] == "off" and not options["graph"]
+    return Census() if device == "cpu" and eager else None
 
 
 RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter)
