@@ -75,7 +75,8 @@ def pipelines(
 ) -> None:
     """Time every input pipeline: is loading the bottleneck?
 
-    The default is pure_torch and keras_tf. keras_torch has the same loaders as pure_torch.
+    Each is timed under the stock step and under the tuned one. The default is pure_torch and
+    keras_tf. keras_torch has the same loaders as pure_torch.
     """
     from suite.cli import measure
 

@@ -1,5 +1,6 @@
-"""`pipelines`: every input pipeline, alone and under training."""
+"""`pipelines`: every input pipeline, alone, under the stock step and under the tuned one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from suite.contract.options import Options
@@ -60,15 +61,32 @@ def _one_for_each_set_of_pipelines(settings: Settings) -> list[str]:
     return list(first.values())
 
 
+def _tuned(planner: Planner, settings: Settings, bases: Sequence[Contender]) -> list[Contender]:
+    """A slow step hides what loading costs, so a plain name stands for its preset as well."""
+    plain = [
+        base
+        for base in bases
+        if base.text == base.implementation
+        and not any(other.implementation == base.implementation for other in bases if other != base)
+    ]
+    presets = [base.with_preset() for base in plain]
+    tuned = planner.plan(settings, presets).contenders if presets else ()
+    return [each for each, base in zip(tuned, plain, strict=True) if each.options != base.options]
+
+
 def run(session: Session) -> Study:
     planner, settings = session.engine.planner, parse_settings(session.given)
     names = tuple(dict.fromkeys(settings.contenders or _one_for_each_set_of_pipelines(settings)))
     settings = _short_epochs(planner, settings.but(contenders=names, epochs=settings.epochs or 2))
     plans: dict[str, Plan] = {}
-    for base in planner.plan(settings).contenders:
+    bases = planner.plan(settings).contenders
+    for base in bases:
         plan = planner.plan(settings, variants(base, settings))
         name = base.implementation + f"-{len(plans) + 1}" * (base.implementation in plans)
         plans[name] = replace(plan, against_first=True, also_load=not settings.load_only)
+    for base in [] if settings.load_only else _tuned(planner, settings, bases):
+        plan = planner.plan(settings, variants(base, settings))
+        plans[f"{base.implementation}-tuned"] = replace(plan, against_first=True)
     study = OpenStudy(session, "pipelines", next(iter(plans.values())))
     left_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
     for done, (name, plan) in enumerate(plans.items()):

@@ -10,8 +10,10 @@ from suite.results.study import Study
 def fill(study: Study, page: Page) -> None:
     for name, results in study.runs.items():
         load_only = results.workload.load_only
-        headers = ["pipeline", "alone", *(["time ratio"] if load_only else ["training", "cost"])]
-        rows = [_row(results, contender) for contender in results.ranking()]
+        alone = load_only or any(map(_alone_s, results.ranking()))
+        headers = ["pipeline", *["alone"] * alone]
+        headers += ["time ratio"] if load_only else ["training", "cost"]
+        rows = [_row(results, contender, alone) for contender in results.ranking()]
         note = (
             "Nothing was trained, so these times do not say what loading costs an epoch."
             if load_only
@@ -46,9 +48,9 @@ def _cost(found: Comparison, load_only: bool) -> tuple[str, str]:
     return percent(1 - 1 / found.ratio), bounds if found.low > 0.1 else "too wide"
 
 
-def _row(results: Results, contender: ContenderResult) -> list[str]:
+def _row(results: Results, contender: ContenderResult, alone: bool) -> list[str]:
     load_only = results.workload.load_only
-    times = [contender.seconds] if load_only else [_alone_s(contender), contender.seconds]
+    times = [*[_alone_s(contender)] * (alone and not load_only), contender.seconds]
     row = [_name(contender), *map(seconds, times)]
     if found := results.comparison(contender.name, results.baseline or ""):
         return [*row, *_cost(found, load_only), found.verdict]

@@ -65,9 +65,17 @@ def test_luck_in_the_search_is_not_recommended():
 def test_pipelines_says_what_loading_costs(timed, tmp_path):
     timed(lambda options: 4 if options["pipeline"] == "files" else 1)
     study, _ = api.execute("pipelines", FLAGS, tmp_path, False)
-    assert [len(run.contenders) for run in study.runs.values()] == [6, 4]
+    assert [len(run.contenders) for run in study.runs.values()] == [6, 5, 6, 5]
     for sentence in page_of(study).answer:
         assert "files loses 75% of its epoch against preload" in sentence
+
+
+def test_pipelines_shows_a_cost_that_the_stock_step_hides(timed, tmp_path):
+    timed(lambda options: 1 if options["fused"] and options["pipeline"] == "preload" else 2)
+    study, _ = api.execute("pipelines", FLAGS | {"contenders": ["pure_torch"]}, tmp_path, False)
+    stock, tuned = page_of(study).answer
+    assert "no pipeline is shown to be slower" in stock
+    assert tuned.startswith("pure_torch-tuned: ") and "loses 50% of its epoch" in tuned
 
 
 def test_pipelines_without_training_does_not_say_what_loading_costs(timed, tmp_path):

@@ -13,7 +13,7 @@ def measured(folder, *arguments):
 
 def test_pipelines(tmp_path):
     flags = [*QUICK, "--model", "mlp", "--rounds", 1]
-    study, text = measured(tmp_path, "pipelines", "pure_torch", *flags)
+    study, text = measured(tmp_path, "pipelines", "pure_torch:fused", *flags)
     contenders = study["runs"]["pure_torch"]["contenders"]
     assert len(contenders) == 6 and "per_sample,workers=" in text
     for contender in contenders:
