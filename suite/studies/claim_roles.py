@@ -1,6 +1,6 @@
 """The parts that contenders play in the claims' experiments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.contract.options import Value
 from suite.plan.contenders import Contender
@@ -18,7 +18,7 @@ class Role:
 
     def contender(self) -> Contender:
         given: dict[str, Value] = {}
-        if self.pipeline and self != PRELOAD:  # Preloading is the default.
+        if self.pipeline and self.pipeline != PRELOAD.pipeline:  # Preloading is the default.
             given["pipeline"] = self.pipeline
         if self.workers:
             given["workers"] = loader_workers()
@@ -36,6 +36,7 @@ PRELOAD, BATCHES, ROWS, PER_SAMPLE, FILES = (
 )
 WORKERS = Role("per_sample with workers", pipeline="per_sample", workers=True)
 PIPELINES = (PRELOAD, BATCHES, ROWS, PER_SAMPLE, WORKERS, FILES)
+TUNED_PIPELINES = tuple(replace(role, name=f"tuned {role.name}", tuned=True) for role in PIPELINES)
 KINDS = ("stock", "tuned")
 FRAMEWORKS = tuple(
     framework(name, kind) for kind in KINDS for name in ("pure_torch", "keras_tf", "keras_torch")

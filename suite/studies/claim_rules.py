@@ -11,6 +11,7 @@ from suite.studies.claim_roles import (
     PIPELINES,
     PRELOAD,
     ROWS,
+    TUNED_PIPELINES,
     WORKERS,
     framework,
 )
@@ -72,25 +73,34 @@ def loader_bound(seen: Evidence) -> Judgement:
 
 
 def preload(seen: Evidence) -> Judgement:
-    others, looks = PIPELINES[1:], len(PIPELINES) - 1
-    training = {name: seen.ratio("pipelines", name, PRELOAD, "training", looks) for name in others}
+    """A slow step hides what a fast pipeline costs, so the tuned step is judged too."""
+    steps = {"stock": ("pipelines", PIPELINES), "tuned": ("pipelines-tuned", TUNED_PIPELINES)}
+    looks, load = len(PIPELINES) - 1, ContenderResult.load_by_round
+    training = {
+        kind: [seen.ratio(run, role, roles[0], "training", 2 * looks) for role in roles[1:]]
+        for kind, (run, roles) in steps.items()
+    }
     alone = [
-        seen.ratio(
-            "pipelines", name, PRELOAD, "loading alone", looks, ContenderResult.load_by_round
-        )
-        for name in others
+        seen.ratio("pipelines", role, PRELOAD, "loading alone", looks, load)
+        for role in PIPELINES[1:]
     ]
-    if not (per_sample := training[PER_SAMPLE]):
+    place = PIPELINES.index(PER_SAMPLE) - 1
+    per_sample = {kind: found for kind in KINDS if (found := training[kind][place])}
+    if not per_sample:
         return seen.missing()
     if winner := next((found for found in seen.findings if found.verdict == "faster"), None):
         return "not_reproduced", f"{winner.what}: {_times(winner)}"
-    reason = f"under training, per_sample takes {_times(per_sample)} as preload"
-    if per_sample.verdict == "tied":
+    reason = "; ".join(
+        f"under the {kind} step, per_sample takes {_times(found)} as preload"
+        for kind, found in per_sample.items()
+    )
+    verdicts = [found.verdict for found in per_sample.values()]
+    if verdicts == ["tied"] * len(KINDS):
         return "not_reproduced", reason
-    if not all([*training.values(), *alone]):
+    if not all([*training["stock"], *training["tuned"], *alone]):
         verdict, why = seen.missing()
         return verdict, f"{reason}, but not every pipeline was timed ({why})"
-    if per_sample.verdict == "slower" and all(f.verdict != "inconclusive" for f in alone if f):
+    if "slower" in verdicts and all(found.verdict != "inconclusive" for found in alone if found):
         return "reproduced", f"{reason}, and no pipeline is shown to be faster"
     return "inconclusive", reason
 

@@ -11,6 +11,7 @@ from suite.studies.claim_roles import (
     PIPELINES,
     PRELOAD,
     ROWS,
+    TUNED_PIPELINES,
     WORKERS,
     Role,
 )
@@ -62,11 +63,12 @@ CLAIMS = {
     "preload": Claim(
         "Preloading all data to the device is the limit for every other pipeline.",
         f"{_SERIES}, parts I and III",
-        "Reproduced if per_sample is slower than preload under training, no pipeline is faster, "
-        "and each of the five was timed and is slower or tied when loading alone. Not reproduced "
-        "if any is faster, or per_sample is tied.",
+        "Each of five pipelines is timed alone, under the stock step and under the tuned step. "
+        "Reproduced if per_sample is slower than preload under either step, no pipeline is ever "
+        "faster, and each is slower or tied when loading alone. Not reproduced if any is ever "
+        "faster, or per_sample is tied under both steps.",
         preload,
-        {"pipelines": PIPELINES},
+        {"pipelines": PIPELINES, "pipelines-tuned": TUNED_PIPELINES},
     ),
     "workers": Claim(
         "DataLoader workers speed up a per-sample pipeline.",

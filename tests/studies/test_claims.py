@@ -7,6 +7,7 @@ from suite.studies.claim_roles import (
     PIPELINES,
     PRELOAD,
     ROWS,
+    TUNED_PIPELINES,
     WORKERS,
     framework,
 )
@@ -35,9 +36,14 @@ def frameworks(stock, tuned):
     return cast(dict.fromkeys(FRAMEWORKS, ONE) | ours)
 
 
-def pipelines(training=(), alone=()):
+def pipelines(training=(), alone=(), tuned=()):
     every = dict.fromkeys(PIPELINES, SLOW) | {PRELOAD: ONE}
-    return {"pipelines": cast(every | dict(training), every | dict(alone))}
+    return {
+        "pipelines": cast(every | dict(training), every | dict(alone)),
+        "pipelines-tuned": cast(
+            dict(zip(TUNED_PIPELINES, (every | dict(tuned)).values(), strict=True))
+        ),
+    }
 
 
 def small_batches(per_sample):
@@ -63,8 +69,11 @@ CASES = [
     ("preload", pipelines(), "reproduced"),
     ("preload", pipelines({BATCHES: FAST}), "not_reproduced"),
     ("preload", pipelines(alone={BATCHES: FAST}), "not_reproduced"),
-    ("preload", pipelines({PER_SAMPLE: TIED}), "not_reproduced"),
-    ("preload", pipelines({PER_SAMPLE: UNSURE}), "inconclusive"),
+    ("preload", pipelines(tuned={BATCHES: FAST}), "not_reproduced"),
+    ("preload", pipelines({PER_SAMPLE: TIED}), "reproduced"),
+    ("preload", pipelines({PER_SAMPLE: TIED}, tuned={PER_SAMPLE: TIED}), "not_reproduced"),
+    ("preload", pipelines({PER_SAMPLE: TIED}, tuned={PER_SAMPLE: UNSURE}), "inconclusive"),
+    ("preload", {"pipelines": pipelines()["pipelines"]}, "inconclusive"),
     ("preload", pipelines(alone={BATCHES: UNSURE}), "inconclusive"),
     ("workers", pipelines(alone={WORKERS: ONE}), "reproduced"),
     ("workers", pipelines(), "not_reproduced"),
@@ -109,10 +118,11 @@ def test_two_looks_widen_the_interval():
     )
 
 
+@pytest.mark.parametrize("run", ["pipelines", "pipelines-tuned"])
 @pytest.mark.parametrize("crashed", range(1, len(PIPELINES)))
-def test_preload_is_not_the_limit_for_a_pipeline_that_crashed(crashed):
+def test_preload_is_not_the_limit_for_a_pipeline_that_crashed(run, crashed):
     runs = pipelines()
-    rival = runs["pipelines"].contenders[crashed]
+    rival = runs[run].contenders[crashed]
     rival.status, rival.reason = "failed", "it crashed"
     found = judge("preload", runs, GPU)
     assert found.verdict == "not_testable" and f"{rival.name}: it crashed" in found.reason
