@@ -1,0 +1,1 @@
+"""Dense networks in NumPy: about the least that an implementation can be."""

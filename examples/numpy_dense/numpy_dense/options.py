@@ -1,0 +1,3 @@
+from suite.contract import Implementation
+
+IMPLEMENTATION = Implementation(name="numpy_dense", requires=("numpy",), api="torch")
