@@ -29,11 +29,11 @@ class Trainer(KerasTrainer):
             from torch._inductor import config
 
             config.triton.cudagraphs = True
-        fused = {"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {}
-        if options["graph"]:
-            fused.pop(
-                "adam", None
-            )  # It works out its epsilon on the host, and a graph would freeze it.
+        fused = {"adam": FusedAdam, "sgd": FusedSGD}
+        if self.compiles or not options["fused"]:
+            fused = {}  # The compiler fuses Keras' own update, and would stop short of these.
+        elif options["graph"]:
+            del fused["adam"]  # It works out its epsilon on the host, and a graph would freeze it.
         super().__init__(
             workload,
             options,

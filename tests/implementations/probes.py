@@ -128,3 +128,26 @@ class Loaded:
         trainer = _trainer(self.work, self.work.workload)
         trainer.load(2, Stopwatch(emit))
         return trainer.readback().loaded, trainer.readback().steps
+
+
+@dataclass
+class Compiled:
+    """The operations that reach the compiler in the first epoch, and in a later one."""
+
+    work: object
+
+    def run(self, emit):
+        import torch
+
+        seen, compile = [], torch.compile
+
+        def noting(graph, inputs):
+            seen.append(graph.code.replace("cross_entropy", "softmax"))
+            return graph.forward
+
+        torch.compile = lambda function, **_: compile(function, backend=noting)
+        trainer = _trainer(self.work, self.work.workload)
+        trainer.fit(1, Stopwatch(emit))
+        first = len(seen)
+        trainer.fit(1, Stopwatch(emit))
+        return "".join(seen[:first]), seen[first:]

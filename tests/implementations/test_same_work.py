@@ -189,6 +189,13 @@ def test_the_thread_that_stalls_tf_data_and_xla_on_a_cpu_run_only_when_asked_for
     assert stock == autotuned - 1
 
 
+@pytest.mark.parametrize("contender", ["pure_torch:compile", "keras_torch:compile,fused"])
+def test_compiling_covers_the_model_the_loss_and_the_update(contender):
+    planned = plan(contender, model="mlp")
+    first, later = run_job(probes.Compiled(planned.assignment(planned.contenders[0])))
+    assert all(word in first for word in ("relu", "softmax", "sqrt")) and not later
+
+
 @pytest.mark.slow
 @each
 @pytest.mark.parametrize("preset", ["", ":tuned"])
