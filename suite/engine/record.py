@@ -113,9 +113,9 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
         differences.append(f"contenders ({names[0]} against {names[1]})")
     else:
         for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
-            if changed := [
-                key for key, value in old.options.items() if new.options.get(key) != value
-            ]:
+            # An option that the stored run does not know was as good as at its default.
+            before = implementation(new.implementation or "").defaults() | old.options
+            if changed := [key for key, value in before.items() if new.options.get(key) != value]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     if differences:
         raise refusal(differences)

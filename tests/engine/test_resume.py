@@ -8,9 +8,11 @@ import pytest
 
 from suite import BadInput, api
 from suite.engine import disturbance
+from suite.engine.record import continued, new_results
 from suite.plan import machine
 from suite.results import privacy
 from tests.data.files import write_idx
+from tests.running import plan
 
 
 @pytest.fixture
@@ -69,3 +71,13 @@ def test_data_under_another_home_is_found_again(images, workers, tmp_path, monke
     with pytest.raises(BadInput, match="Give --data again"):
         api.execute("run", {}, moved, True)
     assert api.execute("run", {"data": data}, moved, True)[0].complete
+
+
+def test_a_preset_that_has_gained_an_option_is_another_contender():
+    planned = plan("pure_torch:tuned", "pure_torch")
+    earlier, fresh = new_results(planned), new_results(planned)
+    del earlier.contenders[1].options["fused"]
+    assert continued(earlier, fresh).contenders == earlier.contenders
+    del earlier.contenders[0].options["fused"]
+    with pytest.raises(BadInput, match="pure_torch:tuned's fused"):
+        continued(earlier, fresh)
