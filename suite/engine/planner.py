@@ -21,6 +21,7 @@ from suite.plan.fitting import fit_options
 from suite.plan.plan import (
     Plan,
     default_contenders,
+    emulation,
     further_contenders,
     refuse_impossible_batches,
     refuse_too_many_parameters,
@@ -71,7 +72,7 @@ class Planner:
         )
         refuse_impossible_batches(workload, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
-        notices += further_contenders(settings)
+        notices += emulation(settings.precision, choice.device) + further_contenders(settings)
         rule = StoppingRule(
             settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
         )

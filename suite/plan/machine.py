@@ -13,6 +13,7 @@ import psutil
 from suite.results.facts import Machine
 
 _CGROUP = Path("/sys/fs/cgroup")
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 def describe_machine(accelerator: str | None) -> Machine:
@@ -36,10 +37,23 @@ def _cpu_name() -> str:
         if sys.platform == "darwin":
             command = ["sysctl", "-n", "machdep.cpu.brand_string"]
             return subprocess.check_output(command, text=True).strip()
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
+        for line in _CPU_INFO.read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def cpu_computes_in(compute_type: str) -> bool | None:
+    """Whether it has instructions for products in this 16-bit type. None if that is not known."""
+    signs = {
+        "bfloat16": {"avx512_bf16", "amx_bf16", "bf16"},
+        "float16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    }
+    with contextlib.suppress(OSError):
+        for line in _CPU_INFO.read_text().splitlines():
+            if line.startswith(("flags", "Features")):
+                return bool(signs[compute_type] & set(line.split()))
+    return None
 
 
 def has_nvidia_driver() -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from suite.contract import Device, Model, Workload
+from suite.contract import COMPUTE_TYPES, Device, Model, Workload
 from suite.contract.registry import DEFAULTS, EXTRAS, implementation, missing
 from suite.errors import BadInput
 from suite.plan import machine
@@ -77,6 +77,23 @@ def further_contenders(settings: Settings) -> list[str]:
         for name in EXTRAS
         if not missing(implementation(name))
     ]
+
+
+def emulation(precision: str, device: Device) -> list[str]:
+    """A notice, if the device is known to lack this precision."""
+    if device.id == "cpu":
+        lacks = (
+            COMPUTE_TYPES[precision] != "float32" and machine.cpu_computes_in(precision) is False
+        )
+    else:
+        lacks = (
+            precision == "bfloat16" and bool(device.capability) and not device.is_ampere_or_later
+        )
+    notice = (
+        f"This {device.name} has no {precision} arithmetic, so the frameworks emulate it. The "
+        "ranking says nothing of hardware that has it."
+    )
+    return [notice] * lacks
 
 
 def refuse_too_many_parameters(model: Model) -> None:

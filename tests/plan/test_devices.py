@@ -73,6 +73,45 @@ def test_tf32_is_refused_in_one_place_for_every_implementation(device, monkeypat
         host.start("keras_tf", plan(precision="tf32").workload, device.id, {})
 
 
+@pytest.mark.parametrize(
+    ("device", "flags", "precision", "emulated"),
+    [
+        (T4, "", "bfloat16", True),
+        (T4, "", "float16", False),
+        (GPU, "", "bfloat16", False),
+        (CPU, "flags : avx2 f16c", "float16", True),
+        (CPU, "flags : avx2 f16c", "float32", False),
+        (CPU, "flags : avx2 amx_bf16", "bfloat16", False),
+        (CPU, "", "bfloat16", False),
+    ],
+)
+def test_an_emulated_precision_gets_a_notice(
+    device, flags, precision, emulated, monkeypatch, tmp_path
+):
+    (tmp_path / "cpuinfo").write_text(flags)
+    monkeypatch.setattr(machine, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(device))
+    notices = plan("keras_tf", data="sample", precision=precision).notices
+    assert any("emulate" in notice for notice in notices) == emulated
+
+
+@pytest.mark.parametrize("name", ["keras_tf", "keras_jax"])
+def test_autotune_off_reaches_xla_beside_the_users_own_flags(name, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_dump_hlo_as_text")
+    described = implementation(name)
+    assert "XLA_FLAGS" not in described.environment(described.defaults(), "cuda:0")
+    variables = described.environment(described.defaults() | {"autotune": False}, "cuda:0")
+    assert variables["XLA_FLAGS"] == "--xla_dump_hlo_as_text --xla_gpu_autotune_level=0"
+
+
+def test_on_mps_a_fused_optimizer_is_not_trusted_with_loss_scaling(monkeypatch):
+    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(Device("mps", "M1")))
+    full, half = (
+        plan("pure_torch:tuned", data="sample", precision=p) for p in ("float32", "float16")
+    )
+    assert full.contenders[0].options["fused"] and not half.contenders[0].options["fused"]
+
+
 def test_mps_reports_no_peak():
     assert runtime.peak_device_bytes("mps") is None
 
