@@ -6,6 +6,7 @@ everything whenever two of those take turns in one folder. So its own stay empty
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -24,12 +25,17 @@ def install() -> None:
     if earlier == state:
         return
     print(f"Installing into {FOLDER}. The first time, this takes a few minutes.", flush=True)
-    commands = [[PROGRAMS / "python", "-m", "pip", "install", "--quiet", "-e", f"{ROOT}[dev,jax]"]]
-    if not earlier.startswith(place):
-        commands.insert(0, [sys.executable, "-m", "venv", "--clear", FOLDER])
-    for command in commands:
-        if subprocess.call(command):
-            sys.exit("The installation failed, as shown above. Check the network and free space.")
+    if sys.platform == "darwin" and platform.machine() == "x86_64":
+        sys.exit(
+            "torch has published nothing for Intel Macs since 2.2, and epochbench needs 2.11. On "
+            "Apple silicon, use a Python that is built for arm64."
+        )
+    create = [sys.executable, "-m", "venv", "--clear", FOLDER]
+    if not earlier.startswith(place) and subprocess.call(create):
+        sys.exit("Python's venv module failed. On Debian, Ubuntu and Colab, install python3-venv.")
+    pip = [PROGRAMS / "python", "-m", "pip"]
+    if subprocess.call([*pip, "install", "--quiet", "-e", f"{ROOT}[dev,jax]"]):
+        sys.exit("The installation failed, as shown above. Check the network and free space.")
     marker.write_text(state)
 
 
