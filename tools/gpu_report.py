@@ -1,0 +1,134 @@
+"""`tox -e gpu`: what the owner of an NVIDIA GPU should run, in ten minutes and into one file."""
+
+import argparse
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from suite.plan import machine
+from suite.report.page import interval, ratio
+from suite.results.privacy import scrub
+from suite.results.schema import Results
+from suite.storage import write_text
+
+#: Each tuned contender, what it is held against, and the speed-up that it must reach on an H100.
+TARGETS = (
+    ("pure_torch:tuned", "pure_torch", 4),
+    ("keras_torch:tuned", "keras_torch", 8),
+    ("keras_jax:tuned", "keras_jax:pipeline=host", 2),
+    ("keras_tf:tuned", "keras_tf", None),
+)
+#: For an interrupted command to end its workers and print what it has.
+_GRACE_S = 15
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    arguments: list[str]
+    #: The most of the whole time that it may take.
+    share: float = 1.0
+
+
+def steps(device: str, folder: Path) -> list[Step]:
+    """The most telling first, since a slow machine may not get through them all."""
+    tuned = [target[0] for target in TARGETS]
+    timed = [name for target in TARGETS for name in target[:2]]
+    timing = ["--device", device, "--rounds", "3", "--epochs", "2", "--out", str(folder / "run")]
+    check = ["check", "--device", device, "--data", "sample"]
+    loader = "pure_torch:tuned,pipeline=per_sample,workers=2,pin_memory"
+    return [
+        Step("installation", ["doctor"], 0.1),
+        Step("speed", ["run", *timed, *timing], 0.55),
+        Step("resnet20 with SGD", [*check, *tuned, "--model", "resnet20", "--optimizer", "sgd"]),
+        *(Step(p, [*check, *tuned, "--precision", p]) for p in ("bfloat16", "float16", "tf32")),
+        Step("other pipelines", [*check, loader, "keras_tf:pipeline=host"]),
+        Step("compile in pure_torch", [*check, "pure_torch:tuned,compile"]),
+        Step("compile in keras_torch", [*check, "keras_torch:tuned,compile"]),
+    ]
+
+
+def take(step: Step, limit_s: float) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": step.name, "arguments": step.arguments}
+    if limit_s <= 0:
+        return record | {"outcome": "not run: out of time"}
+    began, command = time.monotonic(), [sys.executable, "-m", "suite", *step.arguments, "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            output, messages = process.communicate(timeout=limit_s)
+            outcome = "failed" if process.returncode else "passed"
+        except subprocess.TimeoutExpired:
+            outcome = "not finished: out of time"
+            process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
+            try:
+                output, messages = process.communicate(timeout=_GRACE_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                output, messages = b"", b""
+    try:
+        document = json.loads(output)
+    except ValueError:
+        document = None
+    # Those are no failure of the command, and here they would pass for having been checked.
+    left_out = [c["name"] for c in (document or {}).get("contenders", ()) if c["status"] != "ok"]
+    return record | {
+        "outcome": outcome + f", without {', '.join(left_out)}" * bool(left_out),
+        "seconds": round(time.monotonic() - began),
+        "messages": messages.decode(errors="replace").splitlines()[-20:],
+        "output": document,
+    }
+
+
+def speed_ups(document: dict[str, Any] | None) -> list[str]:
+    results, lines = Results.model_validate(document) if document else None, []
+    for tuned, stock, target in TARGETS:
+        found = results.comparison(stock, tuned) if results else None
+        text = "not measured"
+        if found:
+            bounds = interval(found.low, found.high)
+            text = f"{ratio(found.ratio)} times as fast (95% interval {bounds})"
+        wanted = f"; the target on an H100 is {target}" * bool(target)
+        lines.append(f"{tuned} against {stock}: {text}{wanted}")
+    return lines
+
+
+def _commit() -> str | None:
+    try:
+        command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda", help="cuda[:N]; cpu tries this script out.")
+    parser.add_argument("--max-minutes", type=float, default=10)
+    parser.add_argument("--out", type=Path, default=Path("gpu-report.json"))
+    given = parser.parse_args()
+    if given.device.startswith("cuda") and not machine.has_nvidia_driver():
+        parser.error("this machine has no NVIDIA driver. Use `tox -e bench`.")
+    budget_s = 60 * given.max_minutes
+    deadline = time.monotonic() + budget_s - _GRACE_S
+    report: dict[str, Any] = {"commit": _commit(), "speed_ups": speed_ups(None), "steps": []}
+    with tempfile.TemporaryDirectory() as folder:
+        for step in steps(given.device, Path(folder)):
+            print(f"{step.name}: ", end="", flush=True)
+            record = take(step, min(step.share * budget_s, deadline - time.monotonic()))
+            print(record["outcome"])
+            report["steps"].append(record)
+            if step.name == "speed":
+                report["speed_ups"] = speed_ups(record.get("output"))
+            write_text(given.out, scrub(json.dumps(report, indent=1)))
+    print(*report["speed_ups"], f"The file to send back is {given.out}.", sep="\n")
+    return int(any(record["outcome"].startswith("failed") for record in report["steps"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
