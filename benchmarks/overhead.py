@@ -1,7 +1,7 @@
-"""Is any implementation handicapped? `python benchmarks/overhead.py [ROUNDS]`, on an idle CPU.
+"""Is any implementation handicapped? `python benchmarks/overhead.py [ROUNDS [NAME...]]`.
 
-Exits 1 if an implementation's epoch is over 10% slower than `standalone.py`'s, or if the parent
-uses 2% of a core during a trial.
+Run it on an idle CPU. It exits 1 if an implementation's epoch is over 10% slower than
+`standalone.py`'s, or if the parent uses 2% of a core during a trial.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+from suite.contract.registry import BUILT_IN
 from suite.engine.planner import Planner
 from suite.engine.process import Worker
 from suite.plan.rounds import rotation
@@ -19,8 +20,8 @@ from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
 
-def main(rounds: int) -> bool:
-    plan, passed = Planner().plan(Settings(device="cpu")), True
+def main(rounds: int, names: tuple[str, ...]) -> bool:
+    plan, passed = Planner().plan(Settings(contenders=names, device="cpu")), True
     script = [sys.executable, Path(__file__).with_name("standalone.py")]
     for contender in plan.contenders:
         ratios, shares = [], []
@@ -50,4 +51,4 @@ def main(rounds: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 6))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 6, tuple(sys.argv[2:]) or BUILT_IN))

@@ -54,7 +54,7 @@ def with_keras(images: np.ndarray, labels: np.ndarray) -> list[float]:
 
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
-    os.environ["KERAS_BACKEND"] = "tensorflow" if name == "keras_tf" else "torch"
+    os.environ["KERAS_BACKEND"] = {"keras_tf": "tensorflow", "keras_jax": "jax"}.get(name, "torch")
     train = with_torch if name == "pure_torch" else with_keras
     ends = train(np.load(f"{folder}/x_train.npy"), np.load(f"{folder}/y_train.npy"))
     print(statistics.median(end - start for start, end in pairwise(ends)))
