@@ -51,8 +51,8 @@ def run(
 ) -> None:
     """Check parity, time the contenders and rank them.
 
-    The default is pure_torch, keras_torch and keras_tf, for under 6 minutes. A list in --batch-size,
-    --model or --precision (32,128,512) makes a sweep.
+    The default is pure_torch, keras_torch and keras_tf, for under 6 minutes. A list in
+    --batch-size, --model or --precision (32,128,512) makes a sweep.
     """
     from suite.cli import measure
 
