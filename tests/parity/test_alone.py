@@ -95,7 +95,9 @@ def test_a_torch_model_with_randomness_passes_and_shows_it(model):
     assert parity.explain(found) is None and "randomness" in {check.check for check in found}
 
 
-@pytest.mark.parametrize("name", ["keras_torch", "keras_tf"])
+@pytest.mark.parametrize(
+    "name", ["keras_torch", "keras_tf", pytest.param("keras_jax", marks=pytest.mark.slow)]
+)
 def test_keras_models_with_randomness_pass_and_show_it(name, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     plans = [plan_here(name, keras=build, batch_size=8) for build in KERAS.values()]

@@ -24,7 +24,7 @@ class Recorder:
         table = np.zeros((MAX_STEPS, self.batch_size, 3), "float32")
         self.table = keras.Variable(table, dtype="float32", trainable=False, autocast=False)
         # On JAX, a step can change only the model's own variables.
-        model._non_trainable_variables += [self.step, self.table]
+        model._non_trainable_variables.extend([self.step, self.table])
         compute_loss = model.compute_loss
 
         def recording(
