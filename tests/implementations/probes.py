@@ -75,12 +75,14 @@ class PrefetchToSecondCpu:
         build, places = Pipeline.__init__, []
 
         def on_second_cpu(self, workload, options, _):
-            with tf.device("CPU:1"):
-                build(self, workload, options, "CPU:1")
+            build(self, workload, options, "CPU:1")
             places.append(self.on_device and self.on_device.x.device[-5:])
 
         Pipeline.__init__ = on_second_cpu
-        answers = [job.run(emit) for job in self.jobs]
+        first = self.jobs[0].assignment
+        start(first.implementation, first.workload, first.device, first.options)
+        with tf.device("CPU:1"):
+            answers = [job.run(emit) for job in self.jobs]
         tf.test.experimental.sync_devices()
         return answers, places[::2]
 
