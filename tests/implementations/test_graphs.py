@@ -233,10 +233,11 @@ def test_cuda_is_driven_in_the_order_that_ran_on_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: inside(f"on {stream.name}"))
     monkeypatch.setattr(torch.cuda, "graph", capturing)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graphs.Graph(None, (), None))
+    monkeypatch.setattr(graphs.gc, "collect", lambda: calls.append("free old graphs"))
     capturer = CudaCapturer()
     capturer.warm_up(calls.append, ["step"])
     capturer.capture(calls.append, ["step"])
     assert calls == [
         *("side waits for main", "on side", "step", "end", "main waits for side"),
-        *("capture on side, thread_local", "step", "end"),
+        *("free old graphs", "capture on side, thread_local", "step", "end"),
     ]

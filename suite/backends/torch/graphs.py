@@ -1,5 +1,6 @@
 """Replays a whole training step from a CUDA graph, so that one launch replaces dozens."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class CudaCapturer:
         return output
 
     def capture(self, step: Step, inputs: Tensors) -> Graph:
+        # Parity builds several trainers. Freeing an earlier one's graph must not fall into this.
+        gc.collect()
         graph = torch.cuda.CUDAGraph()
         # Keras' callbacks and the DataLoader's pinning use the device from other threads.
         with torch.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"):
