@@ -9,12 +9,20 @@ from suite.data.raw import Flags
 from suite.engine import disturbance, measure, verify
 from suite.plan import machine
 from suite.storage import cache_folder
+from tests import side_by_side
 from tests.stand_in import Workers, pass_parity
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 # For the tests that build Keras models in this process. Workers choose their own backend.
 os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+side_by_side.enter_worker()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with side_by_side.turn_of(item):
+        return (yield)
 
 
 def pytest_runtest_setup(item):

@@ -14,6 +14,7 @@ from suite.engine.engine import Engine
 from suite.plan import machine
 from tests.running import QUICK, epochbench, plan
 
+pytestmark = pytest.mark.alone
 EXAMPLE = Path("examples/numpy_dense")
 WORK = {"model": "mlp", "optimizer": "sgd", "rounds": 1}
 

@@ -237,6 +237,7 @@ def test_each_option_alone_on_cuda(contender):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16", "float16"])
+@pytest.mark.alone
 def test_a_run_on_cuda(precision):
     contenders = [name + preset for name in BUILT_IN for preset in ("", ":tuned")]
     planned = plan(*contenders, device="cuda", data="sample", precision=precision, rounds=1)
