@@ -89,6 +89,7 @@ def test_two_ports_train_alike_and_tuned_drops_what_the_code_cannot_take():
     assert "fails on channels_last" in " ".join(results.warnings)
 
 
+@pytest.mark.alone
 def test_a_model_that_fixes_its_own_type_runs(tmp_path):
     flags = {"samples": 64, "epochs": 1, "rounds": 1, "device": "cpu", "optimizer": "sgd"}
     (found,) = run(
