@@ -21,6 +21,7 @@ from suite.data.raw import Flags, Raw
 from suite.data.readers.objects import read_object
 from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
+from suite.data.synthetic import synthetic
 from suite.storage import cache_entry, cache_folder, write_text, writing
 
 #: Raise it when the same source and flags would give other files.
@@ -32,7 +33,7 @@ _KEEP_SUPERSEDED_S = 24 * 3600
 def prepare(source: Any, flags: Flags) -> Prepared:
     """`source` is a name, a path, or one of the Python objects that `read_object` takes."""
     parse_normalize(flags.normalize)
-    if flags.samples is None:
+    if flags.samples is None and not synthetic(source):
         flags = replace(flags, seed=0)  # The seed only picks the subset.
     root = cache_folder() / "prepared"
     if not isinstance(source, str | os.PathLike):

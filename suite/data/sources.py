@@ -11,6 +11,7 @@ from suite.data.raw import Flags, Raw, entries
 from suite.data.readers import cifar, folders, idx, npz
 from suite.data.readers.pictures import SUFFIXES
 from suite.data.readers.streams import head, refuse_web_page, split_named
+from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.storage import user_path
 
@@ -38,6 +39,8 @@ class Source:
 
 
 def locate(source: str) -> Source:
+    if noise := synthetic(source):
+        return Source(noise.name, (), noise.read)
     path = user_path(source)
     if not path.exists() and (known := named.find(source)):
         found = _folder(named.fetch(known))
@@ -45,7 +48,7 @@ def locate(source: str) -> Source:
     if not source or not path.exists():
         raise BadInput(
             f"{source or 'An empty path'} does not exist. Give --data a file, a folder or one of: "
-            f"{', '.join(named.DATASETS)}."
+            f"{', '.join(named.DATASETS)}, synthetic:HxWxC:CLASSES."
         )
     try:
         found = _folder(path) if path.is_dir() else _file(path)
