@@ -1,14 +1,18 @@
 """Calls the user's function that builds a model, and finds their line in a traceback."""
 
+import importlib
 import importlib.util
+import inspect
+import linecache
 import sys
 import traceback
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from suite.backends.catalogs import CATALOGS
 from suite.backends.handing import unpack
 from suite.backends.patching import host_seeded
 from suite.contract.code import Source
@@ -33,26 +37,72 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _function(source: Source) -> Callable[[], Any]:
+def _imported(source: Source) -> ModuleType:
+    # As `python -m` would find it.
+    if source.folder not in sys.path:
+        sys.path.insert(0, source.folder)
+    _folders.add(Path(source.folder))
+    sys.argv[1:], sys.dont_write_bytecode = [], True
+    try:
+        return importlib.import_module(source.module)
+    except ModuleNotFoundError as error:
+        if not f"{source.module}.".startswith(f"{error.name}."):
+            raise
+        raise BadInput(
+            f"{source.module} is neither a file nor a module that can be imported. Check the name."
+        ) from None
+
+
+@cache
+def _generated(text: str) -> ModuleType:
+    name = f"generated_port_{len(sys.modules)}"
+    module = sys.modules[name] = ModuleType(name)
+    # With its lines in the cache, tracebacks and the frameworks' compilers can read it.
+    module.__file__ = file = f"{name}.py"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    exec(compile(text, file, "exec"), vars(module))
+    return module
+
+
+def _function(source: Source) -> Callable[..., Any]:
     if source.pickled:
         return unpack(source)
-    function = getattr(_load(Path(source.path)), source.function, None)
+    if source.catalog:
+        return partial(CATALOGS[source.catalog], source.path or source.function)
+    if source.text:
+        module = _generated(source.text)
+    else:
+        module = _imported(source) if source.module else _load(Path(source.path))
+    function: Callable[..., Any] | None = getattr(module, source.function, None)
     if not callable(function):
-        raise BadInput(f"{source.path} has no function {source.function}. Check the name.")
+        place = source.path or source.module
+        raise BadInput(f"{place} has no function {source.function}. Check the name.")
     return function
+
+
+def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
+    """Those that it names, unless the user has bound them already."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+    known = {"num_classes": source.classes, "input_shape": source.input_shape}
+    bound = getattr(function, "keywords", {})
+    return {k: value for k, value in known.items() if value and k in parameters and k not in bound}
 
 
 def call(source: Source, kind: type, kind_name: str) -> Any:
     try:
         with host_seeded():  # For constants that the model draws: every worker must get the same.
-            model = _function(source)()
+            function = _function(source)
+            model = function(**_arguments(function, source))
     except BadInput:
         raise
     except (Exception, SystemExit) as error:
-        raise BadInput(
-            f"{source} raised {describe(error)}. It must build the model when it is called with "
-            "no arguments."
-        ) from None
+        advice = "It must build the model with no arguments but num_classes and input_shape."
+        if source.catalog:
+            advice = "If it needs other images, add --image-size N or --channels 3."
+        raise BadInput(f"{source} raised {describe(error)}. {advice}") from None
     if not isinstance(model, kind):
         raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model

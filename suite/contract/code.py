@@ -18,18 +18,35 @@ Move = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Source:
-    """A function that returns the model: one in a file, or one that was handed over in Python."""
+    """A function that returns the model. One of the fields after `function` says where it is."""
 
     function: str
     path: str = ""
+    #: It was handed over in Python.
     pickled: bytes = field(default=b"", repr=False)
+    #: A module to import, which may be in `folder`.
+    module: str = ""
+    folder: str = ""
+    #: A library in which `function` names a model. For "saved", the model is the file at `path`.
+    catalog: str = ""
+    #: The code of a generated port.
+    text: str = field(default="", repr=False)
+    #: For the function's `input_shape` and `num_classes`, if it has those parameters.
+    input_shape: Shape = ()
+    classes: int = 0
 
     @property
     def name(self) -> str:
-        return f"{Path(self.path).name}:{self.function}" if self.path else self.function
+        return self._title(Path(self.path).name)
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.function}" if self.path else self.function
+        return self._title(self.path)
+
+    def _title(self, file: str) -> str:
+        if self.text or self.catalog == "saved":
+            return file or "the generated port"
+        place = file or self.module or self.catalog
+        return f"{place}:{self.function}" if place else self.function
 
 
 @dataclass(frozen=True)
@@ -125,6 +142,9 @@ class CodeModel:
     #: Why two ports are only comparable.
     unpaired: str | None = None
     notices: tuple[str, ...] = ()
+    #: The API whose port epochbench wrote, or else why it could not write one.
+    generated: str | None = None
+    untranslated: str | None = None
     silent: bool = False
 
     def randomness(self, api: str) -> Randomness:
