@@ -1,0 +1,1 @@
+"""Writes a model's port for the other framework, as source code."""

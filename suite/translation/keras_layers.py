@@ -1,0 +1,136 @@
+"""The nodes for Keras' layers that could not be recognised from the torch functions they call."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import keras
+import torch
+from keras import layers
+from keras.src.layers.convolutional.base_conv import BaseConv
+from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
+from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
+from keras.src.layers.pooling.base_pooling import BasePooling
+from torch import Tensor
+
+from suite.backends.patching import Patches
+from suite.translation import graph as g
+from suite.translation.graph import Untranslatable
+from suite.translation.recording import Recorder
+from suite.translation.tensor_functions import dropout
+
+_FUSING = (layers.Dense, BaseConv, BaseDepthwiseConv, BaseSeparableConv)
+_NORMS = (layers.BatchNormalization, layers.LayerNormalization, layers.GroupNormalization)
+_KNOWN = (
+    *(*_FUSING, *_NORMS, BasePooling, layers.UpSampling2D),
+    *(layers.Dropout, layers.MultiHeadAttention),
+)
+
+
+def record_call(
+    r: Recorder, layer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    if r.paused or not type(layer).call.__module__.startswith("keras."):
+        return call(*args, **kwargs)
+    if not isinstance(layer, _KNOWN):
+        if isinstance(layer, layers.RNN | layers.Bidirectional) or _has_own_kernel(layer):
+            raise Untranslatable(type(layer).__name__)
+        return call(*args, **kwargs)
+    with r.pause(), Patches() as patches:
+        if isinstance(layer, _FUSING):
+            patches.set(layer, "activation", keras.activations.linear)
+        y = call(*args, **kwargs)
+        if isinstance(layer, layers.MultiHeadAttention):
+            _attention(r, layer, y, *args, **kwargs)
+        else:
+            _record(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
+    return layer.activation(y) if isinstance(layer, _FUSING) and layer.activation else y
+
+
+def _has_own_kernel(layer: Any) -> bool:
+    return isinstance(layer, layers.Layer) and bool(layer._trainable_variables)
+
+
+def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None) -> None:
+    channel = 1 if getattr(layer, "data_format", "") == "channels_first" else x.ndim - 1
+    inputs = [r.node(x)]
+    match layer:
+        case layers.Dense():
+            r.add(y, g.Dense(layer.use_bias), inputs, weight=layer.kernel.value)
+        case BaseConv() | BaseDepthwiseConv() | BaseSeparableConv():
+            _convolution(r, layer, y, x, channel)
+        case BasePooling():
+            window = _window(layer, layer.pool_size, (1,) * (x.ndim - 2), x, channel)
+            r.add(y, g.Pool(channel, window, layer.pool_mode == "max"), inputs)
+        case layers.UpSampling2D() if layer.interpolation == "nearest":
+            r.add(y, g.Repeat(channel, tuple(layer.size)), inputs)
+        case layers.Dropout():
+            wanted = layer.noise_shape or (None,) * x.ndim
+            mask = [
+                own if size is None else size
+                for size, own in zip(wanted[::-1], x.shape[::-1], strict=False)
+            ]
+            dropout(r, y, x, layer.rate * bool(training), [1] * (x.ndim - len(mask)) + mask[::-1])
+        case (
+            layers.BatchNormalization() | layers.LayerNormalization() | layers.GroupNormalization()
+        ):
+            weights = [each.value for each in layer.weights]
+            op = _normalisation(layer, x, training)
+            node = r.add(y, op, inputs, weight=weights[0] if weights else None)
+            node.frozen = not layer.trainable
+        case _:
+            raise Untranslatable(f"{type(layer).__name__} with these settings")
+
+
+def _window(layer: Any, size: g.Axes, dilation: g.Axes, x: Tensor, channel: int) -> g.Window:
+    window = g.Window(tuple(size), tuple(layer.strides), (0,) * len(size), tuple(dilation))
+    if layer.padding == "causal":
+        return replace(window, before=(dilation[0] * (size[0] - 1),))
+    same, _ = window.same_padding(g.ByChannel(channel).spatial(tuple(x.shape)))
+    return replace(window, before=same) if layer.padding == "same" else window
+
+
+def _convolution(r: Recorder, layer: Any, y: Tensor, x: Tensor, channel: int) -> None:
+    window, inputs = _window(layer, layer.kernel_size, layer.dilation_rate, x, channel), [r.node(x)]
+    groups = layer.groups if isinstance(layer, BaseConv) else x.shape[channel]
+    if not isinstance(layer, BaseSeparableConv):
+        r.add(y, g.Conv(channel, window, groups, layer.use_bias), inputs, weight=layer.kernel.value)
+        return
+    shape, ones = list(y.shape), (1,) * len(window.size)
+    shape[channel] = groups * layer.depth_multiplier
+    op = g.Conv(channel, window, groups, bias=False)
+    first = r.add(torch.empty(shape), op, inputs, weight=layer.depthwise_kernel.value)
+    op = g.Conv(channel, g.Window(ones, ones, (0,) * len(ones), ones), 1, layer.use_bias)
+    second = r.add(y, op, [first], weight=layer.pointwise_kernel.value)
+    first.name, second.name = f"{layer.name}_depthwise", f"{layer.name}_pointwise"
+
+
+def _normalisation(layer: Any, x: Tensor, training: bool | None) -> g.Operation:
+    if isinstance(layer, layers.LayerNormalization):
+        if layer.rms_scaling or (layer.center and not layer.scale):
+            raise Untranslatable("a LayerNormalization with rms_scaling, or with a bias alone")
+        axes = tuple(sorted(axis % x.ndim for axis in layer.axis))
+        return g.LayerNorm(axes, layer.epsilon, layer.scale, layer.center)
+    if layer.scale != layer.center:
+        raise Untranslatable("a normalisation with only one of a scale and a bias")
+    channel = layer.axis % x.ndim
+    if isinstance(layer, layers.GroupNormalization):
+        return g.GroupNorm(channel, layer.groups, layer.epsilon, layer.scale)
+    if not (training and layer.trainable):
+        raise Untranslatable("a frozen BatchNorm")
+    return g.BatchNorm(channel, layer.epsilon, round(1 - layer.momentum, 12), layer.scale)
+
+
+def _attention(
+    r: Recorder, layer: Any, y: Any, query: Tensor, value: Tensor, key: Any = None, **named: Any
+) -> None:
+    given = query, value if key is None else key, value
+    training = named.pop("training", False)
+    if any(each is not None and each is not False for each in named.values()):
+        raise Untranslatable("attention with a mask, or with its scores")
+    widths = {layer.num_heads * layer.key_dim, layer.num_heads * layer.value_dim}
+    if len(widths | {each.shape[-1] for each in (*given, y)}) > 1 or y.ndim != 3:
+        raise Untranslatable("attention whose heads do not divide the width of a sequence")
+    op = g.Attention(layer.num_heads, layer.use_bias, layer.dropout * bool(training))
+    node = r.add(y, op, [r.node(each) for each in given], weight=layer._query_dense.kernel.value)
+    node.name = layer.name

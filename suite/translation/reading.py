@@ -1,0 +1,141 @@
+"""Reads a model into nodes, by running one forward pass in training mode."""
+
+import sys
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from suite.backends.patching import Patches
+from suite.contract.code import Source
+from suite.contract.network import Shape
+from suite.parity.ports.inspection import open_port
+from suite.parity.ports.port import Port
+from suite.translation import graph as g
+from suite.translation import tensor_functions, torch_layers
+from suite.translation.graph import Node, Untranslatable
+from suite.translation.lines import is_users, noting_lines
+from suite.translation.recording import BATCH, Frame, Recorder
+
+
+@dataclass(frozen=True)
+class _Part:
+    """A layer, or an operation in a Keras model's graph."""
+
+    owner: Any
+    frame: Frame
+
+
+def read(api: str, source: Source, shape: Shape) -> list[Node]:
+    """From the input to the output. `shape` is a sample's, with its channels last."""
+    with noting_lines(_base_class(api), sys._getframe()) as lines:
+        port = open_port(api, source)
+        port.materialize(shape)
+    parts = _parts(port, lines)
+    for addition in port.additions():
+        frame = parts[addition.label.place].frame
+        where = f"{frame.name} ({frame.type})" + f", at {frame.line}" * bool(frame.line)
+        raise Untranslatable(addition.what, where)
+    x = port.layout(torch.randn(BATCH, *shape))
+    recorder = Recorder(tensor_functions.HANDLERS | torch_layers.HANDLERS, port.tensors())
+    recorder.add(x, g.Input(), [], batch=0)
+    with Patches() as patches:
+        for part in parts:
+            method = "forward" if api == "torch" else "call"
+            run = getattr(part.owner, method)
+            if api == "keras":
+                from suite.translation.keras_layers import record_call
+
+                run = partial(record_call, recorder, part.owner, run)
+            patches.set(part.owner, method, partial(_within, recorder, part.frame, run))
+        try:
+            with recorder:
+                output = port.forward(x, training=True)
+        except Exception:
+            if not recorder.refusal:
+                raise
+    if recorder.refusal:
+        raise recorder.refusal
+    return _simplified(g.in_order(recorder.node(output), recorder.nodes))
+
+
+def _base_class(api: str) -> Any:
+    if api == "torch":
+        return torch.nn.Module
+    import keras
+
+    return keras.Operation
+
+
+def _parts(port: Port, lines: dict[int, str]) -> list[_Part]:
+    """The layers first, in the order of the port's labels."""
+    parts = []
+    for label, layer in port.layers():
+        line = "" if is_users(type(layer).__module__) else lines.get(id(layer), "")
+        parts.append(_Part(layer, Frame(label.name, label.type, label.leaf, line)))
+    layers = {id(part.owner) for part in parts}
+    graphs = [getattr(part.owner, "_functional", part.owner) for part in parts]
+    for graph in graphs if port.api == "keras" else ():
+        for op in getattr(graph, "_operations", ()):
+            if id(op) not in layers:
+                layers.add(id(op))
+                parts.append(
+                    _Part(op, Frame(op.name, type(op).__name__, False, lines.get(id(op), "")))
+                )
+    return parts
+
+
+def _within(recorder: Recorder, frame: Frame, run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with recorder.inside(replace(frame)):
+        return run(*args, **kwargs)
+
+
+def _simplified(nodes: list[Node]) -> list[Node]:
+    """What the original writes in two steps only because its framework must."""
+    users, uses = g.consumers(nodes), Counter(node.weights for node in nodes)
+
+    def only_for_dense(node: Node) -> bool:
+        return bool(users[node]) and all(
+            uses[user.weights] == 1
+            if isinstance(user.op, g.Dense)
+            else isinstance(user.op, g.Activation | g.Dropout) and only_for_dense(user)
+            for user in users[node]
+        )
+
+    for node in nodes:
+        match node.op, [source.op for source in node.inputs]:
+            case g.Conv() | g.Pool(), [g.Pad()] if uses[node.weights] == 1 or not node.weights:
+                _take_in_padding(node)
+            case g.Reshape(), [g.Reduce(keep=True) as op] if _drops_just(node, op.axes):
+                if len(users[pooled := node.inputs[0]]) == 1:
+                    node.op, node.inputs, node.name = (
+                        replace(op, keep=False),
+                        pooled.inputs,
+                        pooled.name,
+                    )
+            case g.Reshape(), _ if (len(node.inputs[0].shape), len(node.shape)) == (4, 2):
+                node.op = g.Reshape(any_order=only_for_dense(node))
+    return g.in_order(nodes[-1], nodes)
+
+
+def _drops_just(node: Node, axes: g.Axes) -> bool:
+    return node.shape == tuple(n for axis, n in enumerate(node.inputs[0].shape) if axis not in axes)
+
+
+def _take_in_padding(node: Node) -> None:
+    (padding,), op = node.inputs, node.op
+    assert isinstance(op, g.Conv | g.Pool) and isinstance(padding.op, g.Pad)
+    amounts, window = padding.op.amounts, op.window
+    own = (*window.before, *window.after(op.spatial(padding.shape), op.spatial(node.shape)))
+    if padding.op.value or padding.op.reflect or any(amounts[op.channel]) or max(own) > 0:
+        return
+    if isinstance(op, g.Pool):
+        # A window of nothing but padding has no maximum of its own.
+        wide = max(map(max, amounts)) >= min(window.size)
+        if op.maximum and (wide or not g.never_negative(padding.inputs[0])):
+            return
+        op = replace(op, counts_padding=not op.maximum)
+    before = op.spatial(tuple(first for first, _ in amounts))
+    node.op, node.inputs = replace(op, window=replace(window, before=before)), padding.inputs
