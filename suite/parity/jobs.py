@@ -120,7 +120,9 @@ class InspectCode:
     compare: bool
 
     def run(self, emit: Emit) -> CodeModel:
-        return _ports("inspection").inspect_models(self.sources, self.data, self.compare, emit)
+        return on_torch("suite.parity.ports.inspection").inspect_models(
+            self.sources, self.data, self.compare, emit
+        )
 
 
 @dataclass(frozen=True)
@@ -129,10 +131,11 @@ class TrainUserReferences:
     apis: tuple[str, ...]
 
     def run(self, emit: Emit) -> list[Reference]:
-        return [_ports("reference").train_users_model(self.brief, api, emit) for api in self.apis]
+        reference = on_torch("suite.parity.ports.reference")
+        return [reference.train_users_model(self.brief, api, emit) for api in self.apis]
 
 
-def _ports(module: str) -> Any:
+def on_torch(module: str) -> Any:
     """Imported by name, as implementations are, because the parent imports this file too."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
-    return importlib.import_module(f"suite.parity.ports.{module}")
+    return importlib.import_module(module)

@@ -34,7 +34,11 @@ def inspect_models(
     compare: bool = True,
     report: Callable[[Stage], None] = lambda stage: None,
 ) -> CodeModel:
-    """With two ports, torch's is the model, and the Keras one is held against it."""
+    """With two ports, torch's is the model, and the Keras one is held against it.
+
+    If one of them was generated, any difference is that one's fault.
+    """
+    generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
     samples = min(data.samples, max(2, min(16, 600_000 // math.prod(data.shape))))
     x, y = data.thinned(samples).read_batch(np.arange(samples))
@@ -44,7 +48,7 @@ def inspect_models(
         models[api] = examine(open_port(api, source), data, x, y)
     main = models.get("torch") or models["keras"]
     origins = {name: origin for each in models.values() for name, origin in each.origins.items()}
-    notices = [notice for each in models.values() for notice in each.notices]
+    notices = [text for api, each in models.items() if api != generated for text in each.notices]
     unpaired = None
     if len(models) == 2 and compare and not any(m.port.code.mismatch for m in models.values()):
         report(Stage("comparing the two models layer by layer"))
@@ -55,9 +59,15 @@ def inspect_models(
         if not mismatch:
             notices += comparison.notices(outcome.pairing)
             port.amend(agreements=comparison.agreements(outcome))
-        port.amend(tensors=outcome.tensors, mismatch=mismatch, keeps_its_type=port.keeps_its_type())
-    elif len(models) == 2 and main.port.code.mismatch:
-        models["keras"].port.amend(mismatch=main.port.code.mismatch)
+        if mismatch and generated == "torch":
+            main.port.amend(mismatch=mismatch)
+        else:
+            port.amend(tensors=outcome.tensors, mismatch=mismatch)
+        models[generated or "keras"].port.amend(keeps_its_type=port.keeps_its_type())
+    elif len(models) == 2:
+        held, other = ("torch", "keras") if generated == "torch" else ("keras", "torch")
+        if mismatch := models[other].port.code.mismatch:
+            models[held].port.amend(mismatch=mismatch)
     for each in models.values():
         each.port.amend(host_work=each.port.host_work(x[:2]))
     if isinstance(main.port, TorchPort):
@@ -67,9 +77,10 @@ def inspect_models(
     parameters = sum(tensor.numel() for tensor in counted)
     if main.port.api == "keras":
         parameters -= sum(math.prod(origin.shape) for origin in running)
+    given = {api: each for api, each in models.items() if api != generated}
     return CodeModel(
-        name=" and ".join(source.name for source in sources.values()),
-        sha256=_digest(models),
+        name=" and ".join(each.port.code.source.name for each in given.values()),
+        sha256=_digest(given),
         input_shape=data.shape,
         parameters=parameters,
         flops_per_sample=main.step.flops // samples,
@@ -78,6 +89,7 @@ def inspect_models(
         origins=origins,
         unpaired=unpaired,
         notices=tuple(notices),
+        generated=generated,
     )
 
 
