@@ -26,7 +26,7 @@ def test_an_overrun_is_announced_at_the_first_epoch(workers, capsys):
     workers.seconds = 100
     engine.Engine(Progress()).run(plan(*THREE, schedule="serial"))
     progress = " ".join(capsys.readouterr().err.split())
-    assert progress.index("lower --samples") < progress.index("round 1: keras_torch")
+    assert progress.index("rounds always run") < progress.index("round 1: keras_torch")
 
 
 def test_a_diverging_loss_is_warned_of(workers):
