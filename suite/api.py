@@ -51,6 +51,8 @@ def execute(
         given = resumed(earlier, given, folder)
     with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
         engine = Engine(progress)
+        for workload in (run.workload for run in earlier.all_runs().values()) if earlier else ():
+            engine.planner.sizes[workload.model.sha256, workload.batch_size] = workload.data.samples
 
         def hold() -> None:
             stack.enter_context(store.holding(folder, resume))

@@ -32,11 +32,22 @@ READING = (
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
 WORKLOAD = (
-    Flag("data", "SOURCE", "A file, a folder, or sample, fashion-mnist, mnist, kmnist, cifar10."),
+    Flag(
+        "data",
+        "SOURCE",
+        "A file, a folder, sample, fashion-mnist, mnist, kmnist, cifar10, or "
+        "synthetic:HxWxC:CLASSES.",
+    ),
     *READING,
-    Flag("model", "MODEL", "convnet (default), mlp, wide, resnet20 or a TOML file."),
+    Flag(
+        "model",
+        "MODEL",
+        "convnet (default), mlp, wide, resnet20, a TOML or .keras file, or torchvision:NAME, "
+        "keras:NAME or timm:NAME.",
+    ),
     Flag("torch_model", "FILE.py:FUNCTION", "Your function that returns a torch model."),
     Flag("keras_model", "FILE.py:FUNCTION", "Your function that returns a Keras model."),
+    Flag("port", "", "Generate the port that is missing from those two.", bool),
     Flag("optimizer", "NAME", "adam (default), adamw or sgd."),
     Flag("learning_rate", "RATE", "Default 0.001, and 0.01 for sgd.", float),
     Flag("batch_size", "N", "Default 128."),

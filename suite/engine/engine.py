@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
+from suite.contract import CodeModel
+from suite.engine import forecast
 from suite.engine.disturbance import Pauses
 from suite.engine.ledger import Ledger
 from suite.engine.listener import Listener
@@ -16,6 +18,7 @@ from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
 from suite.results import store
 from suite.results.schema import Results
+from suite.storage import write_text
 
 
 class Engine:
@@ -53,6 +56,10 @@ class Engine:
         with (pauses := Pauses()).ticking():
             ledger = Ledger(plan, results, save, self.progress, pauses)
             ledger.save()
+            if folder:
+                _keep_port(plan, folder)
+            if not any(result.trials for result in results.contenders):
+                forecast.warn_before_parity(ledger)
             if not plan.settings.skip_parity:
                 self._verify(ledger, reuse=True)
             setbacks = Setbacks(ledger, self.always_busy)
@@ -73,3 +80,11 @@ class Engine:
                     ledger.place(result, found.device)
                     ledger.judge(result, found.problem)
                 ledger.save()
+
+
+def _keep_port(plan: Plan, folder: Path) -> None:
+    model = plan.workload.model
+    if isinstance(model, CodeModel) and model.generated:
+        file = folder / f"{model.generated}_port.py"
+        if not file.exists():  # The user may have worked on it since.
+            write_text(file, model.code[model.generated].source.text)

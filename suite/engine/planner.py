@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
+from suite.contract.code import Source
+from suite.contract.registry import implementation
 from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
+from suite.data.synthetic import synthetic
 from suite.engine.devices import Choice, find_device, parse_device
 from suite.engine.listener import Listener
 from suite.engine.process import WorkerFailed, run_job
@@ -17,6 +20,7 @@ from suite.models.schema import OptimizerEntry
 from suite.parity.jobs import InspectCode
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders
+from suite.plan.duration import Duration
 from suite.plan.fitting import fit_options
 from suite.plan.plan import (
     Plan,
@@ -28,10 +32,22 @@ from suite.plan.plan import (
 )
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
-from suite.plan.user_models import check_references, references
+from suite.plan.user_models import check_references, for_data, references
+from suite.translation.jobs import Translate
 
 FULL_SIZE = 60_000
 DEFAULT_MINUTES = 5.75
+_SAMPLES_TO_EXAMINE = 32
+
+
+def examination(
+    code: Mapping[str, Source], data: Dataset, translate: bool, compare: bool
+) -> InspectCode | Translate:
+    sources = {api: for_data(source, api, data) for api, source in code.items()}
+    if translate:
+        ((api, source),) = sources.items()
+        return Translate(api, source, data, compare)
+    return InspectCode(sources, data, compare)
 
 
 class Planner:
@@ -42,6 +58,8 @@ class Planner:
         self.devices: dict[str, Choice] = {}
         self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
         self.inspected: dict[object, CodeModel] = {}
+        #: The samples of synthetic data, by the model's digest and the batch size.
+        self.sizes: dict[tuple[str, int], int] = {}
 
     def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
         """`chosen` holds a study's contenders, which take the place of those in the settings."""
@@ -54,18 +72,37 @@ class Planner:
         ]
         wanted = parse_device(settings.device)
         check_references(settings, contenders)
-        if settings.model:
+        code = references(settings)
+        if settings.model and not code:
             read_model_file(settings.model)
+        unsized = synthetic(settings.data) is not None and not settings.samples
+        settings = settings.but(samples=_SAMPLES_TO_EXAMINE) if unsized else settings
         # Problems with the data or a model file are quicker to find than the devices are.
         data, _ = self.dataset(settings, "cpu")
-        if not (settings.torch_model or settings.keras_model):
-            self.model(settings, data)
+        if not code:
+            self.model(settings, data, contenders)
         if wanted not in self.devices:
             self.devices[wanted] = find_device(wanted, contenders)
         choice = self.devices[wanted]
+        model, optimizer = self.model(
+            settings, self.dataset(settings, choice.device.id)[0], contenders
+        )
+        rule = StoppingRule(
+            settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
+        )
+        if unsized:
+            duration = Duration(
+                model,
+                choice.device,
+                settings.batch_size,
+                len(contenders),
+                1 + (settings.epochs or 1),
+            )
+            key = model.sha256, settings.batch_size
+            self.sizes.setdefault(key, duration.synthetic_samples(rule.budget_s, settings.rounds))
+            settings = settings.but(samples=self.sizes[key])
         data, notices = self.dataset(settings, choice.device.id)
         notices = [*notices, *data.notices, *filter(None, [choice.notice])]
-        model, optimizer = self.model(settings, data)
         notices += model.notices if isinstance(model, CodeModel) else ()
         workload = Workload(
             data, model, optimizer, settings.batch_size, settings.precision, settings.seed
@@ -73,9 +110,6 @@ class Planner:
         refuse_impossible_batches(workload, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
         notices += emulation(settings.precision, choice.device) + further_contenders(settings)
-        rule = StoppingRule(
-            settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
-        )
         return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
 
     def dataset(self, settings: Settings, device: str) -> tuple[Dataset, list[str]]:
@@ -98,13 +132,18 @@ class Planner:
             self.datasets[key] = data, notices
         return self.datasets[key]
 
-    def model(self, settings: Settings, data: Dataset) -> tuple[Model, Optimizer]:
+    def model(
+        self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
+    ) -> tuple[Model, Optimizer]:
         model: Model
-        if settings.torch_model or settings.keras_model:
-            given = settings.torch_model, settings.keras_model, settings.skip_parity
-            key = (given, data.shape, data.classes)
+        if code := references(settings):
+            apis = {implementation(contender.implementation).api for contender in contenders}
+            job = examination(
+                code, data, translate=bool(apis - code.keys()), compare=not settings.skip_parity
+            )
+            key = type(job), tuple(code.items()), settings.skip_parity, data.shape, data.classes
             if key not in self.inspected:
-                self.inspected[key] = self._inspect(settings, data)
+                self.inspected[key] = self.examine(job, settings.timeout)
             model, entry = self.inspected[key], OptimizerEntry()
         else:
             file = read_model_file(settings.model or ("mlp" if len(data.shape) == 1 else "convnet"))
@@ -112,9 +151,8 @@ class Planner:
         refuse_too_many_parameters(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
-    def _inspect(self, settings: Settings, data: Dataset) -> CodeModel:
-        job = InspectCode(references(settings), data, compare=not settings.skip_parity)
+    def examine(self, job: InspectCode | Translate, timeout: float | None) -> CodeModel:
         try:
-            return run_job(job, None, settings.timeout or 600, self.progress.stage)
+            return run_job(job, None, timeout or 600, self.progress.stage)
         except WorkerFailed as failure:
             raise BadInput(f"Your model could not be examined: {failure.reason}.") from None

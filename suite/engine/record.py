@@ -48,6 +48,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             sha256=model.sha256,
             classes=len(data.classes),
             traced=isinstance(model, CodeModel),
+            generated=model.generated if isinstance(model, CodeModel) else None,
         ),
         optimizer=asdict(workload.optimizer),
         batch_size=workload.batch_size,

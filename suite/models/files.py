@@ -33,8 +33,8 @@ def read_model_file(model: str) -> schema.ModelFile:
     path = BUILT_IN.get(model, user_path(model))
     if not path.is_file():
         raise BadInput(
-            f"--model {model}: no such model or file. Give a TOML file or one of "
-            f"{', '.join(BUILT_IN)}."
+            f"--model {model}: no such model or file. Give a TOML or .keras file, "
+            f"torchvision:NAME, keras:NAME, timm:NAME or one of {', '.join(BUILT_IN)}."
         )
     try:
         content = tomllib.loads(read_text(path))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.contract import Dataset, Device, Workload
+from suite.contract import CodeModel, Dataset, Device, Workload
 from suite.contract.options import Implementation, Option, Options, Situation, Value, device_kind
 from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
@@ -20,6 +20,9 @@ def fit_options(
 ) -> Contender:
     """Give every option its value on this device, for this data and this model."""
     described = implementation(contender.implementation)
+    model = workload.model
+    if isinstance(model, CodeModel) and described.api not in model.code:
+        return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     situation = Situation(workload, device_kind(device.id), workload.code(described.api))
     options = described.defaults()
     if contender.tuned:

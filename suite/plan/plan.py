@@ -56,20 +56,28 @@ class Plan:
         return Assignment(name, options, self.device.id, self.workload)
 
 
+def _torch_alone(settings: Settings) -> bool:
+    return bool(settings.torch_model) and not (settings.keras_model or settings.port)
+
+
 def default_contenders(settings: Settings) -> Sequence[str]:
-    if settings.torch_model and not settings.keras_model:
+    if _torch_alone(settings):
         return ("pure_torch", "pure_torch:tuned", "pure_torch:pipeline=per_sample")
     return usable_implementations(settings)
 
 
 def usable_implementations(settings: Settings) -> list[str]:
     given = {"torch": settings.torch_model, "keras": settings.keras_model}
-    return [n for n in DEFAULTS if given[implementation(n).api] or not any(given.values())]
+    return [
+        n
+        for n in DEFAULTS
+        if given[implementation(n).api] or settings.port or not any(given.values())
+    ]
 
 
 def further_contenders(settings: Settings) -> list[str]:
     """A notice for each installed extra that a run with the default contenders leaves out."""
-    if settings.contenders or (settings.torch_model and not settings.keras_model):
+    if settings.contenders or _torch_alone(settings):
         return []
     return [
         f"{name} is installed too. To add it, name all the contenders: "

@@ -48,6 +48,7 @@ class Settings(BaseModel):
     model: Text | None = None
     torch_model: str | InstanceOf[Source] | None = None
     keras_model: str | InstanceOf[Source] | None = None
+    port: bool = False
     optimizer: Literal["adam", "adamw", "sgd"] | None = None
     learning_rate: Positive | None = None
     batch_size: Count = 128

@@ -1,7 +1,13 @@
-"""`--torch-model` and `--keras-model`, on the parent's side."""
+"""Models that code builds, on the parent's side: the user's own, and those given by name."""
 
+import os
+import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from suite.backends.catalogs import APIS
+from suite.contract import Dataset
 from suite.contract.code import Source
 from suite.contract.registry import implementation
 from suite.errors import BadInput
@@ -10,29 +16,66 @@ from suite.plan.settings import Settings
 from suite.storage import user_path
 
 
+def named_model(text: str | None) -> Source | None:
+    """What `--model` gives, unless that is a model file."""
+    catalog, colon, name = (text or "").partition(":")
+    if text and text.lower().endswith(".keras"):
+        if not user_path(text).is_file():
+            raise BadInput(f"--model: {text} does not exist. Check the path.")
+        return Source("", str(user_path(text).absolute()), catalog="saved")
+    if colon and catalog in APIS.keys() - {"saved"} and not user_path(text or "").is_file():
+        return Source(name, catalog=catalog)
+    return None
+
+
+def function_in(text: str, flag: str) -> Source:
+    place, _, function = text.rpartition(":")
+    if not place or not function.isidentifier():
+        raise BadInput(
+            f"{flag} {text} names no function. Give FILE.py:FUNCTION or package.module:FUNCTION."
+        )
+    if user_path(place).is_file():
+        return Source(function, str(user_path(place).absolute()))
+    if place.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", place):
+        raise BadInput(f"{flag}: {place} does not exist. Check the path.")
+    return Source(function, module=place, folder=os.fspath(Path.cwd()))
+
+
 def references(settings: Settings) -> dict[str, Source]:
-    found = {}
-    for api, text in (("torch", settings.torch_model), ("keras", settings.keras_model)):
-        if text is None:
-            continue
-        if isinstance(text, Source):
-            found[api] = text
-            continue
-        file, _, function = text.rpartition(":")
-        if not file or not function.isidentifier():
-            raise BadInput(f"--{api}-model {text} names no function. Give FILE.py:FUNCTION.")
-        path = user_path(file)
-        if not path.is_file():
-            raise BadInput(f"--{api}-model: {file} does not exist. Check the path.")
-        found[api] = Source(function, str(path.absolute()))
-    return found
+    """By API."""
+    given = {"torch": settings.torch_model, "keras": settings.keras_model}
+    found = {
+        api: text if isinstance(text, Source) else function_in(text, f"--{api}-model")
+        for api, text in given.items()
+        if text is not None
+    }
+    if found and settings.model:
+        raise BadInput("--model and a model from your own code exclude each other. Give one.")
+    named = named_model(settings.model)
+    return {APIS[named.catalog]: named} if named else found
+
+
+def for_data(source: Source, api: str, data: Dataset) -> Source:
+    """With the shape as that API's models take it."""
+    shape = (data.shape[-1], *data.shape[:-1]) if api == "torch" else data.shape
+    return replace(source, input_shape=shape, classes=len(data.classes))
+
+
+def translates(settings: Settings) -> bool:
+    """Whether a missing port is to be generated."""
+    return settings.port or named_model(settings.model) is not None
 
 
 def check_references(settings: Settings, contenders: Sequence[Contender]) -> None:
     code = references(settings)
-    if code and settings.model:
-        raise BadInput("--model and a model from your own code exclude each other. Give one.")
-    for contender in contenders if code else ():
+    if settings.port and len(code) != 1:
+        raise BadInput(
+            "--port writes the missing one of two ports. Give --torch-model or --keras-model "
+            "alone, or leave it out."
+        )
+    for contender in contenders if code and not translates(settings) else ():
         api = implementation(contender.implementation).api
         if api not in code:
-            raise BadInput(f"{contender.name} has no model. Add --{api}-model, or leave it out.")
+            raise BadInput(
+                f"{contender.name} has no model. Add --{api}-model or --port, or leave it out."
+            )

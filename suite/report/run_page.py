@@ -202,6 +202,9 @@ def describe_workload(results: Results) -> str:
         f"({data.samples:,} samples), {workload.optimizer.get('name', 'optimizer unknown')}, "
         f"batch {workload.batch_size}, {workload.precision}, on {results.device}."
     )
+    if model.generated:
+        port, original = ("Keras", "torch") if model.generated == "keras" else ("torch", "Keras")
+        text += f" The {port} port was generated from the {original} model."
     if contenders := timed(results):
         text += f" {_describe_rounds(contenders)}"
         if all(contender.parity and not contender.reason for contender in contenders):

@@ -53,4 +53,4 @@ def _paths(value: object) -> list[str]:
         return list(map(str, value))
     if not isinstance(value, str):
         return []
-    return value.split(",") if ".toml," in value else [value]
+    return value.split(",") if re.search(r"\.(toml|keras),|,.*\.keras$", value) else [value]

@@ -37,6 +37,8 @@ class ModelFacts(Record):
     #: It is from the user's code, and `sha256` covers its tensors' shapes. The first releases
     #: took another digest of such models, which cannot be repeated.
     traced: bool = False
+    #: The API whose port epochbench wrote: torch or keras.
+    generated: str | None = None
 
     def is_like(self, other: ModelFacts) -> bool:
         if self.traced == other.traced:

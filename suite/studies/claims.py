@@ -43,7 +43,7 @@ def _table_settings() -> dict[str, Any]:
     random = np.random.default_rng(0)
     table = random.standard_normal(TABLE_SHAPE, np.float32), random.integers(0, 2, TABLE_SHAPE[0])
     unset = ("samples", "image_size", "channels", "label", "torch_model", "keras_model")
-    return {"data": table, "normalize": "half"} | dict.fromkeys(unset)
+    return {"data": table, "normalize": "half", "port": False} | dict.fromkeys(unset)
 
 
 def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult:
