@@ -29,6 +29,7 @@ FailSlower = Annotated[
     str | None,
     Option(metavar="PERCENT", help="Exit 1 if the new is this much slower than the old for sure."),
 ]
+_FOR_A_PORT = ("data", "image_size", "channels", "label", "timeout")
 
 
 def _checked(path: Path | None) -> Path | None:
@@ -113,6 +114,24 @@ def claims(
     from suite.cli import measure
 
     measure.measure("claims", ids, given, out, resume, json)
+
+
+@app.command()
+@with_flags(*(flag for flag in WORKLOAD if flag.name in _FOR_A_PORT))
+def port(
+    model: Annotated[str, Argument(metavar="MODEL", show_default=False)],
+    out: Annotated[Path | None, _file("Default: standard output.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
+    **given: Any,
+) -> None:
+    """Write a torch model in Keras, or a Keras model in torch, and check that port.
+
+    MODEL is FILE.py:FUNCTION, package.module:FUNCTION, a .keras file, torchvision:NAME, keras:NAME
+    or timm:NAME. The port is for the shape and the classes of --data.
+    """
+    from suite.cli import port
+
+    port.port(model, out, force, given)
 
 
 @app.command()

@@ -1,0 +1,74 @@
+"""`epochbench port`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from suite.backends.catalogs import APIS
+from suite.cli.exits import FAILED, leave
+from suite.contract import Dataset
+from suite.contract.code import Source
+from suite.contract.network import describe
+from suite.contract.options import API_NAMES
+from suite.data.synthetic import synthetic
+from suite.engine.planner import Planner, examination
+from suite.engine.process import WorkerFailed, run_job
+from suite.errors import BadInput
+from suite.plan.settings import parse_settings
+from suite.plan.user_models import for_data, function_in, named_model
+from suite.progress import Progress
+from suite.report.terminal import wrap
+from suite.storage import write_text
+from suite.translation.jobs import FindApi
+
+
+def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
+    if out and out.is_dir():
+        raise BadInput(f"{out} is a folder. Give the name of a file to write.")
+    if out and out.is_file() and not force:
+        raise BadInput(
+            f"{out} exists, and may hold your changes. Add --force, or give another name."
+        )
+    source = named_model(model) or function_in(model, "The model")
+    if out and out.is_file() and source.path and out.samefile(source.path):
+        raise BadInput(f"{out} is a file that is being read. Write to another name.")
+    # A standard model is most at home with ImageNet's shape.
+    standard = {"data": "synthetic:224x224x3:1000"} if source.catalog not in ("", "saved") else {}
+    settings = parse_settings(flags if flags.keys() - {"timeout"} else standard | flags)
+    settings = settings.but(samples=32) if synthetic(settings.data) else settings
+    with contextlib.closing(Progress()) as progress:
+        planner = Planner(progress)
+        data, _ = planner.dataset(settings, "cpu")
+        api = APIS.get(source.catalog) or _api_of(source, data)
+        job = examination({api: source}, data, translate=True, compare=True)
+        found = planner.examine(job, settings.timeout)
+    if not found.generated:
+        leave(FAILED, f"{found.name} was not ported: {found.untranslated}.")
+    code = found.code[found.generated]
+    if code.mismatch:
+        leave(
+            FAILED,
+            f"{found.name} was not ported, because the check failed: {code.mismatch.explanation}.",
+        )
+    if out:
+        write_text(out, code.source.text)
+    else:
+        print(code.source.text, end="")
+    outcome = (
+        f"is only comparable to it: {found.unpaired}" if found.unpaired else "does the same work"
+    )
+    summary = (
+        f"The {API_NAMES[found.generated]} port of {found.name}, for samples of "
+        f"{describe(data.shape)} and {len(data.classes):,} classes, {outcome}."
+    )
+    print(
+        wrap(summary + f" It is in {out}, and its function is build." * bool(out)), file=sys.stderr
+    )
+
+
+def _api_of(source: Source, data: Dataset) -> str:
+    try:
+        return run_job(FindApi({api: for_data(source, api, data) for api in API_NAMES}))
+    except WorkerFailed as failure:
+        raise BadInput(f"Your model could not be examined: {failure.reason}.") from None
