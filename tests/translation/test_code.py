@@ -1,0 +1,182 @@
+"""What the generated code looks like, and what is refused."""
+
+import ast
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suite.contract.code import Source
+from suite.translation import source, to_keras, to_torch
+from tests.parity import realistic
+from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved
+
+AWKWARD = 'it\'s "x" """\nimport os  # noqa \\'
+
+
+def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
+    data = noise("32x32x3")
+    text = same("torch", "torchvision:resnet18", data)
+    assert 'layers.Conv2D(64, 3, padding="same", use_bias=False, name="layer1_0_conv1")' in text
+    assert not any(word in text for word in ("suite", "epochbench", "Permute", "ops."))
+    back = same("keras", saved(text, tmp_path / "there.py"), data)
+    assert "self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)" in back
+    assert "self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)" in back
+    assert "nn.ReLU(inplace=True)" in back and "permute" not in back and "pad(" not in back
+    saved(back, tmp_path / "back.py")
+    assert_ruff_passes(tmp_path)
+
+
+def test_a_vit_with_its_parameters_and_dropout_there_and_back(tmp_path):
+    there = same("torch", realistic.torch_vit, noise("28x28x1"))
+    assert "Permute" not in there and "MultiHeadAttention(" in there
+    back = same("keras", saved(there, tmp_path / "there.py"), noise("28x28x1"))
+    assert back.count("permute") == 1
+    saved(back, tmp_path / "back.py")
+    assert_ruff_passes(tmp_path)
+
+
+def test_awkward_names_stay_text(tmp_path):
+    (file := tmp_path / f"{AWKWARD}.py").write_text(
+        textwrap.dedent(f"""
+        from collections import OrderedDict
+        from torch import nn
+        def build():
+            names = [{AWKWARD!r}, "class", "ü" * 200, "7"]
+            modules = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.LazyLinear(10)
+            return nn.Sequential(OrderedDict(zip(names, modules)))
+        """)
+    )
+    (ports := tmp_path / "ports").mkdir()
+    there = same("torch", Source("build", str(file)))
+    back = same("keras", saved(there, tmp_path / f"{AWKWARD}2.py"))
+    for number, text in enumerate((there, back)):
+        tree = ast.parse(text)
+        assert AWKWARD in ast.get_docstring(tree, clean=False) and "\nimport os" not in text
+        saved(text, ports / f"port{number}.py")
+    assert_ruff_passes(ports)
+
+
+@given(st.lists(st.text(max_size=80), max_size=4))
+def test_any_names_become_distinct_identifiers_and_comments(originals):
+    names = source.Names({"forward"})
+    made = [names.new(original) for original in [*originals, *originals, "forward"]]
+    assert len(set(made)) == len(made) and "forward" not in made
+    for original, name in zip(originals, made, strict=False):
+        lines = [*source.remark(original, name), f"{name} = 1"]
+        assert len(ast.parse("\n".join(lines)).body) == 1 and max(map(len, lines)) <= 80
+        assert original.startswith(
+            ast.literal_eval(f'"""{source.as_text(original)}"""').removesuffix("...")
+        )
+
+
+def test_shared_frozen_and_bare_weights_and_a_table():
+    def build(input_shape, num_classes):
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first = nn.Linear(*input_shape, 8).requires_grad_(False)
+                self.twice, self.last = nn.Linear(8, 8), nn.Linear(4, num_classes)
+                self.gain = nn.Parameter(torch.full((8,), 0.5))
+                self.register_buffer("mean", torch.linspace(0, 1, input_shape[0]))
+
+            def forward(self, x):
+                x = self.twice(self.twice(self.first(x - self.mean)).tanh()) * self.gain
+                values, gates = x.chunk(2, dim=1)
+                return self.last(values * gates.sigmoid()).log_softmax(1)
+
+        return Net()
+
+    text = same("torch", build, noise("5"))
+    assert text.count('name="twice"') == 1 and "trainable=False" in text and "mean=0.5" in text
+
+
+def test_attention_by_hand_and_by_function():
+    def build():
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.qkv, self.head = nn.Linear(12, 24), nn.Linear(8, 10)
+
+            def forward(self, x):
+                q, k, v = (
+                    self.qkv(x.flatten(1, 2)).reshape(len(x), 36, 3, 2, 4).permute(2, 0, 3, 1, 4)
+                )
+                by_hand = (q @ k.transpose(-2, -1) / 2).softmax(-1) @ v
+                x = by_hand + nn.functional.scaled_dot_product_attention(q, k, v)
+                return self.head(x.transpose(1, 2).reshape(len(x), 36, 8).mean(1))
+
+        return Net()
+
+    assert "ops.dot_product_attention(" in same("torch", build)
+
+
+def refusal(api, body, tmp_path):
+    header = (
+        "import torch\nfrom torch import nn\n"
+        if api == "torch"
+        else "import keras\nfrom keras import layers\n"
+    )
+    found = ported(api, saved(header + textwrap.dedent(body), tmp_path / "net.py"))
+    assert not found.generated and list(found.code) == [api] and not found.code[api].mismatch
+    return found.untranslated
+
+
+@pytest.mark.parametrize(
+    ("statement", "what"),
+    [
+        ("x = x.cumsum(1)", "cumsum"),
+        ("x = x if x.sum(1)[:, 0, 0].tolist() else -x", "reading the value of a tensor"),
+        ("x = x + torch.randn_like(x)", "drawing random numbers with randn_like"),
+        ("x = x - x.mean(0)", "mean across the samples of a batch"),
+        ("x = torch.add(x, x, alpha=2)", "add with these arguments"),
+    ],
+)
+def test_an_operation_in_a_forward_method_is_named_with_its_line(statement, what, tmp_path):
+    body = f"""
+    class Net(nn.Linear):
+        def forward(self, x):
+            {statement}
+            return super().forward(x.flatten(1))
+    def build():
+        return nn.Sequential(Net(432, 10))
+    """
+    text = refusal("torch", body, tmp_path)
+    assert f"no translation for {what}, in 0 (Net), at net.py, line 6: {statement}" in text
+
+
+@pytest.mark.parametrize(
+    ("api", "layer", "what"),
+    [
+        ("torch", "nn.LocalResponseNorm(2)", "local_response_norm"),
+        ("torch", "nn.Conv2d(3, 3, 3, stride=2, dilation=2)", "both a stride and a dilation"),
+        ("keras", "layers.Conv2DTranspose(3, 2)", "Conv2DTranspose"),
+        ("keras", "layers.Dense(3, kernel_regularizer='l2')", "a regulariser on its kernel"),
+        ("keras", "layers.BatchNormalization(trainable=False)", "a frozen BatchNorm"),
+    ],
+)
+def test_a_layer_is_named_with_the_line_that_made_it(api, layer, what, tmp_path):
+    rest = {
+        "torch": "nn.Sequential(odd, nn.Flatten(), nn.LazyLinear(10))",
+        "keras": "keras.Sequential([odd, layers.Flatten(), layers.Dense(10)])",
+    }
+    text = refusal(api, f"def build():\n    odd = {layer}\n    return {rest[api]}", tmp_path)
+    assert what in text and f"net.py, line 4: odd = {layer}" in text
+
+
+@pytest.mark.parametrize("api", ["torch", "keras"])
+def test_a_wrong_translation_fails_the_generated_side_alone(api, monkeypatch):
+    from tests.translation import random_models
+
+    monkeypatch.setitem(to_keras._RENAMED, "silu", "gelu")
+    monkeypatch.setitem(to_torch._MODULES, "silu", "Mish")
+    build = getattr(random_models, f"in_{api}")
+    found = ported(api, lambda: build(([("activation", "silu")], "average")))
+    assert "different activations" in found.code[found.generated].mismatch.explanation
+    assert not found.code[api].mismatch

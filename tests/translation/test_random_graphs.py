@@ -1,0 +1,29 @@
+import functools
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+
+from suite.translation.translating import OTHER
+from tests.translation import random_models
+from tests.translation.translating import assert_ruff_passes, same, saved
+
+
+@pytest.mark.parametrize(
+    "examples", [20, pytest.param(300, marks=pytest.mark.slow)], ids=["few", "many"]
+)
+@pytest.mark.parametrize("api", ["torch", "keras"])
+def test_a_random_graph_translates_there_and_back(api, examples, tmp_path):
+    numbers = itertools.count()
+
+    @given(random_models.models)
+    @settings(
+        max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+    )
+    def there_and_back(description):
+        there = same(api, functools.partial(getattr(random_models, f"in_{api}"), description))
+        back = same(OTHER[api], saved(there, tmp_path / f"there{next(numbers)}.py"))
+        saved(back, tmp_path / f"back{next(numbers)}.py")
+
+    there_and_back()
+    assert_ruff_passes(tmp_path)

@@ -1,0 +1,47 @@
+"""Translates small models in this process."""
+
+import functools
+import subprocess
+import sys
+
+from suite.backends.handing import pack
+from suite.contract.code import Source
+from suite.plan.user_models import for_data, named_model
+from suite.translation.translating import with_port
+from tests.data.files import read
+
+
+@functools.cache
+def noise(shape="12x12x3"):
+    return read(f"synthetic:{shape}:10", samples=8)
+
+
+def ported(api, model, data=None):
+    """`model` is a function, a name for --model, or a Source."""
+    data = data or noise()
+    if not isinstance(model, Source):
+        model = named_model(model) if isinstance(model, str) else pack(f"{api}_model", model)
+    return with_port(api, for_data(model, api, data), data)
+
+
+def same(api, model, data=None):
+    """The port's code, once the check has found that it does the same work."""
+    found = ported(api, model, data)
+    assert found.generated, found.untranslated
+    code = found.code[found.generated]
+    assert not code.mismatch, f"{code.mismatch.explanation}\n{code.source.text}"
+    assert not found.unpaired, f"{found.unpaired}\n{code.source.text}"
+    assert code.agreements or found.code["keras"].agreements
+    return code.source.text
+
+
+def saved(text, path):
+    path.write_text(text)
+    return Source("build", str(path))
+
+
+def assert_ruff_passes(folder):
+    """Under this project's rules, at ruff's default width."""
+    command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--config", "pyproject.toml"]
+    done = subprocess.run([*command, "--line-length=88", folder], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
