@@ -227,3 +227,9 @@ def keras_subclass():
             return self.head(self.drop(self.flat(x)))
 
     return Net()
+
+
+def torchvision_vit():
+    from torchvision.models import VisionTransformer
+
+    return VisionTransformer(32, 8, 2, 2, 16, 32, dropout=0.1, num_classes=10)

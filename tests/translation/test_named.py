@@ -15,6 +15,7 @@ from suite.engine import planner
 from suite.engine.engine import Engine
 from suite.plan.user_models import function_in
 from suite.studies.pages import page_of
+from tests.parity import realistic
 from tests.running import epochbench, plan
 from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved
 
@@ -33,12 +34,6 @@ TORCHVISION = (
 KERAS = ("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121")
 
 
-def small_vit():
-    from torchvision.models import VisionTransformer
-
-    return VisionTransformer(32, 8, 2, 2, 16, 32, dropout=0.1, num_classes=10)
-
-
 @pytest.fixture
 def here():
     """Examines models in this process."""
@@ -52,7 +47,8 @@ def net(tmp_path, activation="ReLU()"):
 
 
 @pytest.mark.parametrize(
-    "model", ["torchvision:squeezenet1_1", "torchvision:mobilenet_v3_small", small_vit]
+    "model",
+    ["torchvision:squeezenet1_1", "torchvision:mobilenet_v3_small", realistic.torchvision_vit],
 )
 def test_a_standard_model_is_the_same_as_its_port(model, tmp_path):
     saved(same("torch", model, noise("32x32x3")), tmp_path / "port.py")
@@ -66,7 +62,7 @@ def test_a_standard_model_is_the_same_as_its_port(model, tmp_path):
 def test_a_standard_model_is_the_same_in_every_implementation(model, tmp_path):
     given = {"model": model}
     if model == "vit":
-        given = {"torch_model": f"{__file__}:small_vit", "port": True}
+        given = {"torch_model": f"{realistic.__file__}:torchvision_vit", "port": True}
     planned = plan(*BUILT_IN, data=DATA, batch_size=16, samples=64, **given)
     results = Engine().check(planned)
     assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * len(BUILT_IN)
