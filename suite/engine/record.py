@@ -72,7 +72,7 @@ def new_results(plan: Plan) -> Results:
                 name=contender.name,
                 implementation=contender.implementation,
                 status="unavailable" if contender.unavailable else "ok",
-                reason=contender.unavailable,
+                reason=contender.unavailable and scrub(contender.unavailable),
                 device=None,
                 role=contender.role,
                 options=dict(contender.options),

@@ -95,6 +95,18 @@ def test_shared_frozen_and_bare_weights_and_a_table():
     assert text.count('name="twice"') == 1 and "trainable=False" in text and "mean=0.5" in text
 
 
+@pytest.mark.parametrize("size", [4, 5, 24])
+def test_adaptive_pooling_to_any_size(size):
+    def build():
+        from torch import nn
+
+        pool = nn.AdaptiveAvgPool2d(size)
+        return nn.Sequential(nn.Conv2d(3, 2, 1), pool, nn.Flatten(), nn.LazyLinear(10))
+
+    kind = {4: "layers.AveragePooling2D(3", 5: "AdaptiveAveragePooling2D(5", 24: "UpSampling2D(2"}
+    assert kind[size] in same("torch", build)
+
+
 def test_attention_by_hand_and_by_function():
     def build():
         from torch import nn

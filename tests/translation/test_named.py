@@ -118,6 +118,9 @@ def test_a_saved_keras_model_runs_in_safe_mode_and_at_the_runs_precision(tmp_pat
     finally:
         keras.config.set_dtype_policy("float32")
     assert built.layers[0].compute_dtype == "bfloat16"
+    (tmp_path / "cut.keras").write_bytes(plain.read_bytes()[:500])
+    with pytest.raises(BadInput, match=r"cut\.keras cannot be loaded"):
+        plan(model=tmp_path / "cut.keras")
     with pytest.raises(BadInput, match="safe mode"):
         plan(model=save("code.keras", layers.Lambda(lambda x: x * 2)))
 
