@@ -44,7 +44,10 @@ def record_call(
             _attention(r, layer, y, *args, **kwargs)
         else:
             _record(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
-    return layer.activation(y) if isinstance(layer, _FUSING) and layer.activation else y
+    if not (isinstance(layer, _FUSING) and layer.activation):
+        return y
+    with r.inside(replace(r.frames[-1], name=f"{layer.name}_activation", leaf=True)):
+        return layer.activation(y)
 
 
 def _has_own_kernel(layer: Any) -> bool:

@@ -110,6 +110,8 @@ class Body:
     statements: list[tuple[int | None, str]] = field(default_factory=list)
 
     def assign(self, expression: str) -> Code:
+        if re.fullmatch(r"self\.\w+", expression):
+            return Code(expression)
         self.statements.append((number := len(self.statements) + 1, expression))
         return Code(f"\0{number}\0")
 
@@ -122,15 +124,15 @@ class Body:
         last = {number: place for place, numbers in enumerate(used) for number in numbers}
         names, lines = {0: input}, []
         for place, (made, text) in enumerate(self.statements):
-            text, alive = _MARK.sub(lambda mark: names[int(mark[1])], text), len(names)
+            text = _MARK.sub(lambda mark: names[int(mark[1])], text)
             freed = [names.pop(n) for n in dict.fromkeys(used[place]) if last[n] == place]
             freed = [name for name in freed if name != "inputs"]
             if made:
                 free = (name for name in _variables() if name not in names.values())
                 names[made] = next(free) if len(freed) != 1 else freed[0]
                 text = f"{names[made]} = {text}"
-            # Where branches have joined, a block ends.
-            lines += [text, ""] if made and len(names) == 1 and alive > 1 and freed[1:] else [text]
+            joined = made and freed[1:] and len(set(names.values()) - {"inputs"}) == 1
+            lines += [text, ""] if joined else [text]
         return lines
 
 
