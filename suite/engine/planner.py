@@ -20,7 +20,7 @@ from suite.models.schema import OptimizerEntry
 from suite.parity.jobs import InspectCode
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders
-from suite.plan.duration import Duration
+from suite.plan.duration import synthetic_samples
 from suite.plan.fitting import fit_options
 from suite.plan.plan import (
     Plan,
@@ -91,16 +91,11 @@ class Planner:
             settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
         )
         if unsized:
-            duration = Duration(
-                model,
-                choice.device,
-                settings.batch_size,
-                len(contenders),
-                1 + (settings.epochs or 1),
+            fitting = synthetic_samples(
+                model, choice.device, settings, len(contenders), rule.budget_s
             )
-            key = model.sha256, settings.batch_size
-            self.sizes.setdefault(key, duration.synthetic_samples(rule.budget_s, settings.rounds))
-            settings = settings.but(samples=self.sizes[key])
+            samples = self.sizes.setdefault((model.sha256, settings.batch_size), fitting)
+            settings = settings.but(samples=samples)
         data, notices = self.dataset(settings, choice.device.id)
         notices = [*notices, *data.notices, *filter(None, [choice.notice])]
         notices += model.notices if isinstance(model, CodeModel) else ()

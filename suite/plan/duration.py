@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from suite.contract import CodeModel, Device, Model
 from suite.plan import machine
+from suite.plan.plan import timed_epochs
+from suite.plan.settings import Settings
 
 #: Synthetic data is sized for this many rounds, so that five still fit if the estimate is off.
 _AMPLE_ROUNDS = 10
@@ -48,7 +50,15 @@ class Duration:
         batch_s = self.total_s(self.batch_size, rounds) - fixed_s
         return self.batch_size * max(0, int((budget_s - fixed_s) / batch_s))
 
-    def synthetic_samples(self, budget_s: float, rounds: int | None) -> int:
-        most = min(_MAX_SAMPLES, _MAX_VALUES // math.prod(self.model.input_shape))
-        fitting = min(self.samples_within(budget_s, rounds or _AMPLE_ROUNDS), most)
-        return max(2, self.batch_size * max(1, fitting // self.batch_size))
+
+def synthetic_samples(
+    model: Model, device: Device, settings: Settings, contenders: int, budget_s: float
+) -> int:
+    """In whole batches, and at least one."""
+    size, epochs = settings.batch_size, 1
+    most = min(_MAX_SAMPLES, _MAX_VALUES // math.prod(model.input_shape))
+    for _ in range(2):  # The number of timed epochs depends on their length.
+        duration = Duration(model, device, size, contenders, 1 + epochs)
+        samples = min(duration.samples_within(budget_s, settings.rounds or _AMPLE_ROUNDS), most)
+        epochs = timed_epochs(settings, device, contenders, samples * model.flops_per_sample)
+    return max(2, size * max(1, samples // size))

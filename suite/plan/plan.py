@@ -34,12 +34,7 @@ class Plan:
 
     @property
     def epochs(self) -> int:
-        """Turns cancel the noise between epochs, and leave the luck of each process. So where
-        an epoch takes about as long as starting a worker, time is better spent on more rounds."""
-        settings = self.settings
-        in_turns = settings.schedule == "turns" and len(self.contenders) > 1
-        long = self.device.id == "cpu" and self.epoch_flops > _LONG_EPOCH_FLOPS
-        return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
+        return timed_epochs(self.settings, self.device, len(self.contenders), self.epoch_flops)
 
     @property
     def epoch_flops(self) -> int:
@@ -54,6 +49,14 @@ class Plan:
     def assignment(self, contender: Contender) -> Assignment:
         name, options = contender.implementation, contender.options
         return Assignment(name, options, self.device.id, self.workload)
+
+
+def timed_epochs(settings: Settings, device: Device, contenders: int, epoch_flops: int) -> int:
+    """Turns cancel the noise between epochs, and leave the luck of each process. So where an
+    epoch takes about as long as starting a worker, time is better spent on more rounds."""
+    in_turns = settings.schedule == "turns" and contenders > 1
+    long = device.id == "cpu" and epoch_flops > _LONG_EPOCH_FLOPS
+    return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
 
 
 def _torch_alone(settings: Settings) -> bool:
