@@ -11,6 +11,7 @@ from keras.src.layers.convolutional.base_conv import BaseConv
 from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
 from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
 from keras.src.layers.pooling.base_pooling import BasePooling
+from keras.src.layers.regularization.spatial_dropout import BaseSpatialDropout
 from torch import Tensor
 
 from suite.backends.patching import Patches
@@ -68,7 +69,8 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
         case layers.UpSampling2D() if layer.interpolation == "nearest":
             r.add(y, g.Repeat(channel, tuple(layer.size)), inputs)
         case layers.Dropout():
-            wanted = layer.noise_shape or (None,) * x.ndim
+            spatial = isinstance(layer, BaseSpatialDropout)
+            wanted = layer._get_noise_shape(x) if spatial else layer.noise_shape or x.shape
             mask = [
                 own if size is None else size
                 for size, own in zip(wanted[::-1], x.shape[::-1], strict=False)

@@ -6,6 +6,8 @@ ACTIVATIONS = {
     **{name: name for name in ("relu", "relu6", "silu", "gelu", "tanh", "sigmoid", "elu")},
     **{"hardswish": "hard_silu", "hardsigmoid": "hard_sigmoid", "leaky_relu": "leaky_relu"},
 }
+#: With fewer channels, torch 2.14 corrupts its heap in a strided 1x1 convolution on channels_last.
+WIDTH = 8
 
 
 def step(kind, *settings):
@@ -66,7 +68,7 @@ def in_torch(description, side=12):
 
         def forward(self, x):
             self.place = -1
-            x = self.chain(description[0], self.layer(nn.Conv2d, 3, 4, 1)(x))
+            x = self.chain(description[0], self.layer(nn.Conv2d, 3, WIDTH, 1)(x))
             if description[1] == "tokens":
                 x = x.flatten(2).permute(2, 0, 1)
                 x = self.layer(nn.MultiheadAttention, x.shape[2], 2)(x, x, x)[0][0]
@@ -88,7 +90,9 @@ def in_torch(description, side=12):
                     settings = {"dilation": dilation, "groups": groups or width}
                     return self.layer(nn.Conv2d, width, width, kernel, 1, "same", **settings)(x)
                 case "conv", kernel, stride, padding, bias if kernel <= size:
-                    return self.layer(nn.Conv2d, width, 6, kernel, stride, padding, bias=bias)(x)
+                    return self.layer(nn.Conv2d, width, WIDTH, kernel, stride, padding, bias=bias)(
+                        x
+                    )
                 case "norm", "batch":
                     return self.layer(nn.BatchNorm2d, width, momentum=0.2)(x)
                 case "norm", "group":
@@ -154,7 +158,7 @@ def in_keras(description, side=12):
             case "conv", kernel, stride, padding, bias if kernel <= size:
                 x = layers.ZeroPadding2D(((0, 1), (2, 1)))(x) if padding == 2 else x
                 return layers.Conv2D(
-                    6, kernel, stride, ("valid", "same")[padding == 1], use_bias=bias
+                    WIDTH, kernel, stride, ("valid", "same")[padding == 1], use_bias=bias
                 )(x)
             case "norm", "group":
                 return layers.GroupNormalization(1)(x)
@@ -190,7 +194,7 @@ def in_keras(description, side=12):
         return x
 
     inputs = keras.Input((side, side, 3))
-    x = chain(description[0], layers.Conv2D(4, 1)(inputs))
+    x = chain(description[0], layers.Conv2D(WIDTH, 1)(inputs))
     if description[1] == "tokens":
         x = layers.Reshape((-1, x.shape[3]))(x)
         x = layers.MultiHeadAttention(2, x.shape[2] // 2)(x, x)[:, 0]

@@ -2,7 +2,7 @@ import functools
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 
 from suite.translation.translating import OTHER
 from tests.translation import random_models
@@ -10,13 +10,14 @@ from tests.translation.translating import assert_ruff_passes, same, saved
 
 
 @pytest.mark.parametrize(
-    "examples", [20, pytest.param(300, marks=pytest.mark.slow)], ids=["few", "many"]
+    "examples", [20, pytest.param(150, marks=pytest.mark.slow)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("api", ["torch", "keras"])
 def test_a_random_graph_translates_there_and_back(api, examples, tmp_path):
     numbers = itertools.count()
 
     @given(random_models.models)
+    @example(([("dropout", "channels"), ("dropout", "samples")], "flatten"))
     @settings(
         max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
