@@ -19,6 +19,10 @@ os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
 side_by_side.enter_worker()
 
 
+def pytest_collection_modifyitems(items):
+    side_by_side.put_alone_last(items)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     with side_by_side.turn_of(item):

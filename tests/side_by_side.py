@@ -19,13 +19,23 @@ def enter_worker():
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def is_alone(item):
+    return bool(item.get_closest_marker("alone")) or item.path.parent.name in _ALONE_FOLDERS
+
+
+def put_alone_last(items):
+    """Whole files. Mixed with the others, each such test would wait for one of those to end."""
+    mixed = {item.path for item in items if not is_alone(item)}
+    items.sort(key=lambda item: item.path not in mixed)
+
+
 @contextlib.contextmanager
 def turn_of(item):
     """Each worker has a lock, and a test that is alone takes them all."""
     with contextlib.ExitStack() as stack:
         if worker := getattr(item.config, "workerinput", None):
             folder, names = Path(item.config.option.basetemp).parent, [worker["workerid"]]
-            if item.get_closest_marker("alone") or item.path.parent.name in _ALONE_FOLDERS:
+            if is_alone(item):
                 names = [f"gw{number}" for number in range(worker["workercount"])]
             # While one waits at the gate, the others cannot take their locks again.
             with FileLock(folder / "gate.lock"):
