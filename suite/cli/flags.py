@@ -29,6 +29,7 @@ READING = (
     Flag("image_size", "N", "Resize images to N x N.", int),
     Flag("channels", "1|3", "Convert images to grey or RGB.", int),
     Flag("label", "COLUMN", "The label column of a table."),
+    Flag("drop", "COLUMNS", "A table's columns to leave out, separated by commas."),
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
 WORKLOAD = (

@@ -38,7 +38,7 @@ def number_classes(
 
 def _distinct(split: Split, numeric: bool = True) -> tuple[Sequence[int | str], np.ndarray]:
     """The distinct labels, as integers if all of them are, and each sample's place among them."""
-    y = split.y
+    y = np.asarray(split.y)
     if y.ndim == 2 and y.shape[1] > 1 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.ndim == 0 or y.size != len(y):
@@ -66,18 +66,3 @@ def _distinct(split: Split, numeric: bool = True) -> tuple[Sequence[int | str], 
                 "are whole numbers or names; in a table, choose the column with --label."
             )
     return [int(text) if text.isdigit() else int(float(text)) for text in texts], places
-
-
-def unify_spellings(splits: Sequence[Split], notices: list[str]) -> None:
-    """In a table that was typed, "Cat" and "cat." are one class. "A" and "a" stay two."""
-    usual: dict[str, str] = {}
-    for split in splits:
-        spellings, places, counts = np.unique(split.y, return_inverse=True, return_counts=True)
-        unified = spellings.tolist()
-        for place in np.argsort(-counts, kind="stable"):
-            text = unified[place]
-            key = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-            unified[place] = usual.setdefault(key if len(key) > 2 else text, text)
-            if unified[place] != text:
-                notices.append(f"The label {text!r} is read as {unified[place]!r}.")
-        split.y = np.array(unified)[places]

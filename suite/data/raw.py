@@ -29,6 +29,10 @@ class Flags:
     image_size: int | None = None
     channels: int | None = None
     label: str | None = None
+    #: A table's columns to leave out, separated by commas.
+    drop: str | None = None
+    task: str | None = None
+    inputs: str | None = None
     #: Repeat the training samples until there are `samples` of them.
     repeat: bool = False
 
@@ -72,7 +76,8 @@ class Split:
     #: The file or array to name in a message.
     origin: str
     x: Rows
-    y: np.ndarray
+    #: A label or a number for each sample, or a row of numbers for each. Masks stay on disk.
+    y: np.ndarray | Rows
     #: Each sample's own file, if decoding that file alone gives exactly the sample.
     files: Sequence[Path] | None = None
 
@@ -82,10 +87,13 @@ class Raw:
     train: Split
     test: Split | None = None
     notices: list[str] = field(default_factory=list)
-    #: Names for the labels 0, 1, 2...
+    #: Names for the labels 0, 1, 2..., or for the columns of the targets.
     class_names: Sequence[str] = ()
     #: Whether the reader has already given images their final size, channels and layout.
     fitted: bool = False
+    #: Where the layout itself says so, as class folders do. The flags of the same names win.
+    task: str | None = None
+    inputs: str | None = None
 
 
 def scratch_file(scratch: Path) -> IO[bytes]:

@@ -144,13 +144,8 @@ def _idx(paths: list[Path]) -> Source:
 def _tables(paths: list[Path]) -> Source:
     def read(flags: Flags, scratch: Path) -> Raw:
         # pandas takes longer to import than most sources take to read.
-        from suite.data.readers.delimited import open_delimited
-        from suite.data.readers.tables import open_parquet, read_tables
+        from suite.data.readers.table_files import read_table_files
 
-        train, *test = (
-            open_parquet(path) if head(path, 4) == b"PAR1" else open_delimited(path, scratch)
-            for path in paths
-        )
-        return read_tables(train, test[0] if test else None, flags.label, scratch)
+        return read_table_files(paths[:1], paths[1:], flags, scratch)
 
     return Source("", paths, read)

@@ -30,9 +30,14 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _joined(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
 Count = Annotated[int, Field(ge=1, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_path_as_text)]
+Columns = Annotated[str, BeforeValidator(_joined)]
 
 
 class Settings(BaseModel):
@@ -44,7 +49,8 @@ class Settings(BaseModel):
     normalize: str = "half"
     image_size: Annotated[int, Field(ge=1, le=10_000)] | None = None
     channels: Literal[1, 3] | None = None
-    label: str | None = None
+    label: Columns | None = None
+    drop: Columns | None = None
     model: Text | None = None
     torch_model: str | InstanceOf[Source] | None = None
     keras_model: str | InstanceOf[Source] | None = None
@@ -68,7 +74,13 @@ class Settings(BaseModel):
 
     def data_flags(self) -> Flags:
         return Flags(
-            self.samples, self.seed, self.normalize, self.image_size, self.channels, self.label
+            self.samples,
+            self.seed,
+            self.normalize,
+            self.image_size,
+            self.channels,
+            self.label,
+            self.drop,
         )
 
     def options(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
         from suite.data.readers.tables import open_frame, read_tables
 
         held_out = None if test is None else open_frame(test)
-        return read_tables(open_frame(train), held_out, flags.label, scratch)
+        return read_tables(open_frame(train), held_out, flags, scratch)
     return Raw(
         _split(train, flags, scratch),
         None if test is None else _split(test, flags, scratch),

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from suite.data.labels import unify_spellings
 from suite.data.pixels import as_square
-from suite.data.raw import CHUNK_VALUES, Raw, Rows, Split, scratch_file
+from suite.data.raw import CHUNK_VALUES, Flags, Raw, Rows, Split, scratch_file
 from suite.data.readers.numbers import parse_number, readings
+from suite.data.readers.spellings import unify_spellings
 from suite.errors import BadInput
 
 LABEL_NAMES = ("label", "class", "target", "y")
@@ -74,12 +74,12 @@ def _numbered(pieces: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         first += len(piece)
 
 
-def read_tables(train: Table, test: Table | None, label: str | None, scratch: Path) -> Raw:
+def read_tables(train: Table, test: Table | None, flags: Flags, scratch: Path) -> Raw:
     start = next((chunk for chunk in train.chunks([]) if len(chunk)), None)
     if start is None:
         raise BadInput(f"{train.origin} has no rows. Export the table again.")
     notices: list[str] = []
-    target = _label_column(train, label, start, notices)
+    target = _label_column(train, flags.label, start, notices)
     features = []
     for column, name in enumerate(train.names):
         if column == target or column in train.ignored:

@@ -1,0 +1,31 @@
+"""Reads files as tables, whatever their format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from suite.data.raw import Flags, Raw
+from suite.data.readers.delimited import open_delimited
+from suite.data.readers.streams import head
+from suite.data.readers.tables import Table, open_parquet, read_tables
+
+
+def read_table_files(
+    train: Sequence[Path], test: Sequence[Path], flags: Flags, scratch: Path
+) -> Raw:
+    held_out = _open(test[0], scratch) if test else None
+    return read_tables(_open(train[0], scratch), held_out, flags, scratch)
+
+
+def read_cells(path: Path, scratch: Path) -> list[tuple[str, list[str]]]:
+    """Each column's name and its cells as text, for a file that labels images."""
+    table = _open(path, scratch)
+    columns = [column for column in range(len(table.names)) if column not in table.ignored]
+    cells: dict[int, list[str]] = {column: [] for column in columns}
+    for chunk in table.chunks(columns):
+        for column in columns:
+            cells[column] += chunk[column].fillna("").astype(str).str.strip().tolist()
+    return [(table.names[column], cells[column]) for column in columns]
+
+
+def _open(path: Path, scratch: Path) -> Table:
+    return open_parquet(path) if head(path, 4) == b"PAR1" else open_delimited(path, scratch)
