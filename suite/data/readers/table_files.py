@@ -1,19 +1,32 @@
 """Reads files as tables, whatever their format."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from suite.data.raw import Flags, Raw
 from suite.data.readers.delimited import open_delimited
 from suite.data.readers.streams import head
 from suite.data.readers.tables import Table, open_parquet, read_tables
+from suite.errors import BadInput
 
 
 def read_table_files(
     train: Sequence[Path], test: Sequence[Path], flags: Flags, scratch: Path
 ) -> Raw:
-    held_out = _open(test[0], scratch) if test else None
-    return read_tables(_open(train[0], scratch), held_out, flags, scratch)
+    """Each list holds the shards of one split, in order."""
+    held_out = _joined(test, scratch) if test else None
+    return read_tables(_joined(train, scratch), held_out, flags, scratch)
+
+
+def _joined(paths: Sequence[Path], scratch: Path) -> Table:
+    first, *others = shards = [_open(path, scratch) for path in paths]
+    for shard in others:
+        if shard.keys != first.keys:
+            raise BadInput(
+                f"{shard.origin} has other columns than {first.origin}. Give all shards the same."
+            )
+    return replace(first, chunks=lambda text: (c for shard in shards for c in shard.chunks(text)))
 
 
 def read_cells(path: Path, scratch: Path) -> list[tuple[str, list[str]]]:
