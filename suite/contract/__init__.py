@@ -20,6 +20,7 @@ from suite.contract.interface import (
 )
 from suite.contract.network import Layer, Network, Optimizer, Weights
 from suite.contract.options import Implementation, Option, Options, Preset
+from suite.contract.task import Task
 from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload
 from suite.errors import Unavailable
 
@@ -42,6 +43,7 @@ __all__ = [
     "Preset",
     "Readback",
     "Runtime",
+    "Task",
     "Trainer",
     "Unavailable",
     "Weights",

@@ -1,0 +1,112 @@
+"""What a model learns: the targets' shape, the loss and the score.
+
+The loss here is the reference's, in NumPy. Each framework has its own in `suite.backends`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+#: Each task's score. A score is `Task.score`'s, in every implementation.
+SCORES = {
+    "classification": "accuracy",
+    "binary": "accuracy",
+    "multilabel": "F1",
+    "regression": "RMSE",
+    "segmentation": "mean IoU",
+}
+TASKS = tuple(SCORES)
+Array = TypeVar("Array", bound=Any)
+Loss = Literal["cross_entropy", "binary_cross_entropy", "squared_error"]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    #: The values that a model gives for a sample, or for each of its places.
+    outputs: int
+    #: (H, W) if every pixel has a target, and (steps,) if every step of a sequence has.
+    places: tuple[int, ...] = ()
+    #: For regression: the mean and the deviation by which each target was standardised.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether targets are the numbers of classes. Otherwise there is one for each output."""
+        return self.name in ("classification", "binary", "segmentation")
+
+    @property
+    def loss(self) -> Loss:
+        if self.name == "regression":
+            return "squared_error"
+        return "cross_entropy" if self.has_classes and self.outputs > 1 else "binary_cross_entropy"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*self.places, self.outputs)
+
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        return self.places if self.has_classes else self.output_shape
+
+    @property
+    def target_type(self) -> str:
+        return "int64" if self.has_classes else "float32"
+
+    def for_outputs(self, outputs: int) -> Task:
+        """As a model with so many outputs learns it: one logit can tell two classes apart."""
+        if not (self.has_classes and (self.outputs, outputs) == (2, 1)):
+            return self
+        return replace(self, name=self.name if self.places else "binary", outputs=1)
+
+    def shaped(self, outputs: Array) -> Array:
+        """A model with a single output may leave out its axis."""
+        return outputs[..., None] if outputs.ndim == 1 + len(self.places) else outputs
+
+    def centred(self, outputs: np.ndarray) -> np.ndarray:
+        """Without what the loss ignores: under a softmax, a constant added to all logits."""
+        softmax = self.loss == "cross_entropy"
+        return outputs - outputs.mean(-1, keepdims=True) if softmax else outputs
+
+    def loss_and_slope(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        """The mean over all targets of a batch, and its gradient by the outputs."""
+        if self.loss == "cross_entropy":
+            logs = outputs - outputs.max(-1, keepdims=True)
+            logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
+            wanted = y[..., None] == np.arange(outputs.shape[-1])
+            losses, slope = -logs[wanted], np.exp(logs) - wanted
+        elif self.loss == "binary_cross_entropy":
+            y = y.reshape(outputs.shape)
+            losses = np.logaddexp(0, outputs) - y * outputs
+            slope = np.exp(-np.logaddexp(0, -outputs)) - y
+        else:
+            losses, slope = (outputs - y) ** 2, 2 * (outputs - y)
+        return float(losses.mean()), slope / losses.size
+
+    def tally(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Numerators and denominators, which add up over batches to what `score` takes."""
+        if self.name == "regression":
+            return np.array([[np.square((outputs - y) * np.array(self.std)).sum()], [y.size]])
+        found = outputs.argmax(-1) if self.loss == "cross_entropy" else outputs.reshape(y.shape) > 0
+        if self.name == "multilabel":
+            return np.array([[2 * y[found].sum()], [found.sum() + y.sum()]], float)
+        if self.name != "segmentation":
+            return np.array([[(found == y).sum()], [y.size]])
+        classes = max(2, self.outputs)
+        both, predicted, true = (
+            np.bincount(pixels.ravel(), minlength=classes)[:classes]
+            for pixels in (y[found == y], found, y)
+        )
+        return np.array([both, predicted + true - both])
+
+    def score(self, tally: np.ndarray) -> float | None:
+        """None where there is nothing to divide by, or the outputs were not finite."""
+        parts, wholes = tally[:, tally[1] > 0]
+        if not len(wholes) or not np.isfinite(parts).all():
+            return None
+        mean = float(np.mean(parts / wholes))
+        return mean**0.5 if self.name == "regression" else mean
