@@ -28,8 +28,15 @@ READING = (
     Flag("normalize", "HOW", "half (default), unit, dataset, or MEANS/DEVIATIONS."),
     Flag("image_size", "N", "Resize images to N x N.", int),
     Flag("channels", "1|3", "Convert images to grey or RGB.", int),
-    Flag("label", "COLUMN", "The label column of a table."),
+    Flag("label", "COLUMN", "The label column of a table, or several separated by commas."),
     Flag("drop", "COLUMNS", "A table's columns to leave out, separated by commas."),
+    Flag(
+        "task",
+        "TASK",
+        "classification, binary, multilabel, regression or segmentation. By default the targets "
+        "decide.",
+    ),
+    Flag("inputs", "KIND", "images, table, sequence or tokens. By default the data decides."),
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
 WORKLOAD = (

@@ -9,6 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from suite.contract.task import Task
+
+
+def sample_type(inputs: str) -> str:
+    return "int64" if inputs == "tokens" else "float32"
+
 
 def epoch_order(seed: int, epoch: int, samples: int) -> np.ndarray:
     """The order of one epoch. No framework shuffles for itself."""
@@ -36,25 +42,46 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The folder holds `raw_SPLIT.npy` as read, `x_SPLIT.npy` scaled and `y_SPLIT.npy`."""
+    """The folder holds `raw_SPLIT.npy` as read, `x_SPLIT.npy` scaled and `y_SPLIT.npy`.
+
+    For regression, `y_SPLIT.npy` is standardised, and `targets_SPLIT.npy` is as read.
+    """
 
     folder: Path
     name: str
     sha256: str
     samples: int
     test_samples: int
-    #: Of one sample: (H, W, C) or (F,).
+    #: Of one sample.
     shape: tuple[int, ...]
     raw_type: str
+    #: The names of the classes, or else of the model's outputs.
     classes: tuple[str, ...]
     scaling: Scaling
+    task: Task
+    #: images (H, W, C), table (F,), sequence (steps, F) or tokens (steps,).
+    inputs: str
+    #: The other kinds of input that the source could be read as, each with its shape.
+    readings: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    #: For tokens, one more than the largest id.
+    vocabulary: int = 0
     notices: tuple[str, ...] = ()
     #: Use every `stride`-th training sample of the files.
     stride: int = 1
 
     @property
+    def sample_type(self) -> str:
+        return sample_type(self.inputs)
+
+    @property
     def preload_bytes(self) -> int:
-        return self.samples * (4 * math.prod(self.shape) + 8)
+        x = math.prod(self.shape) * np.dtype(self.sample_type).itemsize
+        y = math.prod(self.task.target_shape) * np.dtype(self.task.target_type).itemsize
+        return self.samples * (x + y)
+
+    def scale(self, raw: np.ndarray) -> np.ndarray:
+        """Samples as training gets them. Token ids stay as they are."""
+        return raw if self.inputs == "tokens" else self.scaling.apply(raw)
 
     @property
     def fits_image_files(self) -> bool:
@@ -67,7 +94,7 @@ class Dataset:
         return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
 
     def read_batch(self, rows: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Scaled training samples and their labels, from disk, in bounded memory."""
+        """Scaled training samples and their targets, from disk, in bounded memory."""
         return self.array("x_train")[rows], self.array("y_train")[rows]
 
     def image_files(self) -> list[str]:

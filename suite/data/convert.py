@@ -6,18 +6,20 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import DTypeLike
 
-from suite.contract.dataset import Dataset
-from suite.data import pixels
-from suite.data.labels import number_classes
-from suite.data.raw import Flags, Raw, Rows, Split
+from suite.contract.dataset import Dataset, sample_type
+from suite.contract.task import SCORES, Task
+from suite.data.inputs import read_inputs
+from suite.data.raw import Flags, Raw, Rows
 from suite.data.scaling import Statistics, choose_scaling, measure
+from suite.data.targets import read_targets
 from suite.errors import BadInput
 from suite.text import format_bytes
 
@@ -34,80 +36,87 @@ class Prepared:
 
 def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
     notices = list(raw.notices)
-    splits = {"train": raw.train} | ({"test": raw.test} if raw.test else {})
-    for split in splits.values():
+    splits = [split for split in (raw.train, raw.test) if split]
+    for split in splits:
         if split.x.dtype.kind not in "buif" or len(split.x.shape) < 2 or 0 in split.x.shape:
             raise BadInput(
                 f"{split.origin} holds {split.x.dtype} values of the shape {split.x.shape}. "
                 "Give numbers, with one image or one row of features for each sample."
             )
-    classes, *labels = number_classes(raw.train, raw.test, raw.class_names)
-    y = dict(zip(("train", "test"), labels, strict=True))
-    rows = _choose_rows(y, flags, notices)
-    if not len(rows["test"]):
-        splits.pop("test", None)
-        notices.append("There is no labelled test split, so there is no accuracy.")
-    if not raw.fitted:
-        splits = _fitted(splits, flags, notices)
-    shape, dtype = splits["train"].x.shape[1:], splits["train"].x.dtype
+    inputs = read_inputs(raw, flags, notices)
+    targets = read_targets(raw, flags.task, inputs.geometry, notices)
+    rows = _choose_rows(targets.rows, flags, notices)
+    if "test" not in rows:
+        score = SCORES[targets.task.name]
+        notices.append(f"There is no labelled test split, so there is no {score}.")
+    shape, dtype = inputs.samples[0].shape[1:], inputs.samples[0].dtype
     wanted = max(len(rows["train"]), flags.samples or 0) if flags.repeat else len(rows["train"])
-    needed = (wanted + len(rows["test"])) * math.prod(shape) * (dtype.itemsize + 4)
+    test_samples = len(rows.get("test", ()))
+    each = math.prod(shape) * (dtype.itemsize + np.dtype(sample_type(inputs.kind)).itemsize)
+    each += 8 * math.prod(targets.task.target_shape)
+    _refuse_full_disk(name, folder, (wanted + test_samples) * each)
+    rows["train"] = np.resize(rows["train"], wanted)
+    statistics, stored = {}, {}
+    for key, split, x in zip(rows, splits, inputs.samples, strict=False):
+        if x.shape[1:] != shape:
+            raise BadInput(
+                f"{split.origin} has samples of the shape {x.shape[1:]} and the training "
+                f"split of {shape}. Check that they belong together, or add --image-size N."
+            )
+        path, count = folder / f"raw_{key}.npy", len(rows[key])
+        _save(path, x.chunks(rows[key]), dtype, (count, *shape))
+        stored[key] = Rows((count, *shape), dtype, _reader(path))
+        statistics[key] = measure(stored[key].chunks(), split.origin)
+    if test_samples >= 100 and inputs.kind == "images":
+        _compare_splits(statistics["train"], statistics["test"], notices)
+    scaling = choose_scaling(statistics["train"], dtype, inputs.kind, flags.normalize, notices)
+    if raw.train.files and inputs.kind == "images":
+        listed = [str(raw.train.files[row].absolute()) for row in rows["train"]]
+        (folder / "files.json").write_text(json.dumps(listed))
+    largest = max(seen.high for seen in statistics.values())
+    dataset = Dataset(
+        folder=folder,
+        name=name,
+        sha256="",
+        samples=len(rows["train"]),
+        test_samples=test_samples,
+        shape=shape,
+        raw_type=dtype.name,
+        classes=targets.names,
+        scaling=scaling,
+        task=targets.task,
+        inputs=inputs.kind,
+        readings=inputs.readings,
+        vocabulary=int(largest) + 1 if inputs.kind == "tokens" else 0,
+        notices=tuple(dict.fromkeys(notices)),
+    )
+    digest = hashlib.sha256(repr(shape).encode())
+    for (key, x), y in zip(stored.items(), targets.values, strict=False):
+        scaled = map(dataset.scale, x.chunks())
+        digest.update(_save(folder / f"x_{key}.npy", scaled, dataset.sample_type, x.shape))
+        digest.update(_save_targets(folder, key, y, rows[key], targets.task))
+    return Prepared(replace(dataset, sha256=digest.hexdigest()), statistics["train"])
+
+
+def _refuse_full_disk(name: str, folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise BadInput(
             f"Preparing {name} needs {format_bytes(needed)} in {folder.parent}, and "
             f"{format_bytes(free)} is free. Lower --samples or --image-size, or set "
             "EPOCHBENCH_CACHE to a larger disk."
         )
-    rows["train"] = np.resize(rows["train"], wanted)
-    statistics, stored = {}, {}
-    for key, split in splits.items():
-        if split.x.shape[1:] != shape:
-            raise BadInput(
-                f"{split.origin} has samples of the shape {split.x.shape[1:]} and the training "
-                f"split of {shape}. Check that they belong together, or add --image-size N."
-            )
-        path, count = folder / f"raw_{key}.npy", len(rows[key])
-        _save(path, split.x.chunks(rows[key]), dtype, (count, *shape))
-        stored[key] = Rows((count, *shape), dtype, _reader(path))
-        statistics[key] = measure(stored[key].chunks(), split.origin)
-    if len(rows["test"]) >= 100 and len(shape) == 3:
-        _compare_splits(statistics["train"], statistics["test"], notices)
-    scaling = choose_scaling(statistics["train"], dtype, len(shape) == 1, flags.normalize, notices)
-    digest = hashlib.sha256(repr(shape).encode())
-    for key, values in stored.items():
-        scaled = map(scaling.apply, values.chunks())
-        digest.update(_save(folder / f"x_{key}.npy", scaled, np.dtype(np.float32), values.shape))
-        chosen = y[key][rows[key]]
-        digest.update(_save(folder / f"y_{key}.npy", [chosen], chosen.dtype, chosen.shape))
-    if own_files := splits["train"].files:
-        listed = [str(own_files[row].absolute()) for row in rows["train"]]
-        (folder / "files.json").write_text(json.dumps(listed))
-    dataset = Dataset(
-        folder,
-        name,
-        digest.hexdigest(),
-        len(rows["train"]),
-        len(rows["test"]),
-        shape,
-        dtype.name,
-        classes,
-        scaling,
-        tuple(dict.fromkeys(notices)),
-    )
-    return Prepared(dataset, statistics["train"])
 
 
 def _choose_rows(
-    y: dict[str, np.ndarray], flags: Flags, notices: list[str]
+    labelled: Sequence[np.ndarray], flags: Flags, notices: list[str]
 ) -> dict[str, np.ndarray]:
-    rows = {key: np.flatnonzero(labels >= 0) for key, labels in y.items()}
-    if unknown := len(y["test"]) - len(rows["test"]):
-        notices.append(f"{unknown:,} test samples are skipped: training lacks their classes.")
+    """For each split that has any."""
+    rows = {key: own for key, own in zip(("train", "test"), labelled, strict=False) if len(own)}
     if flags.samples is None:
         return rows
     random = np.random.default_rng([flags.seed, 2])
     for key, limit in (("train", flags.samples), ("test", max(flags.samples, _TEST_SAMPLES))):
-        if limit < len(rows[key]):
+        if limit < len(rows.get(key, ())):
             rows[key] = np.sort(random.choice(rows[key], limit, replace=False))
     if flags.samples > len(rows["train"]):
         if flags.repeat:
@@ -117,36 +126,12 @@ def _choose_rows(
     return rows
 
 
-def _fitted(splits: dict[str, Split], flags: Flags, notices: list[str]) -> dict[str, Split]:
-    """Decide between images and a table, and on the narrowest type that holds the values."""
-    sample_shape = splits["train"].x.shape[1:]
-    types = {split.x.dtype.newbyteorder("=") for split in splits.values()}
-    dtype = types.pop() if len(types) == 1 else np.dtype(np.float64)
-    if dtype not in (np.uint8, np.uint16):
-        seen = [measure(split.x.chunks(), split.origin) for split in splits.values()]
-        whole = all(s.whole_numbers and s.low >= 0 for s in seen)
-        high = max(s.high for s in seen)
-        # Black-and-white images as booleans or floats are in [0, 1] already.
-        if whole and high <= 255 and (high > 1 or dtype.kind in "iu" or sample_shape == (784,)):
-            dtype = np.dtype(np.uint8)
-        else:
-            dtype = np.dtype(np.uint16 if whole and 255 < high <= 65535 else np.float32)
-    table = len(sample_shape) == 1 and (sample_shape != (784,) or dtype != np.uint8)
-    if table and (flags.image_size or flags.channels):
-        raise BadInput(
-            f"{splits['train'].origin} is a table, not images. Leave out --image-size and "
-            "--channels."
-        )
-
-    def fit(split: Split) -> Split:
-        x = split.x.mapped(lambda chunk: chunk.astype(np.float64 if table else dtype))
-        if not table:
-            flat = x.shape[1:] == (784,)
-            x = pixels.as_square(x) if flat else pixels.channels_last(x, split.origin)
-            x = pixels.fit_rows(x, flags, notices)
-        return replace(split, x=x)
-
-    return {key: fit(split) for key, split in splits.items()}
+def _save_targets(folder: Path, split: str, y: Rows, rows: np.ndarray, task: Task) -> bytes:
+    shape, chunks = (len(rows), *y.shape[1:]), y.chunks(rows)
+    if task.name == "regression":
+        _save(folder / f"targets_{split}.npy", y.chunks(rows), np.float64, shape)
+        chunks = ((chunk - np.array(task.mean)) / np.array(task.std) for chunk in chunks)
+    return _save(folder / f"y_{split}.npy", chunks, task.target_type, shape)
 
 
 def _compare_splits(train: Statistics, test: Statistics, notices: list[str]) -> None:
@@ -163,12 +148,13 @@ def _reader(path: Path) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _save(
-    path: Path, chunks: Iterable[np.ndarray], dtype: np.dtype, shape: tuple[int, ...]
+    path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, shape: tuple[int, ...]
 ) -> bytes:
     """Write a .npy file, and return the digest of its values."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
-        header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+        descr = npy.dtype_to_descr(np.dtype(dtype))
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
         npy.write_array_header_1_0(file, header)
         for chunk in chunks:
             content = np.ascontiguousarray(chunk, dtype).data

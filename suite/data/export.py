@@ -12,21 +12,38 @@ from suite.storage import replacing
 
 
 def export_arrays(data: Dataset, path: Path) -> None:
-    arrays = {"classes": np.array(data.classes)}
+    facts = {"classes": data.classes, "task": [data.task.name], "inputs": [data.inputs]}
+    arrays = {key: np.array(texts) for key, texts in facts.items()}
+    y = "targets" if data.task.name == "regression" else "y"
     for split in ("train", "test") if data.test_samples else ("train",):
-        arrays |= {f"x_{split}": data.array(f"raw_{split}"), f"y_{split}": data.array(f"y_{split}")}
+        arrays |= {
+            f"x_{split}": data.array(f"raw_{split}"),
+            f"y_{split}": data.array(f"{y}_{split}"),
+        }
     with replacing(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def examples(data: Dataset, count: int) -> list[tuple[str, Image.Image]]:
-    """Class names and pictures, taking the classes in turn. Empty for a table."""
-    if len(data.shape) != 3:
+    """Pictures with their labels, taking the classes in turn. Empty for other inputs."""
+    if data.inputs != "images":
         return []
-    y = data.array("y_train")
-    by_class = [np.flatnonzero(y == label)[:count] for label in np.unique(y)[:count]]
-    rows = [rows[turn] for turn in range(count) for rows in by_class if turn < len(rows)][:count]
-    return [(data.classes[y[row]], _picture(data.array("raw_train")[row])) for row in rows]
+    y, rows = data.array("y_train"), list(range(min(count, data.samples)))
+    if not data.task.target_shape:
+        by_class = [np.flatnonzero(y == label)[:count] for label in np.unique(y)[:count]]
+        rows = [own[turn] for turn in range(count) for own in by_class if turn < len(own)][:count]
+    return [(_label(data, row), _picture(data.array("raw_train")[row])) for row in rows]
+
+
+def _label(data: Dataset, row: int) -> str:
+    task, y = data.task, data.array("y_train")[row]
+    if task.has_classes:
+        return ", ".join(data.classes[number] for number in np.unique(y)[:6])
+    if task.places:
+        return ""
+    if task.name == "multilabel":
+        return ", ".join(data.classes[number] for number in np.flatnonzero(y)[:6])
+    return ", ".join(f"{value:g}" for value in data.array("targets_train")[row][:6])
 
 
 def thumbnail_base64(picture: Image.Image) -> str:

@@ -25,7 +25,7 @@ from suite.data.synthetic import synthetic
 from suite.storage import cache_entry, cache_folder, write_text, writing
 
 #: Raise it when the same source and flags would give other files.
-_VERSION = 1
+_VERSION = 2
 _DESCRIPTION = TypeAdapter(Prepared)
 _KEEP_SUPERSEDED_S = 24 * 3600
 
@@ -66,9 +66,8 @@ def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
         with tempfile.TemporaryDirectory(dir=root, suffix=".partial") as work:
             name = "arrays" if isinstance(source, tuple | list | dict) else type(source).__name__
             made = _fill(Path(work), lambda s: read_object(source, flags, s), name, flags)
-            key = ascii(
-                (_VERSION, made.dataset.sha256, made.dataset.scaling, made.dataset.raw_type)
-            )
+            data = made.dataset
+            key = ascii((_VERSION, data.sha256, data.scaling, data.raw_type, data.task))
             folder = root / f"object-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
             _drop_if_changed(folder)
             with cache_entry(folder) as partial:

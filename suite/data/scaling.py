@@ -68,12 +68,19 @@ def parse_normalize(text: str) -> tuple[tuple[float, ...], tuple[float, ...]] | 
 
 
 def choose_scaling(
-    seen: Statistics, dtype: np.dtype, table: bool, normalize: str, notices: list[str]
+    seen: Statistics, dtype: np.dtype, inputs: str, normalize: str, notices: list[str]
 ) -> Scaling:
     given, divisor = parse_normalize(normalize), 1.0
-    if table:
+    if inputs != "images":
         if given and normalize != "half":
-            notices.append("--normalize is for images: a table is standardised by column.")
+            rule = {
+                "table": "a table is standardised by column",
+                "sequence": "sequences are standardised by feature",
+                "tokens": "token ids stay as they are",
+            }
+            notices.append(f"--normalize is for images: {rule[inputs]}.")
+        if inputs == "tokens":
+            return Scaling(divisor, (0.0,), (1.0,))
         given = None
     elif dtype.kind == "u":
         divisor = float(np.iinfo(dtype).max)

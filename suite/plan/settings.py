@@ -38,6 +38,7 @@ Count = Annotated[int, Field(ge=1, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_path_as_text)]
 Columns = Annotated[str, BeforeValidator(_joined)]
+TaskName = Literal["classification", "binary", "multilabel", "regression", "segmentation"]
 
 
 class Settings(BaseModel):
@@ -51,6 +52,8 @@ class Settings(BaseModel):
     channels: Literal[1, 3] | None = None
     label: Columns | None = None
     drop: Columns | None = None
+    task: TaskName | None = None
+    inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     model: Text | None = None
     torch_model: str | InstanceOf[Source] | None = None
     keras_model: str | InstanceOf[Source] | None = None
@@ -81,6 +84,8 @@ class Settings(BaseModel):
             self.channels,
             self.label,
             self.drop,
+            self.task,
+            self.inputs,
         )
 
     def options(self) -> dict[str, Any]:

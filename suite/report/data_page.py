@@ -11,8 +11,9 @@ from suite.contract.dataset import Dataset
 from suite.contract.network import describe
 from suite.data.convert import Prepared
 from suite.data.export import examples
+from suite.data.raw import Rows
 from suite.errors import BadInput
-from suite.report.page import Page, Section, Table
+from suite.report.page import Page, Section, Table, counted
 from suite.storage import replacing
 from suite.text import format_bytes, printable
 
@@ -25,7 +26,11 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
     return {
         "name": data.name,
         "sha256": data.sha256,
-        "kind": "table" if len(data.shape) == 1 else "images",
+        "kind": data.inputs,
+        "task": data.task.name,
+        "target_shape": list(data.task.target_shape),
+        "target_mean": list(data.task.mean),
+        "target_std": list(data.task.std),
         "samples": data.samples,
         "test_samples": data.test_samples,
         "shape": list(data.shape),
@@ -35,13 +40,22 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
         "std": [std / data.scaling.divisor for std in seen.std],
         "scaling": vars(data.scaling),
         "classes": list(data.classes),
-        "counts": {
-            split: np.bincount(data.array(f"y_{split}"), minlength=len(data.classes)).tolist()
-            for split in splits
-        },
+        "counts": {split: _counts(data, split) for split in splits if not data.task.mean},
         "preload_bytes": data.preload_bytes,
         "notices": list(data.notices),
     }
+
+
+def _counts(data: Dataset, split: str) -> list[int]:
+    """How many samples, pixels or steps have each class."""
+    counts, name = np.zeros(len(data.classes), np.int64), f"y_{split}"
+    y = data.array(name)
+    for chunk in Rows(y.shape, y.dtype, lambda rows: data.array(name)[rows]).chunks():
+        if data.task.has_classes:
+            counts += np.bincount(chunk.ravel(), minlength=len(counts))
+        else:
+            counts += np.count_nonzero(chunk.reshape(-1, len(counts)), axis=0)
+    return counts.tolist()
 
 
 def data_page(facts: dict[str, Any]) -> Page:
@@ -50,35 +64,59 @@ def data_page(facts: dict[str, Any]) -> Page:
             f"{value:.4f}" if 1e-3 < abs(value) < 1e3 else f"{value:g}" for value in values[:6]
         ) + ", ..." * (len(values) > 6)
 
-    scaling, table = facts["scaling"], facts["kind"] == "table"
-    samples = (
-        f"rows of {facts['shape'][0]} features"
-        if table
-        else f"images of {describe(facts['shape'])}"
-    )
+    scaling, shape = facts["scaling"], facts["shape"]
+    samples, training = {
+        "images": (
+            f"images of {describe(shape)}",
+            f"float32: less {some(scaling['mean'])}, over {some(scaling['std'])}",
+        ),
+        "table": (f"rows of {shape[0]} features", "each column standardised, as float32"),
+        "sequence": (
+            f"sequences of {shape[0]} steps by {shape[-1]} features",
+            "each feature standardised, as float32",
+        ),
+        "tokens": (f"sequences of {shape[0]} token ids", "the ids as they are"),
+    }[facts["kind"]]
     divided = f" after dividing by {scaling['divisor']:g}" * (scaling["divisor"] != 1)
     values = [
         f"{facts['dtype']}, from {facts['range'][0]:g} to {facts['range'][1]:g}.",
         f"Mean {some(facts['mean'])} and deviation {some(facts['std'])}{divided}.",
-        "Training gets each column standardised, as float32."
-        if table
-        else f"Training gets float32: less {some(scaling['mean'])}, over {some(scaling['std'])}.",
+        f"Training gets {training}.",
         f"Preloading needs {format_bytes(facts['preload_bytes'])} of memory.",
     ]
-    columns = zip(facts["classes"], *facts["counts"].values(), strict=True)
-    rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in columns]
-    more = [f"And {len(rows) - _CLASSES_SHOWN:,} more: see --json."] * (len(rows) > _CLASSES_SHOWN)
+    count = len(facts["classes"])
+    purpose = {
+        "classification": f"in {count:,} classes",
+        "binary": "in 2 classes, for one output",
+        "multilabel": f"each with any of {count:,} labels",
+        "regression": f"for regression on {counted(count, 'target')}",
+        "segmentation": f"for segmentation into {count:,} classes",
+    }[facts["task"]]
     return Page(
         answer=[
             f"{facts['name']}: {facts['samples']:,} training and {facts['test_samples']:,} test "
-            f"{samples}, in {len(rows):,} classes."
+            f"{samples}, {purpose}."
         ],
-        sections=[
-            Section("Values", notes=values),
-            Section("Classes", Table(["class", *facts["counts"]], rows[:_CLASSES_SHOWN]), more),
-        ],
+        sections=[Section("Values", notes=values), _targets(facts)],
         warnings=facts["notices"],
     )
+
+
+def _targets(facts: dict[str, Any]) -> Section:
+    if facts["task"] == "regression":
+        title, headers = "Targets", ["target", "mean", "deviation"]
+        columns = zip(facts["classes"], facts["target_mean"], facts["target_std"], strict=True)
+        rows = [[name, f"{mean:g}", f"{std:g}"] for name, mean, std in columns]
+        notes = ["Training gets each target standardised."]
+    else:
+        title, headers = "Classes", ["class", *facts["counts"]]
+        columns = zip(facts["classes"], *facts["counts"].values(), strict=True)
+        rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in columns]
+        notes = ["The counts are of pixels or steps."] * (facts["task"] == "segmentation")
+    notes += [f"And {len(rows) - _CLASSES_SHOWN:,} more: see --json."] * (
+        len(rows) > _CLASSES_SHOWN
+    )
+    return Section(title, Table(headers, rows[:_CLASSES_SHOWN]), notes)
 
 
 def plot_grid(data: Dataset, path: Path) -> None:
@@ -86,7 +124,7 @@ def plot_grid(data: Dataset, path: Path) -> None:
 
     pictures = examples(data, 30)
     if not pictures:
-        raise BadInput(f"{data.name} is a table, so it has no pictures. Leave out --plot.")
+        raise BadInput(f"{data.name} is not images, so it has no pictures. Leave out --plot.")
     columns = min(10, len(pictures))
     rows = math.ceil(len(pictures) / columns)
     figure = Figure((1.2 * columns, 1.4 * rows), layout="constrained")

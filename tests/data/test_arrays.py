@@ -39,7 +39,7 @@ def test_every_format_exports_the_same_rows(images, tmp_path):
     done = epochbench("data", tmp_path / "a.csv", "--export", out, "--plot", plot)
     assert "60 training and 0 test images of 28x28x1" in done.stdout
     with np.load(out, allow_pickle=False) as saved:
-        assert sorted(saved) == ["classes", "x_train", "y_train"]
+        assert sorted(saved) == ["classes", "inputs", "task", "x_train", "y_train"]
         assert np.array_equal(saved["x_train"], x[..., None]) and np.array_equal(
             saved["y_train"], y
         )
@@ -169,9 +169,8 @@ def test_a_test_split_from_another_dataset_is_noticed(sample):
     ("change", "message"),
     [
         (lambda x, y: (np.where(x > 250, np.nan, x), y), "NaN"),
-        (lambda x, y: (x, y + 0.5), "fractional"),
         (lambda x, y: (x, y * 0), "single class"),
-        (lambda x, y: (x, np.ones((60, 3))), "one class for each sample"),
+        (lambda x, y: (x, np.full((60, 3), 2)), "leave the task open"),
         (lambda x, y: (x[..., None, None], y), "shape"),
     ],
 )

@@ -71,7 +71,6 @@ def test_a_table_reads_however_it_was_saved(dialect, tmp_path):
         (CLEAN.replace("label", "kind"), "--label COLUMN.*width, mass, kind"),
         (CLEAN.replace("width", "target"), "--label COLUMN"),
         (CLEAN.replace("\u00e4pple", "pear"), "'label'.*single class"),
-        ("x,label\n1,0.5\n2,1.5\n", "'label'.*fractional"),
         ('x,label\n"1,234",a\n"2,500",b\n', "decimals or thousands"),
         ("x,label\n", "no rows"),
     ],
