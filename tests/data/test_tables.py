@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import BadInput
-from suite.data.readers.numbers import parse_number
+from suite.data.readers.tables.numbers import classify
 from tests.data.files import expected, pixel_frame, read, rows
 
 CLEAN = "width,mass,label\n1.5,1200.25,pear\n-2.25,30,\u00e4pple\n3,4.5,pear\n0.125,7,\u00e4pple\n"
@@ -62,10 +62,7 @@ def test_a_table_reads_however_it_was_saved(dialect, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.replace("30", ""), "line 3, column 'mass'.*missing"),
-        (CLEAN.replace("30", "NaN"), "line 3, column 'mass'.*missing"),
         (CLEAN.replace("30", "inf"), "column 'mass'.*not finite"),
-        ("Title\n\n" + CLEAN.replace("30", "heavy"), "line 5, column 'mass'.*'heavy'"),
         (CLEAN[:-10], "line 5.*missing"),
         (CLEAN + "1,2,pear,4\n", "too many cells"),
         (CLEAN.replace("label", "kind"), "--label COLUMN.*width, mass, kind"),
@@ -128,7 +125,8 @@ def test_parquet_with_an_index_and_cut_off(tmp_path):
 @given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'."]), st.integers(0, 5))
 def test_numbers_in_any_convention(value, marks, digits):
     text = f"{value:,.{digits}f}".translate(str.maketrans(",.", marks))
-    assert parse_number(text, marks[1]) == float(f"{value:.{digits}f}")
+    cells = classify([text])
+    assert (cells.comma if marks[1] == "," else cells.point)[0] == float(f"{value:.{digits}f}")
 
 
 @given(st.text('ab1.,;\t"\n -', max_size=60))

@@ -20,7 +20,8 @@ def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
     if isinstance(source, tuple | list) and len(source) == 2 and not _is_arrays(source):
         train, test = source
     if hasattr(train, "columns"):
-        from suite.data.readers.tables import open_frame, read_tables
+        from suite.data.readers.tables.frames import open_frame
+        from suite.data.readers.tables.reading import read_tables
 
         held_out = None if test is None else open_frame(test)
         return read_tables(open_frame(train), held_out, flags, scratch)

@@ -1,44 +1,46 @@
 """Reads files as tables, whatever their format."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from suite.data.raw import Flags, Raw
-from suite.data.readers.delimited import open_delimited
 from suite.data.readers.streams import head
-from suite.data.readers.tables import Table, open_parquet, read_tables
-from suite.errors import BadInput
+from suite.data.readers.tables.delimited import open_delimited
+from suite.data.readers.tables.parquet import open_parquet
+from suite.data.readers.tables.reading import read_tables
+from suite.data.readers.tables.roles import header_names
+from suite.data.readers.tables.shards import joined
+from suite.data.readers.tables.table import Table
+
+#: What the header of a file that labels images tends to hold.
+_LISTING_NAMES = ("id", "image", "image_id", "image_name", "file", "filename", "file_name", "path")
 
 
 def read_table_files(
     train: Sequence[Path], test: Sequence[Path], flags: Flags, scratch: Path
 ) -> Raw:
     """Each list holds the shards of one split, in order."""
-    held_out = _joined(test, scratch) if test else None
-    return read_tables(_joined(train, scratch), held_out, flags, scratch)
+    names = header_names(flags)
 
+    def split(paths: Sequence[Path]) -> Table:
+        return joined([_open(path, names, scratch) for path in paths])
 
-def _joined(paths: Sequence[Path], scratch: Path) -> Table:
-    first, *others = shards = [_open(path, scratch) for path in paths]
-    for shard in others:
-        if shard.keys != first.keys:
-            raise BadInput(
-                f"{shard.origin} has other columns than {first.origin}. Give all shards the same."
-            )
-    return replace(first, chunks=lambda text: (c for shard in shards for c in shard.chunks(text)))
+    return read_tables(split(train), split(test) if test else None, flags, scratch)
 
 
 def read_cells(path: Path, scratch: Path) -> list[tuple[str, list[str]]]:
     """Each column's name and its cells as text, for a file that labels images."""
-    table = _open(path, scratch)
-    columns = [column for column in range(len(table.names)) if column not in table.ignored]
-    cells: dict[int, list[str]] = {column: [] for column in columns}
-    for chunk in table.chunks(columns):
-        for column in columns:
-            cells[column] += chunk[column].fillna("").astype(str).str.strip().tolist()
-    return [(table.names[column], cells[column]) for column in columns]
+    table = _open(path, {*header_names(Flags()), *_LISTING_NAMES}, scratch)
+    table.findings.refuse_if_needed()
+    cells: dict[int, list[str]] = {c: [] for c in range(len(table.names)) if c not in table.forms}
+    for block in table.blocks(list(cells), True) if cells else ():
+        for position, texts in enumerate(cells.values()):
+            texts += block.texts(position).tolist()
+    named = [(table.names[column], texts) for column, texts in cells.items()]
+    return [(name, texts) for name, texts in named if any(texts) or (name and table.headed)]
 
 
-def _open(path: Path, scratch: Path) -> Table:
-    return open_parquet(path) if head(path, 4) == b"PAR1" else open_delimited(path, scratch)
+def _open(path: Path, names: Collection[str], scratch: Path) -> Table:
+    if head(path, 4) == b"PAR1":
+        return open_parquet(path)
+    return open_delimited(path, names, scratch)

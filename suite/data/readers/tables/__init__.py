@@ -1,0 +1,1 @@
+"""Reads tables. Every format becomes a `Table`, and `reading.py` turns that into samples."""

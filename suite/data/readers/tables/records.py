@@ -1,0 +1,109 @@
+"""Splits a whole text file into rows, and accounts for every line that is not a sample."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from suite.data.readers.tables.findings import Findings, lines_named
+from suite.data.readers.tables.headings import Heading
+from suite.data.readers.tables.separators import split_lines
+from suite.errors import BadInput
+
+_NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,eE+-]*\s*")
+
+
+class Record(NamedTuple):
+    #: The line on which it starts, and how many it spans.
+    line: int
+    lines: int
+    cells: list[str]
+    size: int
+
+
+def split_records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record]:
+    """The rows that are not blank."""
+    reader, end = split_lines(lines, separator), 0
+    try:
+        for cells in reader:
+            text = "".join(cells)
+            if text and not text.isspace():
+                yield Record(end + 1, reader.line_num - end, cells, len(text))
+            end = reader.line_num
+    except csv.Error:
+        raise BadInput(_stray_quote(path, [end + 1])) from None
+
+
+def regular_rows(
+    path: Path, records: Iterator[Record], heading: Heading, separator: str, findings: Findings
+) -> Iterator[Record]:
+    """The samples, each with as many cells as the table is wide."""
+    top = list(itertools.islice(records, heading.start))
+    header = None if heading.header is None else top[heading.header].cells
+    width = heading.width
+    quotes = [record.line for record in top if _swallows_rows(record, separator, width)]
+    notes, short, long = [], [], []
+    for record in records:
+        cells = record.cells
+        if record.lines > 1 and _swallows_rows(record, separator, width):
+            quotes.append(record.line)
+        elif cells == header and not all(map(_NUMBER.fullmatch, cells)):
+            notes.append(record.line)
+        elif len(cells) == width:
+            yield record
+        elif _is_note(cells):
+            notes.append(record.line)
+        elif len(cells) < heading.needed:
+            short.append(record.line)
+        elif "".join(cells[width:]).strip():
+            long.append(record.line)
+        else:
+            yield record._replace(cells=(cells + [""] * width)[:width])
+    if notes:
+        findings.notices.append(
+            f"Skipped, as a note or a repeated header: {lines_named(notes)} of {path.name}."
+        )
+    if quotes:
+        findings.problems.append(_stray_quote(path, quotes))
+    if short:
+        findings.problems.append(
+            f"{path}, {lines_named(short)}: cells are missing, or the file is cut off. Give every "
+            f"row {heading.needed:,} cells, with NA for a gap."
+        )
+    if long:
+        findings.problems.append(
+            f"{path}, {lines_named(long)}: there are too many cells. Give every row {width:,}, "
+            "and put quotation marks around a cell that holds the separator."
+        )
+
+
+def _is_note(cells: list[str]) -> bool:
+    return cells[0].startswith("#") or (len(cells) == 1 and not _NUMBER.fullmatch(cells[0]))
+
+
+def _swallows_rows(record: Record, separator: str, width: int) -> bool:
+    """Whether the lines inside a quoted cell are rows of the table, and not prose."""
+
+    def traits(line: str) -> tuple[bool, bool, bool]:
+        cells = line.split(None if separator == " " else separator)
+        numbers = any(_NUMBER.fullmatch(cell.strip('"')) for cell in cells)
+        return len(cells) == width, numbers, not numbers and f"{separator} " in line
+
+    first, *others = filter(str.strip, separator.join(record.cells).split("\n"))
+    if not others:
+        return False
+    usual = traits(first)
+    alike = sum(traits(line) == usual for line in others)
+    # Prose has commas too, but seldom as many as a row, and with no space after them.
+    if usual == (True, False, True):
+        return alike == len(others) > 3
+    return usual[0] and 2 * alike > len(others)
+
+
+def _stray_quote(path: Path, lines: list[int]) -> str:
+    return (
+        f"{path}, {lines_named(lines)}: a quotation mark is left open, and takes in the rows "
+        "below. Close or remove it."
+    )
