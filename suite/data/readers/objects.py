@@ -1,8 +1,9 @@
 """Data that is handed over in Python: arrays, a DataFrame or a torch Dataset."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -20,6 +21,7 @@ def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
     if isinstance(source, tuple | list) and len(source) == 2 and not _is_arrays(source):
         train, test = source
     if hasattr(train, "columns"):
+        # pandas takes longer to import than most sources take to read.
         from suite.data.readers.tables.frames import open_frame
         from suite.data.readers.tables.reading import read_tables
 
@@ -45,7 +47,8 @@ def _array(value: Any) -> np.ndarray:
 
 def _split(source: Any, flags: Flags, scratch: Path) -> Split:
     if _is_arrays(source):
-        return Split("the arrays", Rows.of(_array(source[0])), _array(source[1]))
+        x, y = map(_array, source)
+        return Split("the arrays", Rows.of(x), Rows.of(y) if y.ndim > 2 else y)
     indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
     if hasattr(source, "__array__") or not (indexed or hasattr(source, "__iter__")):
         raise BadInput(
@@ -53,24 +56,58 @@ def _split(source: Any, flags: Flags, scratch: Path) -> Split:
             "a torch Dataset, or a (train, test) pair of those."
         )
     items = (source[index] for index in range(len(source))) if indexed else source
-    first, labels = None, []
-    with scratch_file(scratch) as file:
+    with scratch_file(scratch) as samples_file, scratch_file(scratch) as masks_file:
+        samples, targets = _Stack("sample", samples_file), _Stack("target", masks_file)
         for number, item in enumerate(items):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise BadInput(f"Item {number} of the Dataset is no pair. Return (sample, label).")
-            sample = _sample(item[0], flags)
-            first = sample if first is None else first
-            if (sample.shape, sample.dtype) != (first.shape, first.dtype):
-                raise BadInput(
-                    f"Item {number} of the Dataset is {sample.shape} {sample.dtype} and the first "
-                    f"is {first.shape} {first.dtype}. Make them alike in its transform."
-                )
-            file.write(sample.tobytes())
-            labels.append(_array(item[1]))
-    if first is None:
+            sample, target = _sample(item[0], flags), _target(item[1])
+            if isinstance(item[0], Image.Image) and flags.image_size:
+                target = _resized_mask(target, item[0].size[::-1], flags.image_size)
+            samples.add(sample, on_disk=True)
+            targets.add(target, on_disk=target.ndim > 1)
+    if samples.first is None:
         raise BadInput("The Dataset is empty. Give one with samples.")
-    x = Rows.in_file(Path(file.name), first.dtype, (len(labels), *first.shape))
-    return Split("the Dataset", x, np.array(labels))
+    return Split("the Dataset", samples.rows(), targets.array() if targets.kept else targets.rows())
+
+
+@dataclass
+class _Stack:
+    """The samples or the targets of a Dataset, which must be alike."""
+
+    noun: str
+    file: IO[bytes]
+    first: np.ndarray | None = None
+    count: int = 0
+    kept: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, values: np.ndarray, on_disk: bool) -> None:
+        first = self.first = values if self.first is None else self.first
+        if values.shape != first.shape or (on_disk and values.dtype != first.dtype):
+            raise BadInput(
+                f"Item {self.count} of the Dataset has a {self.noun} of {values.shape} "
+                f"{values.dtype}, and the first of {first.shape} {first.dtype}. Make them alike in "
+                "its transform."
+            )
+        if on_disk and values.dtype.kind not in "buif":
+            raise BadInput(
+                f"Item {self.count} of the Dataset has a {self.noun} that is not numbers. Return "
+                "a tensor, an array or a PIL image."
+            )
+        if on_disk:
+            self.file.write(values.tobytes())
+        else:
+            self.kept.append(values.copy())  # A Dataset may fill one buffer again and again.
+        self.count += 1
+
+    def rows(self) -> Rows:
+        assert self.first is not None
+        return Rows.in_file(Path(self.file.name), self.first.dtype, (self.count, *self.first.shape))
+
+    def array(self) -> np.ndarray:
+        if any(values.dtype.kind in "US" for values in self.kept):
+            return np.array([values.tolist() for values in self.kept], object)
+        return np.array(self.kept)
 
 
 def _sample(sample: Any, flags: Flags) -> np.ndarray:
@@ -79,3 +116,31 @@ def _sample(sample: Any, flags: Flags) -> np.ndarray:
     if sample.mode not in ("L", "I;16", "F"):
         sample = sample.convert("RGB")
     return fit(np.atleast_3d(np.asarray(sample)), flags.channels, flags.image_size)
+
+
+def _target(target: Any) -> np.ndarray:
+    """A mask keeps the values that it stores, such as a palette's indices."""
+    if isinstance(target, Image.Image):
+        if target.mode == "1":
+            return np.asarray(target.convert("L")) // 255
+        without_alpha = {"RGBA": "RGB", "LA": "L"}.get(target.mode)
+        return np.asarray(target.convert(without_alpha) if without_alpha else target)
+    try:
+        values = None if isinstance(target, Mapping) else _array(target)
+    except ValueError:
+        values = None
+    if values is None or (values.ndim and values.dtype.hasobject):
+        raise BadInput(
+            f"The Dataset has a {type(target).__name__} as a target, which makes no array. Return "
+            "a label, a number, a vector or a mask."
+        )
+    return values
+
+
+def _resized_mask(target: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
+    """Follows its image, by the nearest pixel. Any other target stays as it is."""
+    if target.shape[:2] != shape and target.shape[1:] != shape:
+        return target
+    rows, columns = (((np.arange(size) + 0.5) * old / size).astype(int) for old in shape)
+    axis = 0 if target.shape[:2] == shape else 1
+    return target.take(rows, axis).take(columns, axis + 1)
