@@ -32,7 +32,7 @@ def open_delimited(path: Path, known_names: Collection[str], scratch: Path) -> T
     plain, findings = _decompressed(path, scratch), Findings()
     with _long_cells(), plain.open(encoding=encoding_of(plain), errors="replace") as file:
         lines = _first_lines(path, file)
-        separator = find_separator(lines)
+        separator = find_separator("".join(lines))
         top = list(split_records(path, lines, separator)) if separator else []
         rows = [[cell.strip() for cell in record.cells] for record in top]
         if not separator or sum(len(row) > 1 for row in rows) < 2:
@@ -80,8 +80,6 @@ def _long_cells() -> Iterator[None]:
     before = csv.field_size_limit(_LONGEST_CELL)
     try:
         yield
-    except csv.Error as error:
-        raise BadInput(f"A table's cell is too long ({error}).") from None
     finally:
         csv.field_size_limit(before)
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from suite.data.readers.tables.findings import Findings, lines_named
 from suite.data.readers.tables.headings import Heading
-from suite.data.readers.tables.separators import split_lines
 from suite.errors import BadInput
 
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,eE+-]*\s*")
@@ -25,7 +24,9 @@ class Record(NamedTuple):
 
 def split_records(path: Path, lines: Iterable[str], separator: str) -> Iterator[Record]:
     """The rows that are not blank."""
-    reader, end = split_lines(lines, separator), 0
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader, end = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for cells in reader:
             text = "".join(cells)
