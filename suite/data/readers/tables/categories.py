@@ -11,74 +11,53 @@ from suite.data.readers.tables.survey import Survey
 from suite.data.readers.tables.table import Block
 
 MOST_CATEGORIES = 100
-GAP, UNKNOWN = -1, -2
+UNKNOWN = -1
 
 
 @dataclass(frozen=True)
 class Categories:
-    #: How many values each column has. Columns with too many are absent.
-    sizes: dict[int, int]
-    #: The columns in which several spellings count as one value.
-    respelled: list[int]
-    #: Numbers for the spellings' keys, in their order.
-    vocabulary: dict[str, int]
-    #: Sorted pairs of a column and one of those numbers, as `_pairs` packs them.
-    pairs: np.ndarray
+    """The values of one column."""
 
-    def number(self, block: Block, codes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Each cell's place among the values of its column, or `GAP` or `UNKNOWN`."""
-        used, places = np.unique(codes, return_inverse=True)
-        absent = len(self.vocabulary)
-        words = [self.vocabulary.get(spelling_key(text), absent) for text in _texts(block, used)]
-        pairs = _pairs(columns, np.array(words)[places])
-        found = np.searchsorted(self.pairs, pairs).clip(max=len(self.pairs) - 1)
-        numbers = found - np.searchsorted(self.pairs, _pairs(columns, 0))
-        numbers[self.pairs[found] != pairs] = UNKNOWN
-        numbers[block.cells.kinds[codes] <= Kind.MISSING] = GAP
-        return np.asarray(numbers)
+    #: By `spelling_key`, in its order.
+    numbers: dict[str, int]
+    #: Whether several spellings count as one value.
+    respelled: bool
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def number(self, cells: list[str | None]) -> list[float]:
+        """NaN for a gap, and `UNKNOWN` for a value that training lacks."""
+        found = {
+            cell: np.nan if cell is None else self.numbers.get(spelling_key(cell), UNKNOWN)
+            for cell in set(cells)
+        }
+        return [found[cell] for cell in cells]
 
 
-def find_categories(seen: Survey, columns: Sequence[int]) -> Categories:
-    pairs, texts = _spellings(seen, columns)
-    keys = list(map(spelling_key, texts))
-    vocabulary = {key: number for number, key in enumerate(sorted(set(keys)))}
-    words = np.array([vocabulary[key] for key in keys], np.int64)
-    merged = np.unique(_pairs(pairs >> 32, words[pairs & 0xFFFFFFFF]))
-    spelled, sizes = (np.bincount(p >> 32, minlength=len(seen.counts)) for p in (pairs, merged))
+def find_categories(seen: Survey, columns: Sequence[int]) -> dict[int, Categories]:
+    """Columns with too many values are absent."""
+    spellings = {column: set[str | None]() for column in columns}
+    for block in seen.table.blocks(columns, False) if columns else ():
+        for column, cells in zip(columns, words(block, slice(None)), strict=True):
+            if column in spellings:
+                spellings[column].update(cells)
+                if len(spellings[column]) > 3 * MOST_CATEGORIES:
+                    del spellings[column]
+        if not spellings:
+            break
     # A value that hardly recurs is a name or a remark.
     most = (seen.counts[:, Kind.NOTHING :].sum(1) // 2).clip(2, MOST_CATEGORIES)
-    few = [column for column in columns if 0 < sizes[column] <= most[column]]
-    respelled = [column for column in few if spelled[column] > sizes[column]]
-    return Categories({column: int(sizes[column]) for column in few}, respelled, vocabulary, merged)
+    categories = {}
+    for column, texts in spellings.items():
+        keys = [spelling_key(text) for text in texts if text is not None]
+        numbers = {key: number for number, key in enumerate(sorted(set(keys)))}
+        if len(numbers) <= most[column]:
+            categories[column] = Categories(numbers, len(numbers) < len(keys))
+    return categories
 
 
-def _spellings(seen: Survey, columns: Sequence[int]) -> tuple[np.ndarray, list[str]]:
-    """Pairs of a column and a position in the texts, for the columns that have few of them."""
-    texts: dict[str, int] = {}
-    pairs, hopeful = np.empty(0, np.int64), np.array(columns, np.int64)
-    alive = np.ones(len(seen.counts), bool)
-
-    def few(pairs: np.ndarray) -> np.ndarray:
-        alive[np.bincount(pairs >> 32, minlength=len(alive)) > 3 * MOST_CATEGORIES] = False
-        return np.asarray(pairs[alive[pairs >> 32]])
-
-    for block in seen.table.blocks(columns, False) if columns else ():
-        present = (block.cells.kinds[block.codes] > Kind.MISSING) & alive[hopeful]
-        found = few(np.unique(_pairs(hopeful, block.codes)[present]))
-        used, places = np.unique(found & 0xFFFFFFFF, return_inverse=True)
-        words = np.array([texts.setdefault(t, len(texts)) for t in _texts(block, used)], np.int64)
-        pairs = few(np.union1d(pairs, _pairs(found >> 32, words[places])))
-        if not alive[hopeful].any():
-            break
-    return pairs, list(texts)
-
-
-def _pairs(columns: np.ndarray, numbers: np.ndarray | int) -> np.ndarray:
-    return np.asarray(columns.astype(np.int64) << 32 | numbers)
-
-
-def _texts(block: Block, codes: np.ndarray) -> list[str]:
-    """`codes` are sorted."""
-    written = codes < len(block.cells.texts)
-    texts: list[str] = block.cells.texts.take(codes[written]).to_pylist()
-    return texts + [block.cells.text(code).removesuffix(".0") for code in codes[~written]]
+def words(block: Block, columns: np.ndarray | slice) -> list[list[str | None]]:
+    """Column by column, with None for a gap."""
+    gaps = block.cells.kinds[block.codes[:, columns]] <= Kind.MISSING
+    return list(np.where(gaps, np.array(None), block.texts(columns)).T.tolist())

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from suite.data.raw import Rows, scratch_file
-from suite.data.readers.tables.categories import GAP, UNKNOWN, Categories, find_categories
+from suite.data.readers.tables.categories import UNKNOWN, Categories, find_categories, words
 from suite.data.readers.tables.findings import Findings, counted, listed, quote
 from suite.data.readers.tables.numbers import Kind
 from suite.data.readers.tables.survey import Survey
@@ -16,13 +16,13 @@ from suite.data.readers.tables.survey import Survey
 @dataclass(frozen=True)
 class Encoding:
     columns: list[int]
-    categories: Categories
+    categories: dict[int, Categories]
     #: Token ids are not one-hot encoded, and their gaps are padding.
     tokens: bool
 
     @property
     def numeric(self) -> list[int]:
-        return [column for column in self.columns if column not in self.categories.sizes]
+        return [column for column in self.columns if column not in self.categories]
 
 
 def choose_encoding(
@@ -31,18 +31,18 @@ def choose_encoding(
     empty = [c for c in columns if not seen.numbers[c] and not seen.words[c]]
     text = [c for c in columns if seen.words[c] and not seen.numeric[c]]
     categories = find_categories(seen, [] if tokens else text)
-    sizes, named, say = categories.sizes, seen.table.named, findings.notices.append
+    named, say = seen.table.named, findings.notices.append
     if empty:
         say(f"Left out, for having no values: {named(empty)}.")
     if mixed := [seen.first_word(c) for c in text if 4 * seen.numbers[c] >= seen.words[c]]:
         say(f"Taken as text, for having many words among the numbers: {listed(mixed, 3)}.")
-    if prose := [column for column in text if column not in sizes]:
+    if prose := [column for column in text if column not in categories]:
         say(f"Left out, as text{' with too many values' * (not tokens)}: {named(prose)}.")
-    if sizes:
-        say(f"One-hot encoded, into {counted(sum(sizes.values()), 'feature')}: {named([*sizes])}.")
-    if categories.respelled:
-        say(f"Values that differ only in spelling count as one in {named(categories.respelled)}.")
-    return Encoding([c for c in columns if seen.numeric[c] or c in sizes], categories, tokens)
+    if features := sum(map(len, categories.values())):
+        say(f"One-hot encoded, into {counted(features, 'feature')}: {named([*categories])}.")
+    if respelled := [column for column, values in categories.items() if values.respelled]:
+        say(f"Values that differ only in spelling count as one in {named(respelled)}.")
+    return Encoding([c for c in columns if seen.numeric[c] or c in categories], categories, tokens)
 
 
 def check_numbers(seen: Survey, columns: Sequence[int], findings: Findings) -> None:
@@ -71,7 +71,7 @@ def encode(
     scratch: Path,
 ) -> tuple[list[Rows], bool]:
     """Takes each split with its decimal commas. Also returns whether anything was made up."""
-    sizes = np.array([encoding.categories.sizes.get(column, 0) for column in encoding.columns])
+    sizes = np.array([len(encoding.categories.get(column, ())) for column in encoding.columns])
     spooled = [_spool(seen, commas, encoding, sizes > 0, scratch) for seen, commas in splits]
     train, table = spooled[0], splits[0][0].table
     means = train.sums / np.maximum(1, len(train.rows) - train.gaps)
@@ -105,14 +105,15 @@ def _spool(
     seen: Survey, commas: np.ndarray, encoding: Encoding, text: np.ndarray, scratch: Path
 ) -> _Spooled:
     columns, count = np.array(encoding.columns), 0
+    categories = [encoding.categories[column] for column in columns[text]]
     sums, gaps, unknown = np.zeros((3, len(columns)))
     with scratch_file(scratch) as file:
         for block in seen.table.blocks(encoding.columns, False):
             values = block.values(commas[columns])
             if text.any():
-                numbers = encoding.categories.number(block, block.codes[:, text], columns[text])
-                values[:, text] = np.where(numbers == GAP, np.nan, numbers)
-                unknown[text] += (numbers == UNKNOWN).sum(0)
+                pairs = zip(categories, words(block, text), strict=True)
+                values[:, text] = np.array([known.number(cells) for known, cells in pairs]).T
+                unknown[text] += (values[:, text] == UNKNOWN).sum(0)
             values = np.ascontiguousarray(values)
             missing = np.isnan(values)
             with np.errstate(over="ignore", invalid="ignore"):

@@ -54,7 +54,7 @@ class Cells:
     def text(self, code: int) -> str:
         if code < len(self.texts):
             return str(self.texts[code].as_py())
-        return "" if self.kinds[code] == Kind.EMPTY else repr(self.point[code].item())
+        return "" if self.kinds[code] == Kind.EMPTY else plainly(self.point[code].item())
 
     def with_numbers(self, numbers: np.ndarray) -> "Cells":
         kinds = np.full(len(numbers), Kind.NUMBER, np.uint8)
@@ -63,6 +63,10 @@ class Cells:
         point = np.concatenate([self.point, numbers])
         comma = point if self.comma is self.point else np.concatenate([self.comma, numbers])
         return Cells(self.texts, np.concatenate([self.kinds, kinds]), point, comma)
+
+
+def plainly(value: float) -> str:
+    return repr(value).removesuffix(".0")
 
 
 def classify(cells: pa.Array | Sequence[str]) -> Cells:

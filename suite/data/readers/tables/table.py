@@ -44,10 +44,14 @@ class Block:
     def place(self, row: int) -> Place:
         return Place(self.origin, self.unit, int(self.numbers[row]))
 
-    def texts(self, column: int) -> np.ndarray:
+    def texts(self, columns: int | slice | np.ndarray) -> np.ndarray:
         """Equal cells share one string."""
-        used, places = np.unique(self.codes[:, column], return_inverse=True)
-        return np.array(self.cells.texts.take(used).to_pylist(), object)[places]
+        codes = self.codes[:, columns]
+        used, places = np.unique(codes, return_inverse=True)
+        written = used < len(self.cells.texts)
+        texts = self.cells.texts.take(used[written]).to_pylist()
+        texts += map(self.cells.text, used[~written])
+        return np.array(texts, object)[places.reshape(codes.shape)]
 
     def values(self, comma: np.ndarray) -> np.ndarray:
         """The numbers, given which columns have a decimal comma."""

@@ -17,7 +17,7 @@ from suite.data.readers.tables.lists import (
     list_rows,
     measure_lists,
 )
-from suite.data.readers.tables.numbers import Kind, classify
+from suite.data.readers.tables.numbers import Kind, classify, plainly
 from suite.data.readers.tables.spellings import usual_spellings
 from suite.data.readers.tables.survey import Survey
 from suite.data.readers.tables.table import Table
@@ -101,7 +101,7 @@ def _plainly_spelled(labels: np.ndarray, comma: bool) -> np.ndarray:
     odd += [text for text in set(labels) if text.count(".") > 1]
     cells = classify(odd)
     values = (cells.comma if comma else cells.point).tolist()
-    changes = zip(odd, (repr(value).removesuffix(".0") for value in values), strict=True)
+    changes = zip(odd, map(plainly, values), strict=True)
     return _replaced(labels, dict(changes))
 
 
