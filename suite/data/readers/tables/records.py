@@ -45,17 +45,18 @@ def regular_rows(
     header = None if heading.header is None else top[heading.header].cells
     width = heading.width
     quotes = [record.line for record in top if _swallows_rows(record, separator, width)]
-    notes, short, long = [], [], []
+    notes, short, long, tall = [], [], [], []
     for record in records:
         cells = record.cells
-        if record.lines > 1 and _swallows_rows(record, separator, width):
-            quotes.append(record.line)
-        elif cells == header and not all(map(_NUMBER.fullmatch, cells)):
+        if record.lines > 1:
+            if len(cells) < heading.needed or _swallows_rows(record, separator, width):
+                quotes.append(record.line)
+                continue
+            tall.append(record.line)
+        if _is_note(cells, header, width):
             notes.append(record.line)
         elif len(cells) == width:
             yield record
-        elif _is_note(cells):
-            notes.append(record.line)
         elif len(cells) < heading.needed:
             short.append(record.line)
         elif "".join(cells[width:]).strip():
@@ -65,6 +66,11 @@ def regular_rows(
     if notes:
         findings.notices.append(
             f"Skipped, as a note or a repeated header: {lines_named(notes)} of {path.name}."
+        )
+    if tall:
+        findings.notices.append(
+            f"A quoted cell runs over several lines, which are read as one row: from "
+            f"{lines_named(tall)} of {path.name}."
         )
     if quotes:
         findings.problems.append(_stray_quote(path, quotes))
@@ -80,8 +86,12 @@ def regular_rows(
         )
 
 
-def _is_note(cells: list[str]) -> bool:
-    return cells[0].startswith("#") or (len(cells) == 1 and not _NUMBER.fullmatch(cells[0]))
+def _is_note(cells: list[str], header: list[str] | None, width: int) -> bool:
+    if cells[0].startswith("#") and len(cells) != width:
+        return True
+    if len(cells) == 1 or cells[0].partition(" ")[0] == "#":
+        return not any(map(_NUMBER.fullmatch, cells))
+    return cells == header and not all(map(_NUMBER.fullmatch, cells))
 
 
 def _swallows_rows(record: Record, separator: str, width: int) -> bool:
