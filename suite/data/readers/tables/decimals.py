@@ -59,7 +59,7 @@ def _mark(counts: np.ndarray, usual: str | None, semicolons: bool) -> tuple[str 
     if usual == ",":
         return ",", not (whole and counts[Kind.EITHER_COMMA])
     if usual == ".":
-        return (None if grouped and semicolons else "."), not grouped
+        return (None if grouped and semicolons else "."), not (grouped or counts[Kind.EITHER_COMMA])
     if counts[Kind.EITHER_COMMA]:
         return ("," if semicolons and not dotted else None), False
     return (None if whole and semicolons else "."), not (whole or semicolons)
