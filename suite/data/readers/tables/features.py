@@ -52,13 +52,13 @@ def check_numbers(seen: Survey, columns: Sequence[int], findings: Findings) -> N
             place, text = seen.example(column, Kind.INFINITE)
             findings.problems.append(
                 f"{seen.table.at(place, column)}: the value {quote(text)} is not finite. Correct "
-                "it, empty its cell, or --drop the column."
+                "it, or empty its cell."
             )
         if seen.words[column] > max(2, seen.numbers[column]):
             place, text = seen.example(column, Kind.WORD)
             findings.problems.append(
                 f"{seen.table.at(place, column)}: there is text, such as {quote(text)}, where "
-                "training has numbers. Make the splits alike, or --drop the column."
+                "training has numbers. Make the splits alike."
             )
     if strays := [seen.first_word(column) for column in columns if seen.words[column]]:
         findings.notices.append(f"Stray words among numbers count as gaps: {listed(strays, 3)}.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from suite.data import masks
 from suite.data.pixels import ALPHA_NOTICE, fit
 from suite.data.raw import Flags, Rows
 from suite.data.readers.pictures import Header, decode, read_header
@@ -59,26 +60,23 @@ def read_images(
 
 
 def read_masks(tables: Sequence[Table], column: int, flags: Flags, scratch: Path) -> list[Rows]:
-    """The values as stored: a palette's indices, levels of grey, or colours as one number."""
+    """The values as stored: a palette's indices, levels of grey, or colours."""
     splits, size = _unpack(tables, column, flags, scratch)
     every = [picture for pictures in splits for picture in pictures]
     stored = (_stored_values(picture) for picture in every if not picture.header.grey)
     colours = any((values != values[..., :1]).any() for values in stored)
-    dtype = np.result_type("int32" if colours else "uint8", *{p.header.dtype for p in every})
+    dtype = np.result_type(*{picture.header.dtype for picture in every})
 
     def load(picture: _Picture) -> np.ndarray:
-        values = _stored_values(picture)
         if colours:
             with picture.file() as path:
-                values = fit(decode(path, picture.header), 3, None) @ [[1 << 16], [1 << 8], [1]]
-        # By the nearest pixel, because a mean of two classes is none.
-        rows, columns = (
-            ((np.arange(new) + 0.5) * old / new).astype(int)
-            for old, new in zip(values.shape, size, strict=False)
-        )
-        return np.asarray(values[rows][:, columns, 0], dtype)
+                values = fit(decode(path, picture.header), 3, None)
+        else:
+            values = _stored_values(picture)[..., :1]
+        mask = masks.resized(Rows.of(values[None].astype(dtype)), size)
+        return np.asarray(next(mask.chunks())[0])
 
-    return [_rows(pictures, load, size, dtype) for pictures in splits]
+    return [_rows(pictures, load, (*size, 3 if colours else 1), dtype) for pictures in splits]
 
 
 def _stored_values(picture: _Picture) -> np.ndarray:

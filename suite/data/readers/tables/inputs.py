@@ -9,12 +9,14 @@ import numpy as np
 from suite.data.pixels import as_square
 from suite.data.raw import Flags, Rows
 from suite.data.readers.tables.features import Encoding, choose_encoding, encode
-from suite.data.readers.tables.findings import Findings
+from suite.data.readers.tables.findings import Findings, counted
 from suite.data.readers.tables.images import read_images
 from suite.data.readers.tables.lists import Lists, check_lists, list_rows, measure_lists
 from suite.data.readers.tables.roles import pixel_order
 from suite.data.readers.tables.survey import Survey
 from suite.data.readers.tables.table import Table
+
+_DROP = "--drop the column"
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,16 @@ def choose_inputs(
         flat, named = len(lists.shape) == 1, table.keys[lists.column] == "input_ids"
         ids = flat and lists.whole and bool(lists.uneven or tokens or named)
         if ids or not flat:
-            check_lists(table, lists, ids, findings)
+            check_lists(table, replace(lists, uneven=None) if ids else lists, findings, _DROP)
+            if ids:
+                padding = f", and padded with 0 to {counted(lists.shape[0], 'token')}"
+                findings.notices.append(
+                    f"The lists in {table.named([lists.column])} are taken as token ids"
+                    f"{padding * bool(lists.uneven)}."
+                )
             return Inputs(alone(lists.column, "token ids" if ids else "arrays"), [lists], None, ids)
     for lists in arrays:
-        check_lists(table, lists, False, findings)
+        check_lists(table, lists, findings, _DROP)
     used = {lists.column for lists in arrays}
     if nested := [column for column in columns if column in table.forms and column not in used]:
         findings.notices.append(f"Left out, as no numbers, text or images: {table.named(nested)}.")

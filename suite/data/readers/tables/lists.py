@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suite.data.raw import Rows, scratch_file
-from suite.data.readers.tables.findings import Findings, counted
+from suite.data.readers.tables.findings import Findings
 from suite.data.readers.tables.table import Place, Table
 from suite.data.readers.tables.typed import as_texts, innermost, is_list, is_number
 
@@ -63,22 +63,17 @@ def measure_lists(tables: Sequence[Table], column: int) -> Lists:
     return Lists(column, dtype, tuple(longest.values()), uneven, gap, binary)
 
 
-def check_lists(table: Table, lists: Lists, padded: bool, findings: Findings) -> None:
-    """Whether they make an array."""
-    if lists.uneven and not padded:
+def check_lists(table: Table, lists: Lists, findings: Findings, otherwise: str) -> None:
+    """Whether they make an array. `otherwise` is how to do without the column."""
+    if lists.uneven:
         findings.problems.append(
             f"{table.at(lists.uneven, lists.column)}: the list's length differs from that of the "
-            "first. Only token ids are padded: give all lists one length, or --drop the column."
+            f"first. Only token ids are padded: give all lists one length, or {otherwise}."
         )
     if lists.gap:
         findings.problems.append(
             f"{table.at(lists.gap, lists.column)}: the list is missing, or has a value that is "
-            "missing or not finite. Fill it in, or remove the row."
-        )
-    if lists.uneven and padded:
-        findings.notices.append(
-            f"The lists in {table.named([lists.column])} differ in length. They are taken as token "
-            f"ids, and padded with 0 to {counted(lists.shape[0], 'token')}."
+            f"missing or not finite. Fill it in, remove the row, or {otherwise}."
         )
 
 

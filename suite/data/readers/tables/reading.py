@@ -27,6 +27,7 @@ def read_tables(train: Table, test: Table | None, flags: Flags, scratch: Path) -
     findings = Findings()
     findings.add(train.findings)
     if train.is_empty():
+        findings.refuse_if_needed()
         raise findings.refusal(f"{train.origin} has no rows. Export the table again.")
     labels = _label_columns(train, flags, findings)
     features = feature_columns(train, labels, flags, findings)

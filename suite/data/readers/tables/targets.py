@@ -41,18 +41,29 @@ def choose_target(
         return Target(columns, "columns", names=[table.names[c] for c in columns])
     names, form = table.class_names.get(table.names[column], ()), table.forms.get(column)
     if form == "images":
-        return Target(columns, "image", "segmentation")
+        return Target(columns, "image")
     if form != "lists":
-        return Target(columns, "value", "classification" if names else None, names)
+        return Target(columns, "value", names=names)
     lists = measure_lists(splits, column)
-    ids = lists.uneven or names or (flags.task == "multilabel" and not lists.binary)
-    if len(lists.shape) == 1 and (lists.dtype is None or (lists.whole and ids)):
+    if _are_tags(lists, bool(names), flags.task):
+        if flags.task is None:
+            findings.notices.append(
+                f"The lists in {table.named(columns)} are taken as tags, so the task is multilabel."
+            )
         return Target(columns, "tags", "multilabel", names)
-    check_lists(table, lists, False, findings)
-    if len(lists.shape) > 1:
-        return Target(columns, "array", "segmentation", lists=lists)
-    names = [f"{table.names[column]}[{position}]" for position in range(lists.shape[0])]
+    check_lists(table, lists, findings, "choose another column with --label")
+    if len(lists.shape) == 1 and flags.task != "segmentation":
+        names = [f"{table.names[column]}[{position}]" for position in range(lists.shape[0])]
     return Target(columns, "array", names=names, lists=lists)
+
+
+def _are_tags(lists: Lists, named: bool, task: str | None) -> bool:
+    """Whether they list a sample's classes, where a vector has a number for each output."""
+    if lists.dtype is None:
+        return True
+    if len(lists.shape) > 1 or not lists.whole or task not in (None, "multilabel"):
+        return False
+    return bool(lists.uneven) or named or (task == "multilabel" and not lists.binary)
 
 
 def number_columns(seen: Survey, target: Target, flags: Flags, findings: Findings) -> list[int]:
