@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from suite.data import masks
 from suite.data.pixels import fit
 from suite.data.raw import Flags, Raw, Rows, Split, scratch_file
 from suite.data.readers.npz import read_arrays
@@ -62,7 +63,7 @@ def _split(source: Any, flags: Flags, scratch: Path) -> Split:
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise BadInput(f"Item {number} of the Dataset is no pair. Return (sample, label).")
             sample, target = _sample(item[0], flags), _target(item[1])
-            if isinstance(item[0], Image.Image) and flags.image_size:
+            if isinstance(item[0], Image.Image) and flags.image_size and target.ndim > 1:
                 target = _resized_mask(target, item[0].size[::-1], flags.image_size)
             samples.add(sample, on_disk=True)
             targets.add(target, on_disk=target.ndim > 1)
@@ -137,10 +138,7 @@ def _target(target: Any) -> np.ndarray:
     return values
 
 
-def _resized_mask(target: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
-    """Follows its image, by the nearest pixel. Any other target stays as it is."""
-    if target.shape[:2] != shape and target.shape[1:] != shape:
-        return target
-    rows, columns = (((np.arange(size) + 0.5) * old / size).astype(int) for old in shape)
-    axis = 0 if target.shape[:2] == shape else 1
-    return target.take(rows, axis).take(columns, axis + 1)
+def _resized_mask(mask: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
+    """It follows its image, which had that shape."""
+    aligned = masks.aligned("the Dataset", Rows.of(mask[None]), shape)
+    return np.asarray(next(masks.resized(aligned, (size, size)).chunks())[0])
