@@ -1,5 +1,6 @@
 """Reads the label of each row, whatever form it has."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from suite.data.readers.tables.numbers import Kind, classify, plainly
 from suite.data.readers.tables.spellings import usual_spellings
 from suite.data.readers.tables.survey import Survey
 from suite.data.readers.tables.table import Table
+
+_UNUSUAL = re.compile(r"[^0-9.eE+-]")
 
 
 @dataclass(frozen=True)
@@ -108,12 +111,12 @@ def unify_spellings(splits: list[np.ndarray], notices: list[str]) -> list[np.nda
 
 
 def _plainly_spelled(labels: np.ndarray, comma: bool) -> np.ndarray:
-    odd = [text for text in set(labels) if text.strip("0123456789+-eE" + "." * (not comma))]
-    odd += [text for text in set(labels) if text.count(".") > 1]
-    cells = classify(odd)
-    values = (cells.comma if comma else cells.point).tolist()
-    changes = zip(odd, map(plainly, values), strict=True)
-    return _replaced(labels, dict(changes))
+    """Numbers with a point for decimals, and nothing for thousands."""
+    marked = [t for t in set(labels) if t.count(".") > (not comma) or _UNUSUAL.search(t)]
+    cells = classify(marked)
+    values = map(plainly, (cells.comma if comma else cells.point).tolist())
+    changes = zip(marked, values, cells.kinds, strict=True)
+    return _replaced(labels, {text: value for text, value, kind in changes if kind != Kind.TRUTH})
 
 
 def _replaced(labels: np.ndarray, changes: dict[str, str]) -> np.ndarray:
