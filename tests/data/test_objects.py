@@ -1,0 +1,44 @@
+"""Targets other than one class, in data that is handed over in Python."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from suite import BadInput
+from tests.data.files import read
+
+PICTURES = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), np.uint8)
+MASKS = PICTURES[..., 0] % 3
+
+
+@pytest.mark.parametrize("masks", [MASKS, MASKS[:, None], list(map(Image.fromarray, MASKS))])
+def test_a_datasets_masks_follow_its_images(masks):
+    pairs = list(zip(map(Image.fromarray, PICTURES), masks, strict=True))
+    assert np.array_equal(read(pairs).array("y_train"), MASKS)
+    assert np.array_equal(read(pairs, image_size=2).array("y_train"), MASKS[:, 1::3, 2::4])
+
+
+def test_masks_and_vectors_beside_arrays():
+    assert np.array_equal(read((PICTURES, MASKS)).array("y_train"), MASKS)
+    vectors = np.arange(8).reshape(4, 2) / 3
+    for source in ((PICTURES, vectors), list(zip(PICTURES, vectors, strict=True))):
+        assert np.array_equal(read(source).array("targets_train"), vectors)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ((PICTURES[0, :3], 1), "Item 3.*sample of.*alike"),
+        ((PICTURES[0], [1, 2]), "Item 3.*target of.*alike"),
+        ((PICTURES[0], {"boxes": []}), "dict as a target"),
+        (PICTURES[0], "Item 3.*no pair"),
+    ],
+)
+def test_an_unusable_item_is_named(last, message):
+    with pytest.raises(BadInput, match=message):
+        read([*zip(PICTURES, [0, 1, 0], strict=False), last])
+
+
+def test_samples_must_be_numbers():
+    with pytest.raises(BadInput, match="sample that is not numbers"):
+        read([("good", 1), ("poor", 0), ("fine", 1)])

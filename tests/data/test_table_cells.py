@@ -1,0 +1,192 @@
+"""What becomes of a text file's rows and cells, and what is said about it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from suite import BadInput
+from suite.data.raw import Flags
+from suite.data.readers.table_files import read_cells, read_table_files
+from tests.data.files import read
+
+
+def lines(count, pattern):
+    """`{a}` and `{b}` are numbers with fractions, `{n}` counts, and `{pet}` is one of two."""
+    return "".join(
+        pattern.format(n=n, a=n % 5 + 0.25, b=7.5 - n % 3, pet=("cat", "dog")[n % 2]) + "\n"
+        for n in range(count)
+    )
+
+
+PETS = "a,b,label\n" + lines(10, "{a},{b},{pet}")
+
+
+@pytest.fixture
+def table(tmp_path):
+    def reader(train, test=None, **flags):
+        (tmp_path / "train.csv").write_text(train)
+        if test is None:
+            return read(tmp_path / "train.csv", **flags)
+        (tmp_path / "test.csv").write_text(test)
+        return read(tmp_path, **flags)
+
+    return reader
+
+
+def said(data):
+    return " ".join(data.notices)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{a} {b} {pet}", "  {a}   {b} {pet} ", "{a}   {b}\t{pet}", '{a} {b} "{pet}, tame"'],
+)
+def test_spaces_separate_columns(pattern, table):
+    data = table(lines(10, pattern), label="3")
+    assert data.array("raw_train").tolist() == table(PETS).array("raw_train").tolist()
+
+
+def test_spaces_inside_cells_separate_nothing(table):
+    data = table("a,stage,label\n" + lines(10, '{a},"adult, 1 egg",house {pet}'))
+    assert data.classes == ("house cat", "house dog") and data.shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "shape", "notice"),
+    [
+        (PETS.replace("label\n", "label\nNA,NA,dog\n"), None, (11, 2), "2 missing numbers"),
+        ("NA,?,dog\n" + lines(10, "{a},{b},{pet}"), "3", (11, 2), "2 missing numbers"),
+        (lines(500, "{a},{pet},") + lines(9, "{a},{pet},{b}"), "2", (509, 2), "500 missing"),
+        (PETS.replace("a,b,", "550,560,"), None, (10, 2), "no labelled test"),
+        ("1990,2000,2010\n" + lines(10, "{a},{b},{a}"), "2010", (10, 2), "taken as the header"),
+        (PETS + "1,2,NA\n3,4,\n", None, (10, 2), "no label ('NA'): 2 rows, starting with line 12"),
+        (PETS + PETS, None, (20, 2), "repeated header: line 12"),
+        (PETS + "Source: the farm\n# one, two, three\n", None, (10, 2), "lines 12, 13"),
+        (PETS + "heavy,1,cat\n", None, (11, 2), "gaps: 'a' ('heavy' in line 12 of train.csv)"),
+        (PETS + lines(4, "<{n},1,cat"), None, (14, 1), "many words among the numbers: 'a'"),
+        ("a,b,label\n" + lines(10, "{a},,{pet}"), None, (10, 1), "no values: 'b'"),
+        ("a,b,label\n" + lines(10, '{a},"Hi,\nno {n}",{pet}'), None, (10, 1), "several lines"),
+        ("a,labels\n" + lines(10, "{a},{pet}"), None, (10, 1), "'labels' is taken as the label"),
+        ("a,y\n" + lines(10, "{a},{b}") + "1,lost\n", None, (10, 1), "no label ('lost')"),
+        ("a,y\n1,0\n3,1\n2,0\n5,other\n", None, (4, 1), "'other' in line 5 of train.csv is taken"),
+    ],
+)
+def test_nothing_vanishes_or_is_guessed_in_silence(text, label, shape, notice, table):
+    data = table(text, label=label)
+    assert data.array("raw_train").shape == shape and notice in said(data)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["950;0,5", "1.200;1", "12.500;2"], [950, 1200, 12500]),
+        (["1.200;1"] * 400 + ["0.5;1"], [1.2] * 400 + [0.5]),
+        (["1.200;1"] * 400 + ["1.234.567;1"], [1200] * 400 + [1234567]),
+    ],
+)
+def test_the_whole_file_decides_what_a_mark_means(cells, values, table):
+    text = "a;b;label\n" + "".join(f"{row};{n % 2}\n" for n, row in enumerate(cells))
+    assert table(text).array("raw_train")[:, 0].tolist() == values
+
+
+def test_a_guessed_mark_gets_a_notice():
+    data = read(pd.DataFrame({"a": ["1,234", "2,500"], "label": ["x", "z"]}))
+    assert data.array("raw_train").tolist() == [[1234], [2500]] and "two ways" in said(data)
+
+
+def test_text_is_encoded_and_gaps_are_filled_from_training(table):
+    train = "site,note,a,label\nsouth,p,1,x\nNorth,q,,z\nnorth,r,5,x\nsouth,s,6,z\n"
+    data = table(train, "label,a,site\nx,NA,north\nz,100,west\nz,7,\n")
+    assert data.array("raw_train").tolist() == [[0, 1, 1], [1, 0, 4], [1, 0, 5], [0, 1, 6]]
+    assert data.array("raw_test").tolist() == [[1, 0, 4], [0, 0, 100], [0, 0, 7]]
+    for notice in (
+        "too many values: 'note'",
+        "into 2 features: 'site'",
+        "spelling count as one in 'site'",
+        "2 missing numbers in 'a'",
+        "1 missing text in 'site'",
+        "1 test value in 'site'",
+    ):
+        assert notice in said(data)
+
+
+@pytest.mark.parametrize(("values", "features"), [(100, 101), (101, 1), (400, 1)])
+def test_a_category_has_at_most_a_hundred_values(values, features):
+    towns = [f"town {n % values}" for n in range(800)]
+    assert read(pd.DataFrame({"a": 1.5, "town": towns, "y": [0, 1] * 400})).shape == (features,)
+
+
+def test_an_encoded_table_is_never_an_image():
+    frame = pd.DataFrame(np.eye(4), columns=[f"pixel{n}" for n in range(4)]).assign(y=[0, 1] * 2)
+    assert read(frame).inputs == "images"
+    frame.loc[0, "pixel1"] = np.nan
+    assert read(frame).inputs == "table"
+
+
+def test_dropping_columns(table):
+    data = table("a,b,c,label\n" + lines(10, "{a},inf,{b},{pet}"), drop="A, b")
+    assert data.array("raw_train")[:2].tolist() == [[7.5], [6.5]]
+    assert "--drop: 'a', 'b'" in said(data)
+
+
+def test_several_label_columns(table):
+    data = table("a,hot,wet\n1.5,1,1\n2.5,0,0\n3.5,,1\n4.5,0,1\n", label="wet,hot")
+    assert (data.task.name, data.classes) == ("multilabel", ("wet", "hot"))
+    assert data.array("y_train").tolist() == [[1, 1], [0, 0], [1, 0]]
+
+
+def test_prices_are_a_quantity(table):
+    prices = [f"{n + 1}.{n:03},00" for n in range(40)]
+    data = table("a;target\n" + "".join(f"{n % 3};{price}\n" for n, price in enumerate(prices)))
+    assert data.task.name == "regression"
+    assert data.array("targets_train")[:2].tolist() == [[1000], [2001]]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("preis;label\n950;0\n1.200;1\n12.500;0\n", {}, "line 3, column 'preis'.*thousands"),
+        (PETS + '1,2,"cat\n' + lines(5, "{a},{b},{pet}") + '3,4,cat"\n', {}, "line 12: a quot"),
+        ("s,a,label\n" + lines(5, "p,{a},{pet}") + '"p\nq,r\n', {}, "line 7: a quotation"),
+        (PETS, {"drop": "c"}, "no column 'c'. Give --drop one of: a, b, label"),
+        (PETS, {"drop": "label"}, "--drop names the label"),
+        (PETS, {"drop": "a,b"}, "no features"),
+        (PETS, {"label": "b,label"}, "'cat' is no number"),
+        ("a,label\n1,\n2,NA\n", {}, "no labels in 'label'"),
+        ("\0\1\2,\3\n" * 5, {}, "not a kind of data"),
+    ],
+)
+def test_refusals(text, flags, message, table):
+    with pytest.raises(BadInput, match=f"train.csv.*{message}"):
+        table(text, **flags)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [("a,label\n1,cat\n", "lacks 'b'"), ("a,b,label\n" + lines(4, "1,{pet},cat"), "is text")],
+)
+def test_a_test_split_unlike_training_is_refused(test, message, table):
+    with pytest.raises(BadInput, match=f"test.csv.*{message}"):
+        table(PETS, test)
+
+
+def test_a_refusal_lists_all_problems(table):
+    with pytest.raises(BadInput, match="has 4 problems") as refusal:
+        table(PETS + "1,2\n1,2,cat,4\ninf,2,dog\n", drop="c")
+    for problem in ("12: cells are missing", "13: there are too many", "not finite", "column 'c'"):
+        assert problem in str(refusal.value)
+
+
+def test_a_long_label_is_stored_once(tmp_path):
+    (tmp_path / "t.csv").write_text(PETS + f"1,2,{'x' * 5000}\n")
+    y = read_table_files([tmp_path / "t.csv"], [], Flags(), tmp_path).train.y
+    assert len(y[-1]) == 5000 and y.nbytes < 5000 and y[0] is y[2]
+
+
+@pytest.mark.parametrize(
+    ("header", "names"), [("id,breed\n", ["id", "breed"]), ("", ["1", "2"]), ("a,b\n", ["a", "b"])]
+)
+def test_cells_keep_their_text(header, names, tmp_path):
+    (tmp_path / "t.csv").write_text(header + "007.jpg,pug\n008.jpg,NA\n009.jpg,pug\n")
+    cells = [["007.jpg", "008.jpg", "009.jpg"], ["pug", "NA", "pug"]]
+    assert read_cells(tmp_path / "t.csv", tmp_path) == list(zip(names, cells, strict=True))
