@@ -24,7 +24,7 @@ class Trainer(KerasTrainer):
             ),
             jit_compile="auto",
             # XLA fuses the update by itself.
-            fused={},
+            optimizers={},
         )
 
     def compilation(self, trained: bool) -> tuple[bool, str | None]:

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from keras_tf import runtime
-from keras_tf.fused import FusedAdam, FusedSGD
+from keras_tf.optimizers import Adam, FusedAdam, FusedSGD
 from keras_tf.pipeline import Pipeline
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer
@@ -26,7 +26,7 @@ class Trainer(KerasTrainer):
             pipeline=pipeline,
             builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
             jit_compile=xla,
-            fused={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {},
+            optimizers={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {"adam": Adam},
         )
         if samples := pipeline.on_device:
             train_step = self.model.train_step

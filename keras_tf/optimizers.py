@@ -1,9 +1,17 @@
-"""Keras optimizers whose update is TensorFlow's fused kernel, for the `fused` option."""
+"""Keras' Adam as the other backends have it, and the optimizers for the `fused` option."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+
+class Adam(keras.optimizers.Adam):
+    """An embedding's gradient comes as one slice for each token, and Keras would square each of
+    them before it adds up those of one id. It makes the gradient dense in any case."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
 
 
 class FusedAdam(keras.optimizers.Adam):
