@@ -6,6 +6,7 @@ Arrays cross this interface in one layout: images are (N, H, W, C), convolution 
 `CodeModel` are the exception: they have the layout that the user's code gave them.
 """
 
+from suite.contract.augmentation import Augmentation
 from suite.contract.code import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
@@ -28,6 +29,7 @@ __all__ = [
     "COMPUTE_TYPES",
     "CPU",
     "LOSS_SCALE",
+    "Augmentation",
     "Clock",
     "CodeModel",
     "Dataset",

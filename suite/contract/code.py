@@ -14,6 +14,8 @@ from suite.contract.network import Footprint, Randomness, Shape
 #: "reshape" and "transpose" are NumPy's. "blocks" cuts the first axis into as many blocks as its
 #: first number says, and keeps those that the other numbers name.
 Move = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
+#: Before a sigmoid is undone, its outputs are kept this far from 0 and 1. float32 holds it exactly.
+NEARLY_CERTAIN = 2.0**-23
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Source:
 
     def __str__(self) -> str:
         return self._title(self.path)
+
+    def for_samples(self, api: str, shape: Shape) -> Source:
+        """With the shape as that API's models take it."""
+        channels_first = api == "torch" and len(shape) == 3
+        return replace(self, input_shape=(shape[2], *shape[:2]) if channels_first else shape)
 
     def _title(self, file: str) -> str:
         if self.text or self.catalog == "saved":
@@ -114,10 +121,10 @@ class Code:
     drawing: frozenset[int] = frozenset()
     stubborn: frozenset[int] = frozenset()
     randomness: Randomness = field(default_factory=Randomness)
-    #: The layer whose softmax ends the model and is left out. Where no layer's can be,
-    #: `takes_log` turns the probabilities into logits.
-    softmax: int | None = None
-    takes_log: bool = False
+    #: The layer whose softmax or sigmoid ends the model and is left out. Where no layer's can be,
+    #: `undone` names the function whose probabilities are turned back into logits.
+    left_out: int | None = None
+    undone: Literal["softmax", "sigmoid"] | None = None
     mismatch: Mismatch | None = None
     #: Each measure by which it agrees with the other port, with its error and tolerance.
     agreements: tuple[tuple[str, float, float], ...] = ()
@@ -133,6 +140,8 @@ class CodeModel:
     name: str
     sha256: str
     input_shape: Shape
+    sample_type: str
+    outputs: int
     parameters: int
     flops_per_sample: int
     footprints: tuple[Footprint, ...] = field(repr=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,11 @@ class Dataset:
     def scale(self, raw: np.ndarray) -> np.ndarray:
         """Samples as training gets them. Token ids stay as they are."""
         return raw if self.inputs == "tokens" else self.scaling.apply(raw)
+
+    @cached_property
+    def black(self) -> np.ndarray:
+        """A pixel of zeros, scaled."""
+        return self.scaling.apply(np.zeros(self.shape[-1], self.raw_type))
 
     @property
     def fits_image_files(self) -> bool:

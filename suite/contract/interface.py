@@ -81,7 +81,7 @@ class Trainer(Protocol):
         """Draw every batch of each epoch without training."""
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """Logits in inference mode."""
+        """The outputs in inference mode, with their channels last."""
 
     def set_weights(self, weights: Weights) -> None: ...
 
@@ -90,7 +90,7 @@ class Trainer(Protocol):
     def readback(self) -> Readback: ...
 
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each step: every sample's dot product with `digest_weights`, and its label."""
+        """For each step: every sample's dot product with `digest_weights`, and its target's."""
 
 
 @dataclass(frozen=True)
@@ -110,5 +110,10 @@ class Runtime:
 
 
 def digest_weights(shape: tuple[int, ...]) -> np.ndarray:
-    """A different weight for every position in a sample, so that a moved value shows."""
+    """A different weight for every position in a sample, so that a moved value shows.
+
+    A single label has the weight 1.
+    """
+    if not shape:
+        return np.ones((), np.float32)
     return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)

@@ -105,6 +105,10 @@ class Network:
     layers: tuple[Layer, ...]
 
     @property
+    def outputs(self) -> int:
+        return self.layers[-1].width
+
+    @property
     def parameters(self) -> int:
         return sum(layer.parameters for layer in walk(self.layers))
 

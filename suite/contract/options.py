@@ -94,6 +94,9 @@ class Implementation:
     #: Whose models it builds, and whose conventions for Adam and BatchNorm it follows.
     api: Literal["torch", "keras"]
     options: tuple[Option, ...] = ()
+    #: The tasks whose loss it has, and whether it follows `Workload.augmentation`.
+    tasks: tuple[str, ...] = ("classification",)
+    augments: bool = False
     #: By kind of device. On any other kind, `tuned` changes nothing.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.

@@ -1,13 +1,15 @@
 """What every contender must compute."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from suite.contract.augmentation import Augmentation
 from suite.contract.code import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer
+from suite.contract.task import Task
 
 Model = Network | CodeModel
 #: The type that layers compute in. Weights stay float32 at every precision.
@@ -30,6 +32,11 @@ class Workload:
     batch_size: int
     precision: str
     seed: int
+    augmentation: Augmentation = field(default_factory=Augmentation)
+
+    @property
+    def task(self) -> Task:
+        return self.data.task.for_outputs(self.model.outputs)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -41,3 +48,14 @@ class Workload:
 
     def order(self, epoch: int) -> np.ndarray:
         return epoch_order(self.seed, epoch, self.data.samples)
+
+    def moves(self, epoch: int) -> np.ndarray:
+        """A row for each of `order`'s."""
+        return self.augmentation.moves(self.seed, epoch, self.data.samples)
+
+    def augmented(
+        self, x: np.ndarray, y: np.ndarray, move: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One scaled image and its target. A mask moves with its image."""
+        moved = self.augmentation.moved
+        return moved(x, move, self.data.black), moved(y, move) if self.data.task.places else y
