@@ -4,6 +4,7 @@ import sys
 
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset
+from suite.contract.task import TASKS
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -27,6 +28,8 @@ IMPLEMENTATION = Implementation(
     name="keras_jax",
     requires=("keras", "jax", "jaxlib"),
     api="keras",
+    tasks=TASKS,
+    augments=True,
     options=(
         shared.pipeline(
             "how batches reach the device",

@@ -4,6 +4,7 @@ import sys
 
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset, Turn
+from suite.contract.task import TASKS
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -38,6 +39,8 @@ IMPLEMENTATION = Implementation(
     name="keras_tf",
     requires=("keras", "tensorflow"),
     api="keras",
+    tasks=TASKS,
+    augments=True,
     options=(
         shared.pipeline(
             "how tf.data makes batches",

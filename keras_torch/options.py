@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Options, Preset, Situation, Value
+from suite.contract.task import TASKS
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -23,6 +24,8 @@ IMPLEMENTATION = Implementation(
     name="keras_torch",
     requires=("keras", "torch"),
     api="keras",
+    tasks=TASKS,
+    augments=True,
     options=(
         *shared.TORCH_PIPELINE,
         shared.KERAS_LAYOUT,

@@ -1,5 +1,7 @@
 """Keras' `fit` on torch. The model and the call are in `suite.backends.keras`."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 import torch
@@ -7,16 +9,19 @@ import torch
 from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
 from suite.backends.keras.model import ModelBuilder
-from suite.backends.keras.trainer import KerasTrainer
+from suite.backends.keras.trainer import KerasTrainer, build_loss
 from suite.backends.torch import runtime
 from suite.backends.torch.graphs import Replayed
 from suite.contract import Options, Workload
 
 
-def mean_cross_entropy(labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+def capturable(loss: keras.Loss) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     """Keras' own reduction copies the batch's shape to the device, which a capture forbids."""
-    losses = keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
-    return keras.ops.mean(losses)
+
+    def mean_loss(y: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        return keras.ops.mean(loss.call(y, outputs))
+
+    return mean_loss
 
 
 class Trainer(KerasTrainer):
@@ -45,8 +50,8 @@ class Trainer(KerasTrainer):
                 inplace_relu=torch.relu_ if options["inplace"] else None,
             ),
             jit_compile=self.compiles,
-            fused=fused,
-            loss=mean_cross_entropy if options["graph"] else None,
+            optimizers=fused,
+            loss=capturable(build_loss(workload.task)) if options["graph"] else None,
         )
         if options["graph"]:
             self.model.make_train_function()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Preset, Situation, Value
+from suite.contract.task import TASKS
 
 
 def _fails_on_channels_last(value: Value, situation: Situation) -> str | None:
@@ -24,6 +25,8 @@ IMPLEMENTATION = Implementation(
     name="pure_torch",
     requires=("torch",),
     api="torch",
+    tasks=TASKS,
+    augments=True,
     options=(
         *shared.TORCH_PIPELINE,
         Option(

@@ -11,6 +11,7 @@ from pure_torch.pipeline import Recorded, build_pipeline
 from suite.backends.torch.census import Census
 from suite.backends.torch.graphs import Replayed
 from suite.backends.torch.loaders import to_tensor
+from suite.backends.torch.losses import channels_last, loss_function
 from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
@@ -25,6 +26,7 @@ class Trainer:
         self.pipeline = Recorded(pipeline) if record else pipeline
         self.model, self.views = build_model(workload.model, options)
         self.model.to(device)
+        self.criterion = loss_function(workload.task)
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
         graph = options["graph"]
@@ -44,7 +46,7 @@ class Trainer:
         self.steps = self.loaded = 0
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(self.model(x), y)
+        return self.criterion(self.model(x), y)
 
     def train_step(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         self.optimizer.zero_grad()
@@ -85,7 +87,7 @@ class Trainer:
             vars(self.optimizer)["step"] = torch.compile(self.optimizer.step)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return self._logits(x).float().cpu().numpy()
+        return channels_last(self._logits(x)).float().cpu().numpy()
 
     def _logits(self, x: np.ndarray) -> torch.Tensor:
         self.model.eval()

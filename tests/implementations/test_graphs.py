@@ -149,7 +149,7 @@ def test_a_dropout_mask_that_is_frozen_fails_parity(monkeypatch):
 
 
 def test_keras_own_reduction_cannot_be_captured_and_the_reason_is_given(monkeypatch):
-    monkeypatch.setattr("keras_torch.trainer.mean_cross_entropy", None)
+    monkeypatch.setattr("keras_torch.trainer.capturable", lambda loss: loss)
     with pytest.raises(Unavailable, match=r"copies values from the host.*Add graph=off"):
         trained(graphed("keras_torch:graph", model="mlp"), 1)
 

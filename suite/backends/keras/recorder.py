@@ -15,12 +15,18 @@ from suite.contract import Workload, digest_weights
 MAX_STEPS = 32
 
 
+def _digests(batch: Any, weights: Any) -> Any:
+    weighted = (ops.cast(batch, "float32") * weights)[..., None]
+    return ops.sum(weighted, axis=tuple(range(1, len(weighted.shape))))
+
+
 class Recorder:
     def __init__(self, model: keras.Model, workload: Workload) -> None:
         self.batch_size = workload.batch_size
-        self.weights = ops.convert_to_tensor(digest_weights(workload.data.shape))
+        shapes = workload.data.shape, workload.task.target_shape
+        self.weights = [ops.convert_to_tensor(digest_weights(shape)) for shape in shapes]
         self.step = keras.Variable(0.0, dtype="float32", trainable=False, autocast=False)
-        # For each step and position: the sample's digest, its label, and 1 if there was one.
+        # For each step and position: the sample's digest, its target's, and 1 if there was one.
         table = np.zeros((MAX_STEPS, self.batch_size, 3), "float32")
         self.table = keras.Variable(table, dtype="float32", trainable=False, autocast=False)
         # On JAX, a step can change only the model's own variables.
@@ -36,8 +42,8 @@ class Recorder:
         model.compute_loss = recording
 
     def note(self, x: Any, y: Any) -> None:
-        digests = ops.sum(ops.multiply(x, self.weights), axis=tuple(range(1, len(x.shape))))
-        rows = ops.stack([digests, ops.cast(y, "float32"), ops.ones_like(digests)], axis=1)
+        digests = [*map(_digests, (x, y), self.weights)]
+        rows = ops.stack([*digests, ops.ones_like(digests[0])], axis=1)
         rows = ops.concatenate([rows, ops.zeros((self.batch_size, 3))])[: self.batch_size]
         here = ops.cast(ops.equal(ops.arange(MAX_STEPS, dtype="float32"), self.step), "float32")
         self.table.assign_add(here[:, None, None] * rows)

@@ -12,7 +12,16 @@ from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.recorder import Recorder
 from suite.backends.keras.user_model import layers
 from suite.backends.keras.weights import get_weights, set_weights
-from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
+from suite.contract import (
+    COMPUTE_TYPES,
+    LOSS_SCALE,
+    Clock,
+    Options,
+    Readback,
+    Task,
+    Weights,
+    Workload,
+)
 
 
 class Pipeline(Protocol):
@@ -51,7 +60,7 @@ class KerasTrainer(ABC):
         pipeline: Pipeline,
         builder: ModelBuilder,
         jit_compile: bool | str,
-        fused: Mapping[str, type],
+        optimizers: Mapping[str, type],
         loss: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         self.workload, self.pipeline, self.loaded = workload, pipeline, 0
@@ -61,12 +70,12 @@ class KerasTrainer(ABC):
             "float32" if compute_type == "float32" else f"mixed_{compute_type}"
         )
         self.model, self.variables = builder.build(workload.model)
-        self.optimizer = optimizer = build_optimizer(workload, fused)
+        self.optimizer = optimizer = build_optimizer(workload, optimizers)
         if compute_type == "float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
         self.model.compile(
             optimizer=optimizer,
-            loss=loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            loss=loss or build_loss(workload.task),
             jit_compile=jit_compile,
             steps_per_execution=options["steps_per_execution"],
         )
@@ -130,6 +139,14 @@ class KerasTrainer(ABC):
 
     @abstractmethod
     def tf32_allowed(self) -> bool: ...
+
+
+def build_loss(task: Task) -> keras.Loss:
+    if task.loss == "cross_entropy":
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    if task.loss == "binary_cross_entropy":
+        return keras.losses.BinaryCrossentropy(from_logits=True)
+    return keras.losses.MeanSquaredError()
 
 
 def build_optimizer(workload: Workload, replacements: Mapping[str, type]) -> Any:

@@ -11,17 +11,17 @@ from suite.backends.keras.silence import silence
 from suite.backends.patching import Patches
 from suite.backends.user_functions import call
 from suite.contract import CodeModel
-from suite.contract.code import Code, Source
+from suite.contract.code import NEARLY_CERTAIN, Code, Source
 
 
 def build(source: Source) -> keras.Model:
     return call(source, keras.Model, "keras.Model")
 
 
-def materialize(model: keras.Model, input_shape: tuple[int, ...]) -> None:
+def materialize(model: keras.Model, input_shape: tuple[int, ...], sample_type: str) -> None:
     """A model without an Input has no weights until its first call."""
     if not all(layer.built for layer in layers(model)) or not model.weights:
-        model(np.zeros((2, *input_shape), keras.config.floatx()), training=False)
+        model(np.zeros((2, *input_shape), sample_type), training=False)
 
 
 def layers(model: keras.Model) -> list[keras.layers.Layer]:
@@ -45,15 +45,19 @@ def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
     """Make it give logits and, if `silent`, draw nothing."""
     patches, found, forward = Patches(), layers(model), model.call
 
-    def log_probabilities(*args: Any, **kwargs: Any) -> Any:
-        return ops.log(ops.maximum(ops.cast(forward(*args, **kwargs), "float32"), 1e-30))
+    def logits(*args: Any, **kwargs: Any) -> Any:
+        chances = ops.cast(forward(*args, **kwargs), "float32")
+        if code.undone == "softmax":
+            return ops.log(ops.maximum(chances, 1e-30))
+        chances = ops.clip(chances, NEARLY_CERTAIN, 1 - NEARLY_CERTAIN)
+        return ops.log(chances / (1 - chances))
 
-    if code.softmax is not None and hasattr(found[code.softmax], "activation"):
-        patches.set(found[code.softmax], "activation", keras.activations.linear)
-    elif code.softmax is not None:
-        patches.set(found[code.softmax], "call", lambda inputs, mask=None: inputs)
-    if code.takes_log:
-        patches.set(model, "call", log_probabilities)
+    if code.left_out is not None and hasattr(found[code.left_out], "activation"):
+        patches.set(found[code.left_out], "activation", keras.activations.linear)
+    elif code.left_out is not None:
+        patches.set(found[code.left_out], "call", lambda inputs, mask=None: inputs)
+    if code.undone:
+        patches.set(model, "call", logits)
     if silent:
         silence(found, code, patches)
     return patches
@@ -62,6 +66,6 @@ def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
 def ready(described: CodeModel) -> keras.Model:
     code = described.code["keras"]
     model = build(code.source)
-    materialize(model, described.input_shape)
+    materialize(model, described.input_shape, described.sample_type)
     adapt(model, code, described.silent)
     return model

@@ -7,7 +7,7 @@ from suite.backends.patching import Patches
 from suite.backends.torch.silence import silence
 from suite.backends.user_functions import call
 from suite.contract import CodeModel
-from suite.contract.code import Code, Source
+from suite.contract.code import NEARLY_CERTAIN, Code, Source
 
 
 def build(source: Source) -> nn.Module:
@@ -18,15 +18,18 @@ def build(source: Source) -> nn.Module:
 
 
 def channels_first(x: torch.Tensor) -> torch.Tensor:
+    if x.ndim != 4:
+        return x.clone()
     # With one channel, `contiguous()` would keep strides that torch takes for channels_last.
     return x.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
 
 
-def materialize(model: nn.Module, input_shape: tuple[int, ...]) -> None:
+def materialize(model: nn.Module, input_shape: tuple[int, ...], sample_type: str) -> None:
     """Lazy layers have no weights until their first input."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
         with torch.no_grad():
-            model.eval()(channels_first(torch.zeros(2, *input_shape)))
+            zeros = torch.zeros(2, *input_shape, dtype=getattr(torch, sample_type))
+            model.eval()(channels_first(zeros))
 
 
 def layers(model: nn.Module) -> list[nn.Module]:
@@ -41,9 +44,11 @@ def tensors(model: nn.Module) -> dict[str, torch.Tensor]:
 def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
     """Make it give logits and, if `silent`, draw nothing."""
     patches, modules, forward = Patches(), layers(model), model.forward
-    if code.softmax is not None:
-        patches.set(modules[code.softmax], "forward", lambda x: x)
-    if code.takes_log:
+    if code.left_out is not None:
+        patches.set(modules[code.left_out], "forward", lambda x: x)
+    if code.undone == "sigmoid":
+        patches.set(model, "forward", lambda x: forward(x).float().logit(NEARLY_CERTAIN))
+    elif code.undone:
         patches.set(model, "forward", lambda x: forward(x).float().clamp_min(1e-30).log())
     if silent:
         silence(modules, code, patches)
@@ -53,6 +58,6 @@ def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
 def ready(described: CodeModel) -> nn.Module:
     code = described.code["torch"]
     model = build(code.source)
-    materialize(model, described.input_shape)
+    materialize(model, described.input_shape, described.sample_type)
     adapt(model, code, described.silent)
     return model
