@@ -7,6 +7,7 @@ import jax
 import keras
 import numpy as np
 
+from keras_jax.augmenting import batch_augmenter
 from suite.contract import Options, Workload
 
 Batch = tuple[Any, Any]
@@ -24,9 +25,11 @@ class Pipeline(keras.utils.PyDataset):
     def __init__(self, workload: Workload, options: Options) -> None:
         super().__init__()
         self.workload, self.data = workload, workload.data
-        self.y = self.data.array("y_train").astype(np.int32)
+        self.y = self.data.array("y_train").astype("i4" if workload.task.has_classes else "f4")
+        self.per_sample_moves = options["pipeline"] in ("per_sample", "files")
+        self.augment_batch = batch_augmenter(workload)
         self.read: Read = getattr(self, options["pipeline"])()
-        self.order = workload.order(0)
+        self.begin_epoch(0)
 
     @property
     def dataset(self) -> "Pipeline":
@@ -34,6 +37,7 @@ class Pipeline(keras.utils.PyDataset):
 
     def begin_epoch(self, epoch: int) -> None:
         self.order = self.workload.order(epoch)
+        self.moves = self.workload.moves(epoch) if self.workload.augmentation else None
 
     def draw(self) -> int:
         return sum(1 for step in range(len(self)) if jax.device_put(self[step]))
@@ -43,7 +47,14 @@ class Pipeline(keras.utils.PyDataset):
 
     def __getitem__(self, step: int) -> Batch:
         size = self.workload.batch_size
-        return self.read(self.order[step * size : (step + 1) * size])
+        here = slice(step * size, (step + 1) * size)
+        x, y = self.read(self.order[here])
+        if self.moves is None:
+            return x, y
+        if not self.per_sample_moves:
+            return self.augment_batch(x, y, self.moves[here])
+        images, targets = zip(*map(self.workload.augmented, x, y, self.moves[here]), strict=True)
+        return np.stack(images), np.stack(targets)
 
     def preload(self) -> Read:
         """One gather for each batch, on the device."""
@@ -76,5 +87,5 @@ class Pipeline(keras.utils.PyDataset):
         return self._by_sample(decode)
 
     def _by_sample(self, read: Callable[[int], np.ndarray]) -> Read:
-        scale = self.data.scaling.apply
+        scale = self.data.scale
         return lambda rows: (np.stack([scale(read(row)) for row in rows]), self.y[rows])

@@ -4,32 +4,38 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from suite.contract import Dataset, Options, Workload
+from keras_tf.augmenting import Augmenter, Batch
+from suite.contract import Options, Workload
 
 AUTOTUNE = tf.data.AUTOTUNE
-Batch = tuple[tf.Tensor, tf.Tensor]
 
 
 class OnDevice:
     """All samples, where the model is. tf.data runs on the host and cannot keep them there."""
 
-    def __init__(self, data: Dataset) -> None:
+    def __init__(self, workload: Workload) -> None:
+        data, self.augmenter = workload.data, Augmenter(workload)
         # Variables, because XLA would compile constants into the step.
         self.x = tf.Variable(data.array("x_train"), trainable=False)
         self.y = tf.Variable(data.array("y_train"), trainable=False)
 
     @tf.function(reduce_retracing=True, autograph=False)
-    def gather(self, rows: tf.Tensor) -> Batch:
+    def gather(self, steps: tf.Tensor) -> Batch:
+        """From row numbers, which with augmentation are the first column beside their moves."""
+        rows = steps[:, 0] if self.augmenter.augmentation else steps
         # Once a variable itself has been gathered from, TensorFlow copies it for every other read.
-        return tf.gather(self.x.value(), rows), tf.gather(self.y.value(), rows)
+        x, y = tf.gather(self.x.value(), rows), tf.gather(self.y.value(), rows)
+        return self.augmenter.batch(x, y, steps[:, 1:]) if self.augmenter.augmentation else (x, y)
 
 
 class Pipeline:
     def __init__(self, workload: Workload, options: Options, prefetch_to: str | None) -> None:
         self.workload, self.data = workload, workload.data
-        self.on_device = OnDevice(self.data) if options["pipeline"] == "preload" else None
+        self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
+        self.augmenter = Augmenter(workload) if workload.augmentation else None
         with tf.device("CPU:0"):  # tf.data runs on the host.
             self.order = tf.Variable(workload.order(0), trainable=False)
+            self.moves = tf.Variable(workload.moves(0), trainable=False) if self.augmenter else None
             self.y = tf.constant(self.data.array("y_train"))
             batches = getattr(self, options["pipeline"])()
         # The autotuner's thread can miss the signal to end. Keras then waits for it at the start
@@ -44,6 +50,8 @@ class Pipeline:
 
     def begin_epoch(self, epoch: int) -> None:
         self.order.assign(self.workload.order(epoch))
+        if self.moves is not None:
+            self.moves.assign(self.workload.moves(epoch))
 
     def draw(self) -> int:
         batches = map(self.on_device.gather, self.dataset) if self.on_device else self.dataset
@@ -51,7 +59,14 @@ class Pipeline:
 
     def preload(self) -> tf.data.Dataset:
         """Row numbers only. The training step gathers those samples from `on_device`."""
-        return self._by_batch(lambda rows: rows)
+
+        def planned(start: tf.Tensor) -> tf.Tensor:
+            rows = self._from(self.order, start)
+            if self.moves is None:
+                return rows
+            return tf.concat([rows[:, None], self._from(self.moves, start)], 1)
+
+        return self._starts().map(planned)
 
     def host(self) -> tf.data.Dataset:
         """One gather for each batch, from samples that are scaled and in the host's memory."""
@@ -62,8 +77,10 @@ class Pipeline:
         """Whole batches from the prepared file."""
 
         def read(rows: tf.Tensor) -> Batch:
-            x, y = tf.numpy_function(self.data.read_batch, [rows], [tf.float32, tf.int64])
-            return tf.ensure_shape(x, (None, *self.data.shape)), tf.ensure_shape(y, (None,))
+            types = [tf.as_dtype(self.data.sample_type), self.y.dtype]
+            x, y = tf.numpy_function(self.data.read_batch, [rows], types)
+            shapes = (None, *self.data.shape), (None, *self.y.shape[1:])
+            return tf.ensure_shape(x, shapes[0]), tf.ensure_shape(y, shapes[1])
 
         return self._by_batch(read)
 
@@ -98,27 +115,48 @@ class Pipeline:
 
         def shuffled(x: tf.Tensor) -> tf.data.Dataset:
             permuted = tf.gather(x, self.order), tf.gather(self.y, self.order)
-            return tf.data.Dataset.from_tensor_slices(permuted)
+            moves = (self.moves.value(),) if self.moves is not None else ()
+            return tf.data.Dataset.from_tensor_slices((*permuted, *moves))
 
         samples = tf.data.Dataset.from_tensor_slices(self.data.array("raw_train"))
         cache = samples.map(self._scale, AUTOTUNE).batch(self.data.samples).cache()
-        batches = cache.flat_map(shuffled).batch(self.workload.batch_size)
+        samples = cache.flat_map(shuffled)
+        if self.augmenter:
+            samples = samples.map(self.augmenter.sample, AUTOTUNE)
+        batches = samples.batch(self.workload.batch_size)
         return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
 
-    def _by_batch(self, read: Callable[[tf.Tensor], Batch | tf.Tensor]) -> tf.data.Dataset:
-        size = self.workload.batch_size
-        starts = tf.data.Dataset.range(0, self.data.samples, size)
-        return starts.map(lambda start: read(self.order[start : start + size]))
+    def _starts(self) -> tf.data.Dataset:
+        return tf.data.Dataset.range(0, self.data.samples, self.workload.batch_size)
+
+    def _from(self, plan: tf.Variable, start: tf.Tensor) -> tf.Tensor:
+        return plan[start : start + self.workload.batch_size]
+
+    def _by_batch(self, read: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
+        def batch(start: tf.Tensor) -> Batch:
+            x, y = read(self._from(self.order, start))
+            return (
+                self.augmenter.batch(x, y, self._from(self.moves, start))
+                if self.augmenter
+                else (x, y)
+            )
+
+        return self._starts().map(batch)
 
     def _by_sample(self, read: Callable[[tf.Tensor], tf.Tensor]) -> tf.data.Dataset:
         def sample(position: tf.Tensor) -> Batch:
             row = tf.gather(self.order, position)
-            return self._scale(read(row)), tf.gather(self.y, row)
+            x, y = self._scale(read(row)), tf.gather(self.y, row)
+            if self.augmenter:
+                return self.augmenter.sample(x, y, tf.gather(self.moves, position))
+            return x, y
 
         positions = tf.data.Dataset.range(self.data.samples)
         return positions.map(sample, AUTOTUNE).batch(self.workload.batch_size)
 
     def _scale(self, raw: tf.Tensor) -> tf.Tensor:
+        if self.data.inputs == "tokens":
+            return raw
         scaling = self.data.scaling
         x = raw if raw.dtype.is_floating else tf.cast(raw, tf.float32)
         mean, std = tf.constant(scaling.mean, x.dtype), tf.constant(scaling.std, x.dtype)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from suite.backends.torch.loaders import Batch, Loaded
+from suite.backends.torch.augmenting import Batch
+from suite.backends.torch.loaders import Loaded
 from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload
 

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
-from suite.backends.torch.loaders import Batch, Loaded
+from suite.backends.torch.augmenting import Batch
+from suite.backends.torch.loaders import Loaded
+from suite.backends.torch.losses import channels_last
 from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload, digest_weights
 
@@ -23,8 +26,11 @@ class Recorded:
         self.seen: list[tuple[np.ndarray, np.ndarray]] = []
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        weights = digest_weights(self.source.workload.data.shape)
         for x, y in self.source.batches(epoch):
-            weighted = x.movedim(1, -1).cpu().numpy() * weights
-            self.seen.append((weighted.reshape(len(y), -1).sum(1), y.cpu().numpy()))
+            self.seen.append((_digests(channels_last(x)), _digests(y)))
             yield x, y
+
+
+def _digests(batch: torch.Tensor) -> np.ndarray:
+    weighted = batch.cpu().numpy() * digest_weights(batch.shape[1:])
+    return weighted.reshape(len(batch), -1).sum(1)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils import data as torchdata
 
+from suite.backends.torch.augmenting import Batch, augmented
+from suite.backends.torch.samples import Files, PerRow, PerSample
 from suite.contract import Dataset, Options, Workload
-
-Batch = tuple[torch.Tensor, torch.Tensor]
 
 
 def to_tensor(x: np.ndarray, channels_first: bool, device: str = "cpu") -> torch.Tensor:
@@ -21,59 +21,14 @@ def to_tensor(x: np.ndarray, channels_first: bool, device: str = "cpu") -> torch
     return torch.from_numpy(x.copy(order="C")).to(device)
 
 
-class EpochSampler(torchdata.Sampler[int]):
+class EpochSampler(torchdata.Sampler[Any]):
     """Yields the order that it was last given."""
 
     def __init__(self) -> None:
-        self.order: list[int] = []
+        self.order: list[Any] = []
 
-    def __iter__(self) -> Iterator[int]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.order)
-
-
-class PerSample(torchdata.Dataset[tuple[torch.Tensor, int]]):
-    """What torchvision's datasets do: array, PIL image, ToTensor, Normalize, one at a time."""
-
-    def __init__(self, data: Dataset) -> None:
-        from PIL import Image
-        from torchvision import transforms
-
-        self.labels = data.array("y_train").tolist()
-        self.from_array, self.open = Image.fromarray, Image.open
-        self.transform = transforms.Compose(
-            [transforms.ToTensor(), transforms.Normalize(data.scaling.mean, data.scaling.std)]
-        )
-        self.samples = self.list_samples(data)
-
-    def list_samples(self, data: Dataset) -> Any:
-        images = np.array(data.array("raw_train"))
-        return images[..., 0] if data.shape[2] == 1 else images
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        return self.transform(self.from_array(self.samples[index])), self.labels[index]
-
-
-class Files(PerSample):
-    """What ImageFolder does: opens and decodes a file for each sample."""
-
-    def list_samples(self, data: Dataset) -> Any:
-        return data.image_files()
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        with self.open(self.samples[index]) as image:
-            return self.transform(image), self.labels[index]
-
-
-class PerRow(torchdata.Dataset[tuple[torch.Tensor, int]]):
-    """`per_sample` for what Pillow cannot hold: tables, floats and 16-bit images."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.rows, self.labels = np.array(data.array("raw_train")), data.array("y_train").tolist()
-        self.scaling = data.scaling
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        sample = torch.from_numpy(self.scaling.apply(self.rows[index]))
-        return sample.movedim(-1, 0), self.labels[index]
 
 
 class Stream(torchdata.Dataset[Batch]):
@@ -93,16 +48,16 @@ class Loaded:
     def __init__(
         self, workload: Workload, device: str, options: Options, channels_first: bool
     ) -> None:
-        self.workload, self.device = workload, device
+        self.workload, self.device, self.channels_first = workload, device, channels_first
         self.sampler = EpochSampler()
         data, kind = workload.data, options["pipeline"]
-        per_sample = kind in ("files", "per_sample")
-        self.move_channels_last = per_sample and not channels_first
+        self.per_sample = kind in ("files", "per_sample")
+        self.move_channels_last = self.per_sample and not channels_first and len(data.shape) == 3
         dataset: torchdata.Dataset[Any]
         if kind == "files":
-            dataset = Files(data)
+            dataset = Files(workload)
         elif kind == "per_sample":
-            dataset = PerSample(data) if data.fits_image_files else PerRow(data)
+            dataset = PerSample(workload) if data.fits_image_files else PerRow(workload)
         elif kind == "stream":
             dataset = Stream(data, channels_first)
         else:
@@ -122,7 +77,17 @@ class Loaded:
         )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        self.sampler.order = self.workload.order(epoch).tolist()
+        """Datasets that hold tensors leave the augmentation to the device."""
+        order = self.workload.order(epoch)
+        if not self.per_sample:
+            plain = self._loaded(order)
+            return augmented(plain, self.workload, epoch, self.device, self.channels_first)
+        if self.workload.augmentation:
+            order = np.column_stack([order, self.workload.moves(epoch)])
+        return self._loaded(order)
+
+    def _loaded(self, order: np.ndarray) -> Iterator[Batch]:
+        self.sampler.order = order.tolist()
         # Only CUDA orders an asynchronous copy before the host memory is reused.
         overlap = self.device.startswith("cuda")
         for batch in self.loader:

@@ -4,18 +4,23 @@ from collections.abc import Iterator
 
 import torch
 
-from suite.backends.torch.loaders import Batch, to_tensor
+from suite.backends.torch.augmenting import Batch, augmented
+from suite.backends.torch.loaders import to_tensor
 from suite.contract import Workload
 
 
 class Preloaded:
     def __init__(self, workload: Workload, device: str, channels_first: bool) -> None:
-        self.workload = workload
+        self.workload, self.device, self.channels_first = workload, device, channels_first
         self.x = to_tensor(workload.data.array("x_train"), channels_first, device)
         self.y = torch.tensor(workload.data.array("y_train"), device=device)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        order = torch.from_numpy(self.workload.order(epoch)).to(self.x.device)
+        plain = self._gathered(epoch)
+        return augmented(plain, self.workload, epoch, self.device, self.channels_first)
+
+    def _gathered(self, epoch: int) -> Iterator[Batch]:
+        order = torch.from_numpy(self.workload.order(epoch)).to(self.device)
         for rows in order.split(self.workload.batch_size):
             # index_select copies whole rows; x[rows] computes an offset for every element.
             yield self.x.index_select(0, rows), self.y.index_select(0, rows)
