@@ -15,6 +15,7 @@ from suite.results.schema import Check
 # Each tolerance lies between the worst honest error and the smallest planted fault's: see
 # docs/parity.md. The update's direction is too noisy to compare in 16 bits.
 LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
+LOSS = {"float32": 0.02, "tf32": 0.2, "float16": 0.2, "bfloat16": 0.2}
 RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
 UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, TENSOR_VECTOR = 0.015, 0.5, 0.05, 1.0
 BATCHES, SETTING = 1e-4, 1e-6
@@ -22,8 +23,9 @@ BATCHES, SETTING = 1e-4, 1e-6
 _NOT_FINITE = 1e9
 
 _CAUSES = {
-    "batches": "another order, other scaling or a dropped batch",
+    "batches": "another order, other scaling, other augmentation or a dropped batch",
     "logits": "other layers, padding or flatten order",
+    "loss": "another loss function, or a sum in place of a mean",
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
@@ -59,14 +61,15 @@ def _first_or_worst(name: str, errors: dict[str, float], tolerance: float) -> Ch
 
 def check_training(evidence: Evidence, reference: Reference, brief: Workload) -> list[Check]:
     """In the order of cause and effect, so that the first failure is the telling one."""
-    # Adding a constant to a sample's logits changes nothing, and log_softmax does just that.
-    logits = (
-        values - values.mean(1, keepdims=True) for values in (evidence.logits, reference.logits)
-    )
+    logits = map(brief.task.centred, (evidence.logits, reference.logits))
     checks = [
         _check_batches(evidence.batches, brief),
         _check("logits", _distance(*logits), LOGITS[brief.precision]),
     ]
+    if not math.isnan(evidence.loss):
+        # Adam takes the same steps whatever the loss's scale, so the updates cannot show that.
+        error = _relative(evidence.loss - reference.loss, reference.loss)
+        checks.append(_check("loss", error, LOSS[brief.precision]))
     found, wanted = (
         {name: change_of(reference, name, after[name]) for name in reference.before}
         for after in (evidence.weights, reference.after)
@@ -108,17 +111,20 @@ def check_randomness(found: Probed | None, wanted: Randomness) -> list[Check]:
 
 
 def _check_batches(seen: Sequence[tuple[np.ndarray, np.ndarray]], brief: Workload) -> Check:
-    weights = digest_weights(brief.data.shape).astype(np.float64)
-    errors = {}
-    for step, (found, wanted) in enumerate(zip_longest(seen, brief_batches(brief)), 1):
-        error = 1.0
-        if found is not None and wanted is not None and np.array_equal(found[1], wanted[1]):
-            weighted = (wanted[0] * weights).reshape(len(wanted[1]), -1)
-            error = _relative(
-                np.abs(found[0] - weighted.sum(1)).max(), np.abs(weighted).sum(1).mean()
-            )
-        errors[f"step {step}"] = error
+    errors = {
+        f"step {step}": max(map(_digest_error, found, wanted)) if found and wanted else 1.0
+        for step, (found, wanted) in enumerate(zip_longest(seen, brief_batches(brief)), 1)
+    }
     return _first_or_worst("batches", errors, BATCHES)
+
+
+def _digest_error(found: np.ndarray, batch: np.ndarray) -> float:
+    """Single labels must be equal."""
+    if batch.ndim == 1 or len(found) != len(batch):
+        return float(not np.array_equal(found, batch))
+    weighted = (batch * digest_weights(batch.shape[1:]).astype(float)).reshape(len(batch), -1)
+    error = _relative(np.abs(found - weighted.sum(1)).max(), np.abs(weighted).sum(1).mean())
+    return error if math.isfinite(error) else 1.0
 
 
 def check_settings(

@@ -11,6 +11,7 @@ from suite.parity.reference.training import Reference
 from suite.results.schema import Check
 
 _SENSITIVE = {
+    "loss",
     "tensor_update_norm",
     "running_statistics",
     "update_norm",

@@ -126,7 +126,7 @@ def test_the_reference_keeps_no_patches_and_large_images_get_a_small_batch():
     model = NumpyModel(brief.model, float64_weights(brief), True)
     x, y = brief.data.read_batch([0])
     tracemalloc.start()
-    model.gradients(x.astype(float), y)
+    model.gradients(x.astype(float), lambda outputs: brief.task.loss_and_slope(outputs, y))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * sum(layer.values for layer in brief.model.footprints)

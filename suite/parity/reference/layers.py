@@ -11,6 +11,8 @@ from suite.contract.network import Layer, Network, Weights
 #: From the gradient of a layer's output to the gradient of its input.
 Backward = Callable[[np.ndarray], np.ndarray]
 Step = tuple[np.ndarray, Backward]
+#: From a batch's outputs to their loss and its gradient.
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _PATCH_VALUES = 2**21
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -25,14 +27,12 @@ class NumpyModel:
         self.training = False
         return self.chain(self.network.layers, x)[0]
 
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> Weights:
+    def gradients(self, x: np.ndarray, loss: Loss) -> tuple[float, Weights]:
         self.training, self.found = True, {}
-        logits, backward = self.chain(self.network.layers, x)
-        error = np.exp(logits - logits.max(1, keepdims=True))
-        error /= error.sum(1, keepdims=True)
-        error[np.arange(len(y)), y] -= 1
-        backward(error / len(y))
-        return self.found
+        outputs, backward = self.chain(self.network.layers, x)
+        value, slope = loss(outputs)
+        backward(slope)
+        return value, self.found
 
     def constrain(self) -> None:
         """A model file has no constraints."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from suite.contract import Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
-from suite.parity.reference.layers import NumpyModel
+from suite.parity.reference.layers import Loss, NumpyModel
 from suite.worker.events import Stage
 
 PARITY_EPOCHS = 3
@@ -27,7 +28,7 @@ class Model(Protocol):
 
     def logits(self, x: np.ndarray) -> np.ndarray: ...
 
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> Weights: ...
+    def gradients(self, x: np.ndarray, loss: Loss) -> tuple[float, Weights]: ...
 
     def constrain(self) -> None:
         """Called after each update."""
@@ -41,6 +42,8 @@ class Reference:
     #: For each trained tensor, which of its values have a real gradient. A bias before BatchNorm
     #: has none, and Adam turns such rounding noise into full steps, which cannot be compared.
     moving: Weights
+    #: The first epoch's mean over its samples.
+    loss: float = math.nan
 
 
 def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
@@ -72,9 +75,19 @@ def _affordable(workload: Workload) -> int:
 
 
 def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
-    orders = map(brief.order, range(PARITY_EPOCHS))
-    starts = range(0, brief.data.samples, brief.batch_size)
-    return [brief.data.read_batch(o[s : s + brief.batch_size]) for o in orders for s in starts]
+    batches, size = [], brief.batch_size
+    for epoch in range(PARITY_EPOCHS):
+        x, y = brief.data.read_batch(brief.order(epoch))
+        if brief.augmentation:
+            images, targets = zip(*map(brief.augmented, x, y, brief.moves(epoch)), strict=True)
+            x, y = np.stack(images), np.stack(targets)
+        batches += [(x[s : s + size], y[s : s + size]) for s in range(0, len(x), size)]
+    return batches
+
+
+def widen(x: np.ndarray) -> np.ndarray:
+    """Token ids stay integers."""
+    return x.astype(np.float64 if x.dtype.kind == "f" else x.dtype)
 
 
 def probe_workload(workload: Workload, brief: Workload) -> Workload:
@@ -101,14 +114,16 @@ def train_reference(
         assert isinstance(brief.model, Network)
         model = NumpyModel(brief.model, float64_weights(brief), api == "torch")
     before = {name: values.astype(np.float32) for name, values in model.weights.items()}
-    logits = model.logits(brief.data.array("x_train")[: brief.batch_size].astype(np.float64))
+    logits = model.logits(widen(brief.data.array("x_train")[: brief.batch_size]))
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
     peaks: Weights = {}
-    batches = brief_batches(brief)
+    batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
     rounds = brief.optimizer.learning_rate < 1e-5
     for step, (x, y) in enumerate(batches, 1):
-        for name, gradient in model.gradients(x.astype(np.float64), y).items():
+        loss, gradients = model.gradients(widen(x), partial(brief.task.loss_and_slope, y=y))
+        first_loss += loss * len(x) / brief.data.samples if step <= brief.steps_per_epoch else 0
+        for name, gradient in gradients.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
             if rounds:
@@ -122,7 +137,7 @@ def train_reference(
         steps = np.linalg.norm((model.weights[name] - before_it).ravel())
         if name in moving and steps < np.linalg.norm(np.spacing(before_it).ravel()):
             moving[name] = np.zeros_like(moving[name])  # Its update is lost in that rounding.
-    return Reference(logits, before, model.weights, moving)
+    return Reference(logits, before, model.weights, moving, first_loss)
 
 
 def _update(
