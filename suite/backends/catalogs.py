@@ -30,7 +30,7 @@ def _known(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str:
         advice = f"Did you mean {' or '.join(close)}?" if close else "Check the name."
         raise BadInput(f"--model {catalog}:{name}: {catalog} has no such classifier. {advice}")
     if len(shape) != 3:
-        raise BadInput(f"--model {catalog}:{name} is for images, and the data is a table. Use mlp.")
+        raise BadInput(f"--model {catalog}:{name} is for images, and the data has none. Use mlp.")
     return spellings[name.lower()]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
 from suite.contract.code import Source
 from suite.contract.registry import implementation
+from suite.errors import BadInput
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
 from suite.worker.events import Emit, Stage, Waiting
@@ -43,6 +44,8 @@ class Evidence:
     readback: Readback
     probed: Probed | None
     versions: dict[str, str]
+    #: Of the first epoch. Not a number if the trainer reports none.
+    loss: float = math.nan
 
 
 @dataclass
@@ -91,11 +94,11 @@ class TrainBriefly:
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(weights)
-        logits = trainer.predict(brief.data.array("x_train")[: brief.batch_size])
-        trainer.fit(PARITY_EPOCHS, _Observer(emit))
-        batches = trainer.batches_seen()
+        logits = brief.task.shaped(trainer.predict(brief.data.array("x_train")[: brief.batch_size]))
+        trainer.fit(PARITY_EPOCHS, clock := _Observer(emit))
+        weights, batches = trainer.get_weights(), trainer.batches_seen()
         return Evidence(
-            logits, trainer.get_weights(), batches, readback, probed, versions(described)
+            logits, weights, batches, readback, probed, versions(described), clock.losses[0]
         )
 
 
@@ -112,6 +115,13 @@ def _probe(trainer: Trainer, weights: Weights, counter: DrawCounter | None, samp
 
 
 @dataclass(frozen=True)
+class Reread:
+    """The user's model takes another kind of input than the data was prepared as."""
+
+    inputs: str
+
+
+@dataclass(frozen=True)
 class InspectCode:
     """Build the user's models and, if asked to, find the first difference between two."""
 
@@ -119,10 +129,29 @@ class InspectCode:
     data: Dataset
     compare: bool
 
-    def run(self, emit: Emit) -> CodeModel:
-        return on_torch("suite.parity.ports.inspection").inspect_models(
-            self.sources, self.data, self.compare, emit
+    def run(self, emit: Emit) -> CodeModel | Reread:
+        inspect = on_torch("suite.parity.ports.inspection").inspect_models
+        return unless_misread(
+            self.sources, self.data, lambda: inspect(self.sources, self.data, self.compare, emit)
         )
+
+
+def unless_misread(
+    sources: Mapping[str, Source], data: Dataset, examine: Callable[[], CodeModel]
+) -> CodeModel | Reread:
+    """What is plainly pictures is questioned only if the model fails on it."""
+    wanted = on_torch("suite.parity.ports.readings").other_reading
+    plain = (data.inputs, data.raw_type) == ("images", "uint8") and "tokens" not in dict(
+        data.readings
+    )
+    if not plain and (kind := wanted(sources, data)):
+        return Reread(kind)
+    try:
+        return examine()
+    except BadInput:
+        if plain and (kind := wanted(sources, data)):
+            return Reread(kind)
+        raise
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from suite.contract import CodeModel, Dataset
 from suite.contract.code import Source
-from suite.parity.jobs import on_torch
+from suite.parity.jobs import Reread, on_torch, unless_misread
 from suite.worker.events import Emit
 
 
@@ -17,12 +17,13 @@ class Translate:
     data: Dataset
     compare: bool
 
-    def run(self, emit: Emit) -> CodeModel:
-        translating = on_torch("suite.translation.translating")
-        model: CodeModel = translating.with_port(
-            self.api, self.source, self.data, self.compare, emit
+    def run(self, emit: Emit) -> CodeModel | Reread:
+        with_port = on_torch("suite.translation.translating").with_port
+        return unless_misread(
+            {self.api: self.source},
+            self.data,
+            lambda: with_port(self.api, self.source, self.data, self.compare, emit),
         )
-        return model
 
 
 @dataclass(frozen=True)

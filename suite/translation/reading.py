@@ -28,17 +28,18 @@ class _Part:
     frame: Frame
 
 
-def read(api: str, source: Source, shape: Shape) -> list[Node]:
+def read(api: str, source: Source, shape: Shape, sample_type: str) -> list[Node]:
     """From the input to the output. `shape` is a sample's, with its channels last."""
     with noting_lines(_base_class(api), sys._getframe()) as lines:
         port = open_port(api, source)
-        port.materialize(shape)
+        port.materialize(shape, sample_type)
     parts = _parts(port, lines)
     for addition in port.additions():
         frame = parts[addition.label.place].frame
         where = f"{frame.name} ({frame.type})" + f", at {frame.line}" * bool(frame.line)
         raise Untranslatable(addition.what, where)
-    x = port.layout(torch.randn(BATCH, *shape))
+    x = torch.randn(BATCH, *shape)
+    x = port.layout(x if sample_type == "float32" else torch.zeros_like(x, dtype=torch.int64))
     recorder = Recorder(tensor_functions.HANDLERS | torch_layers.HANDLERS, port.tensors())
     recorder.add(x, g.Input(), [], batch=0)
     with Patches() as patches:

@@ -23,9 +23,9 @@ from suite.worker.events import Stage
 OTHER = {"torch": "keras", "keras": "torch"}
 
 
-def translate(api: str, source: Source, shape: Shape) -> str:
+def translate(api: str, source: Source, shape: Shape, sample_type: str) -> str:
     """The code of the other API's port. `shape` is a sample's, with its channels last."""
-    nodes = read(api, source, shape)
+    nodes = read(api, source, shape, sample_type)
     return (KerasWriter if api == "torch" else TorchWriter)(nodes).write(as_text(source.name))
 
 
@@ -39,7 +39,7 @@ def with_port(
     """Without a port, and with the reason, if none can be written."""
     report(Stage(f"translating the {API_NAMES[api]} model"))
     try:
-        port = Source("build", text=translate(api, source, data.shape))
+        port = Source("build", text=translate(api, source, data.shape, data.sample_type))
     except Untranslatable as error:
         why = f"there is no translation for {error.what}, in {error.where or 'the model'}"
     except BadInput:

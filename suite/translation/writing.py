@@ -47,7 +47,7 @@ class Writer(ABC):
                     self.values[node] = self._value(node)
                 except Untranslatable as error:
                     raise Untranslatable(error.what, node.where) from None
-        return self._arranged(self.nodes[-1], _usual(self.nodes[-1])).code
+        return self._arranged(self.nodes[-1], self._home(self.nodes[-1])).code
 
     @abstractmethod
     def expression(self, node: Node, op: g.Operation, inputs: Sequence[Value], shape: Shape) -> str:

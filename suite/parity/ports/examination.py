@@ -1,5 +1,6 @@
 """Learns what one model needs: to give logits, to draw nothing, and how much work a step is."""
 
+import contextlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -11,11 +12,11 @@ from suite.backends.user_functions import describe as describe_error
 from suite.contract import Dataset
 from suite.contract.code import Mismatch, Origin
 from suite.contract.network import Randomness, describe
-from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.weights import draw_tensors
 from suite.parity.ports.carrying import origins_of, own_tensors
-from suite.parity.ports.graph import CASTS, Trace
+from suite.parity.ports.graph import Trace
+from suite.parity.ports.outputs import check_outputs, leave_out_probabilities
 from suite.parity.ports.port import Port
 from suite.parity.ports.tracing import as_array
 
@@ -31,17 +32,20 @@ class Examined:
 
 def examine(port: Port, data: Dataset, x: np.ndarray, y: np.ndarray) -> Examined:
     """What it finds for workers goes into `port.code`."""
+    port.task = data.task
+    _check_embeddings(port, data)
     try:
-        port.materialize(data.shape)
+        port.materialize(data.shape, data.sample_type)
         initial = {name: as_array(t).astype(np.float32) for name, t in port.tensors().items()}
         first = port.trace(x, silent=False)
     except Exception as error:
-        advice = _mending_flags(port, data) or "Change the model, --image-size or --channels."
+        flags = ", --image-size or --channels" if data.inputs == "images" else " or --inputs"
+        advice = _mending_flags(port, data) or f"Change the model{flags}."
         raise BadInput(
             f"{port.code.source} fails on samples of {describe(data.shape)}: "
             f"{describe_error(error)}. {advice}"
         ) from None
-    notices = [*_check_output(port, first, data, len(x)), *_drop_softmax(port, first)]
+    notices = [*check_outputs(port, first, data, len(x)), *leave_out_probabilities(port, first)]
     notices += port.notices()
     port.amend(drawing=frozenset(draw.label.place for draw in first.draws))
     try:
@@ -59,18 +63,29 @@ def examine(port: Port, data: Dataset, x: np.ndarray, y: np.ndarray) -> Examined
     return Examined(port, step, origins, notices)
 
 
-def _check_output(port: Port, trace: Trace, data: Dataset, samples: int) -> list[str]:
-    source, classes, shape = port.code.source, len(data.classes), trace.output.shape
-    if not any(unit.trainable for unit in trace.units.values()):
-        raise BadInput(f"{source} has no weights to train. Return a model with layers.")
-    if len(shape) != 2 or shape[0] != samples or shape[1] < classes:
-        raise BadInput(
-            f"{source} gives {describe(shape[1:])} values for a sample, and the data has {classes} "
-            f"classes. Give its last layer {classes} outputs, or give --data the data that it was "
-            "made for."
-        )
-    surplus = f"{source.name} has {shape[1]:,} outputs for {classes:,} classes. All are trained."
-    return [surplus] * (shape[1] > classes)
+def _check_embeddings(port: Port, data: Dataset) -> None:
+    """On zeros, since an id that is out of range raises an error that names no cause."""
+    if not any(label.type == "Embedding" for label in port.labels()):
+        return
+    zeros = np.zeros((2, *data.shape), data.sample_type)
+    for x in (zeros, zeros.astype(np.int64)):
+        with contextlib.suppress(Exception):
+            embeddings = port.trace(x, silent=False).first_embeddings()
+            break
+    else:
+        return
+    for unit in embeddings:
+        start = f"{port.code.source} starts with an embedding, {unit.label}"
+        if data.inputs != "tokens":
+            raise BadInput(
+                f"{start}, and {data.name} is not read as token ids. Give whole numbers from 0 up, "
+                "as (N, steps), with --inputs tokens."
+            )
+        if len(embeddings) == 1 and (rows := unit.main.shape[0]) < data.vocabulary:
+            raise BadInput(
+                f"{start}, of {rows:,} rows, and the data has ids up to {data.vocabulary - 1:,}. "
+                f"Give it {data.vocabulary:,} rows."
+            )
 
 
 def _mending_flags(port: Port, data: Dataset) -> str | None:
@@ -89,25 +104,6 @@ def _mending_flags(port: Port, data: Dataset) -> str | None:
         flags += [f"--channels {channels}"] * (channels != data.shape[2])
         return f"Add {' '.join(flags)}." if flags else None
     return None
-
-
-def _drop_softmax(port: Port, trace: Trace) -> list[str]:
-    """Left to themselves, Keras on TensorFlow would go back to the logits and the others not."""
-    if trace.output.min() < 0 or not np.allclose(trace.output.sum(1), 1, atol=1e-4):
-        return []
-    last = trace.steps[trace.last]
-    while last.op in CASTS:
-        last = trace.steps[last.inputs[0]]
-    place = last.label.place
-    calls = {
-        step.call for step in trace.steps if step.label.place == place and step.op == "softmax"
-    }
-    start = f"The {API_NAMES[port.api]} model ends in a softmax, in {last.label}."
-    if calls == {last.call} and port.can_drop_softmax(port.backend.layers(port.model)[place]):
-        port.amend(softmax=place)
-        return [f"{start} It is left out, and the same loss is computed from the logits."]
-    port.amend(takes_log=True)
-    return [f"{start} The logarithms of its outputs serve as logits, which gives the same loss."]
 
 
 def _silent_step(port: Port, x: np.ndarray, y: np.ndarray) -> Trace:
@@ -132,12 +128,9 @@ def _silent_step(port: Port, x: np.ndarray, y: np.ndarray) -> Trace:
 
 def _randomness(port: Port, x: np.ndarray, y: np.ndarray) -> Randomness:
     step = port.trace(x, y, silent=False)
-    larger = port.trace(np.concatenate([x, x[:1]]), np.append(y, y[0]), silent=False)
+    larger = port.trace(np.concatenate([x, x[:1]]), np.concatenate([y, y[:1]]), silent=False)
     passes = [step, *(port.trace(x, silent=False) for _ in range(2))]
-    losses = [
-        torch.nn.functional.cross_entropy(torch.tensor(each.output), torch.tensor(y)).item()
-        for each in passes
-    ]
+    losses = [port.task.loss_and_slope(each.output, y)[0] for each in passes]
     shows = not any(math.isclose(*two, rel_tol=1e-5) for two in itertools.combinations(losses, 2))
     per_sample = larger.drawn - step.drawn
     draws = per_sample, step.drawn - per_sample * len(x)

@@ -201,6 +201,8 @@ class Trace:
     units: dict[str, Unit] = field(default_factory=dict)
     draws: list[Draw] = field(default_factory=list)
     output: np.ndarray = field(default_factory=lambda: np.empty(0))
+    #: The same, without what the loss ignores.
+    centred: np.ndarray = field(default_factory=lambda: np.empty(0))
     #: The step that gave the output.
     last: int = 0
     forward_flops: int = 0
@@ -223,6 +225,16 @@ class Trace:
                 found.add(number)
                 waiting += self.steps[number].inputs if self.steps[number].op else ()
         return sorted(found)
+
+    def first_embeddings(self) -> list[Unit]:
+        """Those that look up the batch's own values."""
+        plain = {*CASTS, *REARRANGING, "int", "long", "type"}
+        return [
+            unit
+            for unit in self.units.values()
+            if unit.kind == "embedding"
+            and all(not n or self.steps[n].op in plain for n in self.between_units(unit.inputs))
+        ]
 
     def latest(self, keys: Iterable[str]) -> str:
         """The one of these units that ran last, in words."""

@@ -12,9 +12,10 @@ from suite.contract import CodeModel, Dataset
 from suite.contract.code import Mismatch, Source
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
+from suite.errors import BadInput
 from suite.parity.ports.comparison import Comparison
 from suite.parity.ports.examination import Examined, examine
-from suite.parity.ports.graph import CASTS, REARRANGING, Trace, Unpaired
+from suite.parity.ports.graph import CASTS, REARRANGING, Trace, Unpaired, both
 from suite.parity.ports.port import Port
 from suite.parity.ports.torch_port import TorchPort
 from suite.worker.events import Stage
@@ -47,6 +48,9 @@ def inspect_models(
         report(Stage(f"examining the {API_NAMES[api]} model"))
         models[api] = examine(open_port(api, source), data, x, y)
     main = models.get("torch") or models["keras"]
+    if len({each.port.task for each in models.values()}) > 1:
+        counts = both(*(models[api].step.output.shape[-1] for api in ("torch", "keras")))
+        raise BadInput(f"The models' outputs number {counts}. Give both the same last layer.")
     origins = {name: origin for each in models.values() for name, origin in each.origins.items()}
     notices = [text for api, each in models.items() if api != generated for text in each.notices]
     unpaired = None
@@ -82,6 +86,8 @@ def inspect_models(
         name=" and ".join(each.port.code.source.name for each in given.values()),
         sha256=_digest(given),
         input_shape=data.shape,
+        sample_type=data.sample_type,
+        outputs=main.step.output.shape[-1],
         parameters=parameters,
         flops_per_sample=main.step.flops // samples,
         footprints=_footprints(main.step, samples),

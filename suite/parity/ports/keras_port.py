@@ -114,8 +114,8 @@ class KerasPort(Port):
                 found.append(Addition(label, "constraint", "spectral normalisation", portable=True))
         return found
 
-    def can_drop_softmax(self, layer: Any) -> bool:
-        fused = getattr(layer, "activation", None) is keras.activations.softmax
+    def can_leave_out(self, layer: Any, function: str) -> bool:
+        fused = getattr(layer, "activation", None) is getattr(keras.activations, function)
         return fused or type(layer) is keras.layers.Softmax
 
     def keeps_its_type(self) -> str | None:

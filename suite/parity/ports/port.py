@@ -4,6 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,11 +14,13 @@ import torch
 from suite.backends.patching import Patches
 from suite.backends.torch.census import Census
 from suite.backends.torch.host_work import host_work
-from suite.contract import Weights
+from suite.contract import Task, Weights
 from suite.contract.code import Code, Source
 from suite.parity.ports import widening
 from suite.parity.ports.graph import Label, Trace
 from suite.parity.ports.tracing import Tracer, as_array
+from suite.parity.reference.layers import Loss
+from suite.parity.reference.training import widen
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Port(ABC):
     api: str
     #: That API's `user_model`.
     backend: ModuleType
+    #: Set before it is traced.
+    task: Task
 
     def __init__(self, source: Source) -> None:
         self.code, self.model = Code(source), self.backend.build(source)
@@ -54,6 +59,10 @@ class Port(ABC):
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         """A channels-last batch as the model takes it."""
 
+    def outputs(self, given: torch.Tensor) -> torch.Tensor:
+        """What the model gave, with one last axis for its outputs."""
+        return self.task.shaped(given)
+
     @abstractmethod
     def forward(self, x: torch.Tensor, training: bool) -> Any: ...
 
@@ -72,8 +81,8 @@ class Port(ABC):
         return []
 
     @abstractmethod
-    def can_drop_softmax(self, layer: Any) -> bool:
-        """Whether `adapt` can leave this layer's softmax out."""
+    def can_leave_out(self, layer: Any, function: str) -> bool:
+        """Whether `adapt` can leave out this layer's softmax or sigmoid."""
 
     def keeps_its_type(self) -> str | None:
         """The first layer with a kernel that mixed precision would leave as it is."""
@@ -86,8 +95,8 @@ class Port(ABC):
         """Whatever its optimizer does to the weights after an update."""
         return
 
-    def materialize(self, shape: tuple[int, ...]) -> None:
-        self.backend.materialize(self.model, shape)
+    def materialize(self, shape: tuple[int, ...], sample_type: str) -> None:
+        self.backend.materialize(self.model, shape, sample_type)
 
     def adapted(self, silent: bool) -> Patches:
         patches: Patches = self.backend.adapt(self.model, self.code, silent)
@@ -114,6 +123,11 @@ class Port(ABC):
             tensor.grad = None
         return found
 
+    def loss_and_gradients(self, outputs: torch.Tensor, loss: Loss) -> tuple[float, Weights]:
+        value, slope = loss(as_array(outputs))
+        value += torch.as_tensor(self.own_loss()).item()
+        return value, self.gradients((outputs * torch.tensor(slope).to(outputs.dtype)).sum())
+
     def trace(
         self,
         x: np.ndarray,
@@ -124,12 +138,9 @@ class Port(ABC):
         sketches: bool = False,
     ) -> Trace:
         """A pass in training mode. With labels, a backward pass follows."""
-        self.materialize(x.shape[1:])
+        self.materialize(x.shape[1:], x.dtype.name)
         tracer = Tracer(self.parameters(), census := Census(), sketches)
-        batch, found = (
-            self.layout(torch.tensor(x, dtype=torch.double if wide else None)),
-            tracer.found,
-        )
+        batch, found = self.layout(torch.tensor(widen(x) if wide else x)), tracer.found
         tracer.begin(batch)
         with contextlib.ExitStack() as stack:
             self.watch(tracer, stack.enter_context(self.adapted(silent)))
@@ -141,14 +152,13 @@ class Port(ABC):
             if not isinstance(output, torch.Tensor):
                 raise TypeError(f"the model returns a {type(output).__name__}, not one tensor")
             tracer.backward, found.may_branch = True, found.may_branch or census.read_a_value
-            found.output, found.forward_flops = (
-                as_array(output),
-                census.flops - found.rehearsed_flops,
-            )
+            found.forward_flops = census.flops - found.rehearsed_flops
             found.last = last if isinstance(last := tracer.makers.get(output), int) else 0
+            found.output = as_array(output := self.outputs(output))
+            found.centred = self.task.centred(found.output)
             if y is not None:
-                loss = torch.nn.functional.cross_entropy(output, torch.tensor(y))
-                found.gradients = self.gradients(loss)
+                loss = partial(self.task.loss_and_slope, y=y)
+                found.gradients = self.loss_and_gradients(output, loss)[1]
         found.flops, found.drawn = census.flops - found.rehearsed_flops, census.drawn
         _drop_claimed(found)
         return found

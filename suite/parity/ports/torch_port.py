@@ -9,6 +9,7 @@ from torch import nn
 
 from suite.backends.patching import Patches
 from suite.backends.torch import user_model
+from suite.backends.torch.losses import channels_last
 from suite.contract.code import Source
 from suite.errors import BadInput
 from suite.parity.ports.graph import Label
@@ -44,6 +45,9 @@ class TorchPort(Port):
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         return user_model.channels_first(x)
 
+    def outputs(self, given: torch.Tensor) -> torch.Tensor:
+        return super().outputs(channels_last(given))
+
     def forward(self, x: torch.Tensor, training: bool) -> Any:
         self.model.train(training)
         return self.model(x)
@@ -68,8 +72,8 @@ class TorchPort(Port):
             )
         ]
 
-    def can_drop_softmax(self, layer: Any) -> bool:
-        return type(layer) is nn.Softmax
+    def can_leave_out(self, layer: Any, function: str) -> bool:
+        return type(layer) is {"softmax": nn.Softmax, "sigmoid": nn.Sigmoid}[function]
 
     def takes_channels_last(self, x: np.ndarray) -> bool:
         """This changes the model for good."""

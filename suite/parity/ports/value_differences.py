@@ -64,9 +64,9 @@ def at_logits(ours: Trace, theirs: Trace, position: int) -> Checkpoint:
         last = trace.steps[trace.last]
         return last.inputs if last.op == "log_softmax" else (trace.last,)
 
-    # Adding a constant to a sample's logits changes nothing, and log_softmax does just that.
-    centred = (trace.output - trace.output.mean(1, keepdims=True) for trace in (ours, theirs))
-    return Checkpoint(position, distance(*centred), roots=(root(ours), root(theirs)))
+    return Checkpoint(
+        position, distance(ours.centred, theirs.centred), roots=(root(ours), root(theirs))
+    )
 
 
 def first_failing(checkpoints: Sequence[Checkpoint]) -> Checkpoint | None:
