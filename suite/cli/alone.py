@@ -6,6 +6,7 @@ import typer
 
 from suite.cli.exits import guarded
 from suite.cli.flags import TIMING, WORKLOAD, options_help, with_flags
+from suite.contract.task import SCORES
 from suite.errors import Unavailable
 
 
@@ -33,7 +34,7 @@ def main(name: str) -> None:
         if contender.unavailable:
             raise Unavailable(contender.unavailable)
         job = TimeEpochs(plan.assignment(contender), plan.epochs, not plan.settings.load_only)
-        if (accuracy := job.run(show).test_accuracy) is not None:
-            print(f"test accuracy: {accuracy:.4f}")
+        if (score := job.run(show).test_score) is not None:
+            print(f"test {SCORES[plan.workload.task.name]}: {score:.4f}")
 
     guarded(lambda: app(prog_name=f"python -m {name}"))

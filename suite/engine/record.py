@@ -35,6 +35,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             sha256=data.sha256,
             test_samples=data.test_samples,
             shape=list(data.shape),
+            inputs=data.inputs,
             notices=[scrub(text) for text in data.notices],
             examples=[
                 Example(label=label, png_base64=thumbnail_base64(picture))
@@ -46,7 +47,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             parameters=model.parameters,
             flops_per_sample=model.flops_per_sample,
             sha256=model.sha256,
-            classes=len(data.classes),
+            classes=len(data.classes) if workload.task.has_classes else None,
             traced=isinstance(model, CodeModel),
             generated=model.generated if isinstance(model, CodeModel) else None,
         ),
@@ -55,6 +56,8 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         precision=workload.precision,
         seed=workload.seed,
         load_only=plan.settings.load_only,
+        task=workload.task.name,
+        augment=workload.augmentation.names,
     )
 
 

@@ -4,6 +4,7 @@ import math
 
 from suite.contract.options import Turn
 from suite.contract.registry import implementation
+from suite.contract.task import SCORES
 from suite.engine.disturbance import Watch
 from suite.engine.ledger import Entry, Ledger
 from suite.engine.record import refusal
@@ -59,7 +60,8 @@ def keep(
         epoch_s=[epoch.seconds for epoch in epochs[1:]],
         peak_rss_bytes=found.peak_rss_bytes,
         peak_device_bytes=found.peak_device_bytes,
-        test_accuracy=found.test_accuracy,
+        test_accuracy=found.test_score if SCORES[plan.workload.task.name] == "accuracy" else None,
+        test_score=found.test_score,
         loss=[loss if math.isfinite(loss) else None for loss in losses],
         load_s=[epoch.seconds for epoch in loading],
         wall_s=outcome.wall_s,

@@ -10,6 +10,7 @@ COLUMNS = [
     *("run", "contender", "status", "device", "round", "epoch", "epoch_s", "loss"),
     *("startup_s", "first_epoch_s", "peak_rss_bytes", "test_accuracy"),
     *("data", "samples", "model", "batch_size", "precision", "parity"),
+    *("task", "test_score", "augment"),
 ]
 
 
@@ -26,7 +27,9 @@ def epoch_rows(document: Document) -> list[list[object]]:
                 for epoch, epoch_s in enumerate(t.epoch_s, 1):
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
-                    rows.append([*who, *trial, *workload, passed if proven else "not proven equal"])
+                    parity = passed if proven else "not proven equal"
+                    task = [w.task, t.score, ",".join(w.augment)]
+                    rows.append([*who, *trial, *workload, parity, *task])
     return rows
 
 

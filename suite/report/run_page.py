@@ -1,5 +1,6 @@
 """The report of one run."""
 
+from suite.contract.task import SCORES
 from suite.report import answer, caveats
 from suite.report.page import (
     Page,
@@ -136,17 +137,17 @@ def comparisons(results: Results) -> Section:
 
 def whole_job(results: Results) -> Section:
     on_device = any(c.typical("peak_device_bytes") for c in timed(results))
-    rows = []
+    name, rows = SCORES.get(results.workload.task, "score"), []
     for contender in timed(results):
         peaks = [contender.typical(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
-        accuracy = contender.typical("test_accuracy")
+        score = contender.typical("score")
         rows.append(
             [
                 contender.name,
                 seconds(contender.typical("startup_s")),
                 seconds(contender.typical("first_epoch_s")),
                 *(format_bytes(peak) if peak else "-" for peak in peaks[: 1 + on_device]),
-                "-" if accuracy is None else f"{accuracy:.3f}",
+                "-" if score is None else f"{score:.4g}" if name == "RMSE" else f"{score:.3f}",
             ]
         )
     headers = [
@@ -155,7 +156,7 @@ def whole_job(results: Results) -> Section:
         "first epoch",
         "memory",
         *["on device"] * on_device,
-        "accuracy",
+        name,
     ]
     return Section("Outside the timed epochs", Table(headers, rows))
 
@@ -197,9 +198,11 @@ def describe_workload(results: Results) -> str:
     workload = results.workload
     model, data = workload.model, workload.data
     classes = f", {model.classes:,} classes" if model.classes else ""
+    task = f", {workload.task}" * (workload.task != "classification")
+    task += f", augmented by {' and '.join(workload.augment)}" * bool(workload.augment)
     text = (
         f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
-        f"({data.samples:,} samples), {workload.optimizer.get('name', 'optimizer unknown')}, "
+        f"({data.samples:,} samples{task}), {workload.optimizer.get('name', 'optimizer unknown')}, "
         f"batch {workload.batch_size}, {workload.precision}, on {results.device}."
     )
     if model.generated:

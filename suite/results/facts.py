@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+_USUAL = {"task": "classification", "augmentation": "none"}
+
 
 class Record(BaseModel):
     # Fields that a later release added survive being read and written here.
@@ -23,6 +25,8 @@ class DataFacts(Record):
     sha256: str
     test_samples: int = 0
     shape: list[int] = []
+    #: images, table, sequence or tokens. The first releases do not say.
+    inputs: str | None = None
     examples: list[Example] = []
     #: Those of the run's warnings that are about reading the data, and so may quote it.
     notices: list[str] = []
@@ -54,9 +58,17 @@ class WorkloadFacts(Record):
     precision: str
     seed: int
     load_only: bool = False
+    task: str = "classification"
+    augment: list[str] = []
 
     def identity(self) -> dict[str, object]:
-        """What must be equal for two runs to have done the same work."""
+        """What must be equal for two runs to have done the same work.
+
+        Saved benchmarks are named by its digest, so what is `_USUAL` stays out of it.
+        """
+        return {key: value for key, value in self._aspects().items() if _USUAL.get(key) != value}
+
+    def _aspects(self) -> dict[str, object]:
         return {
             "data": (self.data.samples, self.data.sha256),
             "model": self.model.sha256,
@@ -65,6 +77,8 @@ class WorkloadFacts(Record):
             "precision": self.precision,
             "seed": self.seed,
             "load-only": self.load_only,
+            "task": self.task,
+            "augmentation": ",".join(self.augment) or "none",
         }
 
     def differences(self, other: WorkloadFacts) -> list[str]:
@@ -73,12 +87,12 @@ class WorkloadFacts(Record):
             return {
                 "data": f"{data.name}, {data.samples:,} samples, {data.sha256[:8]}",
                 "model": f"{model.name}, {model.sha256[:8]}",
-            }.get(key, workload.identity()[key])
+            }.get(key, workload._aspects()[key])
 
-        theirs = other.identity()
+        theirs = other._aspects()
         return [
             f"{key} ({shown(self, key)} against {shown(other, key)})"
-            for key, value in self.identity().items()
+            for key, value in self._aspects().items()
             if (not self.model.is_like(other.model) if key == "model" else value != theirs[key])
         ]
 

@@ -45,6 +45,8 @@ class Trial(Record):
     epoch_s: Annotated[list[PositiveFloat], Field(min_length=1)]
     peak_rss_bytes: int | None
     test_accuracy: float | None
+    #: The task's score on the test split. Where that is the accuracy, both fields hold it.
+    test_score: float | None = None
     peak_device_bytes: int | None = None
     #: Of every epoch, the first included. Null where it was not finite.
     loss: list[float | None] = []
@@ -60,6 +62,10 @@ class Trial(Record):
     started_alone: bool = True
     #: Why its round would have been redone, had the run not used up its allowance.
     disturbed: Disturbance | None = None
+
+    @property
+    def score(self) -> float | None:
+        return self.test_accuracy if self.test_score is None else self.test_score
 
     @property
     def median_s(self) -> float:

@@ -6,6 +6,8 @@ import timeit
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
 from suite.contract.options import Options
 from suite.contract.registry import implementation
@@ -66,7 +68,7 @@ class Measurement:
     versions: dict[str, str]
     peak_rss_bytes: int | None
     peak_device_bytes: int | None
-    test_accuracy: float | None
+    test_score: float | None
     ceiling_gflops: float | None = None
 
 
@@ -103,19 +105,18 @@ class TimeEpochs:
             trainer.readback(),
             versions(implementation(work.implementation)),
             *peaks,
-            _accuracy(trainer, workload) if self.train else None,
+            _score(trainer, workload) if self.train else None,
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
         )
 
 
-def _accuracy(trainer: Trainer, workload: Workload) -> float | None:
-    data, size = workload.data, max(workload.batch_size, 32)
-    correct = 0
+def _score(trainer: Trainer, workload: Workload) -> float | None:
+    data, task, size = workload.data, workload.task, max(workload.batch_size, 32)
+    tallies = []
     for first in range(0, data.test_samples, size):
-        rows = slice(first, first + size)
-        predicted = trainer.predict(data.array("x_test")[rows]).argmax(1)
-        correct += int((predicted == data.array("y_test")[rows]).sum())
-    return correct / data.test_samples if data.test_samples else None
+        x, y = (data.array(name)[first : first + size] for name in ("x_test", "y_test"))
+        tallies.append(task.tally(task.shaped(trainer.predict(x)), y))
+    return task.score(np.sum(tallies, 0)) if tallies else None
 
 
 def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float | None:
