@@ -29,7 +29,7 @@ FailSlower = Annotated[
     str | None,
     Option(metavar="PERCENT", help="Exit 1 if the new is this much slower than the old for sure."),
 ]
-_FOR_A_PORT = ("data", "image_size", "channels", "label", "timeout")
+_FOR_A_PORT = ("data", "image_size", "channels", "label", "drop", "task", "inputs", "timeout")
 
 
 def _checked(path: Path | None) -> Path | None:

@@ -47,6 +47,7 @@ WORKLOAD = (
         "synthetic:HxWxC:CLASSES.",
     ),
     *READING,
+    Flag("augment", "flip,crop", "Flip the images at random, crop them, or both."),
     Flag(
         "model",
         "MODEL",

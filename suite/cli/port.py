@@ -15,6 +15,7 @@ from suite.data.synthetic import synthetic
 from suite.engine.planner import Planner, examination
 from suite.engine.process import WorkerFailed, run_job
 from suite.errors import BadInput
+from suite.parity.jobs import Reread
 from suite.plan.settings import parse_settings
 from suite.plan.user_models import for_data, function_in, named_model
 from suite.progress import Progress
@@ -39,10 +40,13 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
     settings = settings.but(samples=32) if synthetic(settings.data) else settings
     with contextlib.closing(Progress()) as progress:
         planner = Planner(progress)
-        data, _ = planner.dataset(settings, "cpu")
-        api = APIS.get(source.catalog) or _api_of(source, data)
-        job = examination({api: source}, data, translate=True, compare=True)
-        found = planner.examine(job, settings.timeout)
+        api = APIS.get(source.catalog) or _api_of(source, planner.dataset(settings, "cpu")[0])
+        while True:
+            data, _ = planner.dataset(settings, "cpu")
+            job = examination({api: source}, data, translate=True, compare=True)
+            if not isinstance(found := planner.examine(job, settings.timeout), Reread):
+                break
+            settings = settings.but(inputs=found.inputs)
     if not found.generated:
         leave(FAILED, f"{found.name} was not ported: {found.untranslated}.")
     code = found.code[found.generated]
@@ -60,7 +64,7 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
     )
     summary = (
         f"The {API_NAMES[found.generated]} port of {found.name}, for samples of "
-        f"{describe(data.shape)} and {len(data.classes):,} classes, {outcome}."
+        f"{describe(data.shape)} and {found.outputs:,} outputs, {outcome}."
     )
     print(
         wrap(summary + f" It is in {out}, and its function is build." * bool(out)), file=sys.stderr

@@ -16,6 +16,7 @@ from suite.data.scaling import Statistics, measure
 from suite.data.targets import Geometry
 from suite.errors import BadInput
 
+INPUT_WORDS = {"images": "images", "table": "a table", "sequence": "sequences", "tokens": "tokens"}
 _LARGEST_ID = 2**31 - 1
 
 
@@ -45,7 +46,7 @@ def read_inputs(raw: Raw, flags: Flags, notices: list[str]) -> Inputs:
             samples = [pixels.fit_rows(x, flags, notices) for x in samples]
     elif flags.image_size or flags.channels:
         raise BadInput(
-            f"{raw.train.origin} is {_WORDS[kind]}, not images. Leave out --image-size and "
+            f"{raw.train.origin} is {INPUT_WORDS[kind]}, not images. Leave out --image-size and "
             "--channels."
         )
     shapes = _shapes(samples[0].shape[1:], values)
@@ -57,7 +58,7 @@ def read_inputs(raw: Raw, flags: Flags, notices: list[str]) -> Inputs:
         }[kind]
         raise BadInput(
             f"{raw.train.origin} has samples of {describe(values.shape)} that cannot be "
-            f"{_WORDS[kind]}. {needs}, or leave out --inputs."
+            f"{INPUT_WORDS[kind]}. {needs}, or leave out --inputs."
         )
     if kind != "images":
         places = shapes[kind][:1] * (kind != "table")
@@ -65,9 +66,6 @@ def read_inputs(raw: Raw, flags: Flags, notices: list[str]) -> Inputs:
     resized = samples[0].shape[1:3] if kind == "images" else places
     others = tuple(each for each in shapes.items() if each[0] != kind and not flags.inputs)
     return Inputs(kind, samples, others, Geometry(kind == "images", places, resized))
-
-
-_WORDS = {"images": "images", "table": "a table", "sequence": "sequences", "tokens": "tokens"}
 
 
 class _Values:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
 from suite.contract.code import Source
 from suite.contract.registry import implementation
+from suite.data.inputs import INPUT_WORDS
 from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.data.synthetic import synthetic
@@ -15,9 +16,9 @@ from suite.engine.devices import Choice, find_device, parse_device
 from suite.engine.listener import Listener
 from suite.engine.process import WorkerFailed, run_job
 from suite.errors import BadInput
-from suite.models.files import build_network, choose_optimizer, read_model_file
+from suite.models.files import choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
-from suite.parity.jobs import InspectCode
+from suite.parity.jobs import InspectCode, Reread
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders
 from suite.plan.duration import synthetic_samples
@@ -32,6 +33,7 @@ from suite.plan.plan import (
 )
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
+from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
 from suite.plan.user_models import check_references, for_data, references
 from suite.translation.jobs import Translate
 
@@ -57,12 +59,13 @@ class Planner:
         self.progress = progress or Listener()
         self.devices: dict[str, Choice] = {}
         self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
-        self.inspected: dict[object, CodeModel] = {}
+        self.inspected: dict[object, CodeModel | Reread] = {}
         #: The samples of synthetic data, by the model's digest and the batch size.
         self.sizes: dict[tuple[str, int], int] = {}
 
     def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
         """`chosen` holds a study's contenders, which take the place of those in the settings."""
+        given = settings
         if chosen:
             settings = settings.but(contenders=tuple(contender.text for contender in chosen))
         contenders = [
@@ -70,7 +73,7 @@ class Planner:
             for c in numbered(chosen)
             or parse_contenders(settings.contenders or default_contenders(settings))
         ]
-        wanted = parse_device(settings.device)
+        wanted, augmentation = parse_device(settings.device), parse_augment(settings.augment)
         check_references(settings, contenders)
         code = references(settings)
         if settings.model and not code:
@@ -81,12 +84,18 @@ class Planner:
         data, _ = self.dataset(settings, "cpu")
         if not code:
             self.model(settings, data, contenders)
+            check_augmentation(augmentation, data)
         if wanted not in self.devices:
             self.devices[wanted] = find_device(wanted, contenders)
         choice = self.devices[wanted]
         model, optimizer = self.model(
             settings, self.dataset(settings, choice.device.id)[0], contenders
         )
+        if isinstance(model, Reread):
+            # With --inputs there is no other reading, so this happens once.
+            plan = self.plan(given.but(inputs=model.inputs), chosen)
+            notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
+            return replace(plan, notices=(notice, *plan.notices))
         rule = StoppingRule(
             settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
         )
@@ -99,8 +108,15 @@ class Planner:
         data, notices = self.dataset(settings, choice.device.id)
         notices = [*notices, *data.notices, *filter(None, [choice.notice])]
         notices += model.notices if isinstance(model, CodeModel) else ()
+        notices += task_notices(model, data, settings) + check_augmentation(augmentation, data)
         workload = Workload(
-            data, model, optimizer, settings.batch_size, settings.precision, settings.seed
+            data,
+            model,
+            optimizer,
+            settings.batch_size,
+            settings.precision,
+            settings.seed,
+            augmentation,
         )
         refuse_impossible_batches(workload, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
@@ -129,24 +145,25 @@ class Planner:
 
     def model(
         self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
-    ) -> tuple[Model, Optimizer]:
-        model: Model
+    ) -> tuple[Model | Reread, Optimizer]:
+        model: Model | Reread
         if code := references(settings):
             apis = {implementation(contender.implementation).api for contender in contenders}
             job = examination(
                 code, data, translate=bool(apis - code.keys()), compare=not settings.skip_parity
             )
-            key = type(job), tuple(code.items()), settings.skip_parity, data.shape, data.classes
+            fits = data.shape, data.classes, data.inputs, data.readings, data.task.name
+            key = type(job), tuple(code.items()), settings.skip_parity, fits, data.vocabulary
             if key not in self.inspected:
                 self.inspected[key] = self.examine(job, settings.timeout)
             model, entry = self.inspected[key], OptimizerEntry()
         else:
-            file = read_model_file(settings.model or ("mlp" if len(data.shape) == 1 else "convnet"))
-            model, entry = build_network(file, data.shape, len(data.classes)), file.optimizer
-        refuse_too_many_parameters(model)
+            model, entry = described_model(settings.model, data)
+        if not isinstance(model, Reread):
+            refuse_too_many_parameters(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
-    def examine(self, job: InspectCode | Translate, timeout: float | None) -> CodeModel:
+    def examine(self, job: InspectCode | Translate, timeout: float | None) -> CodeModel | Reread:
         try:
             return run_job(job, None, timeout or 600, self.progress.stage)
         except WorkerFailed as failure:

@@ -16,10 +16,10 @@ from suite.models import schema
 def resolve(entries: Sequence[schema.LayerEntry], shape: Shape, classes: int) -> tuple[Layer, ...]:
     layers = _Resolver(classes).chain(entries, shape, "layer ")
     last = layers[-1]
-    if last.output_shape != (classes,):
+    if last.output_shape not in [(classes,), *[(1,)] * (classes == 2)]:
         raise BadInput(
             f"the last layer ({last.name}) gives {describe(last.output_shape)} values, not one "
-            f'logit for each of the data\'s {classes} classes. End with type = "dense", '
+            f'for each of the data\'s {classes} classes or targets. End with type = "dense", '
             'units = "classes".'
         )
     if not any(layer.parameters for layer in walk(layers)):
@@ -75,7 +75,9 @@ class _Resolver:
             )
 
         if (entry.type == "conv" or entry.type.endswith("pool")) and len(shape) != 3:
-            refuse("it needs an image. Put it before any flatten; for a table use --model mlp.")
+            refuse(
+                "it needs an image. Put it before any flatten; for other inputs use --model mlp."
+            )
         match entry:
             case schema.Conv():
                 if shape[-1] % entry.groups or entry.filters % entry.groups:
@@ -93,6 +95,8 @@ class _Resolver:
             case schema.Pool():
                 return slide(entry.size, entry.stride or entry.size, 0, shape[-1])
             case schema.BatchNorm():
+                if len(shape) == 2:
+                    refuse("it needs an image or a vector. Put a flatten before it.")
                 return replace(layer, momentum=entry.momentum, epsilon=entry.epsilon)
             case schema.Dropout():
                 return replace(layer, rate=entry.rate)

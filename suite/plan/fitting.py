@@ -36,6 +36,10 @@ def fit_options(
     reasons = [_obstacle(described.option(n), v, situation) for n, v in contender.given.items()]
     obeyed = {option.flag for option in described.options}
     reasons += [f"it cannot obey {flag(key)}" for key in settings.options() if key not in obeyed]
+    if workload.task.name not in described.tasks:
+        reasons.append(f"it has no loss for {workload.task.name}")
+    if workload.augmentation and not described.augments:
+        reasons.append("it cannot obey --augment")
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
     reads_files = described.store(options) == "image_files"

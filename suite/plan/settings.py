@@ -54,6 +54,7 @@ class Settings(BaseModel):
     drop: Columns | None = None
     task: TaskName | None = None
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
+    augment: Columns | None = None
     model: Text | None = None
     torch_model: str | InstanceOf[Source] | None = None
     keras_model: str | InstanceOf[Source] | None = None

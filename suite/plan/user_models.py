@@ -56,9 +56,7 @@ def references(settings: Settings) -> dict[str, Source]:
 
 
 def for_data(source: Source, api: str, data: Dataset) -> Source:
-    """With the shape as that API's models take it."""
-    shape = (data.shape[-1], *data.shape[:-1]) if api == "torch" else data.shape
-    return replace(source, input_shape=shape, classes=len(data.classes))
+    return replace(source.for_samples(api, data.shape), classes=data.task.outputs)
 
 
 def translates(settings: Settings) -> bool:
