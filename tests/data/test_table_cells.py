@@ -67,7 +67,7 @@ def test_spaces_inside_cells_separate_nothing(table):
         ("a,b,label\n" + lines(10, "{a},,{pet}"), None, (10, 1), "no values: 'b'"),
         ("a,b,label\n" + lines(10, '{a},"Hi,\nno {n}",{pet}'), None, (10, 1), "several lines"),
         ("a,labels\n" + lines(10, "{a},{pet}"), None, (10, 1), "'labels' is taken as the label"),
-        ("a,y\n" + lines(10, "{a},{b}") + "1,lost\n", None, (10, 1), "no label ('lost')"),
+        ("a,y\n" + lines(30, "{a},{n}.5") + "1,lost\n", None, (30, 1), "no label ('lost')"),
         ("a,y\n1,0\n3,1\n2,0\n5,other\n", None, (4, 1), "'other' in line 5 of train.csv is taken"),
     ],
 )
@@ -87,6 +87,11 @@ def test_nothing_vanishes_or_is_guessed_in_silence(text, label, shape, notice, t
 def test_the_whole_file_decides_what_a_mark_means(cells, values, table):
     text = "a;b;label\n" + "".join(f"{row};{n % 2}\n" for n, row in enumerate(cells))
     assert table(text).array("raw_train")[:, 0].tolist() == values
+
+
+def test_training_decides_what_a_missing_label_is(table):
+    data = table("a,y\n1,none\n3,low\n2,1\n", "a,y\n1,none\n3,1\n2,NA\n")
+    assert [data.classes[label] for label in data.array("y_test")] == ["none", "1"]
 
 
 def test_a_guessed_mark_gets_a_notice():

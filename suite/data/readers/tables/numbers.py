@@ -31,7 +31,7 @@ class Kind(IntEnum):
 
 
 EITHER = [Kind.EITHER_POINT, Kind.EITHER_POINT_ZERO, Kind.EITHER_COMMA]
-MISSING = "NA N/A n/a #N/A <NA> NaN nan NULL null ? \\N #DIV/0! #VALUE! #REF! #NAME? #NUM! #NULL!"
+_MISSING = "NA N/A n/a #N/A <NA> NaN nan NULL null ? \\N #DIV/0! #VALUE! #REF! #NAME? #NUM! #NULL!"
 _NOTHING = "na n/a #n/a nan -nan null none nil missing - -- . \u2013 \u2014"
 _INFINITE = "inf +inf -inf infinity +infinity -infinity"
 _PLAIN = r"^-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -105,7 +105,7 @@ def _spelled(texts: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     true, infinite = _among(lower, "true"), _among(lower, _INFINITE)
     rules = {
         Kind.EMPTY: pc.binary_length(texts).to_numpy() == 0,
-        Kind.MISSING: _among(texts, MISSING),
+        Kind.MISSING: _among(texts, _MISSING),
         Kind.NOTHING: _among(lower, _NOTHING),
         Kind.INFINITE: infinite,
         Kind.TRUTH: true | _among(lower, "false"),

@@ -27,8 +27,21 @@ def header_names(flags: Flags) -> set[str]:
 
 def label_columns(table: Table, label: str | None, findings: Findings) -> list[int]:
     """Empty if there is a problem."""
-    if label is not None:
-        return _columns_called(table, label, "--label", findings)
+    if label is None:
+        columns = _usual_label(table, findings)
+    else:
+        columns = _columns_called(table, label, "--label", findings)
+    usable = (None, "images", "lists") if len(columns) == 1 else (None,)
+    if odd := [column for column in columns if table.forms.get(column) not in usable]:
+        findings.problems.append(
+            f"{table.origin}: {table.named(odd)} cannot be the label. Give --label one column of "
+            "numbers, text, lists or masks, or several columns of numbers."
+        )
+        return []
+    return columns
+
+
+def _usual_label(table: Table, findings: Findings) -> list[int]:
     keys = table.keys
     named = [column for column, key in enumerate(keys) if key in _LABEL_NAMES]
     # Beside a column called "label", "y" is a coordinate.

@@ -12,7 +12,7 @@ from suite.data.readers.tables.table import Place, Table
 
 #: A column of numbers stays one with this many words in it, or with this share.
 _STRAY_WORDS, _STRAY_SHARE = 2, 0.05
-_QUOTED = [Kind.WORD, Kind.INFINITE, *EITHER]
+_QUOTED = [Kind.MISSING, Kind.WORD, Kind.INFINITE, *EITHER]
 
 
 @dataclass(frozen=True)

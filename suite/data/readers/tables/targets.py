@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from suite.data.raw import Flags, Rows
 from suite.data.readers.tables.findings import Findings, quote
+from suite.data.readers.tables.images import read_masks
 from suite.data.readers.tables.lists import (
     Lists,
     check_lists,
@@ -31,33 +32,41 @@ class Target:
     columns: list[int]
     #: One value, a number in each of several columns, a list of tags, an array, or an image.
     form: Literal["value", "columns", "tags", "array", "image"]
-    task: str | None = None
     names: Sequence[str] = ()
     lists: Lists | None = None
+    #: The columns that hold numbers.
+    numeric: list[int] = field(default_factory=list)
 
 
 def choose_target(
-    splits: Sequence[Table], columns: list[int], flags: Flags, findings: Findings
+    splits: Sequence[Survey], columns: list[int], flags: Flags, findings: Findings
 ) -> Target:
-    table, column = splits[0], columns[0]
+    table, column = splits[0].table, columns[0]
     if len(columns) > 1:
-        return Target(columns, "columns", names=[table.names[c] for c in columns])
+        worded = [c for c in columns if _refuse_words(splits, c, findings)]
+        names: Sequence[str] = [table.names[c] for c in columns]
+        return Target(columns, "columns", names, numeric=[c for c in columns if c not in worded])
     names, form = table.class_names.get(table.names[column], ()), table.forms.get(column)
     if form == "images":
         return Target(columns, "image")
     if form != "lists":
-        return Target(columns, "value", names=names)
-    lists = measure_lists(splits, column)
+        worded_kinds = [Kind.MISSING, Kind.NOTHING, Kind.WORD, Kind.TRUTH]
+        # Among tags, "1,2" is two of them.
+        words = flags.task == "multilabel" or any(
+            seen.counts[column, worded_kinds].any() for seen in splits
+        )
+        return Target(columns, "value", names, numeric=[] if words else columns)
+    lists = measure_lists([seen.table for seen in splits], column)
     if _are_tags(lists, bool(names), flags.task):
         if flags.task is None:
             findings.notices.append(
                 f"The lists in {table.named(columns)} are taken as tags, so the task is multilabel."
             )
-        return Target(columns, "tags", "multilabel", names)
+        return Target(columns, "tags", names)
     check_lists(table, lists, findings, "choose another column with --label")
     if len(lists.shape) == 1 and flags.task != "segmentation":
         names = [f"{table.names[column]}[{position}]" for position in range(lists.shape[0])]
-    return Target(columns, "array", names=names, lists=lists)
+    return Target(columns, "array", names, lists)
 
 
 def _are_tags(lists: Lists, named: bool, task: str | None) -> bool:
@@ -69,45 +78,45 @@ def _are_tags(lists: Lists, named: bool, task: str | None) -> bool:
     return bool(lists.uneven) or named or (task == "multilabel" and not lists.binary)
 
 
-def number_columns(seen: Survey, target: Target, flags: Flags, findings: Findings) -> list[int]:
-    """The label's columns that hold numbers."""
-    if target.form == "value":
-        others = [Kind.MISSING, Kind.NOTHING, Kind.WORD, Kind.TRUTH]
-        plain = not seen.counts[target.columns[0], others].any()
-        # Among tags, "1,2" is two of them.
-        return target.columns if plain and flags.task != "multilabel" else []
-    if target.form != "columns":
-        return []
-    for column in target.columns:
+def _refuse_words(splits: Sequence[Survey], column: int, findings: Findings) -> bool:
+    for seen in splits:
         if seen.words[column]:
             place, text = seen.example(column, Kind.WORD)
             findings.problems.append(
                 f"{seen.table.at(place, column)}: {quote(text)} is no number. Several label "
                 "columns must hold numbers, such as 0 and 1."
             )
-    return [column for column in target.columns if not seen.words[column]]
+            return True
+    return False
 
 
-def read_labels(
-    seen: Survey, target: Target, commas: np.ndarray, numeric: bool, scratch: Path
-) -> np.ndarray | Rows:
-    """For every form but an image."""
-    table, column = seen.table, target.columns[0]
+def read_targets(
+    splits: Sequence[tuple[Survey, np.ndarray]],
+    target: Target,
+    flags: Flags,
+    findings: Findings,
+    scratch: Path,
+) -> Sequence[np.ndarray | Rows]:
+    """Takes each split with its decimal commas."""
+    tables, column = [seen.table for seen, _ in splits], target.columns[0]
+    if target.form == "image":
+        return read_masks(tables, column, flags, scratch)
     if target.lists:
-        rows = list_rows(table, target.lists, scratch)
-        return rows if len(rows.shape) > 2 else rows.take(np.arange(len(rows))).astype(np.float64)
+        return [list_rows(table, target.lists, scratch) for table in tables]
     if target.form == "tags":
-        return np.array(list(joined_tags(table, column)), object)
+        return [np.array(list(joined_tags(table, column)), object) for table in tables]
     if target.form == "columns":
-        blocks = table.blocks(target.columns, False)
-        return np.concatenate([block.values(commas[target.columns]) for block in blocks])
-    labels = np.concatenate([block.texts(0) for block in table.blocks([column], True)])
-    return _plainly_spelled(labels, bool(commas[column])) if numeric else labels
+        return [_numbers(seen.table, target.columns, commas) for seen, commas in splits]
+    labels = [np.concatenate([b.texts(0) for b in t.blocks([column], True)]) for t in tables]
+    if target.numeric:
+        pairs = zip(labels, splits, strict=True)
+        return [_plainly_spelled(own, bool(commas[column])) for own, (_, commas) in pairs]
+    changes = usual_spellings([Counter(own) for own in labels], findings.notices)
+    return [_replaced(own, changes) for own in labels]
 
 
-def unify_spellings(splits: list[np.ndarray], notices: list[str]) -> list[np.ndarray]:
-    changes = usual_spellings([Counter(labels) for labels in splits], notices)
-    return [_replaced(labels, changes) for labels in splits]
+def _numbers(table: Table, columns: list[int], commas: np.ndarray) -> np.ndarray:
+    return np.concatenate([block.values(commas[columns]) for block in table.blocks(columns, False)])
 
 
 def _plainly_spelled(labels: np.ndarray, comma: bool) -> np.ndarray:
