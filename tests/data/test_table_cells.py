@@ -57,7 +57,8 @@ def test_spaces_inside_cells_separate_nothing(table):
         (PETS.replace("label\n", "label\nNA,NA,dog\n"), None, (11, 2), "2 missing numbers"),
         ("NA,?,dog\n" + lines(10, "{a},{b},{pet}"), "3", (11, 2), "2 missing numbers"),
         (lines(500, "{a},{pet},") + lines(9, "{a},{pet},{b}"), "2", (509, 2), "500 missing"),
-        (PETS.replace("a,b,", "550,560,"), None, (10, 2), "no labelled test"),
+        (PETS.replace("a,b,", "550,560,"), None, (10, 2), "taken as the header"),
+        ("Sown, 2024\n" + lines(10, "{pet},{a},{b},1"), "1", (10, 3), "title or units: line 1"),
         ("1990,2000,2010\n" + lines(10, "{a},{b},{a}"), "2010", (10, 2), "taken as the header"),
         (PETS + "1,2,NA\n3,4,\n", None, (10, 2), "no label ('NA'): 2 rows, starting with line 12"),
         (PETS + PETS, None, (20, 2), "repeated header: line 12"),
@@ -92,6 +93,14 @@ def test_the_whole_file_decides_what_a_mark_means(cells, values, table):
 def test_training_decides_what_a_missing_label_is(table):
     data = table("a,y\n1,none\n3,low\n2,1\n", "a,y\n1,none\n3,1\n2,NA\n")
     assert [data.classes[label] for label in data.array("y_test")] == ["none", "1"]
+
+
+def test_the_test_split_has_a_header_if_training_does(table):
+    years = "1990,2000,2010\n"
+    data = table(years + lines(10, "{a},{b},{a}"), years + "1,2,3\n", label="2010")
+    assert data.array("raw_test").tolist() == [[1, 2]]
+    data = table(lines(10, "{a},decoy") + "1,target\n" * 2, "1,target\n2,decoy\n", label="2")
+    assert data.test_samples == 2
 
 
 def test_a_guessed_mark_gets_a_notice():

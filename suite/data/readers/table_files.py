@@ -1,11 +1,12 @@
 """Reads files as tables, whatever their format."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from suite.data.raw import Flags, Raw
 from suite.data.readers.streams import head
 from suite.data.readers.tables.delimited import open_delimited
+from suite.data.readers.tables.headings import Hints
 from suite.data.readers.tables.parquet import open_parquet
 from suite.data.readers.tables.reading import read_tables
 from suite.data.readers.tables.roles import header_names
@@ -21,16 +22,16 @@ def read_table_files(
 ) -> Raw:
     """Each list holds the shards of one split, in order."""
     names = header_names(flags)
-
-    def split(paths: Sequence[Path]) -> Table:
-        return joined([_open(path, names, scratch) for path in paths])
-
-    return read_tables(split(train), split(test) if test else None, flags, scratch)
+    first = _open(train[0], Hints(names), scratch)
+    hints = Hints(names, first.names if first.headed else [])
+    tables = [first, *(_open(path, hints, scratch) for path in [*train[1:], *test])]
+    held_out = joined(tables[len(train) :]) if test else None
+    return read_tables(joined(tables[: len(train)]), held_out, flags, scratch)
 
 
 def read_cells(path: Path, scratch: Path) -> list[tuple[str, list[str]]]:
     """Each column's name and its cells as text, for a file that labels images."""
-    table = _open(path, {*header_names(Flags()), *_LISTING_NAMES}, scratch)
+    table = _open(path, Hints({*header_names(Flags()), *_LISTING_NAMES}), scratch)
     table.findings.refuse_if_needed()
     cells: dict[int, list[str]] = {c: [] for c in range(len(table.names)) if c not in table.forms}
     for block in table.blocks(list(cells), True) if cells else ():
@@ -40,7 +41,7 @@ def read_cells(path: Path, scratch: Path) -> list[tuple[str, list[str]]]:
     return [(name, texts) for name, texts in named if any(texts) or (name and table.headed)]
 
 
-def _open(path: Path, names: Collection[str], scratch: Path) -> Table:
+def _open(path: Path, hints: Hints, scratch: Path) -> Table:
     if head(path, 4) == b"PAR1":
         return open_parquet(path)
-    return open_delimited(path, names, scratch)
+    return open_delimited(path, hints, scratch)

@@ -5,7 +5,7 @@ import csv
 import itertools
 import re
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -15,7 +15,7 @@ import pyarrow as pa
 from suite.data.raw import scratch_file
 from suite.data.readers.streams import GZIP, unpacked
 from suite.data.readers.tables.findings import Findings, lines_named
-from suite.data.readers.tables.headings import Heading, find_heading
+from suite.data.readers.tables.headings import Heading, Hints, find_heading
 from suite.data.readers.tables.numbers import Cells, Kind, classify
 from suite.data.readers.tables.records import Record, regular_rows, split_records
 from suite.data.readers.tables.separators import find_separator
@@ -27,8 +27,7 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1 << 20
 _BLOCK_CHARACTERS, _LONGEST_CELL = 1 << 23, 1 << 24
 
 
-def open_delimited(path: Path, known_names: Collection[str], scratch: Path) -> Table:
-    """`known_names` are those, in lower case, that mark a row as the header."""
+def open_delimited(path: Path, hints: Hints, scratch: Path) -> Table:
     plain, findings = _decompressed(path, scratch), Findings()
     with _long_cells(), plain.open(encoding=encoding_of(plain), errors="replace") as file:
         lines = _first_lines(path, file)
@@ -40,7 +39,7 @@ def open_delimited(path: Path, known_names: Collection[str], scratch: Path) -> T
                 f"{path} has no rows of several columns. Give a table with a label and features, "
                 "separated by commas, semicolons, tabs or spaces."
             )
-        heading = find_heading(rows, known_names)
+        heading = find_heading(rows, hints)
         _describe(path, heading, top, findings)
         records = split_records(path, itertools.chain(lines, file), separator)
         with scratch_file(scratch) as spool:
@@ -109,8 +108,8 @@ def _describe(path: Path, heading: Heading, top: list[Record], findings: Finding
         )
     if heading.header is not None and heading.guessed:
         findings.notices.append(
-            f"Line {top[heading.header].line} of {path.name} is taken as the header, because its "
-            "numbers are unlike those below."
+            f"Line {top[heading.header].line} of {path.name} is taken as the header, although it "
+            "holds numbers."
         )
 
 

@@ -26,11 +26,19 @@ class Heading:
     width: int
     #: How many cells every row must have. Any further columns may be a spreadsheet's margin.
     needed: int
-    #: Whether only the values of its numbers tell the header from a sample.
+    #: Whether the header has numbers wherever a sample does.
     guessed: bool = False
 
 
-def find_heading(rows: list[list[str]], known_names: Collection[str]) -> Heading:
+@dataclass(frozen=True)
+class Hints:
+    #: Names, in lower case, that mark a row as the header.
+    names: Collection[str]
+    #: The header of the dataset's first file, if this is a later one. Empty if it has none.
+    header: list[str] | None = None
+
+
+def find_heading(rows: list[list[str]], hints: Hints) -> Heading:
     """`rows` are the file's first that are not blank, with their cells stripped."""
     lengths = Counter(len(row) for row in rows if len(row) > 1)
     length = max(lengths, key=lambda length: (lengths[length], length))
@@ -38,8 +46,10 @@ def find_heading(rows: list[list[str]], known_names: Collection[str]) -> Heading
     body = body[min(_TOP_ROWS, max(1, len(body) // 3)) :] or body
     filled = max(map(_filled_width, body))
     sample = _Sample([_aligned(row, length, body) for row in rows[:_TOP_ROWS]], body)
-    header, guessed = sample.header(known_names)
-    if header is None:
+    header, guessed = sample.header(hints.names)
+    if hints.header and hints.header in sample.rows:
+        header, guessed = sample.rows.index(hints.header), False
+    if header is None or (guessed and hints.header == []):
         return Heading(None, sample.first_without_header(), None, length, filled)
     names = [name.removeprefix("# ") for name in sample.rows[header]]
     usual = Counter(map(_filled_width, body)).most_common(1)[0][0]
@@ -91,7 +101,7 @@ class _Sample:
         samples = [n for n in fitting if self._is_sample(n)]
         for n in fitting:
             if sum(earlier < n for earlier in samples) < 2 and self._has_name(n, known_names):
-                return n, False
+                return n, bool(self.numbers[n] and not self.words[n])
         first = samples[0] if samples else len(self.rows)
         above = [n for n in fitting if n < first]
         if self.numeric.any():
@@ -105,7 +115,7 @@ class _Sample:
     def first_without_header(self) -> int:
         def is_row(n: int) -> bool:
             if not self._fits(n):
-                return self._is_sample(n) and len(self.rows[n]) > 1
+                return self._is_sample(n) and len(self.rows[n]) >= self.length
             return self._is_sample(n) or not self.words[n]
 
         return next(filter(is_row, range(len(self.rows))), 0)
