@@ -103,6 +103,15 @@ def test_the_test_split_has_a_header_if_training_does(table):
     assert data.test_samples == 2
 
 
+@pytest.mark.parametrize(
+    ("top", "label"),
+    [("", "6"), ("0,1,2,3,4,target\n", None), ("a,b,c,d,e,target\nm,m,m,m,m,-\n", None)],
+)
+def test_a_class_may_be_called_target(top, label, table):
+    rows = "5,1,4,2,2,target\n" + lines(9, "{a},{b},3,1,{n},decoy")
+    assert table(top + rows, label=label).samples == 10
+
+
 def test_a_guessed_mark_gets_a_notice():
     data = read(pd.DataFrame({"a": ["1,234", "2,500"], "label": ["x", "z"]}))
     assert data.array("raw_train").tolist() == [[1234], [2500]] and "two ways" in said(data)

@@ -152,7 +152,8 @@ class _Sample:
     def _has_name(self, n: int, known_names: Collection[str]) -> bool:
         for c in np.flatnonzero(self.kinds[n] == Kind.WORD):
             name = self.grid[n, c]
-            if name.casefold() in known_names and self.seen.get(c, {}).get(name, 0) < 2:
+            also_a_value = self.seen.get(c, {}).get(name, 0) > 1 and not self.words[n]
+            if name.casefold() in known_names and not also_a_value:
                 # One letter beside numbers is as likely a class.
                 return len(name) > 1 or bool(self.numeric[c]) or not self._is_sample(n)
         return False
@@ -162,13 +163,15 @@ class _Sample:
         present = self.numeric & (self.kinds[n] > Kind.TRUTH)
         top, below = self.values[n, present], self.values[self.below][:, present]
         odd_word = bool((self.kinds[n] == Kind.WORD).any())
-        if self._recurs(n) or len(top) < 3 - odd_word or not np.isfinite(top).all():
+        if len(top) < 3 - odd_word or not np.isfinite(top).all():
             return False
         steps = np.diff(top)
         if not ((steps > 0).all() or (steps < 0).all()):
             return False
         if top[0] == 0 and (steps[: _COLUMNS_EXAMINED // 2 - 2] == 1).all() and len(top) > 4:
             return True
+        if self._recurs(n):
+            return False
         below = np.where(np.isfinite(below), below, np.nan)
         low, high = np.fmin.reduce(below), np.fmax.reduce(below)
         with np.errstate(over="ignore"):

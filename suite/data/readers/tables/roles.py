@@ -21,6 +21,8 @@ _PIXEL = re.compile(r"(?:pixel|pix|px)[ _.-]?\d{1,9}(?:_\d{1,9})?|\d{1,9}x\d{1,9
 
 def header_names(flags: Flags) -> set[str]:
     """The names that show a row of a text file to be its header."""
+    if (flags.label or "").isdigit():
+        return set()  # It is likely a position, and a class may be called "target".
     given = [flags.label or "", *(flags.label or "").split(",")]
     return {*_LABEL_NAMES, *(name.strip().casefold() for name in given)}
 
