@@ -8,6 +8,8 @@ from suite.results.study import Study
 
 
 def fill(study: Study, page: Page) -> None:
+    if augment := next((run.workload.augment for run in study.runs.values()), None):
+        page.answer.append(f"Every pipeline also augments its images, by {' and '.join(augment)}.")
     for name, results in study.runs.items():
         load_only = results.workload.load_only
         alone = load_only or any(map(_alone_s, results.ranking()))
@@ -57,6 +59,17 @@ def _row(results: Results, contender: ContenderResult, alone: bool) -> list[str]
     return [*row, "-", "-", "baseline" if contender.name == results.baseline else "-"]
 
 
+def _standing(against: list[Comparison]) -> str:
+    """The baseline's."""
+    verdicts = [found.verdict for found in against]
+    if "faster" in verdicts:
+        return "does not win"
+    beaten = verdicts.count("slower")
+    if beaten == len(verdicts):
+        return "is faster than every other pipeline"
+    return f"is shown to beat {beaten} of the {len(verdicts)} others, and none is shown to beat it"
+
+
 def _sentence(results: Results) -> str:
     against = [c.flipped() if c.a == results.baseline else c for c in results.comparisons]
     if not any(found.low for found in against):
@@ -76,4 +89,6 @@ def _sentence(results: Results) -> str:
     if faster := [found for found in against if found.verdict == "faster"]:
         best = min(faster, key=lambda found: found.ratio)
         text += f" pipeline={_name(results.contender(best.a))} is faster than {baseline}."
+    if results.workload.augment:
+        text += f" With augmentation, {baseline} {_standing(against)}."
     return text

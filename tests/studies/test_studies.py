@@ -135,3 +135,15 @@ def test_a_sweep_shortens_names_that_no_folder_can_have(workers, tmp_path):
     given = FLAGS | {"model": ",".join(map(str, files)), "batch_size": "16,32", "rounds": 1}
     study, folder = api.execute("run", given, tmp_path / "out", False)
     assert len(study.runs) == 4 and all((folder / name).is_dir() for name in study.runs)
+
+
+@pytest.mark.parametrize(
+    ("others", "words"),
+    [(2, "is faster than every other"), (1, "shown to beat 0 of the 5"), (0.5, "does not win")],
+)
+def test_pipelines_says_whether_preloading_wins_with_augmentation(others, words, timed, tmp_path):
+    timed(lambda options: 1 if options["pipeline"] == "preload" else others)
+    given = FLAGS | {"contenders": ["pure_torch:tuned"], "augment": "flip,crop"}
+    first, sentence = page_of(api.execute("pipelines", given, tmp_path, False)[0]).answer
+    assert "by flip and crop" in first and "With augmentation, preload " in sentence
+    assert words in sentence
