@@ -31,6 +31,12 @@ DATASETS = {
     "kmnist": Named("kmnist", "KMNIST", "KMNIST/raw"),
     "cifar10": Named("cifar10", "CIFAR10", "cifar-10-batches-py"),
 }
+#: Those that are recognised in a torchvision root, but are not downloaded.
+ROOTS_ONLY = (
+    Named("cifar100", folder="cifar-100-python"),
+    Named("emnist", folder="EMNIST/raw"),
+    Named("qmnist", folder="QMNIST/raw"),
+)
 
 
 def find(name: str) -> Named | None:

@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -62,3 +63,29 @@ def png(width, height, depth, colour, lines):
     return (
         b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", body) + chunk(b"IEND", b"")
     )
+
+
+def shade(level, side=6):
+    """A picture that can be told from the others by any of its pixels."""
+    return np.full((side, side, 3), level, np.uint8)
+
+
+def write_files(folder, contents):
+    """From each path to a text, an array, or the level of a `shade`."""
+    for name, content in contents.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            path.write_text(content)
+        else:
+            Image.fromarray(shade(content) if isinstance(content, int) else content).save(path)
+    return folder
+
+
+def levels(data, split="train"):
+    """From the level of each `shade` to its class."""
+    pairs = zip(data.array(f"raw_{split}"), data.array(f"y_{split}"), strict=True)
+    return {int(sample.flat[0]): data.classes[label] for sample, label in pairs}
+
+
+def said(data):
+    return " ".join(data.notices)

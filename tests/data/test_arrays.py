@@ -154,9 +154,8 @@ def test_splits(images):
     both = {"x_train": x, "y_train": y, "x_val": x[:5], "y_val": y[:5]}
     assert read(both).test_samples == 5
     data = read(both | {"x_test": x[:3], "y_test": np.array([9, 77, 3])})
-    assert (
-        data.array("y_test").tolist() == [9, 3] and "1 test samples are skipped" in data.notices[0]
-    )
+    assert data.array("y_test").tolist() == [9, 3]
+    assert data.notices[0] == "Left out: x_val, y_val." and "1 test samples" in data.notices[1]
     assert "no accuracy" in read(images).notices[0]
 
 

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -92,6 +95,52 @@ def test_16_bits_are_kept(channels, colour, tmp_path):
     assert np.array_equal(data.array("raw_train")[0], deep)
     np.testing.assert_allclose(data.array("x_train")[0], deep / 65535, atol=1e-7)
     np.testing.assert_allclose(data.array("x_train")[1, ..., 0], GREY / 255, atol=1e-7)
+
+
+def tiff(values, order, deflate=False, planes=False):
+    """Pillow cannot write 16-bit colour."""
+    body = values.astype(f"{order}u2").tobytes()
+    body = zlib.compress(body) if deflate else body
+    height, width, channels = values.shape
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8}
+    tags |= {277: channels, 279: len(body), 284: 1 + planes}
+    start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(body))
+    fields = [struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items()]
+    return start + body + struct.pack(f"{order}H", len(tags)) + b"".join(fields) + bytes(4)
+
+
+DEEP = np.random.default_rng(0).integers(0, 65536, (3, 4, 3)).astype(">u2")
+
+
+@pytest.mark.parametrize(
+    ("content", "wanted"),
+    [
+        (tiff(DEEP, "<"), DEEP),
+        (tiff(DEEP, ">"), DEEP),
+        (tiff(DEEP, "<", deflate=True), DEEP),
+        (tiff(DEEP, ">", deflate=True), DEEP),
+        (b"P6 4 3 65535\n" + DEEP.tobytes(), DEEP),
+        (b"P3 4 3 65535\n" + " ".join(map(str, DEEP.flat)).encode(), DEEP),
+        (b"P6 1 1 1023\n\0\0\0\1\3\xff", [[[0, 64, 65535]]]),
+        (png(4, 3, 16, 4, [line.tobytes() for line in DEEP[..., :2]]), DEEP[..., :1]),
+    ],
+    ids=range(8),
+)
+def test_16_bits_are_kept_in_every_format(content, wanted, tmp_path):
+    pair(tmp_path, content, suffix="image")
+    assert np.array_equal(read(tmp_path).array("raw_train")[0], wanted)
+
+
+def test_16_bits_that_cannot_be_kept_are_refused(tmp_path):
+    pair(tmp_path, tiff(DEEP, "<", planes=True), suffix="tif")
+    with pytest.raises(BadInput, match="separate planes"):
+        read(tmp_path)
+
+
+def test_further_pages_get_a_notice(tmp_path):
+    page = Image.fromarray(GREY)
+    pair(tmp_path, page, suffix="tif", save_all=True, append_images=[page])
+    assert "Only the first frame or page" in read(tmp_path).notices[0]
 
 
 def test_differing_sizes_need_a_flag(tmp_path):

@@ -1,14 +1,18 @@
 """IDX files, the format of MNIST and its relatives."""
 
+import re
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from suite.data.raw import Raw, Rows, Split, spool
-from suite.data.readers.streams import head, refuse_web_page, split_named, unpacked
+from suite.data.readers.emnist import USUAL_SET
+from suite.data.readers.names import left_out, listed, split_named
+from suite.data.readers.pictures import SUFFIXES
+from suite.data.readers.streams import head, refuse_web_page, unpacked
 from suite.errors import BadInput
 
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -29,7 +33,49 @@ class _File:
 
     @property
     def holds_labels(self) -> bool:
-        return self.shape[1:] in ((), (1,))
+        # QMNIST follows each class with seven numbers about the writer and the source.
+        return self.shape[1:] in ((), (1,)) or (self.shape[1:] == (8,) and _is_qmnist(self.path))
+
+
+def _is_qmnist(path: Path) -> bool:
+    return "labels-idx2-int" in path.name.lower()
+
+
+def idx_files(paths: list[Path]) -> list[Path]:
+    def holds_idx(path: Path) -> bool:
+        try:
+            return is_idx(head(path, 4))
+        except BadInput:
+            return False  # An unreadable file with another name is not part of the data.
+
+    unfinished = (".part", ".crdownload", ".md5", ".sha256")
+    files = [
+        path
+        for path in paths
+        if path.is_file() and path.suffix not in unfinished and path.suffix.lower() not in SUFFIXES
+    ]
+    return [path for path in files if named_like_idx(path) or holds_idx(path)]
+
+
+def one_set(paths: list[Path], chosen: Path | None) -> tuple[list[Path], list[str]]:
+    """Of the sets that share a folder, that of the `chosen` file or the usual one, with notices."""
+
+    def prefix(path: Path) -> str:
+        return re.split("train|test|t10k|(?<=xnist)", path.name)[0]
+
+    if chosen:
+        start = prefix(chosen) if prefix(chosen) != chosen.name else ""
+        return [
+            p for p in paths if p.name.startswith(start) and (start or prefix(p) != "xnist")
+        ], []
+    sets = {prefix(path).strip("-_") for path in paths}
+    for usual in (USUAL_SET, "qmnist"):
+        if usual in sets and len(sets) > 1 and all("nist" in each for each in sets):
+            return [path for path in paths if path.name.startswith(usual)], [
+                f"{usual} is read, and not {listed(sorted(sets - {usual}), 5)}. For another set, "
+                "give --data the file of its training images."
+            ]
+    return paths, []
 
 
 def read_idx(paths: list[Path], scratch: Path) -> Raw:
@@ -47,18 +93,28 @@ def read_idx(paths: list[Path], scratch: Path) -> Raw:
     if "train" not in splits:
         raise BadInput(f"{paths[0].parent} has no training files. Add the train-* IDX files.")
     raw = Raw(_split(splits["train"], scratch))
+    raw = replace(raw, task="classification", inputs="images") if _is_known(paths) else raw
     if held_out := splits.get("test") or splits.get("val"):
         if any(file.holds_labels for file in held_out):
             raw.test = _split(held_out, scratch)
         else:
             raw.notices.append(f"{held_out[0].path.name} has no labels, so it is not used.")
+    used = splits["train"] + (held_out or [])
+    raw.notices += left_out([file.path.name for file in files if file not in used])
     return raw
+
+
+def _is_known(paths: list[Path]) -> bool:
+    """Whether they are named as MNIST's files are. Other IDX files can hold anything."""
+    return any(re.search("images.idx3.ubyte", path.name) for path in paths) and any(
+        re.search("labels.idx(1.ubyte|2.int)", path.name) for path in paths
+    )
 
 
 def _split(files: list[_File], scratch: Path) -> Split:
     x, y = (_only(files, labels) for labels in (False, True))
-    labels = _rows(y, scratch)
-    return Split(str(x), _rows(x, scratch), np.concatenate(list(labels.chunks())))
+    labels = np.concatenate(list(_rows(y, scratch).chunks()))
+    return Split(str(x), _rows(x, scratch), labels[:, 0] if labels.ndim > 1 else labels)
 
 
 def _only(files: list[_File], labels: bool) -> Path:

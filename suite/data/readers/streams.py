@@ -1,18 +1,25 @@
 """Opens files by content: a name says little about whether a file is still compressed."""
 
+import bz2
 import contextlib
 import gzip
+import lzma
 import re
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
-from suite.data.raw import TEST_NAMES, VALIDATION_NAMES
 from suite.errors import BadInput
 
 GZIP = b"\x1f\x8b"
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    GZIP: gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    rb"BZh\d1AY&SY": bz2.open,
+}
 
 
 @contextlib.contextmanager
@@ -21,11 +28,15 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (
         EOFError,
+        OSError,
         zlib.error,
-        gzip.BadGzipFile,
+        lzma.LZMAError,
+        tarfile.TarError,
         zipfile.BadZipFile,
         NotImplementedError,
     ) as error:
+        if getattr(error, "errno", None):
+            raise  # The system's own, such as a full disk. Those of gzip and bz2 have no number.
         raise BadInput(
             f"{path} is damaged or cut off ({error}). Download or copy it again."
         ) from None
@@ -39,12 +50,11 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
         except OSError as error:
             raise BadInput(f"Cannot read {path}: {error.strerror}. Check the file.") from None
         for _ in range(2):  # Some servers compress a .gz file once more.
-            magic = stream.read(2)
+            start = stream.read(10)
             stream.seek(0)
-            if magic == GZIP:
-                stream = cast(
-                    IO[bytes], stack.enter_context(gzip.GzipFile(mode="rb", fileobj=stream))
-                )
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    stream = stack.enter_context(decompress(stream))
         yield stream
 
 
@@ -58,12 +68,3 @@ def refuse_web_page(path: Path, start: bytes) -> None:
         raise BadInput(
             f"{path} is a web page, probably a server's error message. Download it again."
         )
-
-
-def split_named(name: str) -> str | None:
-    """The split that a file or folder is named for: train, test, val or None."""
-    words = re.findall("t10k|[a-z]+", name.lower())
-    for split, names in (("test", TEST_NAMES), ("val", VALIDATION_NAMES)):
-        if any(word in names for word in words):
-            return split
-    return "train" if "train" in words or "training" in words else None

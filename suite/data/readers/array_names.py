@@ -1,0 +1,89 @@
+"""Finds the samples and labels of each split among the names of arrays."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from suite.data.readers.names import listed, other_words, split_of_path, words
+from suite.errors import BadInput
+
+#: By preference.
+_ROLES = {
+    "y": ("y", "labels", "label", "target", "targets", "masks", "mask"),
+    "x": ("x", "images", "image", "imgs", "img", "data", "features", "inputs", "input"),
+}
+_ROLE_WORDS = {word for own in _ROLES.values() for word in own}
+_CLASS_NAMES = ("classes", "class_names", "label_names", "target_names", "list_classes")
+
+
+@dataclass(frozen=True)
+class _Key:
+    key: str
+    split: str | None
+    role: str | None
+    #: The other words of the name, and the place of the role's word.
+    rest: tuple[str, ...]
+    rank: int
+
+
+def role_named(name: str) -> tuple[str | None, int]:
+    """x or y, and the place of the word that says so. "image_labels" are labels."""
+    own = words(name)
+    for role, names in _ROLES.items():
+        for rank, word in enumerate(names):
+            if word in own:
+                return role, rank
+    return None, 0
+
+
+def subject(name: str) -> tuple[str, ...]:
+    """What a name says besides its split and role, which the arrays of one dataset share."""
+    return tuple(word for word in other_words(name) if word not in _ROLE_WORDS)
+
+
+def _parse(key: str, label: str | None) -> _Key:
+    """A key can be a path through files and groups, of which the innermost name counts most."""
+    parts = key.split("/")
+    role, rank = next((r for r in map(role_named, reversed(parts)) if r[0]), (None, 0))
+    rest = subject(key.removesuffix("/arr_0"))
+    if label and words(label) and set(words(label)) <= set(words(key)):
+        role, rank, rest = "y", -1, ()
+    return _Key(key, split_of_path(parts), role, rest, rank)
+
+
+def class_names_key(keys: Collection[str]) -> str | None:
+    found = (key for name in _CLASS_NAMES for key in keys if key.lower().split("/")[-1] == name)
+    return next(found, None)
+
+
+def find_pairs(
+    origin: str, keys: Collection[str], label: str | None
+) -> dict[str, tuple[str, str | None]]:
+    """For each split, the key of its samples and that of its labels if it has any."""
+    parsed = [_parse(key, label) for key in keys if not class_names_key([key])]
+    parsed.sort(key=lambda each: (len(each.rest), each.rank))
+    pairs = {split: _pair(parsed, split) for split in ("train", None, "test", "val")}
+    unsplit = pairs.pop(None)
+    if not (train := pairs["train"]) or not train[1]:
+        train = pairs["train"] = unsplit
+    if not train or not train[1]:
+        raise BadInput(
+            f"{origin} has the arrays {listed(keys, 12) or 'none'}. Name the samples x_train and "
+            "the labels y_train, or give --label the name of the labels."
+        )
+    return {split: pair for split, pair in pairs.items() if split and pair}
+
+
+def _pair(parsed: list[_Key], split: str | None) -> tuple[str, str | None] | None:
+    own = [each for each in parsed if each.split == split]
+    xs, ys = ([each for each in own if each.role == role] for role in "xy")
+    if not xs:  # "train" beside "train_labels".
+        xs = [each for each in own if split and not each.role and (not each.rest or len(own) == 2)]
+    if not xs:
+        return None
+    first = {each.rest: each for each in reversed(ys)}
+    if chosen := [each for each in ys if each.rank < 0]:
+        return xs[0].key, chosen[0].key
+    for x in xs:
+        if x.rest in first:
+            return x.key, first[x.rest].key
+    return xs[0].key, ys[0].key if len(xs) == len(ys) == 1 else None

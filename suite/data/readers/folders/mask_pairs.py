@@ -1,0 +1,121 @@
+"""Pairs images with their masks, by the names of folders and files."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from suite.data.readers.folders.tree import Folder
+from suite.data.readers.names import other_words, split_named, split_of_path, words
+from suite.data.readers.pictures import decode_mask, read_header
+
+IMAGE_WORDS = {
+    *("image", "images", "img", "imgs", "picture", "pictures", "photo", "photos", "pic", "pics"),
+    *("frame", "frames", "input", "inputs", "original", "originals", "rgb", "sat"),
+    *("jpeg", "jpg", "png"),
+}
+_MASK_WORDS = {
+    *("mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann"),
+    *("segmentation", "segmentations", "gt", "groundtruth", "truth", "trimap", "trimaps"),
+}
+_NO_MEANING = {"class", "ground", *IMAGE_WORDS, *_MASK_WORDS}
+_MOST_VALUES = 64
+
+
+def _at_an_end(names: set[str]) -> re.Pattern[str]:
+    choice = "|".join(sorted(names, key=len, reverse=True))
+    return re.compile(rf"^({choice})(?![a-z])|(?<![a-z])({choice})$")
+
+
+_MASK_MARK, _MARKS = _at_an_end(_MASK_WORDS | {"seg"}), _at_an_end(_NO_MEANING | {"seg"})
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    path: Path
+    split: str | None
+    #: What its folders' names say besides the split and whether they hold images or masks.
+    place: tuple[str, ...]
+    stem: str
+    #: One of its folders is named for images, or for masks.
+    among_images: bool
+    among_masks: bool
+
+    @property
+    def is_mask(self) -> bool:
+        marked = not self.among_images and _MASK_MARK.search(self.path.stem.lower())
+        return self.among_masks or bool(marked)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    #: For each split, each image's mask.
+    splits: dict[str, dict[Path, Path]]
+    #: With those that have no image.
+    masks: set[Path]
+    #: The images lie in folders that may well be classes.
+    in_classes: bool
+
+
+def names_masks(name: str) -> bool:
+    return bool(_MASK_WORDS.intersection(words(name)))
+
+
+def find_pairs(folder: Folder, wanted: bool) -> Pairs | None:
+    """`wanted` says that the user asked for segmentation, so that no class is called mask."""
+    files = _files(folder)
+    masks = [file for file in files if file.is_mask]
+    images = [file for file in files if not file.is_mask]
+    pairs = _paired(images, masks, by_place=True)
+    if not pairs:
+        pairs = _paired(images, masks, by_place=False)
+        if not pairs or not (wanted or all(_is_flat(mask.path) for _, mask in pairs[:3])):
+            return None
+    splits: dict[str, dict[Path, Path]] = {}
+    for image, mask in pairs:
+        splits.setdefault(image.split or mask.split or "train", {})[image.path] = mask.path
+    places = {image.place for image, _ in pairs if not image.among_images}
+    return Pairs(splits, {mask.path for mask in masks}, len(places) > 1)
+
+
+def _files(top: Folder) -> list[_File]:
+    files = []
+    for folder in top.walk():
+        names = folder.path.relative_to(top.path).parts
+        split, place = split_of_path(names), tuple(filter(None, map(_meaning, names)))
+        masks = any(map(names_masks, names))
+        images = any(IMAGE_WORDS.intersection(words(name)) for name in names)
+        for path in folder.pictures:
+            stem = re.sub(r"[\W_]+", " ", _MARKS.sub("", path.stem.lower())).strip()
+            files.append(_File(path, split, place, stem, images, masks))
+    return files
+
+
+def _meaning(name: str) -> str:
+    if not split_named(name) and not _NO_MEANING.intersection(words(name)):
+        return name
+    return " ".join(w for w in other_words(name) if w not in _NO_MEANING and not w.isdigit())
+
+
+def _paired(images: list[_File], masks: list[_File], by_place: bool) -> list[tuple[_File, _File]]:
+    """Empty unless half of the masks, or of the images, have exactly one partner."""
+    by_split = any(file.split for file in images) and any(file.split for file in masks)
+
+    def single(files: list[_File]) -> dict[object, _File]:
+        keys = [(by_split and f.split, by_place and f.place, f.stem) for f in files]
+        counts = Counter(keys)
+        return {key: file for key, file in zip(keys, files, strict=True) if counts[key] == 1}
+
+    partners = single(masks)
+    if not partners:
+        return []
+    pairs = [(image, partners[key]) for key, image in single(images).items() if key in partners]
+    return pairs if 2 * len(pairs) >= min(len(masks), len(images)) else []
+
+
+def _is_flat(path: Path) -> bool:
+    """Whether it has few values, as a mask has and a photo of a masked face has not."""
+    header = read_header(path)
+    return header is not None and len(np.unique(decode_mask(path, header))) <= _MOST_VALUES

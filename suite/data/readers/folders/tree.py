@@ -1,0 +1,93 @@
+"""A folder and everything below it, listed once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from suite.data.raw import is_clutter
+from suite.data.readers.pictures import is_picture
+from suite.errors import BadInput
+
+_DEEPEST = 50
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    name: str
+    #: Its own files, without those of its folders.
+    pictures: list[Path]
+    others: list[Path]
+    folders: list[Folder]
+
+    @cached_property
+    def count(self) -> int:
+        """Of the pictures at any depth."""
+        return len(self.pictures) + sum(folder.count for folder in self.folders)
+
+    @property
+    def filled(self) -> list[Folder]:
+        """Its folders that have pictures."""
+        return [folder for folder in self.folders if folder.count]
+
+    def walk(self) -> Iterator[Folder]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def all_pictures(self) -> list[Path]:
+        return [path for folder in self.walk() for path in folder.pictures]
+
+    def unwrapped(self, classes: Container[str] = ()) -> Folder:
+        """Below any folders that only wrap another, as `train/train/` does. A class wraps none."""
+        inner = self.filled
+        if len(inner) == 1 and inner[0].count > len(self.pictures) and inner[0].name not in classes:
+            return inner[0].unwrapped(classes)
+        return self
+
+    def without(self, paths: Container[Path]) -> Folder:
+        return replace(
+            self,
+            pictures=[path for path in self.pictures if path not in paths],
+            folders=[folder.without(paths) for folder in self.folders],
+        )
+
+
+def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
+    """Links are followed, unless they lead back to a folder above."""
+    if len(above) > _DEEPEST:
+        raise BadInput(f"{path} is over {_DEEPEST} folders deep. Move the data further up.")
+    above = (*above, path.resolve())
+    folder = Folder(path, path.name, [], [], [])
+    with os.scandir(path) as entries:
+        found = sorted(entries, key=lambda entry: entry.name)
+    for entry in found:
+        if is_clutter(child := path / entry.name):
+            continue
+        kind = child if entry.is_symlink() else entry  # Only a Path bears a link to itself.
+        if not kind.is_dir():
+            (folder.pictures if kind.is_file() and is_picture(child) else folder.others).append(
+                child
+            )
+        elif any(each.is_relative_to(child.resolve()) for each in above):
+            folder.others.append(child)
+        else:
+            folder.folders.append(scan(child, above))
+    return folder
+
+
+def unused(folder: Folder, used: Container[Path]) -> tuple[list[Folder], list[Path], bool]:
+    """The folders of which nothing is used, the other unused files, and whether any is used."""
+    own = folder.others + folder.pictures
+    folders, files = [], [path for path in own if path not in used]
+    some = len(files) < len(own)
+    for child in folder.folders:
+        its_folders, its_files, its_some = unused(child, used)
+        folders += its_folders if its_some else [child]
+        files += its_files if its_some else []
+        some = some or its_some
+    return folders, files, some
