@@ -67,6 +67,14 @@ class Conv(ByChannel):
 
 
 @dataclass(frozen=True)
+class Transposed(ByChannel):
+    """A transposed convolution. Its window's padding is what is cut from the output."""
+
+    window: Window
+    bias: bool
+
+
+@dataclass(frozen=True)
 class Pool(ByChannel):
     window: Window
     maximum: bool
@@ -80,10 +88,12 @@ class AdaptivePool(ByChannel):
 
 
 @dataclass(frozen=True)
-class Repeat(ByChannel):
+class Upsample(ByChannel):
     """Upsampling by whole factors."""
 
     factors: Axes
+    #: Between the centres of the pixels. Otherwise each is repeated.
+    bilinear: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +122,25 @@ class LayerNorm(Operation):
 @dataclass(frozen=True)
 class Dense(Operation):
     bias: bool
+
+
+@dataclass(frozen=True)
+class Embedding(Operation):
+    rows: int
+
+
+@dataclass(frozen=True)
+class Recurrent(Operation):
+    """One layer of an LSTM or a GRU, from a state of zeros. The last axis holds the features."""
+
+    kind: str
+    #: The axis of the steps.
+    time: int
+    bias: bool
+    #: The outputs of a second pass, from the last step to the first, follow those of the first.
+    bidirectional: bool
+    #: Otherwise it gives only each pass's last output.
+    sequences: bool = True
 
 
 @dataclass(frozen=True)
@@ -198,7 +227,7 @@ class Pad(Operation):
 
 @dataclass(frozen=True)
 class Input(Operation):
-    pass
+    tokens: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import keras
 import torch
 from keras import layers
 from keras.src.layers.convolutional.base_conv import BaseConv
+from keras.src.layers.convolutional.base_conv_transpose import BaseConvTranspose
 from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
 from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
 from keras.src.layers.pooling.base_pooling import BasePooling
@@ -20,11 +21,13 @@ from suite.translation.graph import Untranslatable
 from suite.translation.recording import Recorder
 from suite.translation.tensor_functions import dropout
 
-_FUSING = (layers.Dense, BaseConv, BaseDepthwiseConv, BaseSeparableConv)
+_FUSING = (layers.Dense, BaseConv, BaseConvTranspose, BaseDepthwiseConv, BaseSeparableConv)
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization, layers.GroupNormalization)
+_RECURRENT = (layers.LSTM, layers.GRU, layers.Bidirectional)
 _KNOWN = (
     *(*_FUSING, *_NORMS, BasePooling, layers.UpSampling2D),
-    *(layers.Dropout, layers.MultiHeadAttention),
+    *(layers.Dropout, layers.MultiHeadAttention, layers.Embedding),
+    *_RECURRENT,
 )
 
 
@@ -34,7 +37,7 @@ def record_call(
     if r.paused or not type(layer).call.__module__.startswith("keras."):
         return call(*args, **kwargs)
     if not isinstance(layer, _KNOWN):
-        if isinstance(layer, layers.RNN | layers.Bidirectional) or _has_own_kernel(layer):
+        if isinstance(layer, layers.RNN) or _has_own_kernel(layer):
             raise Untranslatable(type(layer).__name__)
         return call(*args, **kwargs)
     with r.pause(), Patches() as patches:
@@ -43,6 +46,8 @@ def record_call(
         y = call(*args, **kwargs)
         if isinstance(layer, layers.MultiHeadAttention):
             _attention(r, layer, y, *args, **kwargs)
+        elif isinstance(layer, _RECURRENT):
+            _recurrent(r, layer, y, *args, **kwargs)
         else:
             _record(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
     if not (isinstance(layer, _FUSING) and layer.activation):
@@ -63,11 +68,23 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
             r.add(y, g.Dense(layer.use_bias), inputs, weight=layer.kernel.value)
         case BaseConv() | BaseDepthwiseConv() | BaseSeparableConv():
             _convolution(r, layer, y, x, channel)
+        case BaseConvTranspose() if not layer.output_padding and max(layer.dilation_rate) == 1:
+            spare = [k - s for k, s in zip(layer.kernel_size, layer.strides, strict=True)]
+            if min(spare) < 0:
+                raise Untranslatable("a transposed convolution whose output has gaps")
+            cut = tuple(n // 2 * (layer.padding == "same") for n in spare)
+            window = g.Window(layer.kernel_size, layer.strides, cut, layer.dilation_rate)
+            r.add(
+                y, g.Transposed(channel, window, layer.use_bias), inputs, weight=layer.kernel.value
+            )
+        case layers.Embedding() if not layer.mask_zero:
+            r.add(y, g.Embedding(layer.input_dim), inputs, weight=layer.embeddings.value)
         case BasePooling():
             window = _window(layer, layer.pool_size, (1,) * (x.ndim - 2), x, channel)
             r.add(y, g.Pool(channel, window, layer.pool_mode == "max"), inputs)
-        case layers.UpSampling2D() if layer.interpolation == "nearest":
-            r.add(y, g.Repeat(channel, tuple(layer.size)), inputs)
+        case layers.UpSampling2D() if layer.interpolation in ("nearest", "bilinear"):
+            bilinear = layer.interpolation == "bilinear"
+            r.add(y, g.Upsample(channel, tuple(layer.size), bilinear), inputs)
         case layers.Dropout():
             spatial = isinstance(layer, BaseSpatialDropout)
             wanted = layer._get_noise_shape(x) if spatial else layer.noise_shape or x.shape
@@ -124,6 +141,30 @@ def _normalisation(layer: Any, x: Tensor, training: bool | None) -> g.Operation:
     if not (training and layer.trainable):
         raise Untranslatable("a frozen BatchNorm")
     return g.BatchNorm(channel, layer.epsilon, round(1 - layer.momentum, 12), layer.scale)
+
+
+def _recurrent(
+    r: Recorder, layer: Any, y: Any, sequences: Tensor, *given: Any, **named: Any
+) -> None:
+    named.pop("training", None)
+    both = isinstance(layer, layers.Bidirectional)
+    ways = [layer.forward_layer, layer.backward_layer] if both else [layer]
+    first, usual = ways[0], (keras.activations.tanh, keras.activations.sigmoid)
+    plain = all(
+        type(way) is type(first) in (layers.LSTM, layers.GRU)
+        and (way.units, way.use_bias, way.go_backwards)
+        == (first.units, first.use_bias, way is not first)
+        and (way.activation, way.recurrent_activation) == usual
+        and not (way.dropout or way.recurrent_dropout or way.stateful or way.return_state)
+        and getattr(way, "reset_after", True)
+        for way in ways
+    )
+    further = any(each is not None for each in (*given, *named.values()))
+    if further or not plain or getattr(layer, "merge_mode", "concat") != "concat":
+        raise Untranslatable(f"{type(layer).__name__} with these settings, a mask or a first state")
+    kind = type(first).__name__.lower()
+    op = g.Recurrent(kind, 1, first.use_bias, both, first.return_sequences)
+    r.add(y, op, [r.node(sequences)], weight=first.cell.kernel.value).name = layer.name
 
 
 def _attention(

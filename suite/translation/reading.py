@@ -14,10 +14,12 @@ from suite.contract.network import Shape
 from suite.parity.ports.inspection import open_port
 from suite.parity.ports.port import Port
 from suite.translation import graph as g
-from suite.translation import tensor_functions, torch_layers
+from suite.translation import tensor_functions, torch_layers, torch_sequences
 from suite.translation.graph import Node, Untranslatable
 from suite.translation.lines import is_users, noting_lines
 from suite.translation.recording import BATCH, Frame, Recorder
+
+_HANDLERS = tensor_functions.HANDLERS | torch_layers.HANDLERS | torch_sequences.HANDLERS
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ def read(api: str, source: Source, shape: Shape, sample_type: str) -> list[Node]
         frame = parts[addition.label.place].frame
         where = f"{frame.name} ({frame.type})" + f", at {frame.line}" * bool(frame.line)
         raise Untranslatable(addition.what, where)
-    x = torch.randn(BATCH, *shape)
-    x = port.layout(x if sample_type == "float32" else torch.zeros_like(x, dtype=torch.int64))
-    recorder = Recorder(tensor_functions.HANDLERS | torch_layers.HANDLERS, port.tensors())
-    recorder.add(x, g.Input(), [], batch=0)
+    x, tokens = torch.randn(BATCH, *shape), sample_type == "int64"
+    x = port.layout(torch.zeros_like(x, dtype=torch.int64) if tokens else x)
+    recorder = Recorder(_HANDLERS, port.tensors())
+    recorder.add(x, g.Input(tokens), [], batch=0)
     with Patches() as patches:
         for part in parts:
             method = "forward" if api == "torch" else "call"
@@ -116,6 +118,12 @@ def _simplified(nodes: list[Node]) -> list[Node]:
                         pooled.inputs,
                         pooled.name,
                     )
+            case g.Index(entries), [g.Recurrent(bidirectional=False, sequences=True) as layer]:
+                (whole,) = node.inputs
+                last = (n - 1 if a == layer.time else range(n) for a, n in enumerate(whole.shape))
+                if len(users[whole]) == uses[whole.weights] == 1 and entries == tuple(last):
+                    node.op, node.inputs = replace(layer, sequences=False), whole.inputs
+                    node.name, node.weights, node.frozen = whole.name, whole.weights, whole.frozen
             case g.Reshape(), _ if (len(node.inputs[0].shape), len(node.shape)) == (4, 2):
                 node.op = g.Reshape(any_order=only_for_dense(node))
     return g.in_order(nodes[-1], nodes)

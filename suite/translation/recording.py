@@ -28,7 +28,7 @@ _READING = ("item", "bool", "int", "float", "index", "tolist", "numpy", "array",
 _DRAWING = ("rand", "normal", "uniform", "bernoulli", "multinomial", "poisson", "exponential")
 #: These keep a parameter's values and their order.
 _KEEPING = ("view", "reshape", "unsqueeze", "squeeze", "expand", "broadcast_to", "repeat", "tile")
-_SAME = ("to", "contiguous", "clone", "float", "type_as", "cpu")
+_SAME = ("to", "contiguous", "clone", "float", "type_as", "cpu", "long", "int")
 _ALIASES = {"axis": "dim", "keepdims": "keepdim", "axis0": "dim0", "axis1": "dim1"}
 Handler = Callable[..., None]
 
@@ -66,6 +66,8 @@ class Recorder(TorchFunctionMode):
             {t: n for n, t in tensors.items() if t.requires_grad}
         )
         self.masks: Any = WeakIdKeyDictionary()
+        #: The rows of a recurrent layer's final states, which have no node as a whole.
+        self.stacks: Any = WeakIdKeyDictionary()
         self.frames: list[Frame] = []
         self.paused, self.outermost = 0, sys._getframe(1)
         #: Keras rewraps an error that passes through its layers, so the first is kept here.
@@ -120,9 +122,11 @@ class Recorder(TorchFunctionMode):
             if tracked and name in _READING:
                 what = "assigning to a part of" if name == "setitem" else "reading the value of"
                 raise Untranslatable(f"{what} a tensor")
+        elif any(tensor in self.stacks for tensor in given):
+            self._unstack(name, result, *args[:2])
         elif not tracked:
             self._loose(name, result, args, given)
-        elif name in _SAME and result.dtype == torch.float32:
+        elif name in _SAME and _keeps_values(tracked[0], result):
             self.known[result] = self.known[tracked[0]]
         elif name not in self.handlers:
             raise Untranslatable(name)
@@ -132,6 +136,17 @@ class Recorder(TorchFunctionMode):
             except TypeError:
                 raise Untranslatable(f"{name} with these arguments") from None
             self.handlers[name](self, result, *args, **kwargs)
+
+    def _unstack(self, name: str, result: Any, stack: Any, key: Any = None) -> None:
+        rows = self.stacks.get(stack, []) if torch.is_tensor(stack) else []
+        row = key[0] if isinstance(key, tuple) else key
+        whole = rows and torch.is_tensor(result) and result.shape == rows[0].shape
+        if whole and name == "getitem" and isinstance(row, int):
+            self.known[result] = rows[row]
+        elif whole and len(rows) == 1 and name in ("squeeze", "view", "reshape"):
+            self.known[result] = rows[0]
+        else:
+            raise Untranslatable(f"{name} of a recurrent layer's state")
 
     def _loose(self, name: str, result: Any, args: Any, given: list[torch.Tensor]) -> None:
         """A step that does not involve the batch. Most give a constant, which needs no note."""
@@ -218,6 +233,11 @@ class Recorder(TorchFunctionMode):
             raise Untranslatable(f"a constant of {values.size:,} values")
         name = next((name for name, tensor in self.tensors.items() if tensor is value), "")
         return Node(g.Constant(values), (), shape, batch, name, where=self.where())
+
+
+def _keeps_values(given: torch.Tensor, cast: torch.Tensor) -> bool:
+    ids = (torch.int32, torch.int64)
+    return cast.dtype == torch.float32 or (given.dtype in ids and cast.dtype in ids)
 
 
 def _spread(values: torch.Tensor) -> tuple[float, float]:

@@ -51,7 +51,10 @@ class KerasWriter(Writer):
         output = self.forward()
         self.body.add(f"return keras.Model(inputs, {output})")
         shape = self.values[self.nodes[0]].shape[1:]
-        body = block([f"inputs = {call('keras.Input', shape)}", *self.body.lines("inputs")], 4)
+        start = call(
+            "keras.Input", shape, dtype="int32" if self.nodes[0].op == g.Input(True) else None
+        )
+        body = block([f"inputs = {start}", *self.body.lines("inputs")], 4)
         helper = _PARAMETER * any(isinstance(node.op, g.Parameter) for node in self.nodes)
         imports = ["layers"] + ["ops"] * ("ops." in helper or " = ops." in body)
         numpy = "import numpy as np\n" * (" = np." in body)
@@ -85,6 +88,8 @@ class KerasWriter(Writer):
         match op:
             case g.Conv() | g.Pool():
                 return self._windowed(node, op, x, shape)
+            case g.Transposed():
+                return self._transposed(node, op, x, shape)
             case g.Arithmetic("+") if x.shape == inputs[1].shape and all(
                 n.inputs for n in node.inputs
             ):
@@ -128,6 +133,15 @@ class KerasWriter(Writer):
         match op:
             case g.Dense(bias):
                 return layer("Dense", shape[-1], use_bias=unless(bias, True))
+            case g.Embedding(rows):
+                return layer("Embedding", rows, shape[-1])
+            case g.Recurrent():
+                width = shape[-1] // (1 + op.bidirectional)
+                own = {"use_bias": unless(op.bias, True), "return_sequences": op.sequences or None}
+                if op.bidirectional:
+                    inner = call(f"layers.{op.kind.upper()}", width, **own)
+                    return layer("Bidirectional", Code(inner))
+                return layer(op.kind.upper(), width, **own)
             case g.BatchNorm():
                 momentum, affine = round(1 - op.momentum, 12), unless(op.affine, True)
                 settings = {"epsilon": op.epsilon, "center": affine, "scale": affine}
@@ -159,8 +173,9 @@ class KerasWriter(Writer):
             case g.AdaptivePool():
                 kind = "Max" if op.maximum else "Average"
                 return layer(f"Adaptive{kind}Pooling{rank}", one_or_all(shape[1:-1]))
-            case g.Repeat():
-                return layer(f"UpSampling{rank}", one_or_all(op.factors))
+            case g.Upsample():
+                how = "bilinear" if op.bilinear else None
+                return layer(f"UpSampling{rank}", one_or_all(op.factors), interpolation=how)
             case g.Pad(amounts):
                 return layer(f"ZeroPadding{rank}", _padding(amounts[1:-1]))
             case g.Reshape():
@@ -199,6 +214,24 @@ class KerasWriter(Writer):
                 node, f"Conv{rank}", shape[-1], size, groups=unless(op.groups, 1), **settings
             )
         return call(layer, code)
+
+    def _transposed(self, node: Node, op: g.Transposed, x: Value, shape: Shape) -> str:
+        window, rank = op.window, f"{len(shape) - 2}D"
+        cuts = tuple(zip(window.before, window.after(shape[1:-1], x.shape[1:-1]), strict=True))
+        spare = [size - stride for size, stride in zip(window.size, window.stride, strict=True)]
+        if min(*spare, *map(min, cuts)) < 0:
+            raise Untranslatable("a transposed convolution whose output has gaps")
+        same = any(spare) and cuts == tuple((n // 2, n - n // 2) for n in spare)
+        settings = {
+            "strides": unless(one_or_all(window.stride), 1),
+            "padding": "same" if same else None,
+            "use_bias": unless(op.bias, True),
+        }
+        size = one_or_all(window.size)
+        made = call(self.layer(node, f"Conv{rank}Transpose", shape[-1], size, **settings), x.code)
+        if same or not any(map(any, cuts)):
+            return made
+        return call(call(f"layers.Cropping{rank}", _padding(cuts)), self.body.assign(made))
 
     def _padded(
         self, node: Node, op: g.Conv | g.Pool, x: Value, shape: Shape

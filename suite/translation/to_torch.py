@@ -38,7 +38,7 @@ class TorchWriter(Writer):
         imports = "from torchvision.ops import StochasticDepth\n" * (
             "= StochasticDepth(" in members
         )
-        ending = self.nodes[-1].op == g.Softmax(1, log=False)
+        ending = isinstance(last := self.nodes[-1].op, g.Softmax) and not last.log
         warning = "Like the original, it ends in a softmax. Leave that out for CrossEntropyLoss.\n"
         return (
             f'"""A torch port of {title}.\n\nIt takes samples of {describe(shape)}'
@@ -80,6 +80,10 @@ class TorchWriter(Writer):
                 return self._parameter(node, op, x, shape)
             case g.Conv():
                 return self._convolution(node, op, x, shape)
+            case g.Transposed():
+                return self._transposed(node, op, x, shape)
+            case g.Recurrent():
+                return self._recurrent(node, op, x, shape)
             case g.Pool():
                 return self._pool(node, op, x, shape)
             case g.Attention(heads, bias, rate):
@@ -130,6 +134,8 @@ class TorchWriter(Writer):
         match op:
             case g.Dense(bias):
                 return module("Linear", x.shape[-1], shape[-1], bias=unless(bias, True))
+            case g.Embedding(rows):
+                return module("Embedding", rows, shape[-1])
             case g.BatchNorm():
                 settings = {"eps": unless(op.epsilon, 1e-5), "momentum": unless(op.momentum, 0.1)}
                 return module(
@@ -159,8 +165,9 @@ class TorchWriter(Writer):
                 return module(f"Dropout{rank}" if shared else "Dropout", rate)
             case g.AdaptivePool():
                 return module(f"Adaptive{'Max' if op.maximum else 'Avg'}Pool{rank}", shape[2:])
-        assert isinstance(op, g.Repeat)
-        return module("Upsample", scale_factor=one_or_all(op.factors))
+        assert isinstance(op, g.Upsample)
+        mode = "bilinear" if op.bilinear else None
+        return module("Upsample", scale_factor=one_or_all(op.factors), mode=mode)
 
     def _may_overwrite(self, node: Node) -> bool:
         fresh = isinstance(node.op, _MAY_BE_OVERWRITTEN) or node.op == g.Arithmetic("+")
@@ -189,6 +196,33 @@ class TorchWriter(Writer):
         }
         kind, size = f"Conv{len(shape) - 2}d", one_or_all(window.size)
         return call(self.module(node, kind, x.shape[1], shape[1], size, **settings), code)
+
+    def _transposed(self, node: Node, op: g.Transposed, x: Value, shape: Shape) -> str:
+        window = op.window
+        settings = {
+            "stride": unless(one_or_all(window.stride), 1),
+            "padding": one_or_all(window.before) or None,
+            "bias": unless(op.bias, True),
+        }
+        kind, size = f"ConvTranspose{len(shape) - 2}d", one_or_all(window.size)
+        made = call(self.module(node, kind, x.shape[1], shape[1], size, **settings), x.code)
+        if window.before == window.after(shape[2:], x.shape[2:]):
+            return made
+        # Keras' "same" has cut one more from the end.
+        return f"{made}[..., {', '.join(f':{side}' for side in shape[2:])}]"
+
+    def _recurrent(self, node: Node, op: g.Recurrent, x: Value, shape: Shape) -> str:
+        settings = {
+            "bias": unless(op.bias, True),
+            "batch_first": True,
+            "bidirectional": op.bidirectional or None,
+        }
+        width = shape[-1] // (1 + op.bidirectional)
+        made = call(self.module(node, op.kind.upper(), x.shape[-1], width, **settings), x.code)
+        if op.sequences or not op.bidirectional:
+            return f"{made}[0]" + "[:, -1]" * (not op.sequences)
+        states = self.body.assign(f"{made}[1]" + "[0]" * (op.kind == "lstm"))
+        return f"torch.cat([{states}[0], {states}[1]], 1)"
 
     def _pool(self, node: Node, op: g.Pool, x: Value, shape: Shape) -> str:
         window, code, settings = op.window, x.code, dict[str, Any]()

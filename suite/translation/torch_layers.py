@@ -38,6 +38,24 @@ def _conv(
     r.add(y, g.Conv(1, window, groups, bias is not None), [r.node(x)], weight=weight)
 
 
+def _transposed(
+    r: Recorder,
+    y: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> None:
+    if groups > 1 or max(_each(dilation, x)) > 1:
+        raise Untranslatable("a transposed convolution with groups or a dilation")
+    window = _window(x, weight.shape[2:], stride, padding)
+    r.add(y, g.Transposed(1, window, bias is not None), [r.node(x)], weight=weight)
+
+
 def _linear(r: Recorder, y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> None:
     r.add(y, g.Dense(bias is not None), [r.node(x)], weight=weight)
 
@@ -148,7 +166,7 @@ def _adaptive_pool(
         window = _window(x, [old // new for old, new in sizes], None, 0)
         r.add(y, g.Pool(1, window, maximum), [r.node(x)])
     elif all(new % old == 0 for old, new in sizes):
-        r.add(y, g.Repeat(1, tuple(new // old for old, new in sizes)), [r.node(x)])
+        r.add(y, g.Upsample(1, tuple(new // old for old, new in sizes)), [r.node(x)])
     else:
         r.add(y, g.AdaptivePool(1, maximum), [r.node(x)])
 
@@ -160,13 +178,17 @@ def _interpolate(
     size: Any = None,
     scale_factor: Any = None,
     mode: str = "nearest",
-    *others: Any,
-    **named: Any,
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> None:
     sizes = list(zip(x.shape[2:], y.shape[2:], strict=True))
-    if mode != "nearest" or any(new % old for old, new in sizes):
-        raise Untranslatable("resizing other than by repeating each value")
-    r.add(y, g.Repeat(1, tuple(new // old for old, new in sizes)), [r.node(x)])
+    if mode not in ("nearest", "bilinear") or any(new % old for old, new in sizes):
+        raise Untranslatable("resizing other than nearest or bilinear, by a whole factor")
+    if align_corners or antialias:
+        raise Untranslatable("resizing with align_corners or antialias")
+    factors = tuple(new // old for old, new in sizes)
+    r.add(y, g.Upsample(1, factors, mode == "bilinear"), [r.node(x)])
 
 
 def _dropout(
@@ -222,6 +244,7 @@ def _dot_attention(
 
 _BY_RANK: dict[str, Handler] = {
     "conv": _conv,
+    "conv_transpose": _transposed,
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,
     "adaptive_max_pool": partial(_adaptive_pool, True),

@@ -67,6 +67,7 @@ class Writer(ABC):
         inputs = [self._arranged(source, order) for source in node.inputs]
         dropped = _dropped(node.op)
         left = tuple(a - sum(d < a for d in dropped) for a in order if a not in dropped)
+        left += (len(order),) * isinstance(node.op, g.Embedding)
         return self._emit(node, _renumbered(node.op, order), inputs, left)
 
     def _home(self, node: Node) -> Axes:
@@ -82,6 +83,8 @@ class Writer(ABC):
                 return _ending(order, axes)
             case g.Dense() | g.Attention():
                 return _ending(order, (rank - 1,))
+            case g.Recurrent(time=time):
+                return (1 - time, time, 2)
             case g.MatMul():
                 return _ending(order, (rank - 2, rank - 1))
             case g.DotAttention():
@@ -146,6 +149,8 @@ def _ending(order: Axes, last: Axes) -> Axes:
 def _dropped(op: g.Operation) -> Axes:
     if isinstance(op, g.Index):
         return tuple(axis for axis, entry in enumerate(op.entries) if isinstance(entry, int))
+    if isinstance(op, g.Recurrent):
+        return () if op.sequences else (op.time,)
     return op.axes if isinstance(op, g.Reduce) and not op.keep else ()
 
 

@@ -168,7 +168,7 @@ def test_an_operation_in_a_forward_method_is_named_with_its_line(statement, what
     [
         ("torch", "nn.LocalResponseNorm(2)", "local_response_norm"),
         ("torch", "nn.Conv2d(3, 3, 3, stride=2, dilation=2)", "both a stride and a dilation"),
-        ("keras", "layers.Conv2DTranspose(3, 2)", "Conv2DTranspose"),
+        ("keras", "layers.Conv2DTranspose(3, 2, dilation_rate=2)", "Conv2DTranspose"),
         ("keras", "layers.Dense(3, kernel_regularizer='l2')", "a regulariser on its kernel"),
         ("keras", "layers.BatchNormalization(trainable=False)", "a frozen BatchNorm"),
     ],
