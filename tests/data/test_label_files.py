@@ -89,6 +89,12 @@ def test_every_row_and_image_that_is_skipped_is_named(tmp_path):
         assert notice in said(data)
 
 
+def test_labels_that_are_spelled_alike_get_a_notice(tmp_path):
+    text = table("id,label", "{n},{y}", WANTED | {4: "Cat"})
+    data = read(write_files(tmp_path, pictures("i") | {"labels.csv": text}))
+    assert "cat and Cat are taken as two labels" in said(data)
+
+
 def test_numbers_and_tags(tmp_path):
     def labelled(text, **flags):
         return read(write_files(tmp_path, pictures("i", (1, 2)) | {"l.csv": text}), **flags)
@@ -108,7 +114,10 @@ def test_numbers_and_tags(tmp_path):
         ({"a.csv": table("id,age,kind", "{n},3,{y}")}, "--label one of: age, kind"),
         ({"a.csv": table("id,label", "{n},{y}") + "1,dog\n"}, "several labels.*multilabel"),
         (dict.fromkeys(("a.csv", "b.csv"), table("id,label", "{n},{y}")), "a.csv, b.csv"),
-        ({"a.csv": table("id;price", "{n};{n},200")}, "decimals or thousands"),
+        ({"a.csv": table("id;price", "{n};{n},200")}, "1,200, which is no plain number"),
+        ({"a.csv": table("id;price", "{n};{n}.200,5")}, "1.200,5, which is no plain number"),
+        ({"a.csv": "id,age\n1,1.5\n2,2.5\n3,#DIV/0!\n"}, "#DIV/0!, which is no plain number"),
+        ({"a.csv": table("id,label", "{n},")}, "no row of a.csv has both"),
         ({"a.csv": table("id,other", "{n},x{n}.png")}, "names images, not labels"),
     ],
 )

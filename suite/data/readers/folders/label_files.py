@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from suite.data.raw import Flags
+from suite.data.readers.folders.label_cells import labels_of
 from suite.data.readers.folders.label_table import (
     LABEL_WORDS,
     Column,
     LabelTable,
-    labels_of,
     read_label_table,
 )
 from suite.data.readers.folders.listing import Label, Labelled, Listing
@@ -136,7 +136,7 @@ class LabelFiles:
 
     def _labelled(self, match: _Match, listing: Listing) -> Labelled:
         table, tags = match.table, self._flags.task == "multilabel"
-        labels = labels_of(table.path, match.columns, tags)
+        labels = labels_of(table.path, match.columns, self._flags.task, listing.notices)
         labelled: dict[Path, Label] = {}
         absent, blank, repeated = [], [], []
         for row, path in match.rows.items():

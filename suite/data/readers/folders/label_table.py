@@ -1,19 +1,17 @@
 """The columns of a file that labels images: the images' names, their splits and their labels."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.data.readers.folders.listing import Label
 from suite.data.readers.folders.mentions import has_suffix, key
 from suite.data.readers.names import listed, split_named, words
 from suite.errors import BadInput
 
 LABEL_WORDS = {"label", "labels", "class", "classes", "target", "category", "tags"}
 _NAME_WORDS = {"id", "image", "img", "file", "filename", "name", "path"}
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-"}
-_TICKS = {"0": 0.0, "0.0": 0.0, "false": 0.0, "1": 1.0, "1.0": 1.0, "true": 1.0}
+TICKS = {"0": 0.0, "0.0": 0.0, "false": 0.0, "1": 1.0, "1.0": 1.0, "true": 1.0}
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class LabelTable:
         for test in tests:
             if len(found := list(filter(test, self.others))) == 1:
                 return found
-        ticks = all(cell.lower() in _TICKS for each in self.others for cell in set(each.cells))
+        ticks = all(cell.lower() in TICKS for each in self.others for cell in set(each.cells))
         return self.others if ticks else []
 
     def refusal(self, wanted: str | None) -> BadInput:
@@ -109,44 +107,3 @@ def _splits(column: Column) -> list[str | None] | None:
     found = set(splits.values())
     named = "split" in words(column.name) or ("train" in found and len(found) > 1)
     return [splits.get(cell) for cell in column.cells] if named and None not in found else None
-
-
-def labels_of(path: Path, columns: Sequence[Column], tags: bool) -> list[Label | None]:
-    """Each row's, or None where it has none. `tags` says that a cell may list several."""
-    if len(columns) > 1:
-        rows = zip(*(_numbers(path, column) for column in columns), strict=True)
-        return list(rows)
-    (column,) = columns
-    values = {cell for cell in set(column.cells) if cell.lower() not in _MISSING}
-    if values and all(map(has_suffix, values)):
-        raise BadInput(
-            f"The column {column.name} of {path} names images, not labels. If they are masks, put "
-            "them in a folder called masks, under the names of their images."
-        )
-    texts = {value: value for value in values}
-    if not tags and all(re.fullmatch(r"-?\d+(,\d+)?", value) for value in values):
-        texts = {value: _with_point(path, column, value, values) for value in values}
-    return [texts.get(cell) for cell in column.cells]
-
-
-def _with_point(path: Path, column: Column, value: str, values: set[str]) -> str:
-    if "," in value and not any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))", v) for v in values):
-        raise BadInput(
-            f"The column {column.name} of {path} has {value}, whose comma may mark decimals or "
-            "thousands. Save the numbers with a decimal point and no other marks."
-        )
-    return value.replace(",", ".")
-
-
-def _numbers(path: Path, column: Column) -> list[float]:
-    numbers = {}
-    for cell, text in zip(column.cells, labels_of(path, [column], False), strict=True):
-        if cell not in numbers:
-            try:
-                numbers[cell] = float(str(_TICKS.get(cell.lower(), text or "nan")))
-            except ValueError:
-                raise BadInput(
-                    f"The column {column.name} of {path} has {cell[:40]}, which is no number. Give "
-                    "--label a single column of classes, or several columns of numbers."
-                ) from None
-    return [numbers[cell] for cell in column.cells]

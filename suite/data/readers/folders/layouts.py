@@ -10,7 +10,7 @@ from suite.data.readers.folders.listing import Labelled, Listing
 from suite.data.readers.folders.mask_pairs import Pairs, find_pairs
 from suite.data.readers.folders.splits import find_splits
 from suite.data.readers.folders.tree import Folder
-from suite.data.readers.names import HELD_OUT
+from suite.data.readers.names import HELD_OUT, listed
 from suite.errors import BadInput
 
 
@@ -48,7 +48,7 @@ def list_images(tree: Folder, tables: list[Path], flags: Flags, scratch: Path) -
             ][:1]
         )
     if not listing.train:
-        _by_names(train, listing, alone=len(splits) == 1)
+        _by_names(train, tables, listing, alone=len(splits) == 1)
     for split in HELD_OUT:
         if not listing.test:
             listing.test = _held_out(split, splits.get(split), files, listing)
@@ -64,12 +64,19 @@ def _with_masks(top: Folder, pairs: Pairs) -> Listing:
     return Listing({**pairs.splits["train"]}, {**test}, "segmentation", notices=[notice])
 
 
-def _by_names(folder: Folder, listing: Listing, alone: bool) -> None:
+def _by_names(folder: Folder, tables: list[Path], listing: Listing, alone: bool) -> None:
     """`alone` says that the other splits have no folders, so the names may give them."""
     labelled = by_file_names(folder.pictures)
     splits: dict[str, Labelled] = {}
     for path, label in labelled.items():
         splits.setdefault((alone and split_of_file(path)) or "train", {})[path] = label
+    beside = [path.name for path in tables if path.suffix.lower() != ".txt"]
+    if "train" not in splits and beside:
+        raise BadInput(
+            f"Nothing labels the images in {folder.path}: no row of {listed(beside)} has both the "
+            f"name of one, such as {folder.all_pictures()[0].name}, and a label. Give the table a "
+            "column for each."
+        )
     if "train" not in splits:
         raise BadInput(
             f"Nothing labels the images in {folder.path}, so they are a single class. Sort them "
