@@ -5,16 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from suite.data import named
-from suite.data.raw import Flags, Raw, entries
-from suite.data.readers import archives, cifar, data_files, emnist, idx
+from suite.data.raw import entries
+from suite.data.readers import archives, cifar, data_files, formats, idx
 from suite.data.readers.archived import archived
-from suite.data.readers.array_files import holds_arrays, read_array_files
+from suite.data.readers.array_files import holds_arrays
 from suite.data.readers.folders import presence
 from suite.data.readers.folders.label_files import possible_label_files
-from suite.data.readers.folders.mentions import Index
-from suite.data.readers.folders.reading import read_folder
 from suite.data.readers.folders.tree import Folder, scan
-from suite.data.readers.names import left_out, split_named
+from suite.data.readers.names import left_out
 from suite.data.readers.source import Source
 from suite.data.readers.streams import head, refuse_web_page
 from suite.data.synthetic import synthetic
@@ -48,50 +46,56 @@ def _file(path: Path, packed: bool = False) -> Source:
     if not start:
         raise BadInput(f"{path} is empty or is no regular file. Download or export it again.")
     if idx.is_idx(start):
-        return _idx(idx.idx_files(entries(path.parent)), path)
+        return formats.of_idx(idx.idx_files(entries(path.parent)), path)
     if archives.is_zip(start) and path.suffix.lower() in (".xlsx", ".ods"):
         raise BadInput(f"{path} is a workbook. Save its sheet as CSV.")
     if path in (batches := cifar.batch_files(path.parent)):
-        return _cifar(batches)
+        return formats.of_cifar(batches)
     if start.startswith(cifar.PICKLE) or path.suffix.lower() in (".pt", ".pth"):
         raise BadInput(
             f"{path} is a pickle, which could run code. If you trust it, load it yourself and "
             "save its arrays with numpy.savez as x_train and y_train."
         )
     if holds_arrays(path, start):
-        return _arrays(data_files.companions(path))
+        return formats.of_arrays(data_files.companions(path))
     if archives.is_zip(start) or archives.is_tar(start):
         if packed:
             raise BadInput(f"{path} is an archive inside an archive. Unpack the outer one first.")
         return archived(path, start, partial(_folder, packed=True))
-    return _label_file(path) or _tables([path], [])
+    return (
+        formats.of_label_file(path)
+        if presence.labels_pictures(path)
+        else formats.of_tables([path], [])
+    )
 
 
 def _folder(folder: Path, packed: bool = False) -> Source:
     if root := _torchvision_root(folder):
         return root
     if batches := cifar.batch_files(folder):
-        return _cifar(batches)
+        return formats.of_cifar(batches)
     found = entries(folder)
     subfolders = [path for path in found if path.is_dir()]
     # Some archivers unpack each file into a folder of the same name.
     nested = [p for sub in subfolders if idx.named_like_idx(sub) for p in entries(sub)]
     if idx_files := idx.idx_files(found + nested):
-        return _idx(idx_files)
+        return formats.of_idx(idx_files)
     files = data_files.data_files(folder)
-    # An archive beside a folder has most likely been unpacked into it.
-    unpacked = subfolders and all(path.name.lower().endswith(archives.SUFFIXES) for path in files)
-    if files and not unpacked and not presence.pictures_are_the_data(folder, files):
+    if _holds_data_files(folder) and not (subfolders and data_files.are_incidental(files)):
         return _data_files(folder, files, packed)
     if len(subfolders) == len(found) == 1 and not subfolders[0].is_symlink():
         return _folder(subfolders[0], packed)  # The folder that an archive was wrapped in.
     tree = scan(folder)
-    wraps_files = len(subfolders) == 1 and _holds_data_files(subfolders[0])
-    if tree.count and not wraps_files:
-        return _pictures(tree, possible_label_files(tree))
-    if len(tree.folders) == 1:
-        others = [path for path in found if path not in subfolders]
-        return _folder(subfolders[0], packed).noting(left_out([p.name for p in others]), others)
+    tables = possible_label_files(tree)
+    if inner := _inner_folder(tree, tables):
+        others = [path for path in found if path != inner]
+        try:
+            return _folder(inner, packed).noting(left_out([p.name for p in others]), others)
+        except BadInput:
+            if not tree.count and not files:
+                raise  # Otherwise the data lie beside it.
+    if tree.filled or (tree.count and not _holds_data_files(folder)):
+        return formats.of_pictures(tree, tables)
     if files:
         return _data_files(folder, files, packed)
     choice = "one of its folders" if subfolders else "the file itself"
@@ -99,6 +103,16 @@ def _folder(folder: Path, packed: bool = False) -> Source:
         f"{folder} holds no images, IDX files, arrays or tables. Arrange images as CLASS/FILE, or "
         f"give --data {choice}."
     )
+
+
+def _inner_folder(tree: Folder, tables: list[Path]) -> Path | None:
+    """The one that may hold the data, unless the data are the images in the tree."""
+    inner = [each for each in tree.folders if len(tree.folders) == 1 or each.name == "data"]
+    if not inner or tree.count > len(tree.pictures) + inner[0].count:
+        return None
+    if inner[0].count and not _holds_data_files(inner[0].path):
+        return None
+    return None if presence.are_listed(tree.pictures, tables) else inner[0].path
 
 
 def _holds_data_files(folder: Path) -> bool:
@@ -127,70 +141,9 @@ def _data_files(folder: Path, files: list[Path], packed: bool) -> Source:
     if len(chosen.files + chosen.test) == 1:
         found = _file(chosen.files[0], packed)
     elif data_files.is_table(chosen.files[0]):
-        found = _tables(chosen.files, chosen.test)
+        found = formats.of_tables(chosen.files, chosen.test)
     else:
-        found = _arrays(chosen.files)
-    figures = [*presence.loose_pictures(folder), *presence.nearby_pictures(folder)]
+        found = formats.of_arrays(chosen.files)
+    figures = presence.pictures_around(folder)
     notices = chosen.notices + left_out([path.relative_to(folder) for path in figures])
     return found.noting(notices, files + figures)
-
-
-def _pictures(tree: Folder, tables: list[Path]) -> Source:
-    # What lies loose beside folders of images is no sample, such as an earlier --plot.
-    loose = tree.pictures if tree.count > 2 * len(tree.pictures) else []
-    others = [path for folder in tree.walk() for path in folder.others]
-    return Source(
-        "",
-        tree.all_pictures() + others,
-        partial(read_folder, tree, tables),
-        skipped=[*loose, *set(others).difference(tables)],
-    )
-
-
-def _label_file(path: Path) -> Source | None:
-    """For a table that lists the image files beside or below it."""
-    if not presence.names_image_files(path):
-        return None
-    tree = scan(path.parent)
-    if not presence.lists(path, Index(tree.all_pictures())):
-        return None
-    held_out = [p for p in possible_label_files(tree) if split_named(p.name) in ("test", "val")]
-    images = _pictures(tree, [path, *held_out * (split_named(path.name) == "train")])
-    images = images.noting([f"{path.name} labels images. To read it alone, add --inputs table."])
-
-    def read(flags: Flags, scratch: Path) -> Raw:
-        table = flags.inputs not in (None, "images")
-        return (_tables([path], []) if table else images).read(flags, scratch)
-
-    return replace(images, read=read)
-
-
-def _cifar(batches: list[Path]) -> Source:
-    return Source("", batches, lambda flags, scratch: cifar.read_cifar(batches, flags.label))
-
-
-def _idx(paths: list[Path], chosen: Path | None = None) -> Source:
-    paths, notices = idx.one_set(paths, chosen)
-    found = Source("", paths, lambda flags, scratch: idx.read_idx(paths, scratch))
-    return _upright(found).noting(notices)
-
-
-def _arrays(paths: list[Path]) -> Source:
-    found = Source("", paths, partial(read_array_files, paths))
-    return _upright(found) if paths[0].suffix.lower() == ".mat" else found
-
-
-def _tables(train: list[Path], test: list[Path]) -> Source:
-    def read(flags: Flags, scratch: Path) -> Raw:
-        # pandas takes longer to import than most sources take to read.
-        from suite.data.readers.table_files import read_table_files
-
-        return read_table_files(train, test, flags, scratch)
-
-    found = Source("", train + test, read)
-    return _upright(found) if ".csv" in train[0].name.lower() else found
-
-
-def _upright(found: Source) -> Source:
-    """For the formats in which EMNIST is handed out as its authors stored it."""
-    return found.changed(emnist.upright) if emnist.is_emnist(found.files[0].name) else found

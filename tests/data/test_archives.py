@@ -108,6 +108,7 @@ def test_an_archive_cannot_fill_the_disk(kind, tmp_path, monkeypatch):
         (FILES | {"set/a/9.png": b"x"}, r"a\.(zip|tar)/set/a/9\.png is damaged"),
         ({"inner.zip": b"PK\5\6" + bytes(18)}, "an archive inside an archive"),
         ({"a.csv": b"1", "b.csv": b"2"}, "several data files.*unpack it first"),
+        ({"train.zip": b"1", "test.zip": b"2", "submission.csv": b"3"}, "unpack them if"),
     ],
 )
 def test_a_refusal_names_the_archive(kind, files, message, tmp_path):

@@ -14,7 +14,7 @@ from scipy.io import savemat
 
 from suite import BadInput
 from suite.data.export import export_arrays
-from tests.data.files import expected, idx, read, rows, said, write_idx
+from tests.data.files import expected, idx, read, rows, said, write_files, write_idx
 
 X = np.random.default_rng(0).integers(0, 256, (10, 5, 6, 3), np.uint8)
 Y = np.arange(10) % 2
@@ -230,6 +230,13 @@ def test_shards_are_found(name, tmp_path):
     assert data.array("raw_train").ravel().tolist() == [0, 0.5, 1, 1.5, 2, 2.5]
     assert data.test_samples == 2 and "Left out: validation" in said(data)
     assert ("Only 1 of the 3 shards like test-" in said(data)) == ("-of-" in name)
+
+
+def test_what_lies_beside_the_folder_of_the_data_is_left_out(images, tmp_path):
+    write_idx(tmp_path / "data", *images)
+    write_files(tmp_path, {"plot.png": 1, "src/run.py": "", "data.zip": "", "mean.npy": ""})
+    data = read(tmp_path)
+    assert data.samples == 60 and "Left out: data.zip, mean.npy, plot.png, src." in data.notices
 
 
 def test_unrelated_files_are_not_joined(tmp_path):

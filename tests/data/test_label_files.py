@@ -37,6 +37,11 @@ def test_a_label_file_beside_a_flat_folder(name, text, tmp_path):
     assert "test/ has no labels" in said(data) and f"The labels in {name}" in said(data)
 
 
+def test_a_label_file_below_the_images(tmp_path):
+    files = pictures(".") | {"meta/a.csv": table("id,label", "{n:03}.png,{y}")}
+    assert levels(read(write_files(tmp_path, files))) == WANTED
+
+
 def test_the_label_file_itself_can_be_given(tmp_path):
     text = table("path,size,label", "a/{n:03}.png,{n}.5,{y}")
     path = write_files(tmp_path, pictures("a") | {"set.csv": text}) / "set.csv"
@@ -117,7 +122,7 @@ def test_numbers_and_tags(tmp_path):
         ({"a.csv": table("id;price", "{n};{n},200")}, "1,200, which is no plain number"),
         ({"a.csv": table("id;price", "{n};{n}.200,5")}, "1.200,5, which is no plain number"),
         ({"a.csv": "id,age\n1,1.5\n2,2.5\n3,#DIV/0!\n"}, "#DIV/0!, which is no plain number"),
-        ({"a.csv": table("id,label", "{n},")}, "no row of a.csv has both"),
+        ({"a.csv": table("id,y", "x{n},{y}"), "images/z/9.png": 9}, "no row of a.csv has both"),
         ({"a.csv": table("id,other", "{n},x{n}.png")}, "names images, not labels"),
     ],
 )

@@ -33,6 +33,7 @@ def paired(data, split="train"):
         ("JPEGImages/{}.png", "SegmentationClass/{}.png"),
         ("images/Bengal_{}.png", "annotations/trimaps/Bengal_{}.png"),
         ("CXR/{}.png", "lung_masks/{}.png"),
+        ("train/{}.png", "train_labels/{}_L.png"),
         ("{}_sat.png", "{}_mask.png"),
         ("images/img{}.png", "labels/mask{}.png"),
         ("case{}/images/0.png", "case{}/masks/0.png"),
@@ -87,10 +88,10 @@ def test_class_folders_come_before_masks(tmp_path):
     assert paired(read(tmp_path, task="segmentation")) == [1, 2, 3, 4]
 
 
-def test_photos_in_a_folder_called_mask_are_a_class(tmp_path):
+def test_photos_in_a_folder_called_masks_are_a_class(tmp_path):
     photo = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-    data = read(write_files(tmp_path, {"mask/1.png": photo, "bare/1.png": photo}))
-    assert data.classes == ("bare", "mask")
+    data = read(write_files(tmp_path, {"masks/1.png": photo, "bare/1.png": photo}))
+    assert data.classes == ("bare", "masks")
 
 
 def test_masks_that_pair_with_nothing_are_no_class(tmp_path):

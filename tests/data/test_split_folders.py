@@ -21,6 +21,7 @@ def tree(pattern, labels):
         ("pets/TRAIN DATA/{}", "pets/holdout/{}"),
         ("train2017/images/{}", "val2017/images/{}"),
         ("训练集/{}", "测试集/{}"),
+        ("train_val/{}", "test/{}"),
         ("{}/train", "{}/test"),
     ],
 )
@@ -62,6 +63,9 @@ def test_splits_never_become_classes(folders, message, tmp_path):
         ("invalid", "valid"),
         ("with_mask", "without_mask"),
         ("mask", "no_mask"),
+        ("face", "mask"),
+        ("bus", "car", "extra", "mask", "train"),
+        ("mustang", "mustang_gt", "polo"),
     ],
 )
 def test_classes_that_sound_like_something_else(names, tmp_path):

@@ -60,7 +60,7 @@ def find_pairs(
 ) -> dict[str, tuple[str, str | None]]:
     """For each split, the key of its samples and that of its labels if it has any."""
     parsed = [_parse(key, label) for key in keys if not class_names_key([key])]
-    parsed.sort(key=lambda each: (len(each.rest), each.rank))
+    parsed.sort(key=lambda each: (len(each.rest), each.rank, len(each.key)))
     pairs = {split: _pair(parsed, split) for split in ("train", None, "test", "val")}
     unsplit = pairs.pop(None)
     if not (train := pairs["train"]) or not train[1]:

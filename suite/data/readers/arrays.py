@@ -37,13 +37,13 @@ def read_arrays(
 
     def texts(key: str | None) -> list[str]:
         try:
-            values = rows(key) if key in keys and key else None
+            values = rows(key) if key else None
         except BadInput:
             return []  # The data can do without it, and it is named as left out.
         return list(map(_text, _whole(values).ravel())) if values and values.shape else []
 
     def stated(key: str, choices: Collection[str]) -> str | None:
-        found = texts(key)
+        found = texts(key) if key in keys else []
         if len(found) != 1 or found[0] not in choices:
             return None
         used.add(key)

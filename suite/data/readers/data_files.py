@@ -44,8 +44,15 @@ def data_files(folder: Path) -> list[Path]:
     return inside(folder) or [path for split in splits * nested for path in inside(split)]
 
 
+def are_incidental(paths: list[Path]) -> bool:
+    """Beside a folder, archives have been unpacked into it, and one .npy file is no dataset."""
+    own = [path for path in paths if not path.name.lower().endswith(archives.SUFFIXES)]
+    return [path.suffix.lower() for path in own] in ([], [".npy"])
+
+
 def choose(folder: Path, paths: list[Path]) -> Chosen:
-    kinds = ([path for path in paths if path.name.lower().endswith(kind)] for kind in _KINDS)
+    real = [path for path in paths if "submission" not in path.name.lower()] or paths
+    kinds = ([path for path in real if path.name.lower().endswith(kind)] for kind in _KINDS)
     own = next(filter(None, kinds))
     tables = list(filter(is_table, own))
     chosen = Chosen(own) if len(own) == 1 else _tables(folder, tables) or _arrays(folder, own)
@@ -81,20 +88,21 @@ def _tables(folder: Path, paths: list[Path]) -> Chosen | None:
         return None
     held_out = [min(of(split), key=_plainness) for split in HELD_OUT if of(split)]
     test = held_out[0] if held_out else []
-    return Chosen(train[0], test, _missing_shards(train[0]) + _missing_shards(test))
+    return Chosen(train[0], test, _about_shards(train[0]) + _about_shards(test))
 
 
 def _plainness(shards: list[Path]) -> tuple[bool, Path]:
     return "val" not in shards[0].name.lower().replace("eval", ""), shards[0]
 
 
-def _missing_shards(shards: list[Path]) -> list[str]:
+def _about_shards(shards: list[Path]) -> list[str]:
     match = _SHARD.fullmatch(shards[0].name.lower()) if shards else None
-    if not match or not match[2] or int(match[2]) <= len(shards):
-        return []
-    return [
-        f"Only {len(shards):,} of the {int(match[2]):,} shards like {shards[0].name} are there."
-    ]
+    if not match or not match[2]:
+        return [f"{listed(path.name for path in shards)} are read as one table."] * (
+            len(shards) > 1
+        )
+    there = f"{len(shards):,} of the {int(match[2]):,} shards like {shards[0].name}"
+    return [f"Only {there} are there."] * (len(shards) < int(match[2]))
 
 
 def _arrays(folder: Path, paths: list[Path]) -> Chosen | None:

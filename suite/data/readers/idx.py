@@ -52,7 +52,7 @@ def idx_files(paths: list[Path]) -> list[Path]:
     files = [
         path
         for path in paths
-        if path.is_file() and path.suffix not in unfinished and path.suffix.lower() not in SUFFIXES
+        if path.suffix.lower() not in SUFFIXES and path.suffix not in unfinished and path.is_file()
     ]
     return [path for path in files if named_like_idx(path) or holds_idx(path)]
 

@@ -33,8 +33,8 @@ def mat_variables(path: Path, start: bytes, scratch: Path) -> Variables:
 
 
 def _reversed(rows: Callable[[], Rows]) -> np.ndarray:
-    stored = rows()
-    return np.squeeze(stored.take(np.arange(len(stored))).T)
+    everything: Any = slice(None)  # Unlike row numbers, it leaves the values on the disk.
+    return np.squeeze(rows().take(everything).T)
 
 
 def _fields(structure: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

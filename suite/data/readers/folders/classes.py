@@ -29,6 +29,9 @@ def by_class_folders(folder: Folder) -> Labelled:
 
 def held_out_classes(folder: Folder, classes: Collection[str]) -> Labelled:
     """Unlike training, a test split can do with one class."""
+    numbers = {name.lstrip("0") for name in classes if name.isdigit()}
+    alike = [f.name for f in folder.walk() if f.name.isdigit() and f.name.lstrip("0") in numbers]
+    classes = {*classes, *alike}
     folder = folder.unwrapped(classes)
     names = [child.name for child in folder.filled]
     found = any(name in classes for name in names) or (len(names) > 1 and not are_portions(folder))
@@ -45,13 +48,8 @@ def check_classes(folder: Folder) -> list[str]:
     """Notices about class folders that may be something else."""
     children = class_folders(folder)
     names = [child.name for child in children]
-    masks = [name for name in names if names_masks(name)]
-    images = [name for name in names if name not in masks and IMAGE_WORDS & set(words(name))]
-    if masks and images and len(masks) + len(images) == len(names) and _are_roles(masks + images):
-        raise BadInput(
-            f"The files in {folder.path / masks[0]} do not pair up with those in {images[0]}/. "
-            "Give each mask the name of its image, or rename the folders if they are classes."
-        )
+    _refuse_unpaired(folder)
+    _refuse_unpaired(children[0])
     inner = {frozenset(each.name for each in child.unwrapped().filled) for child in children}
     if len(inner) == 1 and len(shared := inner.pop()) > 1:
         return [
@@ -70,8 +68,16 @@ def check_classes(folder: Folder) -> list[str]:
     ]
 
 
-def _are_roles(names: list[str]) -> bool:
-    """As opposed to classes such as mask and normal_images."""
-    return not any({"mask", "masked"} & set(words(name)) for name in names) or any(
-        IMAGE_WORDS.issuperset(words(name)) for name in names
-    )
+def _refuse_unpaired(folder: Folder) -> None:
+    """Folders of images and masks, as opposed to classes such as mask and normal_images."""
+    names = [child.name for child in folder.filled]
+    masks = [name for name in names if names_masks(name)]
+    images = [name for name in names if name not in masks and IMAGE_WORDS & set(words(name))]
+    if not masks or not images or len(masks) + len(images) < len(names):
+        return
+    plain = any(IMAGE_WORDS.issuperset(words(name)) for name in images)
+    if plain or not any("mask" in words(name) for name in masks):
+        raise BadInput(
+            f"The files in {folder.path / masks[0]} do not pair up with those in {images[0]}/. "
+            "Give each image one mask of the same name, or rename the folders if they are classes."
+        )

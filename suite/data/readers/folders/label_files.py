@@ -24,18 +24,18 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _SUFFIXES = (*TEXT_SUFFIXES, ".csv.gz", ".tsv.gz", ".parquet")
 #: A sample submission has the form of a label file, and made-up labels.
 _NO_LABELS = re.compile(r"submi(ssion|t)|readme|licen[sc]e", re.IGNORECASE)
-#: A folder with more has one for each image, such as its boxes.
-_MOST_IN_A_FOLDER = 20
 
 
 def possible_label_files(tree: Folder) -> list[Path]:
-    found = []
-    for folder in tree.walk():
-        tables = [path for path in folder.others if path.name.lower().endswith(_SUFFIXES)]
-        if len(tables) > _MOST_IN_A_FOLDER:
-            tables = [path for path in tables if path.suffix.lower() != ".txt"]
-        found += [path for path in tables if not _NO_LABELS.search(path.name) and path.is_file()]
-    return found
+    """Without those that describe a single image, such as its boxes."""
+    stems = {path.stem for path in tree.all_pictures()}
+    paths = (path for folder in tree.walk() for path in folder.others)
+    return [
+        path
+        for path in paths
+        if path.name.lower().endswith(_SUFFIXES) and not _NO_LABELS.search(path.name)
+        if (path.suffix != ".txt" or path.stem not in stems) and path.is_file()
+    ]
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,8 @@ def _by_names(folder: Folder, tables: list[Path], listing: Listing, alone: bool)
         raise BadInput(
             f"Nothing labels the images in {folder.path}, so they are a single class. Sort them "
             "into a folder for each class, name them like cat.1.jpg, or add a CSV file of their "
-            "names and labels or a folder of masks. If that lies further up, give --data the "
-            "folder that holds both."
+            "names and labels or masks of the same names. If those lie further up, give --data "
+            "the folder that holds both."
         )
     listing.train, listing.task = splits["train"], "classification"
     listing.test = splits.get("test") or splits.get("val") or {}

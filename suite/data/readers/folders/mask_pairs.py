@@ -16,10 +16,12 @@ IMAGE_WORDS = {
     *("frame", "frames", "input", "inputs", "original", "originals", "rgb", "sat"),
     *("jpeg", "jpg", "png"),
 }
-_MASK_WORDS = {
-    *("mask", "masks", "label", "labels", "annotation", "annotations", "annot", "ann"),
-    *("segmentation", "segmentations", "gt", "groundtruth", "truth", "trimap", "trimaps"),
+_SURE_WORDS = {
+    *("masks", "labels", "annotation", "annotations", "annot", "segmentation", "segmentations"),
+    *("groundtruth", "trimap", "trimaps"),
 }
+#: The further ones can be part of a class's name too.
+_MASK_WORDS = {*_SURE_WORDS, "mask", "label", "ann", "gt", "truth"}
 _NO_MEANING = {"class", "ground", *IMAGE_WORDS, *_MASK_WORDS}
 _MOST_VALUES = 64
 
@@ -42,6 +44,8 @@ class _File:
     #: One of its folders is named for images, or for masks.
     among_images: bool
     among_masks: bool
+    #: That of the masks has a name which no class would have.
+    sure: bool
 
     @property
     def is_mask(self) -> bool:
@@ -68,16 +72,25 @@ def find_pairs(folder: Folder, wanted: bool) -> Pairs | None:
     files = _files(folder)
     masks = [file for file in files if file.is_mask]
     images = [file for file in files if not file.is_mask]
-    pairs = _paired(images, masks, by_place=True)
-    if not pairs:
-        pairs = _paired(images, masks, by_place=False)
-        if not pairs or not (wanted or all(_is_flat(mask.path) for _, mask in pairs[:3])):
-            return None
+    in_place = _paired(images, masks, by_place=True)
+    pairs = in_place or _paired(images, masks, by_place=False)
+    if not pairs or not (wanted or _are_masks(pairs, bool(in_place), images)):
+        return None
     splits: dict[str, dict[Path, Path]] = {}
     for image, mask in pairs:
         splits.setdefault(image.split or mask.split or "train", {})[image.path] = mask.path
     places = {image.place for image, _ in pairs if not image.among_images}
     return Pairs(splits, {mask.path for mask in masks}, len(places) > 1)
+
+
+def _are_masks(pairs: list[tuple[_File, _File]], in_place: bool, images: list[_File]) -> bool:
+    """As opposed to a class such as mask, whose files are numbered like those of another."""
+    image, mask = pairs[0]
+    if in_place and (mask.sure or image.among_images or not mask.among_masks):
+        return True
+    alone = {each.place for each in images} == {each.place for each, _ in pairs}
+    named = mask.sure or not mask.among_masks or (in_place and alone)
+    return named and all(_is_flat(each.path) for _, each in pairs[:3])
 
 
 def _files(top: Folder) -> list[_File]:
@@ -87,9 +100,13 @@ def _files(top: Folder) -> list[_File]:
         split, place = split_of_path(names), tuple(filter(None, map(_meaning, names)))
         masks = any(map(names_masks, names))
         images = any(IMAGE_WORDS.intersection(words(name)) for name in names)
+        sure = any(
+            _SURE_WORDS.intersection(words(name)) or split_named(name)
+            for name in filter(names_masks, names)
+        )
         for path in folder.pictures:
             stem = re.sub(r"[\W_]+", " ", _MARKS.sub("", path.stem.lower())).strip()
-            files.append(_File(path, split, place, stem, images, masks))
+            files.append(_File(path, split, place, stem, images, masks, sure))
     return files
 
 
@@ -104,7 +121,12 @@ def _paired(images: list[_File], masks: list[_File], by_place: bool) -> list[tup
     by_split = any(file.split for file in images) and any(file.split for file in masks)
 
     def single(files: list[_File]) -> dict[object, _File]:
-        keys = [(by_split and f.split, by_place and f.place, f.stem) for f in files]
+        # A last word that all share, as in 12_L, is a mark like "mask".
+        last = {file.stem.rpartition(" ")[2] for file in files}
+        mark = f" {last.pop()}" if len(last) == 1 < len(files) else ""
+        keys = [
+            (by_split and f.split, by_place and f.place, f.stem.removesuffix(mark)) for f in files
+        ]
         counts = Counter(keys)
         return {key: file for key, file in zip(keys, files, strict=True) if counts[key] == 1}
 

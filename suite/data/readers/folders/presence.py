@@ -14,11 +14,11 @@ from suite.data.readers.names import split_named, words
 _FEW, _LINES = 10, 200
 
 
-def loose_pictures(folder: Path) -> list[Path]:
+def _loose(folder: Path) -> list[Path]:
     return [path for path in entries(folder) if has_suffix(path.name)]
 
 
-def nearby_pictures(folder: Path) -> Iterator[Path]:
+def _nearby(folder: Path) -> Iterator[Path]:
     """Those in its folders. Only the folders of splits and images are searched to any depth."""
     for child in filter(Path.is_dir, entries(folder)):
         deep = split_named(child.name) or IMAGE_WORDS.intersection(words(child.name))
@@ -26,19 +26,27 @@ def nearby_pictures(folder: Path) -> Iterator[Path]:
             yield from (p for p in child.glob(pattern) if has_suffix(p.name) and not is_clutter(p))
 
 
+def pictures_around(folder: Path) -> list[Path]:
+    return [*_loose(folder), *_nearby(folder)]
+
+
 def pictures_are_the_data(folder: Path, data_files: list[Path]) -> bool:
-    nearby = list(itertools.islice(nearby_pictures(folder), _FEW))
+    nearby = list(itertools.islice(_nearby(folder), _FEW))
     if len(nearby) == _FEW or len({path.parent for path in nearby}) > 1:
         return True
-    pictures = nearby + loose_pictures(folder)
-    return bool(pictures) and any(lists(path, Index(pictures)) for path in data_files)
+    return are_listed(nearby + _loose(folder), data_files)
+
+
+def are_listed(pictures: list[Path], tables: list[Path]) -> bool:
+    index = Index(pictures)
+    return bool(pictures) and any(_lists(path, index) for path in tables)
 
 
 def _first_rows(path: Path) -> list[list[str]]:
     return list(rough_rows(path, _LINES)) if path.suffix.lower() in TEXT_SUFFIXES else []
 
 
-def lists(table: Path, index: Index) -> bool:
+def _lists(table: Path, index: Index) -> bool:
     """Whether half of its first rows name images. A number counts once, as it may be a value."""
     rows = _first_rows(table)
     names = list(named_in(rows, index))
@@ -46,6 +54,8 @@ def lists(table: Path, index: Index) -> bool:
     return 2 * count >= len(rows) > 0
 
 
-def names_image_files(table: Path) -> bool:
+def labels_pictures(table: Path) -> bool:
+    """Whether its rows hold the names, with their suffixes, of image files around it."""
     rows = _first_rows(table)
-    return 2 * sum(any(map(has_suffix, row)) for row in rows) > len(rows)
+    named = 2 * sum(any(map(has_suffix, row)) for row in rows) > len(rows)
+    return named and are_listed(pictures_around(table.parent), [table])

@@ -31,7 +31,10 @@ def _by_split(folder: Folder) -> dict[str, list[Folder]]:
     for child in sorted(folder.filled, key=_oddness):
         if split := split_named(child.name):
             named.setdefault("other" if names_masks(child.name) else split, []).append(child)
-    return named
+    both = [child for child in named.get("val", ()) if "train" in words(child.name)]
+    if both and "train" not in named:
+        named["train"], named["val"] = both, [c for c in named["val"] if c not in both]
+    return {split: own for split, own in named.items() if own}
 
 
 def _rest(folder: Folder) -> tuple[str, ...]:
@@ -48,7 +51,9 @@ def _are_splits(folder: Folder, named: dict[str, list[Folder]]) -> bool:
     if len(train.unwrapped().filled) > 1:
         return True
     partners = [each for split, own in named.items() if split != "train" for each in own]
-    if any(_rest(each) == _rest(train) or names_masks(each.name) for each in partners):
+    plain = [each for each in partners if _rest(each) == _rest(train) or names_masks(each.name)]
+    # Among many folders, one called extra or unlabelled is a class.
+    if any(split_named(each.name) != "other" or len(folder.filled) <= 3 for each in plain):
         return True
     return bool(partners) and len(partners) + len(named["train"]) == len(folder.filled)
 

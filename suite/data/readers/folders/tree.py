@@ -68,16 +68,18 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
     for entry in found:
         if is_clutter(child := path / entry.name):
             continue
-        kind = child if entry.is_symlink() else entry  # Only a Path bears a link to itself.
-        if not kind.is_dir():
-            (folder.pictures if kind.is_file() and is_picture(child) else folder.others).append(
-                child
-            )
-        elif any(each.is_relative_to(child.resolve()) for each in above):
-            folder.others.append(child)
-        else:
+        kind = child if entry.is_symlink() else entry  # An entry raises for a link to itself.
+        if kind.is_file() and is_picture(child):
+            folder.pictures.append(child)
+        elif kind.is_dir() and not (kind is child and _leads_back(child, above)):
             folder.folders.append(scan(child, above))
+        else:
+            folder.others.append(child)
     return folder
+
+
+def _leads_back(link: Path, above: tuple[Path, ...]) -> bool:
+    return any(folder.is_relative_to(link.resolve()) for folder in above)
 
 
 def unused(folder: Folder, used: Container[Path]) -> tuple[list[Folder], list[Path], bool]:
