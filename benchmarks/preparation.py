@@ -1,17 +1,20 @@
 """How preparation scales, and how near `preload` is to a plain copy.
 
-`python benchmarks/preparation.py SOURCE`, where SOURCE has 60,000 grey images. Exits 1 if ten
-times the data takes over 12 times as long or over twice its float32 size plus 300 MB, or if
-`preload` takes over three times as long as a copy.
+`python benchmarks/preparation.py [SOURCE]`. Exits 1 if ten times the rows, columns or image files
+take over 12 times as long, or over 1 GB. With a SOURCE of 60,000 grey images, it also exits 1 if
+they take over twice their float32 size plus 300 MB in any format, or if `preload` takes over three
+times as long as a copy.
 """
 
 import contextlib
+import io
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +30,85 @@ from suite.worker.jobs import TimeEpochs
 
 PREPARE = """
 import sys, time
+if not sys.argv[1].endswith(("npz", "pngs")):
+    import pandas, suite.data.readers.table_files  # Imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
 from suite.worker.host import peak_rss_bytes
 started = time.perf_counter()
 prepare(sys.argv[1], Flags())
 print(time.perf_counter() - started, peak_rss_bytes())
 """
+
+
+def measure(path: Path, folder: str) -> list[float]:
+    """The seconds and the peak bytes of preparing it, in a process of its own."""
+    environment = os.environ | {"EPOCHBENCH_CACHE": f"{folder}/cache"}
+    output = subprocess.check_output([sys.executable, "-c", PREPARE, path], env=environment)
+    return [float(word) for word in output.split()]
+
+
+def table(rows: int, columns: int) -> pd.DataFrame:
+    """Numbers with gaps, and a few words in every fifth column."""
+    random = np.random.default_rng(0)
+    cells = {}
+    for column in range(columns):
+        numbers = np.where(random.random(rows) < 0.01, np.nan, random.normal(0, 9, rows).round(4))
+        words = random.choice(["north", "south", "west"], rows)
+        cells[f"c{column}"] = numbers if column % 5 else words
+    return pd.DataFrame(cells | {"label": np.resize(["cat", "dog"], rows)})
+
+
+def long_label(rows: int) -> pd.DataFrame:
+    frame = table(rows, 5)
+    frame.loc[rows // 2, "label"] = "x" * 5000
+    return frame
+
+
+def images(count: int) -> pd.DataFrame:
+    files = []
+    for pixels in np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), np.uint8):
+        Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+        files.append(file.getvalue())
+    return pd.DataFrame({"image": files, "label": np.arange(count) % 10})
+
+
+def save(frame: pd.DataFrame, path: Path) -> None:
+    if path.suffix == ".csv":
+        frame.to_csv(path, index=False)
+    elif path.suffix == ".parquet":
+        frame.to_parquet(path)
+    else:
+        for row, image, label in frame.itertuples():
+            (path / str(label)).mkdir(parents=True, exist_ok=True)
+            (path / str(label) / f"{row}.png").write_bytes(image)
+
+
+#: What grows, its larger count, the data of a count, and the formats to save it in.
+GROWING: list[tuple[str, int, Callable[[int], pd.DataFrame], tuple[str, ...]]] = [
+    ("rows of 20 columns", 1_000_000, lambda count: table(count, 20), ("csv", "parquet")),
+    ("columns of 500 rows", 10_000, lambda count: table(500, count), ("csv", "parquet")),
+    ("rows with one long label", 100_000, long_label, ("csv", "parquet")),
+    ("images", 50_000, images, ("pngs", "parquet")),
+]
+
+
+def growth() -> bool:
+    passed = True
+    for noun, count, make, kinds in GROWING:
+        frames = make(count // 10), make(count)
+        for kind in kinds:
+            with tempfile.TemporaryDirectory() as folder:
+                paths = [Path(folder, f"{size}.{kind}") for size in ("small", "large")]
+                for frame, path in zip(frames, paths, strict=True):
+                    save(frame, path)
+                (small_s, _), (large_s, peak) = (measure(path, folder) for path in paths)
+            print(
+                f"{count:,} {noun}, {kind}: {small_s:.2f} s for a tenth, {large_s:.2f} s for all "
+                f"({large_s / small_s:.1f}x), {peak / 1e6:.0f} MB",
+                flush=True,
+            )
+            passed = passed and large_s <= 12 * small_s and peak < 1e9
+    return passed
 
 
 def write(x: np.ndarray, y: np.ndarray, folder: Path) -> dict[str, Path]:
@@ -52,14 +128,9 @@ def scaling(x: np.ndarray, y: np.ndarray) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         small, large = (write(x[:n], y[:n], Path(folder)) for n in (len(x) // 10, len(x)))
 
-        def measure(path: Path) -> list[float]:
-            environment = os.environ | {"EPOCHBENCH_CACHE": f"{folder}/cache"}
-            output = subprocess.check_output([sys.executable, "-c", PREPARE, path], env=environment)
-            return [float(word) for word in output.split()]
-
         for kind in small:
-            (small_s, _), (large_s, peak), (again_s, _) = map(
-                measure, (small[kind], *[large[kind]] * 2)
+            (small_s, _), (large_s, peak), (again_s, _) = (
+                measure(path, folder) for path in (small[kind], large[kind], large[kind])
             )
             print(
                 f"{kind}: {small_s:.2f} s for a tenth, {large_s:.2f} s for all "
@@ -87,7 +158,8 @@ def loading(source: str) -> bool:
 
 
 if __name__ == "__main__":
-    data = prepare(sys.argv[1], Flags()).dataset
-    sys.exit(
-        not all([scaling(data.array("raw_train"), data.array("y_train")), loading(sys.argv[1])])
-    )
+    outcomes = [growth()]
+    for source in sys.argv[1:]:
+        data = prepare(source, Flags()).dataset
+        outcomes += [scaling(data.array("raw_train"), data.array("y_train")), loading(source)]
+    sys.exit(not all(outcomes))
