@@ -62,6 +62,13 @@ def test_images_of_several_sizes_and_channels(write):
     assert read(path, image_size=5).shape == (5, 5, 3)
 
 
+def test_further_frames_are_left_out_with_a_notice(write):
+    first, *others = map(Image.fromarray, PICTURES)
+    first.save(film := io.BytesIO(), "GIF", save_all=True, append_images=others)
+    data = read(write({"image": [film.getvalue()] * 4, "label": LABELS}))
+    assert "first frame is read of images such as row 1 of train" in " ".join(data.notices)
+
+
 def test_every_unusable_image_is_named(write):
     cells = embedded(PICTURES)
     cells[1], cells[3] = {"bytes": None, "path": "1.png"}, {"bytes": b"text", "path": None}

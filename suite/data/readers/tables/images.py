@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from suite.data import masks
 from suite.data.pixels import ALPHA_NOTICE, fit
 from suite.data.raw import Flags, Rows
-from suite.data.readers.pictures import Header, decode, read_header
+from suite.data.readers.pictures import Header, decode, decode_mask, read_header
 from suite.data.readers.tables.findings import Findings
 from suite.data.readers.tables.table import Place, Table
 from suite.data.readers.tables.typed import image_bytes
@@ -48,6 +47,8 @@ def read_images(
     channels = flags.channels or (1 if all(header.grey for header in headers) else 3)
     dtype = np.result_type(*{header.dtype for header in headers})
     notices += [ALPHA_NOTICE] * any(header.alpha for header in headers)
+    if animated := next((p for pictures in splits for p in pictures if p.header.frames), None):
+        notices.append(f"Only the first frame is read of images such as {animated.place.brief}.")
 
     def load(picture: _Picture) -> np.ndarray:
         with picture.file() as path:
@@ -81,12 +82,7 @@ def read_masks(tables: Sequence[Table], column: int, flags: Flags, scratch: Path
 
 def _stored_values(picture: _Picture) -> np.ndarray:
     with picture.file() as path:
-        values = decode(path, picture.header)
-        with Image.open(path) as image:
-            if image.mode not in ("P", "1"):
-                return values
-            ImageOps.exif_transpose(image, in_place=True)
-            return (np.asarray(image) * np.uint8(1))[..., None]
+        return decode_mask(path, picture.header)
 
 
 def _rows(
