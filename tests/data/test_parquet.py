@@ -176,6 +176,8 @@ def test_a_named_index_is_no_feature(tmp_path):
         ({}, "no rows"),
         ({"a": pa.array([], pa.int8()), "label": pa.array([], pa.int8())}, "no rows"),
         ({"v": [[0.5], [1.5, 2]], "label": [0, 1]}, "row 2.*one length, or --drop"),
+        ({"v": [[-1], [1, 2]], "label": [0, 1]}, "row 2.*Only token ids are padded"),
+        ({"a": [1, 5], "label": pa.array([[], []], pa.list_(pa.int8()))}, "no labels"),
         ({"v": [[0.5], [None]], "label": [0, 1]}, "row 2.*missing"),
         ({"a": [1, 5], "label": [[0.5], [1.5, 2]]}, "row 2.*one length, or choose another"),
         ({"a": [1, 5], "label": [{"x": 1}, {"x": 2}]}, "'label' cannot be the label"),

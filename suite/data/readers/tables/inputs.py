@@ -62,9 +62,9 @@ def choose_inputs(
     )
     arrays = [lists for lists in measured if lists.dtype is not None and all(lists.shape)]
     for lists in arrays:
-        flat, named = len(lists.shape) == 1, table.keys[lists.column] == "input_ids"
-        ids = flat and lists.whole and bool(lists.uneven or tokens or named)
-        if ids or not flat:
+        named = table.keys[lists.column] == "input_ids"
+        ids = lists.may_be_ids and bool(lists.uneven or tokens or named)
+        if ids or len(lists.shape) > 1:
             check_lists(table, replace(lists, uneven=None) if ids else lists, findings, _DROP)
             if ids:
                 padding = f", and padded with 0 to {counted(lists.shape[0], 'token')}"
@@ -82,8 +82,8 @@ def choose_inputs(
     if not arrays and not encoding.columns:
         unusable = f" Nothing can be made of {table.named(columns)}." * bool(columns)
         findings.problems.append(
-            f"{table.origin} has a label and no features.{unusable} Add columns of numbers, or of "
-            "text with few values."
+            f"{table.origin} has a label and no features.{unusable} Add columns of numbers, of "
+            "token ids, or of text with few values."
         )
     pixels = pixel_order(table, encoding.columns)
     if pixels and not arrays and flags.inputs in (None, "images"):

@@ -27,17 +27,21 @@ class Lists:
     uneven: Place | None
     #: The first row that is missing, or has a value that is missing or not finite.
     gap: Place | None
-    binary: bool
+    #: The range of the numbers, widened to hold 0.
+    low: float
+    high: float
 
     @property
-    def whole(self) -> bool:
-        return self.dtype is not None and self.dtype.kind in "iu"
+    def may_be_ids(self) -> bool:
+        """Of tokens or of classes."""
+        whole = self.dtype is not None and self.dtype.kind in "iu"
+        return whole and len(self.shape) == 1 and self.low == 0
 
 
 def measure_lists(tables: Sequence[Table], column: int) -> Lists:
     dtypes, longest, first = set(), dict[int, int](), dict[int, int]()
     uneven = gap = None
-    text, binary = False, True
+    text, low, high = False, 0.0, 0.0
     for piece in (piece for table in tables for piece in table.pieces(column)):
         values, rows = piece.array, np.arange(len(piece.array))
         for axis in range(innermost(values.type)[1]):
@@ -56,11 +60,11 @@ def measure_lists(tables: Sequence[Table], column: int) -> Lists:
             numbers = numbers.astype(np.float64) if values.null_count else numbers
             if not (finite := np.isfinite(numbers)).all():
                 gap = gap or piece.place(rows[finite.argmin()])
-            binary = binary and bool(((numbers == 0) | (numbers == 1)).all())
+            low, high = min(low, numbers.min(initial=0)), max(high, numbers.max(initial=0))
         else:
             text = text or len(values) > 0
     dtype = None if text or not dtypes else np.result_type(*dtypes)
-    return Lists(column, dtype, tuple(longest.values()), uneven, gap, binary)
+    return Lists(column, dtype, tuple(longest.values()), uneven, gap, low, high)
 
 
 def check_lists(table: Table, lists: Lists, findings: Findings, otherwise: str) -> None:

@@ -64,18 +64,16 @@ def choose_target(
             )
         return Target(columns, "tags", names)
     check_lists(table, lists, findings, "choose another column with --label")
-    if len(lists.shape) == 1 and flags.task != "segmentation":
-        names = [f"{table.names[column]}[{position}]" for position in range(lists.shape[0])]
     return Target(columns, "array", names, lists)
 
 
 def _are_tags(lists: Lists, named: bool, task: str | None) -> bool:
     """Whether they list a sample's classes, where a vector has a number for each output."""
-    if lists.dtype is None:
+    if lists.dtype is None or not all(lists.shape):
         return True
-    if len(lists.shape) > 1 or not lists.whole or task not in (None, "multilabel"):
+    if not lists.may_be_ids or task not in (None, "multilabel"):
         return False
-    return bool(lists.uneven) or named or (task == "multilabel" and not lists.binary)
+    return bool(lists.uneven) or named or (task == "multilabel" and lists.high > 1)
 
 
 def _refuse_words(splits: Sequence[Survey], column: int, findings: Findings) -> bool:
