@@ -147,7 +147,7 @@ def test_an_encoded_table_is_never_an_image():
 
 
 def test_dropping_columns(table):
-    data = table("a,b,c,label\n" + lines(10, "{a},inf,{b},{pet}"), drop="A, b")
+    data = table("a,b,b,c,label\n" + lines(10, "{a},inf,2,{b},{pet}"), drop="A, b")
     assert data.array("raw_train")[:2].tolist() == [[7.5], [6.5]]
     assert "--drop: 'a', 'b'" in said(data)
 

@@ -76,6 +76,8 @@ def feature_columns(
 ) -> list[int]:
     """All but the label, the index and what `--drop` names."""
     dropped = _columns_called(table, flags.drop, "--drop", findings) if flags.drop else []
+    names = {table.names[column] for column in dropped}
+    dropped = [column for column, name in enumerate(table.names) if name in names]
     if both := sorted(set(dropped) & set(labels)):
         findings.problems.append(
             f"{table.origin}: --drop names the label, {table.named(both)}. Leave it out of "
