@@ -1,6 +1,7 @@
-"""Targets other than one class, in data that is handed over in Python."""
+"""Data that is handed over in Python."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -37,6 +38,13 @@ def test_masks_and_vectors_beside_arrays():
 def test_an_unusable_item_is_named(last, message):
     with pytest.raises(BadInput, match=message):
         read([*zip(PICTURES, [0, 1, 0], strict=False), last])
+
+
+def test_a_frame_beside_its_labels_is_encoded_and_filled():
+    x, y = pd.DataFrame({"a": [1, None, 5, 3], "site": list("pqpq")}), pd.Series([0, 1, 1, 0])
+    data = read(((x, y), (x[1:3], y[1:3])))
+    assert data.array("raw_test").tolist() == [[3, 0, 1], [5, 1, 0]]
+    assert read((x.assign(a=2, site=y), y), drop="a").shape == (1,)
 
 
 def test_samples_must_be_numbers():

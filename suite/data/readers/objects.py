@@ -1,7 +1,7 @@
 """Data that is handed over in Python: arrays, a DataFrame or a torch Dataset."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +14,8 @@ from suite.data.raw import Flags, Raw, Rows, Split, scratch_file
 from suite.data.readers.npz import read_arrays
 from suite.errors import BadInput
 
+_LABEL = "(y)"
+
 
 def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
     if isinstance(source, Mapping):
@@ -21,18 +23,39 @@ def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
     train, test = source, None
     if isinstance(source, tuple | list) and len(source) == 2 and not _is_arrays(source):
         train, test = source
+    splits = [split for split in (train, test) if split is not None]
     if hasattr(train, "columns"):
-        # pandas takes longer to import than most sources take to read.
-        from suite.data.readers.tables.frames import open_frame
-        from suite.data.readers.tables.reading import read_tables
-
-        held_out = None if test is None else open_frame(test)
-        return read_tables(open_frame(train), held_out, flags, scratch)
+        return _read_frames(splits, flags, scratch)
+    frames = [split[0] for split in splits if _is_frame_and_labels(split)]
+    if len(frames) == len(splits) and (flags.drop or not all(map(_is_clean, frames))):
+        labelled = [x.assign(**{_LABEL: _array(y)}) for x, y in splits]
+        return _read_frames(labelled, replace(flags, label=_LABEL), scratch)
     return Raw(
         _split(train, flags, scratch),
         None if test is None else _split(test, flags, scratch),
         class_names=[str(name) for name in getattr(train, "classes", ())],
     )
+
+
+def _read_frames(frames: list[Any], flags: Flags, scratch: Path) -> Raw:
+    # pandas takes longer to import than most sources take to read.
+    from suite.data.readers.tables.frames import open_frame
+    from suite.data.readers.tables.reading import read_tables
+
+    train, *test = map(open_frame, frames)
+    return read_tables(train, test[0] if test else None, flags, scratch)
+
+
+def _is_frame_and_labels(source: Any) -> bool:
+    if not _is_arrays(source) or not hasattr(source[0], "assign"):
+        return False
+    return _array(source[1]).shape == (len(source[0]),)
+
+
+def _is_clean(frame: Any) -> bool:
+    """Whether it holds only numbers, so that it can be taken as an array."""
+    values = _array(frame)
+    return values.dtype.kind in "buif" and not np.isnan(values).any()
 
 
 def _is_arrays(source: Any) -> bool:
