@@ -19,6 +19,7 @@ from suite.worker.host import start
 from tests.implementations.graph_double import CpuCapturer
 from tests.parity.inspecting import in_keras, in_torch, inspect, plan_here
 from tests.running import GPU, checks_here, failed, plan
+from tests.tasks.models import plan_task
 
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 both = pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
@@ -73,6 +74,13 @@ def trained(planned, epochs, **options):
 )
 def test_the_cuda_preset_passes_parity(name, flags):
     assert not failed(checks_here(graphed(f"{name}:tuned", **flags)))
+
+
+@both
+@pytest.mark.parametrize("kind", ["binary", "multilabel", "two targets"])
+def test_the_other_losses_are_replayed_on_augmented_batches(name, kind, images):
+    planned = plan_task(kind, images, f"{name}:graph", augment="flip,crop")
+    assert not failed(checks_here(replace(planned, device=replace(GPU, id="cpu"))))
 
 
 def test_loss_scaling_is_replayed_in_pure_torch():
