@@ -150,9 +150,9 @@ class _Sample:
         return {c: max(found) for c, found in shapes.items() if len(found) == 1 and any(max(found))}
 
     def _has_name(self, n: int, known_names: Collection[str]) -> bool:
-        for c in np.flatnonzero(self.kinds[n] == Kind.WORD):
+        for c in np.flatnonzero(self.kinds[n] == Kind.WORD).tolist():
             name = self.grid[n, c]
-            also_a_value = self.seen.get(c, {}).get(name, 0) > 1 and not self.words[n]
+            also_a_value = c in self.seen and self.seen[c][name] > 1 and not self.words[n]
             if name.casefold() in known_names and not also_a_value:
                 # One letter beside numbers is as likely a class.
                 return len(name) > 1 or bool(self.numeric[c]) or not self._is_sample(n)
