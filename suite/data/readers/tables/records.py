@@ -89,6 +89,8 @@ def regular_rows(
 def _is_note(cells: list[str], header: list[str] | None, width: int) -> bool:
     if cells[0].startswith("#") and len(cells) != width:
         return True
+    if len(cells) == 1 and len(parts := re.split(r"[;,|\t]", cells[0])) == width:
+        return not any(map(_NUMBER.fullmatch, parts))  # It may be a row with another separator.
     if len(cells) == 1 or cells[0].partition(" ")[0] == "#":
         return not any(map(_NUMBER.fullmatch, cells))
     return cells == header and not all(map(_NUMBER.fullmatch, cells))
