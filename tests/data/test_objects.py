@@ -47,6 +47,11 @@ def test_a_frame_beside_its_labels_is_encoded_and_filled():
     assert read((x.assign(a=2, site=y), y), drop="a").shape == (1,)
 
 
+def test_the_label_chooses_among_a_mappings_arrays():
+    arrays = {"x": PICTURES, "y": [0, 1, 0, 1], "kind": list("pqrp")}
+    assert read(arrays, label="kind").classes == ("p", "q", "r")
+
+
 def test_samples_must_be_numbers():
     with pytest.raises(BadInput, match="sample that is not numbers"):
         read([("good", 1), ("poor", 0), ("fine", 1)])

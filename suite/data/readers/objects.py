@@ -11,7 +11,7 @@ from PIL import Image
 from suite.data import masks
 from suite.data.pixels import fit
 from suite.data.raw import Flags, Raw, Rows, Split, scratch_file
-from suite.data.readers.npz import read_arrays
+from suite.data.readers.arrays import read_arrays
 from suite.errors import BadInput
 
 _LABEL = "(y)"
@@ -19,7 +19,9 @@ _LABEL = "(y)"
 
 def read_object(source: Any, flags: Flags, scratch: Path) -> Raw:
     if isinstance(source, Mapping):
-        return read_arrays("the mapping", list(source), lambda key: Rows.of(_array(source[key])))
+        return read_arrays(
+            "the mapping", list(source), lambda key: Rows.of(_array(source[key])), flags.label
+        )
     train, test = source, None
     if isinstance(source, tuple | list) and len(source) == 2 and not _is_arrays(source):
         train, test = source
