@@ -32,6 +32,7 @@ def test_masks_and_vectors_beside_arrays():
         ((PICTURES[0, :3], 1), "Item 3.*sample of.*alike"),
         ((PICTURES[0], [1, 2]), "Item 3.*target of.*alike"),
         ((PICTURES[0], {"boxes": []}), "dict as a target"),
+        ((PICTURES[0], [[1], [1, 2]]), "differing lengths"),
         (PICTURES[0], "Item 3.*no pair"),
     ],
 )

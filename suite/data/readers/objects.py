@@ -68,7 +68,13 @@ def _is_arrays(source: Any) -> bool:
 
 
 def _array(value: Any) -> np.ndarray:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except ValueError:
+        raise BadInput(
+            "The data holds lists of differing lengths. Pad them, or give them as a DataFrame's "
+            "column."
+        ) from None
 
 
 def _split(source: Any, flags: Flags, scratch: Path) -> Split:
@@ -151,10 +157,7 @@ def _target(target: Any) -> np.ndarray:
             return np.asarray(target.convert("L")) // 255
         without_alpha = {"RGBA": "RGB", "LA": "L"}.get(target.mode)
         return np.asarray(target.convert(without_alpha) if without_alpha else target)
-    try:
-        values = None if isinstance(target, Mapping) else _array(target)
-    except ValueError:
-        values = None
+    values = None if isinstance(target, Mapping) else _array(target)
     if values is None or (values.ndim and values.dtype.hasobject):
         raise BadInput(
             f"The Dataset has a {type(target).__name__} as a target, which makes no array. Return "
