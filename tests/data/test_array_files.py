@@ -139,6 +139,20 @@ def test_a_cut_off_file_is_named(name, save, tmp_path):
         read(path)
 
 
+def test_damage_that_the_libraries_do_not_expect(tmp_path):
+    savemat(path := tmp_path / "a.mat", {"x": X, "y": Y})
+    path.write_bytes(path.read_bytes().replace(struct.pack("=II", 2, X.size), b"\x93" + bytes(7)))
+    with pytest.raises(BadInput, match=r"a\.mat is damaged"):
+        read(path)
+    path = save_hdf5(tmp_path / "a.h5", {"x": X, "y": Y})
+    with h5py.File(path) as file:
+        header = h5py.h5o.get_info(file["x"].id).addr
+    whole = path.read_bytes()
+    path.write_bytes(whole[: header + 16] + b"\xff" * 8 + whole[header + 24 :])
+    with pytest.raises(BadInput, match=r"a\.h5 is damaged"):
+        read(path)
+
+
 @pytest.mark.parametrize(
     "variables",
     [

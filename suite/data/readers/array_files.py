@@ -54,7 +54,7 @@ def read_array_files(paths: Sequence[Path], flags: Flags, scratch: Path) -> Raw:
     if not all(map(_is_matlab, starts.values())):
         arrays = joined(lambda path: _arrays(path, starts[path], scratch))
         return read_arrays(str(origin), arrays, lambda key: arrays[key](), flags.label)
-    # SciPy and h5py take longer to import than most sources take to read.
+    # h5py takes longer to import than most sources take to read.
     from suite.data.readers.matlab import mat_variables
 
     variables = joined(lambda path: mat_variables(path, starts[path], scratch))

@@ -21,9 +21,11 @@ def _damage(path: Path) -> Iterator[None]:
         yield
     except BadInput:
         raise
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, SystemError) as error:
+        # An error while h5py visits the groups comes out as the cause of a SystemError.
+        cause = error.__cause__ or error
         raise BadInput(
-            f"{path} is damaged or cut off, or needs a filter that h5py lacks ({error}). Download "
+            f"{path} is damaged or cut off, or needs a filter that h5py lacks ({cause}). Download "
             "it again, or save it with gzip compression."
         ) from None
 

@@ -1,35 +1,34 @@
 """MATLAB's .mat files, whose samples tend to lie along the last axis."""
 
-import warnings
-from collections.abc import Callable, Iterator
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse
 
 from suite.data.raw import Rows
 from suite.data.readers.hdf5 import hdf5_arrays
 from suite.errors import BadInput
 
-Variables = dict[str, Callable[[], np.ndarray]]
 
-
-def mat_variables(path: Path, start: bytes, scratch: Path) -> Variables:
+def mat_variables(path: Path, start: bytes, scratch: Path) -> dict[str, Callable[[], np.ndarray]]:
     """With the axes in MATLAB's order. A structure's fields are named like paths."""
     if start.startswith(b"MATLAB 7.3"):
         return {key: partial(_reversed, rows) for key, rows in hdf5_arrays(path, scratch).items()}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")  # SciPy only warns of a variable that it cannot read.
-            content = scipy.io.loadmat(path, appendmat=False, simplify_cells=True)
-    except Exception as error:  # SciPy's parser raises a dozen kinds.
-        raise BadInput(
-            f"{path} is damaged or cut off ({error}). Download or copy it again."
-        ) from None
-    return {key: partial(_array, f"{path} ({key})", value) for key, value in _fields(content)}
+    folder, script = Path(tempfile.mkdtemp(dir=scratch)), Path(__file__).with_name("mat_to_npy.py")
+    child = subprocess.run([sys.executable, "-P", script, path, folder], capture_output=True)
+    if child.returncode:
+        cause = child.stdout.decode().strip()[:200] or "SciPy crashed or ran out of memory"
+        raise BadInput(f"{path} is damaged or cut off ({cause}). Download or copy it again.")
+    return {
+        key: partial(_saved, folder / str(number), f"{path} ({key})")
+        for number, key in enumerate(json.loads(child.stdout))
+    }
 
 
 def _reversed(rows: Callable[[], Rows]) -> np.ndarray:
@@ -37,25 +36,15 @@ def _reversed(rows: Callable[[], Rows]) -> np.ndarray:
     return np.squeeze(rows().take(everything).T)
 
 
-def _fields(structure: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in structure.items():
-        if isinstance(value, dict):
-            yield from _fields(value, f"{prefix}{name}/")
-        elif not name.startswith("__"):
-            yield prefix + name, value
-
-
-def _array(origin: str, value: Any) -> np.ndarray:
-    if isinstance(value, str):
-        value = np.array([value])
-    if isinstance(value, np.ndarray) and value.size:
-        if value.dtype.kind in "buif":
-            return value
-        if all(isinstance(each, str) for each in value.flat):
-            # The rows of a matrix of characters are padded with spaces.
-            return np.array([each.rstrip() for each in value.flat], object)
-    kind = "a sparse matrix" if scipy.sparse.issparse(value) else "no array of numbers or texts"
-    raise BadInput(f"{origin} is {kind}. Save it as a full array, with one entry for each sample.")
+def _saved(stem: Path, origin: str) -> np.ndarray:
+    if (numbers := stem.with_suffix(".npy")).exists():
+        return np.load(numbers, mmap_mode="r")
+    if (texts := stem.with_suffix(".json")).exists():
+        return np.array(json.loads(texts.read_text()), object)
+    raise BadInput(
+        f"{origin} is sparse, or is no array of numbers or texts. Save it as a full array, with "
+        "one entry for each sample."
+    )
 
 
 def samples_first(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
