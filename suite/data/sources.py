@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from suite.data import named
-from suite.data.raw import entries
+from suite.data.raw import entries, is_clutter
 from suite.data.readers import archives, cifar, data_files, formats, idx
 from suite.data.readers.archived import archived
 from suite.data.readers.array_files import holds_arrays
 from suite.data.readers.folders import presence
 from suite.data.readers.folders.label_files import possible_label_files
-from suite.data.readers.folders.tree import Folder, scan
+from suite.data.readers.folders.tree import Folder, scan, subfolders
 from suite.data.readers.names import left_out
 from suite.data.readers.source import Source
 from suite.data.readers.streams import head, refuse_web_page
@@ -74,21 +74,21 @@ def _folder(folder: Path, packed: bool = False) -> Source:
         return root
     if batches := cifar.batch_files(folder):
         return formats.of_cifar(batches)
-    found = entries(folder)
-    subfolders = [path for path in found if path.is_dir()]
+    found = [path for path in folder.iterdir() if not is_clutter(path)]
+    inside = subfolders(folder)
     # Some archivers unpack each file into a folder of the same name.
-    nested = [p for sub in subfolders if idx.named_like_idx(sub) for p in entries(sub)]
+    nested = [p for sub in inside if idx.named_like_idx(sub) for p in entries(sub)]
     if idx_files := idx.idx_files(found + nested):
         return formats.of_idx(idx_files)
     files = data_files.data_files(folder)
-    if _holds_data_files(folder) and not (subfolders and data_files.are_incidental(files)):
+    if _holds_data_files(folder) and not (inside and data_files.are_incidental(files)):
         return _data_files(folder, files, packed)
-    if len(subfolders) == len(found) == 1 and not subfolders[0].is_symlink():
-        return _folder(subfolders[0], packed)  # The folder that an archive was wrapped in.
+    if len(inside) == len(found) == 1 and not inside[0].is_symlink():
+        return _folder(inside[0], packed)  # The folder that an archive was wrapped in.
     tree = scan(folder)
     tables = possible_label_files(tree)
     if inner := _inner_folder(tree, tables):
-        others = [path for path in found if path != inner]
+        others = sorted(path for path in found if path != inner)
         try:
             return _folder(inner, packed).noting(left_out([p.name for p in others]), others)
         except BadInput:
@@ -98,7 +98,7 @@ def _folder(folder: Path, packed: bool = False) -> Source:
         return formats.of_pictures(tree, tables)
     if files:
         return _data_files(folder, files, packed)
-    choice = "one of its folders" if subfolders else "the file itself"
+    choice = "one of its folders" if inside else "the file itself"
     raise BadInput(
         f"{folder} holds no images, IDX files, arrays or tables. Arrange images as CLASS/FILE, or "
         f"give --data {choice}."

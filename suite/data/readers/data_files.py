@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from suite.data.raw import entries
+from suite.data.raw import entries, is_clutter
 from suite.data.readers import archives
 from suite.data.readers.array_names import role_named, subject
+from suite.data.readers.folders.tree import subfolders
 from suite.data.readers.names import HELD_OUT, left_out, listed, split_named, split_of_path
 from suite.errors import BadInput
 
@@ -15,6 +16,7 @@ _TABLES = tuple(
 )
 #: The first kind that a folder has is read.
 _KINDS = ((*_TABLES, ".npz"), (".npy",), (".h5", ".hdf5"), (".mat",), (".data",), archives.SUFFIXES)
+_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
 _SHARD = re.compile(r"(.*?)(?:\d+-of-(\d+).*|(?<![a-z])(?:part|shard|chunk)[-_.]?\d+.*)")
 _NUMBERED_PARQUET = re.compile(r"(|.*(?:train|test|val|valid|validation|data)[-_.])\d+\.parquet")
 
@@ -36,12 +38,14 @@ def data_files(folder: Path) -> list[Path]:
     """Its own, or else those in the folders of its splits."""
 
     def inside(parent: Path) -> list[Path]:
-        suffixes = tuple(suffix for kind in _KINDS for suffix in kind)
-        return [p for p in entries(parent) if p.name.lower().endswith(suffixes) and p.is_file()]
+        paths = (path for path in parent.iterdir() if path.name.lower().endswith(_SUFFIXES))
+        return sorted(path for path in paths if not is_clutter(path) and path.is_file())
 
-    splits = [path for path in entries(folder) if split_named(path.name) and path.is_dir()]
+    if own := inside(folder):
+        return own
+    splits = [path for path in subfolders(folder) if split_named(path.name)]
     nested = len(splits) > 1 and "train" in {split_named(path.name) for path in splits}
-    return inside(folder) or [path for split in splits * nested for path in inside(split)]
+    return [path for split in splits * nested for path in inside(split)]
 
 
 def are_incidental(paths: list[Path]) -> bool:

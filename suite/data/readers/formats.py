@@ -16,7 +16,7 @@ from suite.data.readers.source import Source
 
 def of_pictures(tree: Folder, tables: list[Path]) -> Source:
     # What lies loose beside folders of images is no sample, such as an earlier --plot.
-    loose = tree.pictures if tree.count > 2 * len(tree.pictures) else []
+    loose = tree.pictures * (len(tree.filled) > 1 or tree.count > 2 * len(tree.pictures))
     others = [path for folder in tree.walk() for path in folder.others]
     return Source(
         "",

@@ -54,7 +54,7 @@ def idx_files(paths: list[Path]) -> list[Path]:
         for path in paths
         if path.suffix.lower() not in SUFFIXES and path.suffix not in unfinished and path.is_file()
     ]
-    return [path for path in files if named_like_idx(path) or holds_idx(path)]
+    return sorted(path for path in files if named_like_idx(path) or holds_idx(path))
 
 
 def one_set(paths: list[Path], chosen: Path | None) -> tuple[list[Path], list[str]]:

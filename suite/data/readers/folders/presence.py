@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from suite.data.raw import entries, is_clutter
+from suite.data.raw import is_clutter
 from suite.data.readers.folders.label_files import TEXT_SUFFIXES
 from suite.data.readers.folders.mask_pairs import IMAGE_WORDS
 from suite.data.readers.folders.mentions import Index, has_suffix, named_in, rough_rows
+from suite.data.readers.folders.tree import subfolders
 from suite.data.readers.names import split_named, words
 
 #: Fewer images than this in one folder are figures.
@@ -15,19 +16,19 @@ _FEW, _LINES = 10, 200
 
 
 def _loose(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if has_suffix(path.name)]
+    return [path for path in folder.iterdir() if has_suffix(path.name) and not is_clutter(path)]
 
 
 def _nearby(folder: Path) -> Iterator[Path]:
     """Those in its folders. Only the folders of splits and images are searched to any depth."""
-    for child in filter(Path.is_dir, entries(folder)):
+    for child in subfolders(folder):
         deep = split_named(child.name) or IMAGE_WORDS.intersection(words(child.name))
         for pattern in ("**/*",) if deep else ("*", "*/*"):
             yield from (p for p in child.glob(pattern) if has_suffix(p.name) and not is_clutter(p))
 
 
 def pictures_around(folder: Path) -> list[Path]:
-    return [*_loose(folder), *_nearby(folder)]
+    return sorted([*_loose(folder), *_nearby(folder)], key=str)
 
 
 def pictures_are_the_data(folder: Path, data_files: list[Path]) -> bool:
@@ -38,8 +39,10 @@ def pictures_are_the_data(folder: Path, data_files: list[Path]) -> bool:
 
 
 def are_listed(pictures: list[Path], tables: list[Path]) -> bool:
+    if not pictures or not tables:
+        return False
     index = Index(pictures)
-    return bool(pictures) and any(_lists(path, index) for path in tables)
+    return any(_lists(path, index) for path in tables)
 
 
 def _first_rows(path: Path) -> list[list[str]]:

@@ -57,6 +57,13 @@ class Folder:
         )
 
 
+def subfolders(path: Path) -> list[Path]:
+    """Quick even among a million files."""
+    with os.scandir(path) as entries:
+        found = [path / e.name for e in entries if e.is_symlink() or e.is_dir()]
+    return sorted(each for each in found if each.is_dir() and not is_clutter(each))
+
+
 def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
     """Links are followed, unless they lead back to a folder above."""
     if len(above) > _DEEPEST:
