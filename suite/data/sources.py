@@ -62,11 +62,9 @@ def _file(path: Path, packed: bool = False) -> Source:
         if packed:
             raise BadInput(f"{path} is an archive inside an archive. Unpack the outer one first.")
         return archived(path, start, partial(_folder, packed=True))
-    return (
-        formats.of_label_file(path)
-        if presence.labels_pictures(path)
-        else formats.of_tables([path], [])
-    )
+    if presence.labels_pictures(path):
+        return formats.of_label_file(path)
+    return formats.of_tables([path], [])
 
 
 def _folder(folder: Path, packed: bool = False) -> Source:

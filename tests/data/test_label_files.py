@@ -83,7 +83,7 @@ def test_folders_give_way_to_a_table_if_they_are_no_classes(tmp_path):
     assert levels(read(write_files(tmp_path / "parts", parts | labels))) == WANTED
     folder = write_files(tmp_path / "own", pictures("p", (1, 2)) | pictures("q", (3, 4)) | labels)
     assert read(folder).classes == ("p", "q") and "To use meta.csv instead" in said(read(folder))
-    assert levels(read(folder, label="DX")) == WANTED
+    assert levels(read(folder, label="DX")) == levels(read(folder / "meta.csv")) == WANTED
 
 
 def test_every_row_and_image_that_is_skipped_is_named(tmp_path):

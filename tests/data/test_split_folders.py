@@ -118,7 +118,9 @@ def test_the_class_in_the_name_of_a_file(pattern, names, tmp_path):
     assert levels(data) == wanted and "taken from the files' names" in said(data)
 
 
-@pytest.mark.parametrize("names", [("IMG", "DSC"), ("train", "test"), ("frame", "frame")])
+@pytest.mark.parametrize(
+    "names", [("IMG", "DSC"), ("train", "test"), ("frame", "frame"), ("2023", "2024")]
+)
 def test_names_that_hold_no_class(names, tmp_path):
     with pytest.raises(BadInput, match="Nothing labels"):
         read(write_files(tmp_path, {f"{names[n % 2]}_{n}.png": n for n in range(6)}))

@@ -87,8 +87,8 @@ def _tables(folder: Path, paths: list[Path]) -> Chosen | None:
     def of(split: str | None) -> list[list[Path]]:
         return [shards for key, shards in tables.items() if key[0] == split]
 
-    train = of("train") or [shards for shards in of(None) if len(of(None)) == 1 < len(shards)]
-    if len(train) != 1 or len(of("test")) > 1:
+    train = of("train") or of(None)
+    if len(train) != 1 or (not of("train") and len(train[0]) == 1) or len(of("test")) > 1:
         return None
     held_out = [min(of(split), key=_plainness) for split in HELD_OUT if of(split)]
     test = held_out[0] if held_out else []

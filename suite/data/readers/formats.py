@@ -14,14 +14,14 @@ from suite.data.readers.names import split_named
 from suite.data.readers.source import Source
 
 
-def of_pictures(tree: Folder, tables: list[Path]) -> Source:
+def of_pictures(tree: Folder, tables: list[Path], given: bool = False) -> Source:
     # What lies loose beside folders of images is no sample, such as an earlier --plot.
     loose = tree.pictures * (len(tree.filled) > 1 or tree.count > 2 * len(tree.pictures))
     others = [path for folder in tree.walk() for path in folder.others]
     return Source(
         "",
         tree.all_pictures() + others,
-        partial(read_folder, tree, tables),
+        partial(read_folder, tree, tables, given),
         skipped=[*loose, *set(others).difference(tables)],
     )
 
@@ -30,7 +30,7 @@ def of_label_file(path: Path) -> Source:
     """For a table that lists the image files beside or below it."""
     tree = scan(path.parent)
     held_out = [p for p in possible_label_files(tree) if split_named(p.name) in ("test", "val")]
-    images = of_pictures(tree, [path, *held_out * (split_named(path.name) == "train")])
+    images = of_pictures(tree, [path, *held_out * (split_named(path.name) == "train")], given=True)
     images = images.noting([f"{path.name} labels images. To read it alone, add --inputs table."])
 
     def read(flags: Flags, scratch: Path) -> Raw:

@@ -65,9 +65,7 @@ def one_set(paths: list[Path], chosen: Path | None) -> tuple[list[Path], list[st
 
     if chosen:
         start = prefix(chosen) if prefix(chosen) != chosen.name else ""
-        return [
-            p for p in paths if p.name.startswith(start) and (start or prefix(p) != "xnist")
-        ], []
+        return [path for path in paths if path.name.startswith(start)], []
     sets = {prefix(path).strip("-_") for path in paths}
     for usual in (USUAL_SET, "qmnist"):
         if usual in sets and len(sets) > 1 and all("nist" in each for each in sets):

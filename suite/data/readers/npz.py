@@ -10,7 +10,6 @@ from numpy.lib import format as npy
 
 from suite.data.raw import Rows, spool
 from suite.data.readers.archives import open_zip
-from suite.data.readers.arrays import read_arrays as read_arrays
 from suite.data.readers.streams import reading, unpacked
 from suite.errors import BadInput
 

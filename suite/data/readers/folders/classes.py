@@ -72,7 +72,7 @@ def _refuse_unpaired(folder: Folder) -> None:
     """Folders of images and masks, as opposed to classes such as mask and normal_images."""
     names = [child.name for child in folder.filled]
     masks = [name for name in names if names_masks(name)]
-    images = [name for name in names if name not in masks and IMAGE_WORDS & set(words(name))]
+    images = [name for name in names if not names_masks(name) and IMAGE_WORDS & {*words(name)}]
     if not masks or not images or len(masks) + len(images) < len(names):
         return
     plain = any(IMAGE_WORDS.issuperset(words(name)) for name in images)

@@ -43,9 +43,9 @@ def _without_split(stem: str) -> str:
 
 
 def _is_class(name: str) -> bool:
-    """ "train" is a class beside "bus". Beside "test" it is the only one, which is too few."""
-    if split_named(name) not in (None, "train") and not set(other_words(name)) - _NO_CLASSES:
-        return False
-    return not _NO_CLASSES.issuperset(word for word in words(name) if not word.isdigit()) or (
-        name.isdigit()
-    )
+    if name.isdigit():
+        return len(name) <= 3  # A longer number is a date or an id.
+    # "train" is a class beside "bus". Beside "test" it is the only one, which is too few.
+    held_out = split_named(name) not in (None, "train")
+    own = other_words(name) if held_out else words(name)
+    return not _NO_CLASSES.issuperset(word for word in own if not word.isdigit())

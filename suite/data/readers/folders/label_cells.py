@@ -53,12 +53,11 @@ def _plain(path: Path, column: Column, values: list[str], remedy: str = "") -> d
     """Each number with a decimal point. A comma is one only if some number proves it."""
     commas = any(map(_DECIMAL_COMMA.fullmatch, values)) and not any("." in v for v in values)
     texts = {value: value.replace(",", ".") if commas else value for value in values}
-    for value, text in texts.items():
-        if not _NUMBER.fullmatch(text):
-            raise BadInput(
-                f"The column {column.name} of {path} has {value[:40]}, which is no plain number. "
-                f"Save numbers without marks for thousands, units or words{remedy}."
-            )
+    if odd := [value for value, text in texts.items() if not _NUMBER.fullmatch(text)]:
+        raise BadInput(
+            f"The column {column.name} of {path} has {max(odd, key=len)[:40]}, which is no plain "
+            f"number. Save numbers without marks for thousands, units or words{remedy}."
+        )
     return texts
 
 

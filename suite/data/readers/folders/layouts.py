@@ -14,11 +14,13 @@ from suite.data.readers.names import HELD_OUT, listed
 from suite.errors import BadInput
 
 
-def list_images(tree: Folder, tables: list[Path], flags: Flags, scratch: Path) -> Listing:
-    """`tables` are the files that may hold labels."""
+def list_images(
+    tree: Folder, tables: list[Path], tables_first: bool, flags: Flags, scratch: Path
+) -> Listing:
+    """`tables` are the files that may hold labels. They come first if the user pointed to them."""
     listing, top = Listing(), tree.unwrapped()
     if pairs := find_pairs(top, flags.task == "segmentation"):
-        by_default = not pairs.in_classes and not flags.label
+        by_default = not pairs.in_classes and not tables_first
         if flags.task == "segmentation" or (by_default and flags.task in (None, "regression")):
             return _with_masks(top, pairs)
         top = top.without(pairs.masks).unwrapped()
@@ -31,22 +33,20 @@ def list_images(tree: Folder, tables: list[Path], flags: Flags, scratch: Path) -
     splits = find_splits(top)
     train = splits["train"].unwrapped()
     in_classes = len(train.filled) > 1
-    if in_classes and not flags.label:
+    if in_classes and not tables_first:
         # A table inside one class's folder, such as its boxes, cannot label the others.
         own = {child.path for child in train.filled}
         tables = [path for path in tables if own.isdisjoint(path.parents)]
     files = LabelFiles(tree.path, tables, splits, flags, scratch)
-    if not in_classes or flags.label or classes.are_portions(train):
+    if not in_classes or tables_first or classes.are_portions(train):
         listing.train = files.label("train", (), listing)
     if not listing.train and in_classes:
         listing.train, listing.task = classes.by_class_folders(train), "classification"
-        listing.notices += (
-            classes.check_classes(train)
-            + [
+        listing.notices += classes.check_classes(train)
+        if not tables_first and (path := next(files.naming("train"), None)):
+            listing.notices.append(
                 f"The folders are taken as classes. To use {path.name} instead, add --label COLUMN."
-                for path in files.naming("train")
-            ][:1]
-        )
+            )
     if not listing.train:
         _by_names(train, tables, listing, alone=len(splits) == 1)
     for split in HELD_OUT:

@@ -12,9 +12,9 @@ from suite.data.readers.folders.tree import Folder, unused
 from suite.data.readers.names import left_out, listed
 
 
-def read_folder(tree: Folder, tables: list[Path], flags: Flags, scratch: Path) -> Raw:
-    """`tables` are the files that may hold labels."""
-    listing = list_images(tree, tables, flags, scratch)
+def read_folder(tree: Folder, tables: list[Path], given: bool, flags: Flags, scratch: Path) -> Raw:
+    """`tables` are the files that may hold labels. `given` says that --data named one."""
+    listing = list_images(tree, tables, given or bool(flags.label), flags, scratch)
     labels = listing.train | listing.test
     images = Images(labels, flags)
     pairs = {image: mask for image, mask in labels.items() if isinstance(mask, Path)}
