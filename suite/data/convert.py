@@ -43,6 +43,8 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
                 f"{split.origin} holds {split.x.dtype} values of the shape {split.x.shape}. "
                 "Give numbers, with one image or one row of features for each sample."
             )
+    if flags.drop and not raw.had_columns:
+        raise BadInput(f"--drop is for a table's columns, and {name} has none. Leave it out.")
     inputs = read_inputs(raw, flags, notices)
     targets = read_targets(raw, flags.task, inputs.geometry, notices)
     rows = _choose_rows(targets.rows, flags, notices)

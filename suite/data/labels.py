@@ -84,16 +84,15 @@ def number_classes(
 
 
 def number_tags(
-    origin: str, splits: Sequence[Labels], names: Sequence[str]
+    origin: str, splits: Sequence[Labels], names: Sequence[str], joined: bool
 ) -> tuple[tuple[str, ...], list[np.ndarray]]:
     """For labels such as "cat|dog": the first split's tags, and for each split a table of 0 and 1
-    with a row for each of its distinct labels."""
+    with a row for each of its distinct labels. `joined` says that a reader has put them together,
+    so that only "|" divides them."""
     marks = r"[|,;]" if any(re.search(r"[|,;]", text) for text in splits[0].texts) else r"\s"
+    marks, around = (r"\|", "") if joined else (marks, " []'\"")
     listed = [
-        [
-            [t for part in re.split(marks, text) if (t := part.strip(" []'\""))]
-            for text in each.texts
-        ]
+        [[t for part in re.split(marks, text) if (t := part.strip(around))] for text in each.texts]
         for each in splits
     ]
     flat = [np.array([tag for tags in each for tag in tags], object) for each in listed]

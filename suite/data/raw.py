@@ -94,6 +94,8 @@ class Raw:
     #: Where the layout itself says so, as class folders do. The flags of the same names win.
     task: str | None = None
     inputs: str | None = None
+    #: Whether it was a table, to which --drop applies.
+    had_columns: bool = False
 
 
 def scratch_file(scratch: Path) -> IO[bytes]:

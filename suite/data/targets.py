@@ -47,7 +47,9 @@ def read_targets(raw: Raw, wanted: str | None, geometry: Geometry, notices: list
                 f"{split.origin} has {len(split.x):,} samples and {count:,} labels. "
                 "Check that they belong together."
             )
-    reader = _Reader(splits, tuple(raw.class_names), wanted or raw.task, notices)
+    reader = _Reader(
+        splits, tuple(raw.class_names), wanted or raw.task, notices, raw.task == "multilabel"
+    )
     shape = tuple(side for side in raw.train.y.shape[1:] if side > 1)
     if not shape:
         return reader.labels(geometry)
@@ -62,6 +64,7 @@ class _Reader:
     names: tuple[str, ...]
     task: str | None
     notices: list[str]
+    joined_tags: bool
 
     @property
     def origin(self) -> str:
@@ -97,7 +100,7 @@ class _Reader:
         if self.task == "segmentation":
             raise self._refuse("one label for each sample", "a mask")
         if self.task == "multilabel":
-            names, tables = number_tags(self.origin, found, self.names)
+            names, tables = number_tags(self.origin, found, self.names, self.joined_tags)
             values = [_looked_up(t, each.places) for t, each in zip(tables, found, strict=True)]
             everything = [np.arange(len(each)) for each in values]
             return Targets(Task("multilabel", len(names)), names, values, everything)
@@ -144,6 +147,7 @@ class _Reader:
             self.notices.append(
                 f"{unknown:,} test samples are skipped: training lacks their classes."
             )
+        self._note_cut_off(names, numbers[0])
         task = Task("classification", len(names))
         return Targets(
             task.for_outputs(1) if self.task == "binary" else task,
@@ -151,6 +155,16 @@ class _Reader:
             [Rows.of(each) for each in numbers],
             [np.flatnonzero(each >= 0) for each in numbers],
         )
+
+    def _note_cut_off(self, names: Sequence[str], numbers: np.ndarray) -> None:
+        if numbers[-1] < 0 or (numbers == numbers[-1]).sum() > 1:
+            return
+        last = names[numbers[-1]]
+        if whole := [name for name in names if name != last and name.startswith(last)]:
+            self.notices.append(
+                f"Only the last sample has the class {last!r}, which is the start of "
+                f"{whole[0]!r}. Check that the file is not cut off."
+            )
 
     def _numbers(self, tables: list[np.ndarray]) -> Targets:
         rows = [np.flatnonzero(np.isfinite(table).all(1)) for table in tables]
@@ -163,6 +177,7 @@ class _Reader:
         """Multilabel and regression, which have a target for each of the model's outputs."""
         *places, outputs = values[0].shape[1:]
         names = self.names if len(self.names) == outputs else tuple(map(str, range(outputs)))
+        names = ("target",) if names == ("0",) else names
         if self.task == "multilabel":
             chunks = (c for each, own in zip(values, rows, strict=True) for c in each.chunks(own))
             if not all(map(tasks.is_ticks, chunks)):

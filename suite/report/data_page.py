@@ -70,9 +70,12 @@ def data_page(facts: dict[str, Any]) -> Page:
             f"images of {describe(shape)}",
             f"float32: less {some(scaling['mean'])}, over {some(scaling['std'])}",
         ),
-        "table": (f"rows of {shape[0]} features", "each column standardised, as float32"),
+        "table": (
+            f"rows of {counted(shape[0], 'feature')}",
+            "each column standardised, as float32",
+        ),
         "sequence": (
-            f"sequences of {shape[0]} steps by {shape[-1]} features",
+            f"sequences of {shape[0]} steps by {counted(shape[-1], 'feature')}",
             "each feature standardised, as float32",
         ),
         "tokens": (f"sequences of {shape[0]} token ids", "the ids as they are"),

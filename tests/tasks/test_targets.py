@@ -1,6 +1,7 @@
 """What the targets and the samples are taken for."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from suite import BadInput
@@ -108,6 +109,7 @@ def test_tags_become_columns(images):
         ("series", {"inputs": "tokens"}, "cannot be tokens"),
         ("masks", {"inputs": "sequence"}, "cannot be sequences"),
         ("series", {"image_size": 8}, "not images"),
+        ("series", {"drop": "1"}, "--drop is for a table"),
     ],
 )
 def test_what_cannot_be_is_refused(kind, flags, message, images):
@@ -119,3 +121,14 @@ def test_what_cannot_be_is_refused(kind, flags, message, images):
 def test_synthetic_data_follows_the_task(task):
     data = read("synthetic:8x6x3:2", task=task, samples=20)
     assert data.task.name == task and data.task.places == (8, 6) * (task == "segmentation")
+
+
+def test_listed_tags_may_hold_spaces_and_commas(tmp_path):
+    tags = [["hot dog"], ["salt, coarse"], ["hot dog"], []]
+    pd.DataFrame({"a": [1.0, 2, 3, 4], "labels": tags}).to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet").classes == ("hot dog", "salt, coarse")
+
+
+def test_a_label_that_is_cut_off_is_questioned(tmp_path):
+    (tmp_path / "t.csv").write_text("a,label\n1.5,pear\n2.5,apple\n4.5,pear\n3.5,app")
+    assert said(read(tmp_path / "t.csv"), "'app', which is the start of 'apple'")

@@ -57,6 +57,7 @@ def read_tables(train: Table, test: Table | None, flags: Flags, scratch: Path) -
         fitted=inputs.images is not None,
         task="multilabel" if target.form == "tags" else None,
         inputs=kind,
+        had_columns=True,
     )
 
 
