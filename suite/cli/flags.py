@@ -28,7 +28,7 @@ READING = (
     Flag("normalize", "HOW", "half (default), unit, dataset, or MEANS/DEVIATIONS."),
     Flag("image_size", "N", "Resize images to N x N.", int),
     Flag("channels", "1|3", "Convert images to grey or RGB.", int),
-    Flag("label", "COLUMN", "The label column of a table, or several separated by commas."),
+    Flag("label", "COLUMN", "The labels' column or array. Separate several columns by commas."),
     Flag("drop", "COLUMNS", "A table's columns to leave out, separated by commas."),
     Flag(
         "task",

@@ -12,6 +12,8 @@ import numpy as np
 
 from suite.contract.task import Task
 
+INPUTS = ("images", "table", "sequence", "tokens")
+
 
 def sample_type(inputs: str) -> str:
     return "int64" if inputs == "tokens" else "float32"

@@ -15,8 +15,6 @@ from suite.errors import BadInput
 
 CHUNK_VALUES = 1 << 21
 MAX_PIXELS = 100_000_000
-TEST_NAMES = ("test", "testing", "t10k")
-VALIDATION_NAMES = ("val", "valid", "validation")
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from suite.contract.dataset import INPUTS
 from suite.contract.task import TASKS
 from suite.data.raw import Raw, Rows, Split
 from suite.data.readers.array_names import class_names_key, find_pairs
 from suite.data.readers.names import HELD_OUT, left_out
 from suite.errors import BadInput
 
-_INPUTS = ("images", "table", "sequence", "tokens")
 _CHUNK_BYTES = 1 << 24
 
 
@@ -52,7 +52,7 @@ def read_arrays(
     train = split("train")
     assert train is not None
     raw = Raw(train, next(filter(None, map(split, HELD_OUT)), None), notices)
-    raw.task, raw.inputs = stated("task", TASKS), stated("inputs", _INPUTS)
+    raw.task, raw.inputs = stated("task", TASKS), stated("inputs", INPUTS)
     if names := texts(key := class_names_key(keys)):
         raw.class_names = names
         used.add(key)
