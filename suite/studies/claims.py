@@ -42,7 +42,15 @@ def _table_settings() -> dict[str, Any]:
     """Only the table's size matters to indexing, so its values are seeded noise."""
     random = np.random.default_rng(0)
     table = random.standard_normal(TABLE_SHAPE, np.float32), random.integers(0, 2, TABLE_SHAPE[0])
-    unset = ("samples", "image_size", "channels", "label", "torch_model", "keras_model")
+    unset: tuple[str, ...] = (
+        "samples",
+        "image_size",
+        "channels",
+        "label",
+        "torch_model",
+        "keras_model",
+    )
+    unset += ("drop", "task", "inputs", "augment")
     return {"data": table, "normalize": "half", "port": False} | dict.fromkeys(unset)
 
 

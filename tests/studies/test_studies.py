@@ -147,3 +147,10 @@ def test_pipelines_says_whether_preloading_wins_with_augmentation(others, words,
     first, sentence = page_of(api.execute("pipelines", given, tmp_path, False)[0]).answer
     assert "by flip and crop" in first and "With augmentation, preload " in sentence
     assert words in sentence
+
+
+def test_the_claim_about_a_table_ignores_what_is_for_the_users_data(timed, tmp_path):
+    timed(lambda options: 1)
+    given = FLAGS | {"contenders": ["batch-sampler"], "augment": "flip", "inputs": "images"}
+    table = api.execute("claims", given, tmp_path, False)[0].runs["table"].workload
+    assert (table.augment, table.data.inputs) == ([], "table")
