@@ -101,7 +101,9 @@ def growth() -> bool:
                 paths = [Path(folder, f"{size}.{kind}") for size in ("small", "large")]
                 for frame, path in zip(frames, paths, strict=True):
                     save(frame, path)
-                (small_s, _), (large_s, peak) = (measure(path, folder) for path in paths)
+                # In turns, and three times, since the machine's speed drifts.
+                tries = [[measure(path, f"{folder}/{n}") for path in paths] for n in range(3)]
+                (small_s, _), (large_s, peak) = np.median(tries, axis=0)
             print(
                 f"{count:,} {noun}, {kind}: {small_s:.2f} s for a tenth, {large_s:.2f} s for all "
                 f"({large_s / small_s:.1f}x), {peak / 1e6:.0f} MB",
