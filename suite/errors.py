@@ -11,3 +11,7 @@ class Unavailable(Exception):
 
 class StorageError(Exception):
     """A file could not be written. The message names its path."""
+
+
+class NodeLost(Unavailable):
+    """Another machine of the run is gone. The message names it."""

@@ -30,6 +30,8 @@ class Readback:
     loaded: int = 0
     #: What it was asked to do and did not, as a predicate: "was not compiled".
     fallback: str | None = None
+    #: Those that exchange gradients, in all processes.
+    replicas: int = 1
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class Trainer(Protocol):
         """For each step: every sample's dot product with `digest_weights`, and its target's."""
 
 
+class Replicated(Trainer, Protocol):
+    def replica_weights(self) -> list[Weights]:
+        """Those of each replica in this process."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """Process-wide matters of one framework. The defaults suit one that needs only a CPU."""
@@ -107,6 +114,8 @@ class Runtime:
     peak_device_bytes: Callable[[str], int | None] = lambda device: None
     #: None where draws cannot be seen.
     draw_counter: Callable[[str, Options], DrawCounter | None] = lambda device, options: None
+    #: Meets the other processes of a workload with replicas. It is called before anything else.
+    join: Callable[[Workload, str], None] = lambda workload, device: None
 
 
 def digest_weights(shape: tuple[int, ...]) -> np.ndarray:

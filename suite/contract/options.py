@@ -97,6 +97,8 @@ class Implementation:
     #: The tasks whose loss it has, and whether it follows `Workload.augmentation`.
     tasks: tuple[str, ...] = ("classification",)
     augments: bool = False
+    #: What it has one process for, if it can train several replicas.
+    process_for_each: Literal["replica", "node"] | None = None
     #: By kind of device. On any other kind, `tuned` changes nothing.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.

@@ -9,6 +9,7 @@ from suite.contract.augmentation import Augmentation
 from suite.contract.code import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer
+from suite.contract.replicas import Place, Replicas, positions
 from suite.contract.task import Task
 
 Model = Network | CodeModel
@@ -33,6 +34,8 @@ class Workload:
     precision: str
     seed: int
     augmentation: Augmentation = field(default_factory=Augmentation)
+    replicas: Replicas = field(default_factory=Replicas)
+    place: Place = field(default_factory=Place)
 
     @property
     def task(self) -> Task:
@@ -42,16 +45,37 @@ class Workload:
     def steps_per_epoch(self) -> int:
         return math.ceil(self.data.samples / self.batch_size)
 
+    @property
+    def own_replicas(self) -> int:
+        """Those in this process."""
+        return self.replicas.count // self.place.processes
+
+    @property
+    def step_rows(self) -> int:
+        """This process's rows of a full batch. Without replicas, that is the batch size."""
+        return self.replicas.filled(self.batch_size) // self.place.processes
+
+    @property
+    def epoch_rows(self) -> int:
+        full, rest = divmod(self.data.samples, self.batch_size)
+        return full * self.step_rows + self.replicas.filled(rest) // self.place.processes
+
     def code(self, api: str) -> Code | None:
         """None for a model that a file describes."""
         return self.model.code[api] if isinstance(self.model, CodeModel) else None
 
     def order(self, epoch: int) -> np.ndarray:
-        return epoch_order(self.seed, epoch, self.data.samples)
+        """This process's rows, to be cut into batches of `step_rows`."""
+        return self._own(epoch_order(self.seed, epoch, self.data.samples))
 
     def moves(self, epoch: int) -> np.ndarray:
         """A row for each of `order`'s."""
-        return self.augmentation.moves(self.seed, epoch, self.data.samples)
+        return self._own(self.augmentation.moves(self.seed, epoch, self.data.samples))
+
+    def _own(self, plan: np.ndarray) -> np.ndarray:
+        if not self.replicas:
+            return plan
+        return plan[positions(self.data.samples, self.batch_size, self.replicas, self.place)]
 
     def augmented(
         self, x: np.ndarray, y: np.ndarray, move: np.ndarray

@@ -1,0 +1,58 @@
+"""Data-parallel training: which rows each replica gets, and where a process finds the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Replicas:
+    per_node: int = 1
+    nodes: int = 1
+
+    @property
+    def count(self) -> int:
+        return self.per_node * self.nodes
+
+    def __bool__(self) -> bool:
+        return self.count > 1
+
+    def filled(self, rows: int) -> int:
+        """The size of a batch of so many rows, once it divides among the replicas."""
+        return rows + -rows % self.count
+
+
+@dataclass(frozen=True)
+class Place:
+    """One process among those that train together. Each holds as many replicas, in their order."""
+
+    rank: int = 0
+    processes: int = 1
+    #: On one machine they meet in this file, and otherwise at the first node's address.
+    file: str = ""
+    #: A host and a free port of each node.
+    addresses: tuple[tuple[str, int], ...] = ()
+    #: The network interface that leads to the others.
+    interface: str = ""
+
+
+def positions(samples: int, batch_size: int, replicas: Replicas, place: Place) -> np.ndarray:
+    """The places in an epoch's order that one process trains on, batch after batch.
+
+    A batch that does not divide is filled up with its own first rows. With equal shares, the mean
+    of the replicas' gradients is that of the batch, and every engine accepts it.
+    """
+
+    def share(rows: int) -> np.ndarray:
+        whole = np.resize(np.arange(rows), replicas.filled(rows))
+        return np.split(whole, place.processes)[place.rank]
+
+    full, rest = divmod(samples, batch_size)
+    starts = batch_size * np.arange(full)[:, None]
+    return np.append(starts + share(min(batch_size, samples)), samples - rest + share(rest))
+
+
+def local_devices(first: str, count: int) -> list[str]:
+    """GPUs follow each other, and the CPU is shared."""
+    kind, _, index = first.partition(":")
+    return [f"{kind}:{int(index) + n}" if index else first for n in range(count)]
