@@ -12,6 +12,7 @@ from suite.backends.torch.census import Census
 from suite.backends.torch.graphs import Replayed
 from suite.backends.torch.loaders import to_tensor
 from suite.backends.torch.losses import channels_last, loss_function
+from suite.backends.torch.replicas import replicas_of, share_batch_norm
 from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
@@ -29,6 +30,10 @@ class Trainer:
         self.criterion = loss_function(workload.task)
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
+        self.forward = self.model
+        if workload.replicas:
+            self.model = share_batch_norm(self.model, device)
+            self.forward = nn.parallel.DistributedDataParallel(self.model)
         graph = options["graph"]
         self.optimizer = build_optimizer(self.model, workload, options["fused"] or graph, graph)
         kind, compute_type = torch.device(device).type, COMPUTE_TYPES[workload.precision]
@@ -46,7 +51,7 @@ class Trainer:
         self.steps = self.loaded = 0
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return self.criterion(self.model(x), y)
+        return self.criterion(self.forward(x), y)
 
     def train_step(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         self.optimizer.zero_grad()
@@ -64,7 +69,7 @@ class Trainer:
         for x, y in self.pipeline.batches(epoch):
             total.add_(self.step(x, y), alpha=len(y))
             self.steps += 1
-        return total / self.workload.data.samples
+        return total / self.workload.epoch_rows
 
     def fit(self, epochs: int, clock: Clock) -> None:
         for epoch in range(epochs):
@@ -100,6 +105,9 @@ class Trainer:
     def get_weights(self) -> Weights:
         return get_weights(self.views())
 
+    def replica_weights(self) -> list[Weights]:
+        return [self.get_weights()]
+
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.pipeline.seen if isinstance(self.pipeline, Recorded) else []
 
@@ -121,6 +129,7 @@ class Trainer:
             steps=self.steps,
             loaded=self.loaded,
             fallback=fallback,
+            replicas=replicas_of(self.forward),
         )
 
 

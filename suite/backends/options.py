@@ -28,6 +28,8 @@ def _needs_glibc(value: Value, situation: Situation) -> str | None:
 
 
 def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
+    if situation.workload.replicas:
+        return "graph cannot replay the exchange of gradients between replicas"
     work = situation.code and situation.code.host_work
     return f"graph cannot replay your model, which {work}" if work else None
 

@@ -19,7 +19,7 @@ def augmented(
     black = torch.tensor(workload.data.black, device=device)
     axis, black = (2, black[:, None, None]) if channels_first else (1, black)
     planned = torch.from_numpy(workload.moves(epoch)).to(device)
-    for (x, y), moves in zip(batches, planned.split(workload.batch_size), strict=True):
+    for (x, y), moves in zip(batches, planned.split(workload.step_rows), strict=True):
         if workload.data.task.places:
             y = _moved(y, how, moves, 1, y.new_zeros(()))
         yield _moved(x, how, moves, axis, black), y

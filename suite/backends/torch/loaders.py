@@ -63,10 +63,10 @@ class Loaded:
         else:
             x = to_tensor(data.array("x_train"), channels_first)
             dataset = torchdata.TensorDataset(x, torch.tensor(data.array("y_train")))
-        batching: dict[str, Any] = {"batch_size": workload.batch_size, "sampler": self.sampler}
+        batching: dict[str, Any] = {"batch_size": workload.step_rows, "sampler": self.sampler}
         if kind in ("batch_sampler", "stream"):
             # The dataset is indexed once, with the whole batch's rows.
-            batches = torchdata.BatchSampler(self.sampler, workload.batch_size, drop_last=False)
+            batches = torchdata.BatchSampler(self.sampler, workload.step_rows, drop_last=False)
             batching = {"batch_size": None, "sampler": batches}
         self.loader = torchdata.DataLoader(
             dataset,

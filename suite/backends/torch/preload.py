@@ -21,6 +21,6 @@ class Preloaded:
 
     def _gathered(self, epoch: int) -> Iterator[Batch]:
         order = torch.from_numpy(self.workload.order(epoch)).to(self.device)
-        for rows in order.split(self.workload.batch_size):
+        for rows in order.split(self.workload.step_rows):
             # index_select copies whole rows; x[rows] computes an offset for every element.
             yield self.x.index_select(0, rows), self.y.index_select(0, rows)

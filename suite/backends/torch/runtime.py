@@ -10,7 +10,10 @@ import torch
 from suite.backends import allocator
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.torch.census import Census
+from suite.backends.torch.replicas import join
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
+
+_ALL_THREADS = torch.get_num_threads()
 
 
 def devices() -> list[Device]:
@@ -58,7 +61,9 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     torch.backends.mkldnn.enabled = options["onednn"]
     if options["threads"]:
         torch.set_num_threads(options["threads"])
-    torch.manual_seed(workload.seed)
+    elif device == "cpu" and workload.replicas.per_node > 1:
+        torch.set_num_threads(max(1, _ALL_THREADS // workload.replicas.per_node))
+    torch.manual_seed(workload.seed + workload.place.rank)
     allocator.configure(options)
 
 
@@ -104,4 +109,4 @@ def draw_counter(device: str, options: Options) -> DrawCounter | None:
     return Census() if device == "cpu" and eager else None
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter)
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter, join)
