@@ -10,7 +10,7 @@ from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer, build_loss
-from suite.backends.torch import runtime
+from suite.backends.torch import replicas, runtime
 from suite.backends.torch.graphs import Replayed
 from suite.contract import Options, Workload
 
@@ -65,6 +65,15 @@ class Trainer(KerasTrainer):
 
     def compilation(self, trained: bool) -> tuple[bool, str | None]:
         return runtime.compilation(self.compiles and trained)
+
+    def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
+        # Keras refuses `synchronized=True` on torch.
+        layer._moments = lambda inputs, mask: replicas.moments(inputs, layer._reduction_axes)
+
+    def replicas(self) -> int:
+        """Keras wraps the model by itself, once it finds a process group."""
+        self.model.make_train_function()
+        return replicas.replicas_of(self.model.ddp_model)
 
     def synchronize(self) -> None:
         runtime.synchronize(self.device)

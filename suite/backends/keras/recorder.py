@@ -4,6 +4,7 @@ Keras peeks at batches and drops prefetched ones, so only the step itself knows 
 on. Keras operations on variables work there in eager, graph and compiled code alike.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -20,15 +21,26 @@ def _digests(batch: Any, weights: Any) -> Any:
     return ops.sum(weighted, axis=tuple(range(1, len(weighted.shape))))
 
 
+def _variable(start: np.ndarray) -> keras.Variable:
+    """On TensorFlow, "on_read" lets each replica keep its own."""
+    return keras.Variable(
+        start,
+        dtype="float32",
+        trainable=False,
+        autocast=False,
+        synchronization="on_read",
+        aggregation="sum",
+    )
+
+
 class Recorder:
     def __init__(self, model: keras.Model, workload: Workload) -> None:
-        self.batch_size = workload.batch_size
+        self.batch_size = workload.replicas.filled(workload.batch_size)
         shapes = workload.data.shape, workload.task.target_shape
         self.weights = [ops.convert_to_tensor(digest_weights(shape)) for shape in shapes]
-        self.step = keras.Variable(0.0, dtype="float32", trainable=False, autocast=False)
+        self.step = _variable(np.zeros((), "float32"))
         # For each step and position: the sample's digest, its target's, and 1 if there was one.
-        table = np.zeros((MAX_STEPS, self.batch_size, 3), "float32")
-        self.table = keras.Variable(table, dtype="float32", trainable=False, autocast=False)
+        self.table = _variable(np.zeros((MAX_STEPS, self.batch_size, 3), "float32"))
         # On JAX, a step can change only the model's own variables.
         model._non_trainable_variables.extend([self.step, self.table])
         compute_loss = model.compute_loss
@@ -49,6 +61,9 @@ class Recorder:
         self.table.assign_add(here[:, None, None] * rows)
         self.step.assign_add(1.0)
 
-    def seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        steps = self.table.numpy()[: int(self.step.numpy())]
+    def seen(
+        self, copies: Callable[[keras.Variable], list[np.ndarray]]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The replicas' rows follow each other."""
+        steps = np.concatenate(copies(self.table), 1)[: int(copies(self.step)[0])]
         return [(rows[rows[:, 2] > 0, 0], rows[rows[:, 2] > 0, 1]) for rows in steps]

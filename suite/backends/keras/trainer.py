@@ -70,6 +70,9 @@ class KerasTrainer(ABC):
             "float32" if compute_type == "float32" else f"mixed_{compute_type}"
         )
         self.model, self.variables = builder.build(workload.model)
+        for layer in layers(self.model) if workload.replicas else ():
+            if isinstance(layer, keras.layers.BatchNormalization):
+                self.share_statistics(layer)
         self.optimizer = optimizer = build_optimizer(workload, optimizers)
         if compute_type == "float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
@@ -107,7 +110,15 @@ class KerasTrainer(ABC):
         return get_weights(self.variables)
 
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return self.recorder.seen() if self.recorder else []
+        return self.recorder.seen(self.copies) if self.recorder else []
+
+    def replica_weights(self) -> list[Weights]:
+        copies = [self.copies(variable) for _, variable in self.variables.values()]
+        return [dict(zip(self.variables, own, strict=True)) for own in zip(*copies, strict=True)]
+
+    def copies(self, variable: keras.Variable) -> list[np.ndarray]:
+        """Its value in each of this process's replicas."""
+        return [np.array(variable.numpy())]
 
     def readback(self) -> Readback:
         inner = layers(self.model)
@@ -125,11 +136,19 @@ class KerasTrainer(ABC):
             steps=steps,
             loaded=self.loaded,
             fallback=fallback,
+            replicas=self.replicas(),
         )
 
     def compilation(self, trained: bool) -> tuple[bool, str | None]:
         """Whether the steps ran compiled, and the `Readback`'s fallback."""
         return trained and bool(self.model.jit_compile), None
+
+    @abstractmethod
+    def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
+        """Makes it normalise by the whole batch, and not by one replica's rows."""
+
+    @abstractmethod
+    def replicas(self) -> int: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
