@@ -1,9 +1,10 @@
 """What can be varied in `keras_tf`, and what `keras_tf:tuned` means."""
 
 import sys
+from dataclasses import replace
 
 from suite.backends import options as shared
-from suite.contract.options import Implementation, Option, Options, Preset, Turn
+from suite.contract.options import Implementation, Option, Options, Preset, Situation, Turn, Value
 from suite.contract.task import TASKS
 
 
@@ -32,6 +33,17 @@ def gpu_advice(device: str) -> str:
     return "`epochbench doctor --fix` gives TensorFlow its own CUDA libraries."
 
 
+def _one_call_for_each_step(value: Value, situation: Situation) -> str | None:
+    reason = "steps_per_execution fails with replicas in Keras on TensorFlow"
+    return reason if situation.workload.replicas else None
+
+
+def _compiles_for_one_gpu(value: Value, situation: Situation) -> str | None:
+    """Keras' own "auto" leaves XLA out there too."""
+    spread = value == "on" and situation.workload.replicas and situation.device != "cpu"
+    return "xla=on is for a single GPU" if spread else None
+
+
 _SWITCH = ("auto", "on", "off")
 _ANY_DEVICE = {"bias_last": True, "steps_per_execution": 32}
 
@@ -41,6 +53,7 @@ IMPLEMENTATION = Implementation(
     api="keras",
     tasks=TASKS,
     augments=True,
+    process_for_each="node",
     options=(
         shared.pipeline(
             "how tf.data makes batches",
@@ -65,7 +78,7 @@ IMPLEMENTATION = Implementation(
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
         shared.FUSED,
-        shared.STEPS_PER_EXECUTION,
+        replace(shared.STEPS_PER_EXECUTION, obstacle=_one_call_for_each_step),
         shared.THREADS,
         Option(
             "inter_threads",
@@ -86,7 +99,14 @@ IMPLEMENTATION = Implementation(
             whole_process=True,
         ),
         shared.XLA_AUTOTUNE,
-        Option("xla", "XLA; auto means on a GPU only", "auto", _SWITCH, search=("on", "off")),
+        Option(
+            "xla",
+            "XLA; auto means on a GPU only",
+            "auto",
+            _SWITCH,
+            search=("on", "off"),
+            obstacle=_compiles_for_one_gpu,
+        ),
     ),
     tuned={
         "cpu": Preset(_ANY_DEVICE | {"onednn": "on", "fused": True}, measured=True),

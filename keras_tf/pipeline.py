@@ -1,10 +1,12 @@
 """Batches from tf.data, in an order that is read from a variable as each epoch starts."""
 
 from collections.abc import Callable
+from functools import partial
 
 import tensorflow as tf
 
 from keras_tf.augmenting import Augmenter, Batch
+from keras_tf.replicas import distributed
 from suite.contract import Options, Workload
 
 AUTOTUNE = tf.data.AUTOTUNE
@@ -29,10 +31,24 @@ class OnDevice:
 
 
 class Pipeline:
-    def __init__(self, workload: Workload, options: Options, prefetch_to: str | None) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        options: Options,
+        prefetch_to: str | None,
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
         self.workload, self.data = workload, workload.data
-        self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
         self.augmenter = Augmenter(workload) if workload.augmentation else None
+        self.strategy = strategy or tf.distribute.get_strategy()
+        with self.strategy.scope():  # Each replica gets a copy.
+            self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
+        self.gather = gather = self.on_device and self.on_device.gather
+        if gather and strategy:
+            everywhere = partial(strategy.run, lambda rows: gather(rows))
+            self.gather = tf.function(
+                lambda rows: everywhere((rows,)), reduce_retracing=True, autograph=False
+            )
         with tf.device("CPU:0"):  # tf.data runs on the host.
             self.order = tf.Variable(workload.order(0), trainable=False)
             self.moves = tf.Variable(workload.moves(0), trainable=False) if self.augmenter else None
@@ -43,7 +59,9 @@ class Pipeline:
         tuning = tf.data.Options()
         tuning.autotune.enabled = options["data_autotune"]
         batches = batches.with_options(tuning)
-        if prefetch_to:
+        if workload.replicas:
+            self.dataset = distributed(batches.prefetch(AUTOTUNE), self.strategy)
+        elif prefetch_to:
             self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
         else:
             self.dataset = batches.prefetch(AUTOTUNE)
@@ -54,7 +72,7 @@ class Pipeline:
             self.moves.assign(self.workload.moves(epoch))
 
     def draw(self) -> int:
-        batches = map(self.on_device.gather, self.dataset) if self.on_device else self.dataset
+        batches = map(self.gather, self.dataset) if self.gather else self.dataset
         return sum(1 for _ in batches)
 
     def preload(self) -> tf.data.Dataset:
@@ -123,14 +141,14 @@ class Pipeline:
         samples = cache.flat_map(shuffled)
         if self.augmenter:
             samples = samples.map(self.augmenter.sample, AUTOTUNE)
-        batches = samples.batch(self.workload.batch_size)
+        batches = samples.batch(self.workload.step_rows)
         return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
 
     def _starts(self) -> tf.data.Dataset:
-        return tf.data.Dataset.range(0, self.data.samples, self.workload.batch_size)
+        return tf.data.Dataset.range(0, self.workload.epoch_rows, self.workload.step_rows)
 
     def _from(self, plan: tf.Variable, start: tf.Tensor) -> tf.Tensor:
-        return plan[start : start + self.workload.batch_size]
+        return plan[start : start + self.workload.step_rows]
 
     def _by_batch(self, read: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
         def batch(start: tf.Tensor) -> Batch:
@@ -151,8 +169,8 @@ class Pipeline:
                 return self.augmenter.sample(x, y, tf.gather(self.moves, position))
             return x, y
 
-        positions = tf.data.Dataset.range(self.data.samples)
-        return positions.map(sample, AUTOTUNE).batch(self.workload.batch_size)
+        positions = tf.data.Dataset.range(self.workload.epoch_rows)
+        return positions.map(sample, AUTOTUNE).batch(self.workload.step_rows)
 
     def _scale(self, raw: tf.Tensor) -> tf.Tensor:
         if self.data.inputs == "tokens":

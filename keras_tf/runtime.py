@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from keras_tf import replicas
 from suite.backends import allocator
 from suite.backends.gpus import refuse_unless_full
 from suite.contract import CPU, Device, Options, Runtime, Workload
+from suite.contract.replicas import local_devices
 
 
 def _gpus() -> dict[str, tf.config.PhysicalDevice]:
@@ -45,23 +47,30 @@ def try_device(device: str) -> int | None:
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
-    # With only the chosen device visible, TensorFlow cannot pick another one.
-    visible = [] if device == "cpu" else [_gpus()[device]]
+    # With only the chosen devices visible, TensorFlow cannot pick another one.
+    chosen = local_devices(device, workload.own_replicas)
+    visible = [] if device == "cpu" else [_gpus()[each] for each in chosen]
     tf.config.set_visible_devices(visible, "GPU")
     for gpu in visible:
         tf.config.experimental.set_memory_growth(gpu, True)
     tf.config.experimental.enable_tensor_float_32_execution(workload.precision == "tf32")
     tf.config.threading.set_intra_op_parallelism_threads(options["threads"])
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])
+    strategy_for(workload, device)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
     tf.random.set_seed(workload.seed)
     allocator.configure(options)
 
 
+def strategy_for(workload: Workload, device: str) -> tf.distribute.Strategy | None:
+    own = workload.own_replicas
+    return replicas.strategy(own, device != "cpu", workload.place) if workload.replicas else None
+
+
 def device_of(variable: tf.Variable) -> str:
     if tf.DeviceSpec.from_string(variable.device).device_type == "CPU":
         return "cpu"
-    (visible,) = tf.config.get_visible_devices("GPU")
+    visible = tf.config.get_visible_devices("GPU")[0]
     return next(id for id, gpu in _gpus().items() if gpu == visible)
 
 
@@ -73,7 +82,8 @@ def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
 def peak_device_bytes(device: str) -> int | None:
     if not device.startswith("cuda"):
         return None
-    return int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+    number = tf.config.get_visible_devices("GPU").index(_gpus()[device])
+    return int(tf.config.experimental.get_memory_info(f"GPU:{number}")["peak"])
 
 
 RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes)

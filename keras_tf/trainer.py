@@ -1,5 +1,9 @@
 """Keras' `fit` on TensorFlow. The model and the call are in `suite.backends.keras`."""
 
+import contextlib
+
+import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_tf import runtime
@@ -15,22 +19,48 @@ class Trainer(KerasTrainer):
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
         self.on_gpu = device != "cpu"
-        # `runtime.configure` leaves the chosen GPU as the only visible one.
-        pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None)
+        across = runtime.strategy_for(workload, device)
+        # `runtime.configure` leaves the chosen GPUs as the only visible ones.
+        pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None, across)
         # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
         xla = {"auto": "auto" if self.on_gpu else False, "on": True, "off": False}[options["xla"]]
-        super().__init__(
-            workload,
-            options,
-            record,
-            pipeline=pipeline,
-            builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
-            jit_compile=xla,
-            optimizers={"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {"adam": Adam},
-        )
+        with across.scope() if across else contextlib.nullcontext():
+            super().__init__(
+                workload,
+                options,
+                record,
+                pipeline=pipeline,
+                builder=ModelBuilder(options, uniform=lambda x: tf.random.uniform(tf.shape(x))),
+                jit_compile=xla,
+                optimizers={"adam": FusedAdam, "sgd": FusedSGD}
+                if options["fused"]
+                else {"adam": Adam},
+            )
         if samples := pipeline.on_device:
             train_step = self.model.train_step
             self.model.train_step = lambda rows: train_step(samples.gather(rows))
+        if across:
+            self._prepare_fit()
+
+    def _prepare_fit(self) -> None:
+        """For two steps of `fit` that fail across machines."""
+        # It would build the optimizer from a mean of the replicas' first batches.
+        self.model._maybe_symbolic_build(data_batch=self.workload.data.read_batch([0, 0]))
+        self.model._maybe_symbolic_build = lambda iterator: None
+        if self.workload.place.addresses:
+            # It averages each log along an axis, which a single number does not have.
+            step = self.model.train_step
+            self.model.train_step = lambda data: {k: log[None] for k, log in step(data).items()}
+
+    def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
+        layer.synchronized = True
+
+    def replicas(self) -> int:
+        return int(self.model.distribute_strategy.num_replicas_in_sync)
+
+    def copies(self, variable: keras.Variable) -> list[np.ndarray]:
+        own = self.model.distribute_strategy.experimental_local_results(variable.value)
+        return [each.numpy() for each in own]
 
     def synchronize(self) -> None:
         if self.on_gpu:

@@ -74,7 +74,7 @@ class PrefetchToSecondCpu:
         )
         build, places = Pipeline.__init__, []
 
-        def on_second_cpu(self, workload, options, _):
+        def on_second_cpu(self, workload, options, *_):
             build(self, workload, options, "CPU:1")
             places.append(self.on_device and self.on_device.x.device[-5:])
 
