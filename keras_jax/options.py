@@ -30,6 +30,7 @@ IMPLEMENTATION = Implementation(
     api="keras",
     tasks=TASKS,
     augments=True,
+    process_for_each="node",
     options=(
         shared.pipeline(
             "how batches reach the device",

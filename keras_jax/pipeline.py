@@ -1,11 +1,12 @@
 """Batches as (N, H, W, C) arrays, in the PyDataset that `fit` expects."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import keras
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_jax.augmenting import batch_augmenter
 from suite.contract import Options, Workload
@@ -22,10 +23,12 @@ def _gather(x: jax.Array, y: jax.Array, rows: np.ndarray) -> Batch:
 
 
 class Pipeline(keras.utils.PyDataset):
-    def __init__(self, workload: Workload, options: Options) -> None:
+    def __init__(self, workload: Workload, options: Options, devices: Sequence[jax.Device]) -> None:
+        """`devices` are the replicas', if there are several."""
         super().__init__()
         self.workload, self.data = workload, workload.data
         self.y = self.data.array("y_train").astype("i4" if workload.task.has_classes else "f4")
+        self.own = [each for each in devices if each.process_index == jax.process_index()]
         self.per_sample_moves = options["pipeline"] in ("per_sample", "files")
         self.augment_batch = batch_augmenter(workload)
         self.read: Read = getattr(self, options["pipeline"])()
@@ -46,7 +49,7 @@ class Pipeline(keras.utils.PyDataset):
         return self.workload.steps_per_epoch
 
     def __getitem__(self, step: int) -> Batch:
-        size = self.workload.batch_size
+        size = self.workload.step_rows
         here = slice(step * size, (step + 1) * size)
         x, y = self.read(self.order[here])
         if self.moves is None:
@@ -58,8 +61,15 @@ class Pipeline(keras.utils.PyDataset):
 
     def preload(self) -> Read:
         """One gather for each batch, on the device."""
-        x, y = jax.device_put((np.array(self.data.array("x_train")), self.y))
-        return lambda rows: _gather(x, y, rows)
+        samples = np.array(self.data.array("x_train")), self.y
+        if not self.own:
+            x, y = jax.device_put(samples)
+            return lambda rows: _gather(x, y, rows)
+        # Every device holds all samples, and gathers its own rows.
+        mesh = Mesh(np.array(self.own), "batch")
+        x, y = jax.device_put(samples, NamedSharding(mesh, PartitionSpec()))
+        divided = NamedSharding(mesh, PartitionSpec("batch"))
+        return lambda rows: _gather(x, y, jax.device_put(rows, divided))
 
     def host(self) -> Read:
         """One gather for each batch in NumPy, as `fit(x, y)` does. Keras copies it over."""

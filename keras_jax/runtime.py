@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from suite.backends import allocator
+from suite.backends.addresses import listening_host, spell_address
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.keras.without_tensorflow import keep_tensorflow_out
 from suite.contract import CPU, Device, Options, Runtime, Workload
+from suite.contract.replicas import local_devices
 
 
 def _gpus() -> dict[str, jax.Device]:
     try:
-        return {f"cuda:{index}": gpu for index, gpu in enumerate(jax.devices("cuda"))}
+        return {f"cuda:{gpu.local_hardware_id}": gpu for gpu in jax.local_devices(backend="cuda")}
     except RuntimeError:  # It has no CUDA plug-in, or that finds no GPU.
         return {}
 
@@ -37,6 +39,30 @@ def try_device(device: str) -> int | None:
     return (gpu.memory_stats() or {}).get("bytes_limit")
 
 
+def join(workload: Workload, device: str) -> None:
+    """Once for a process, before JAX has listed its devices."""
+    place, own = workload.place, workload.own_replicas
+    if device == "cpu" and jax.config.jax_num_cpu_devices != own:
+        jax.config.update("jax_num_cpu_devices", own)
+    if place.addresses and not jax.distributed.is_initialized():
+        (host, port), first = place.addresses[0], int(device.partition(":")[2] or 0)
+        jax.distributed.initialize(
+            spell_address(host, port),
+            place.processes,
+            place.rank,
+            None if device == "cpu" else range(first, first + own),
+            "deactivate",
+            coordinator_bind_address=spell_address(listening_host(host) or "::", port),
+        )
+
+
+def replica_devices(workload: Workload, device: str) -> list[jax.Device]:
+    """Of all processes."""
+    if device == "cpu" or workload.place.addresses:
+        return jax.devices()
+    return [_gpus()[each] for each in local_devices(device, workload.own_replicas)]
+
+
 def configure(workload: Workload, device: str, options: Options) -> None:
     keep_tensorflow_out()
     if device == "cpu":
@@ -51,7 +77,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
 
 
 def device_of(array: jax.Array) -> str:
-    (device,) = array.devices()
+    device = min(array.sharding.addressable_devices, key=lambda each: each.id)
     return next((id for id, gpu in _gpus().items() if gpu == device), device.platform)
 
 
@@ -69,4 +95,4 @@ def peak_device_bytes(device: str) -> int | None:
     return (counts or {}).get("peak_bytes_in_use")
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes)
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, join=join)
