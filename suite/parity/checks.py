@@ -18,13 +18,15 @@ LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
 LOSS = {"float32": 0.02, "tf32": 0.2, "float16": 0.2, "bfloat16": 0.2}
 RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
 UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, TENSOR_VECTOR = 0.015, 0.5, 0.05, 1.0
-BATCHES, SETTING = 1e-4, 1e-6
+BATCHES, SETTING, REPLICAS = 1e-4, 1e-6, 0.01
 #: Stands for an error that is not a number, which JSON cannot hold.
 _NOT_FINITE = 1e9
 
 _CAUSES = {
     "batches": "another order, other scaling, other augmentation or a dropped batch",
     "logits": "other layers, padding or flatten order",
+    "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
+    "replicas": "a model that is not spread over its devices",
     "loss": "another loss function, or a sum in place of a mean",
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
@@ -66,6 +68,10 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
         _check_batches(evidence.batches, brief),
         _check("logits", _distance(*logits), LOGITS[brief.precision]),
     ]
+    if brief.replicas:
+        first, *others = map(np.array, evidence.sketches)
+        apart = {f"replica {n}": _distance(own, first) for n, own in enumerate(others, 1)}
+        checks.append(_first_or_worst("replica_weights", apart or {"": 1.0}, REPLICAS))
     if not math.isnan(evidence.loss):
         # Adam takes the same steps whatever the loss's scale, so the updates cannot show that.
         error = _relative(evidence.loss - reference.loss, reference.loss)
@@ -140,6 +146,8 @@ def check_settings(
         "weight_decay": _relative(found.weight_decay - wanted.weight_decay, wanted.weight_decay),
         "compute_type": float(not right_type or found.tf32 != (workload.precision == "tf32")),
     }
+    if workload.replicas:
+        errors["replicas"] = float(found.replicas != workload.replicas.count)
     if isinstance(model := workload.model, Network):
         rates = zip_longest(sorted(found.dropout_rates), sorted(model.dropout_rates), fillvalue=0)
         errors["dropout_rates"] = max((abs(ours - theirs) for ours, theirs in rates), default=0.0)

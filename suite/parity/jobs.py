@@ -4,15 +4,18 @@ import contextlib
 import importlib
 import math
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 
 from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
 from suite.contract.code import Source
+from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
+from suite.contract.replicas import Place
 from suite.errors import BadInput
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
@@ -46,6 +49,18 @@ class Evidence:
     versions: dict[str, str]
     #: Of the first epoch. Not a number if the trainer reports none.
     loss: float = math.nan
+    #: For each replica, a weighted sum of each tensor's update.
+    sketches: tuple[list[float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """What the processes after the first add to the evidence. It is small, and plain enough to
+    come from another machine as JSON."""
+
+    batches: list[tuple[list[float], list[float]]]
+    loss: float
+    sketches: tuple[list[float], ...]
 
 
 @dataclass
@@ -76,7 +91,25 @@ class TrainBriefly:
     #: Whether to look for the timed model's randomness too.
     probe: bool = True
 
-    def run(self, emit: Emit) -> Evidence:
+    def at(self, place: Place) -> "TrainBriefly":
+        return replace(
+            self, assignment=self.assignment.at(place), brief=replace(self.brief, place=place)
+        )
+
+    def combined(self, first: Evidence, others: Sequence[Testimony]) -> Evidence:
+        every: list[Evidence | Testimony] = [first, *others]
+        steps = zip(*(each.batches for each in every), strict=False)
+        return replace(
+            first,
+            batches=[
+                (np.concatenate([x for x, _ in s]), np.concatenate([y for _, y in s]))
+                for s in steps
+            ],
+            loss=statistics.fmean(each.loss for each in every),
+            sketches=tuple(sketch for each in every for sketch in each.sketches),
+        )
+
+    def run(self, emit: Emit) -> Evidence | Testimony:
         work, brief = self.assignment, self.brief
         described = implementation(work.implementation)
         runtime, build = start(work.implementation, brief, work.device, work.options)
@@ -89,29 +122,44 @@ class TrainBriefly:
         if self.probe and (wanted.shows or wanted.in_batch(timed.batch_size)):
             emit(Stage("randomness"))
             counter = runtime.draw_counter(work.device, work.options)
-            probed = _probe(trainer, weights, counter, timed.batch_size)
+            probed = _probe(trainer, weights, counter, timed)
         del trainer
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(weights)
         logits = brief.task.shaped(trainer.predict(brief.data.array("x_train")[: brief.batch_size]))
         trainer.fit(PARITY_EPOCHS, clock := _Observer(emit))
-        weights, batches = trainer.get_weights(), trainer.batches_seen()
+        copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
+        sketches = tuple(_sketch(weights, after) for after in copies)
+        after, batches, loss = trainer.get_weights(), trainer.batches_seen(), clock.losses[0]
+        if brief.place.rank:
+            return Testimony([(x.tolist(), y.tolist()) for x, y in batches], loss, sketches)
         return Evidence(
-            logits, weights, batches, readback, probed, versions(described), clock.losses[0]
+            logits, after, batches, readback, probed, versions(described), loss, sketches
         )
 
 
-def _probe(trainer: Trainer, weights: Weights, counter: DrawCounter | None, samples: int) -> Probed:
+def _sketch(before: Weights, after: Weights) -> list[float]:
+    with np.errstate(invalid="ignore"):  # A mask holds infinities.
+        updates = (
+            np.nan_to_num(values.ravel() - before[name].ravel()) for name, values in after.items()
+        )
+        return [float(update @ np.cos(np.arange(len(update)))) for update in updates]
+
+
+def _probe(
+    trainer: Trainer, weights: Weights, counter: DrawCounter | None, timed: Workload
+) -> Probed:
     clock, varies = _Observer(counter=counter), False
     with clock.counting:
-        while not varies and len(clock.losses) < _STEPS_TO_VARY:
+        # Processes that train together must take as many steps, whatever each of them sees.
+        while (not varies or timed.place.processes > 1) and len(clock.losses) < _STEPS_TO_VARY:
             trainer.set_weights(weights)
             trainer.fit(1, clock)
             # Not the first: a step that is replayed from then on may have frozen its draws.
             later = clock.losses[1:]
-            varies = bool(later) and abs(later[-1] - later[0]) > 1e-6 * abs(later[0])
-    return Probed(samples, varies, None if counter is None else counter.drawn)
+            varies |= bool(later) and abs(later[-1] - later[0]) > 1e-6 * abs(later[0])
+    return Probed(timed.step_rows, varies, None if counter is None else counter.drawn)
 
 
 @dataclass(frozen=True)

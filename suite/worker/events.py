@@ -55,6 +55,8 @@ class Failure:
     status: str
     reason: str
     out_of_memory: bool = False
+    #: The process is gone, and did not report this itself.
+    died: bool = False
 
 
 @dataclass

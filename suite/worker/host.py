@@ -32,6 +32,8 @@ def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
     runtime = load_runtime(implementation(name), options, device)
+    if workload.replicas:
+        runtime.join(workload, device)
     found = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)
     if found is None:
         raise Unavailable(f"it cannot use {device}; `epochbench doctor` says what that needs")

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 
 from suite.worker.events import Emit
@@ -30,3 +31,18 @@ class DescribeInstallation:
         stamps = [(str(path), path.stat().st_mtime_ns) for path in files if path.exists()]
         variables = sorted(item for item in os.environ.items() if item[0].startswith(_PREFIXES))
         return ascii((sys.version, stamps, variables))
+
+
+@dataclass(frozen=True)
+class ListVersions:
+    packages: tuple[str, ...]
+
+    def run(self, emit: Emit) -> dict[str, str]:
+        found = {"Python": "{}.{}".format(*sys.version_info)}
+        for name in (*self.packages, "numpy"):
+            # TensorFlow is published under several names.
+            known = (
+                each for variant in (name, f"{name}-cpu") for each in distributions(name=variant)
+            )
+            found[name] = next((each.version for each in known), "missing")
+        return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import timeit
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
 from suite.contract.options import Options
 from suite.contract.registry import implementation
+from suite.contract.replicas import Place, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
 from suite.worker.events import Emit, Stopwatch, Waiting
@@ -59,6 +61,17 @@ class Assignment:
     device: str
     workload: Workload
 
+    @property
+    def processes(self) -> int:
+        each = implementation(self.implementation).process_for_each
+        return self.workload.replicas.count if each == "replica" else self.workload.replicas.nodes
+
+    def at(self, place: Place) -> Assignment:
+        """For one of its processes."""
+        workload = replace(self.workload, place=place)
+        first = place.rank * workload.own_replicas % workload.replicas.per_node
+        return replace(self, workload=workload, device=local_devices(self.device, first + 1)[-1])
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -70,6 +83,9 @@ class Measurement:
     peak_device_bytes: int | None
     test_score: float | None
     ceiling_gflops: float | None = None
+    #: With replicas: the peak of each process, and that on each device.
+    process_rss_bytes: tuple[int, ...] = ()
+    replica_device_bytes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,21 @@ class TimeEpochs:
     def all_epochs(self) -> int:
         return (1 + self.epochs) * (1 + self.also_load)
 
+    def at(self, place: Place) -> TimeEpochs:
+        return replace(self, assignment=self.assignment.at(place))
+
+    def combined(self, first: Measurement, others: Sequence[Measurement]) -> Measurement:
+        every = [first, *others]
+        resident = tuple(peak for each in every for peak in each.process_rss_bytes)
+        on_devices = tuple(peak for each in every for peak in each.replica_device_bytes)
+        return replace(
+            first,
+            peak_rss_bytes=sum(resident) or None,
+            peak_device_bytes=max(on_devices, default=None),
+            process_rss_bytes=resident,
+            replica_device_bytes=on_devices,
+        )
+
     def run(self, emit: Emit) -> Measurement:
         work, workload = self.assignment, self.assignment.workload
         runtime, build = start(work.implementation, workload, work.device, work.options)
@@ -96,6 +127,8 @@ class TimeEpochs:
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
         (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
         peaks = clock.peaks()
+        own = local_devices(work.device, workload.own_replicas) if workload.replicas else []
+        on_devices = tuple(filter(None, map(runtime.peak_device_bytes, own)))
         if self.also_load:
             trainer.load(1 + self.epochs, clock)
         if clock.epochs != self.all_epochs:
@@ -107,6 +140,8 @@ class TimeEpochs:
             *peaks,
             _score(trainer, workload) if self.train else None,
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
+            (peaks[0],) if own and peaks[0] else (),
+            on_devices,
         )
 
 

@@ -56,6 +56,8 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     size = max(size, min(workload.batch_size, 2))
     # BatchNorm cannot always train on a batch of one.
     samples = 2 * size + (size // 2 if size > 3 else size - 1 if size == 3 else size)
+    if workload.replicas and (samples - 2 * size) % workload.replicas.count == 0 and size > 3:
+        samples += 1  # A last batch that does not divide.
     learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
     return replace(
         workload,
@@ -75,7 +77,7 @@ def _affordable(workload: Workload) -> int:
 
 
 def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
-    batches, size = [], brief.batch_size
+    batches, size = [], brief.step_rows
     for epoch in range(PARITY_EPOCHS):
         x, y = brief.data.read_batch(brief.order(epoch))
         if brief.augmentation:
@@ -122,7 +124,7 @@ def train_reference(
     rounds = brief.optimizer.learning_rate < 1e-5
     for step, (x, y) in enumerate(batches, 1):
         loss, gradients = model.gradients(widen(x), partial(brief.task.loss_and_slope, y=y))
-        first_loss += loss * len(x) / brief.data.samples if step <= brief.steps_per_epoch else 0
+        first_loss += loss * len(x) / brief.epoch_rows if step <= brief.steps_per_epoch else 0
         for name, gradient in gradients.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
