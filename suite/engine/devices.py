@@ -1,13 +1,16 @@
-"""Chooses the one device that a run uses."""
+"""Chooses the device that a run uses, which with replicas is the first of several."""
 
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from suite.contract import CPU, Device
 from suite.contract.registry import implementation
-from suite.engine.process import Worker, WorkerFailed
+from suite.contract.replicas import local_devices
+from suite.engine.peer import WorkerFailed
+from suite.engine.process import Worker
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender
@@ -36,6 +39,8 @@ class Sight:
 class Choice:
     device: Device
     notice: str | None = None
+    #: The GPUs that follow each other from that device on.
+    gpus: int = 1
 
 
 def parse_device(text: str) -> str:
@@ -82,7 +87,7 @@ def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
     if wanted == "cpu":
         return Choice(CPU)
     if wanted in gpus:
-        return Choice(gpus[wanted])
+        return Choice(gpus[wanted], gpus=_in_a_row(wanted, seen))
     if wanted != "auto":
         reasons = [sight.remedy(wanted) for sight in seen if wanted in sight.unusable]
         cause = reasons[0] if reasons else "no contender finds such a GPU on this machine."
@@ -92,7 +97,7 @@ def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
         )
     for id, device in gpus.items():
         if all(sight.has(id) for sight in seen):
-            return Choice(device)
+            return Choice(device, gpus=_in_a_row(id, seen))
     best = next(iter([*gpus, *(id for sight in seen for id in sight.unusable)]), None)
     if best is None:
         return Choice(CPU)
@@ -103,6 +108,13 @@ def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
         f"--device {best} ranks those that can." * (best in gpus),
     ]
     return Choice(CPU, " ".join(filter(None, sentences)))
+
+
+def _in_a_row(first: str, seen: Sequence[Sight]) -> int:
+    """Those that everyone finds who finds the first."""
+    able = [sight for sight in seen if sight.has(first)]
+    wanted = dict.fromkeys(local_devices(first, len(_gpus(seen))))
+    return len(list(takewhile(lambda id: all(sight.has(id) for sight in able), wanted)))
 
 
 def _gpus(seen: Sequence[Sight]) -> dict[str, Device]:

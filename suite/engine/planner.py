@@ -14,7 +14,8 @@ from suite.data.prepare import prepare
 from suite.data.synthetic import synthetic
 from suite.engine.devices import Choice, find_device, parse_device
 from suite.engine.listener import Listener
-from suite.engine.process import WorkerFailed, run_job
+from suite.engine.peer import WorkerFailed
+from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.models.files import choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
@@ -31,6 +32,7 @@ from suite.plan.plan import (
     refuse_impossible_batches,
     refuse_too_many_parameters,
 )
+from suite.plan.replicas import check_nodes, refuse_too_many_replicas, replica_notices, replicated
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
@@ -74,6 +76,8 @@ class Planner:
             or parse_contenders(settings.contenders or default_contenders(settings))
         ]
         wanted, augmentation = parse_device(settings.device), parse_augment(settings.augment)
+        check_nodes(settings)
+        contenders = replicated(contenders, settings)
         check_references(settings, contenders)
         code = references(settings)
         if settings.model and not code:
@@ -118,7 +122,9 @@ class Planner:
             settings.seed,
             augmentation,
         )
+        refuse_too_many_replicas(settings, data.samples, choice.device, choice.gpus)
         refuse_impossible_batches(workload, choice.device)
+        notices += replica_notices(workload, settings, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
         notices += emulation(settings.precision, choice.device) + further_contenders(settings)
         return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from suite.contract.options import Option, Options, Value
 from suite.contract.registry import BUILT_IN, implementation, names
+from suite.contract.replicas import Replicas
 from suite.errors import BadInput
 from suite.results.privacy import scrub
 from suite.storage import user_path
@@ -31,6 +32,9 @@ class Contender:
     number: int = 1
     #: The part that it plays in a study's experiment.
     role: str | None = None
+    replicas: Replicas = field(default_factory=Replicas)
+    #: The run also has it with other numbers of replicas.
+    scaled: bool = False
     #: Filled in by the plan: its interpreter, every option's value, and why it cannot run.
     python: str | None = None
     options: Options = field(default_factory=dict)
@@ -45,7 +49,8 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return scrub(self.text) + f"#{self.number}" * (self.number > 1)
+        suffix = f"@{self.replicas.count}" * self.scaled
+        return scrub(self.text) + f"#{self.number}" * (self.number > 1) + suffix
 
     def with_preset(self) -> "Contender":
         separator = "," if ":" in self.text else ":"

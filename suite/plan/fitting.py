@@ -20,7 +20,7 @@ def fit_options(
 ) -> Contender:
     """Give every option its value on this device, for this data and this model."""
     described = implementation(contender.implementation)
-    model = workload.model
+    model, workload = workload.model, replace(workload, replicas=contender.replicas)
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     situation = Situation(workload, device_kind(device.id), workload.code(described.api))
@@ -40,6 +40,8 @@ def fit_options(
         reasons.append(f"it has no loss for {workload.task.name}")
     if workload.augmentation and not described.augments:
         reasons.append("it cannot obey --augment")
+    if workload.replicas and not described.process_for_each:
+        reasons.append("it cannot train with several replicas")
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
     reads_files = described.store(options) == "image_files"
@@ -94,6 +96,7 @@ def _fit_memory(
     """Streams data that is too large to keep in memory, or says why the contender cannot run."""
     described = implementation(contender.implementation)
     store, free = described.store(options), machine.available_bytes()
+    free //= contender.replicas.per_node  # Each has its own copy.
     if store == "device":
         free = min(free, device.free_bytes or free)
     if store in ("disk", "image_files") or data.preload_bytes <= PRELOAD_SHARE * free:

@@ -1,7 +1,7 @@
 """A run as it will be carried out, and the workloads that no run could carry out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.contract import COMPUTE_TYPES, Device, Model, Workload
 from suite.contract.registry import DEFAULTS, EXTRAS, implementation, missing
@@ -48,7 +48,8 @@ class Plan:
 
     def assignment(self, contender: Contender) -> Assignment:
         name, options = contender.implementation, contender.options
-        return Assignment(name, options, self.device.id, self.workload)
+        workload = replace(self.workload, replicas=contender.replicas)
+        return Assignment(name, options, self.device.id, workload)
 
 
 def timed_epochs(settings: Settings, device: Device, contenders: int, epoch_flops: int) -> int:

@@ -8,7 +8,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationError,
+)
 
 from suite.contract.code import Source
 from suite.data.raw import Flags
@@ -17,6 +25,8 @@ from suite.results.privacy import PATH_FLAGS, scrub
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
+#: Results hold no host's name.
+_OF_ONE_NODE = ("node_rank", "rendezvous")
 
 
 def _fraction(value: Any) -> float:
@@ -32,6 +42,14 @@ def _path_as_text(value: Any) -> Any:
 
 def _joined(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _listed(value: Any) -> Any:
+    return swept_values(value)
+
+
+def _sorted(counts: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(set(counts)))
 
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
@@ -65,6 +83,15 @@ class Settings(BaseModel):
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: str = "auto"
+    replicas: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=4096)], ...],
+        BeforeValidator(_listed),
+        Field(min_length=1),
+        AfterValidator(_sorted),
+    ] = (1,)
+    nodes: Annotated[int, Field(ge=1, le=4096)] = 1
+    node_rank: Annotated[int, Field(ge=0)] = 0
+    rendezvous: str | None = None
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     epochs: Count | None = None
     rounds: Count | None = None
@@ -115,6 +142,8 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         wanted = problem["msg"].removeprefix("Input should ").partition(", unable")[0]
         if problem["type"] == "value_error":
             wanted = "be a percentage, such as 5%"
+        if key == "replicas":
+            wanted = "be a number from 1 up, or several such as 1,2,4"
         raise BadInput(f"{flag(key)} cannot be {given[key]}: it should {wanted}.") from None
 
 
@@ -145,7 +174,7 @@ def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: each_text(value, partial(scrub, words=key in PATH_FLAGS))
         for key, value in given.items()
-        if value is not None and key not in _in_memory(given)
+        if value is not None and key not in (*_in_memory(given), *_OF_ONE_NODE)
     }
 
 
@@ -156,6 +185,8 @@ def command_line(command: str, given: Mapping[str, Any]) -> str:
         arguments += [f"{key}=YOUR_{key.upper()}" for key in unnamed]
         arguments += [f"{key}={value!r}" for key, value in flags.items()]
         return f"suite.run({', '.join(arguments)})"
+    if int(flags.get("nodes", 1)) > 1:
+        flags |= {"node_rank": "RANK", "rendezvous": "HOST:PORT"}
     words = ["epochbench", command, *flags.pop("contenders", ())]
     for key, value in flags.items():
         if isinstance(value, bool):

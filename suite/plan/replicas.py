@@ -1,0 +1,92 @@
+"""`--replicas` and `--nodes`: what they allow, and what a run must say about them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from suite.contract import CodeModel, Device, Network, Workload
+from suite.contract.network import walk
+from suite.contract.replicas import Replicas
+from suite.errors import BadInput
+from suite.plan import machine
+from suite.plan.contenders import Contender
+from suite.plan.settings import Settings
+
+
+def rendezvous(settings: Settings) -> tuple[str, int]:
+    found = re.fullmatch(
+        r"\[?([\w.:-]+?)\]?:(\d{1,5})", (settings.rendezvous or "").strip(), re.ASCII
+    )
+    if not found or not 0 < int(found[2]) < 65536:
+        raise BadInput(
+            "Several nodes need --rendezvous HOST:PORT, with node 0's name or address and a free "
+            "port there, as in --rendezvous gpu01:29500."
+        )
+    return found[1], int(found[2])
+
+
+def check_nodes(settings: Settings) -> None:
+    if settings.node_rank >= settings.nodes or (settings.rendezvous and settings.nodes == 1):
+        raise BadInput(
+            "--node-rank counts from 0, and --rendezvous is for two nodes or more. Give --nodes "
+            "the number of machines."
+        )
+    if settings.nodes > 1:
+        rendezvous(settings)
+
+
+def replicated(contenders: Sequence[Contender], settings: Settings) -> list[Contender]:
+    """Several counts take turns in one run, so that their ratios are paired like any others."""
+    scaled = len(settings.replicas) > 1
+    return [
+        replace(each, replicas=Replicas(count, settings.nodes), scaled=scaled)
+        for each in contenders
+        for count in settings.replicas
+    ]
+
+
+def refuse_too_many_replicas(settings: Settings, samples: int, device: Device, gpus: int) -> None:
+    most, batch = max(settings.replicas), min(settings.batch_size, samples)
+    if most > (there := machine.cores() if device.id == "cpu" else gpus):
+        what = "cores" if device.id == "cpu" else f"GPUs from {device.id} on"
+        raise BadInput(
+            f"--replicas {most} needs {most} {what}, and this machine has {there}. Give at most "
+            f"--replicas {there}, or add machines with --nodes."
+        )
+    if (count := most * settings.nodes) > batch:
+        remedy = "--batch-size" if settings.batch_size <= samples else "--samples"
+        raise BadInput(
+            f"{count} replicas cannot share a batch of {batch}. Raise {remedy} to {count} or more, "
+            "or give fewer --replicas."
+        )
+
+
+def replica_notices(workload: Workload, settings: Settings, device: Device) -> list[str]:
+    counts = [each for n in settings.replicas if (each := Replicas(n, settings.nodes))]
+    samples, size, notices = workload.data.samples, workload.batch_size, []
+    for replicas in counts:
+        if repeats := replace(workload, replicas=replicas).epoch_rows - samples:
+            uneven = [n for n in (min(size, samples), samples % size) if n % replicas.count]
+            notices.append(
+                f"A batch of {uneven[0]} does not divide among {replicas.count} replicas. Every "
+                "contender fills such a batch up with its own first rows, which adds "
+                f"{repeats:,} to an epoch's {samples:,} samples."
+            )
+    if device.id == "cpu" and max(settings.replicas) > 1:
+        notices.append(
+            "Replicas on a CPU share the cores that one replica has to itself, so they add no "
+            "arithmetic power."
+        )
+    if counts and _has_batch_norm(workload):
+        notices.append(
+            "BatchNorm uses the statistics of the whole batch in every contender. That costs an "
+            "exchange in each such layer, which torch and TensorFlow do not make by default."
+        )
+    return notices
+
+
+def _has_batch_norm(workload: Workload) -> bool:
+    model: Network | CodeModel = workload.model
+    if isinstance(model, Network):
+        return any(layer.kind == "batch_norm" for layer in walk(model.layers))
+    return any(origin.role == "variance" for origin in model.origins.values())
