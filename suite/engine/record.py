@@ -58,6 +58,8 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         load_only=plan.settings.load_only,
         task=workload.task.name,
         augment=workload.augmentation.names,
+        replicas=list(plan.settings.replicas),
+        nodes=plan.settings.nodes,
     )
 
 
@@ -78,6 +80,7 @@ def new_results(plan: Plan) -> Results:
                 reason=contender.unavailable and scrub(contender.unavailable),
                 device=None,
                 role=contender.role,
+                replicas=contender.replicas.count,
                 options=dict(contender.options),
             )
             for contender in plan.contenders

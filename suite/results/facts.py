@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-_USUAL = {"task": "classification", "augmentation": "none"}
+_USUAL = {"task": "classification", "augmentation": "none", "replicas": "1", "nodes": 1}
 
 
 class Record(BaseModel):
@@ -60,15 +60,18 @@ class WorkloadFacts(Record):
     load_only: bool = False
     task: str = "classification"
     augment: list[str] = []
+    #: On each node. Several make the run a scaling study.
+    replicas: list[PositiveInt] = [1]
+    nodes: PositiveInt = 1
 
     def identity(self) -> dict[str, object]:
         """What must be equal for two runs to have done the same work.
 
         Saved benchmarks are named by its digest, so what is `_USUAL` stays out of it.
         """
-        return {key: value for key, value in self._aspects().items() if _USUAL.get(key) != value}
+        return {key: value for key, value in self.aspects().items() if _USUAL.get(key) != value}
 
-    def _aspects(self) -> dict[str, object]:
+    def aspects(self) -> dict[str, object]:
         return {
             "data": (self.data.samples, self.data.sha256),
             "model": self.model.sha256,
@@ -79,6 +82,8 @@ class WorkloadFacts(Record):
             "load-only": self.load_only,
             "task": self.task,
             "augmentation": ",".join(self.augment) or "none",
+            "replicas": ",".join(map(str, self.replicas)),
+            "nodes": self.nodes,
         }
 
     def differences(self, other: WorkloadFacts) -> list[str]:
@@ -87,12 +92,12 @@ class WorkloadFacts(Record):
             return {
                 "data": f"{data.name}, {data.samples:,} samples, {data.sha256[:8]}",
                 "model": f"{model.name}, {model.sha256[:8]}",
-            }.get(key, workload._aspects()[key])
+            }.get(key, workload.aspects()[key])
 
-        theirs = other._aspects()
+        theirs = other.aspects()
         return [
             f"{key} ({shown(self, key)} against {shown(other, key)})"
-            for key, value in self._aspects().items()
+            for key, value in self.aspects().items()
             if (not self.model.is_like(other.model) if key == "model" else value != theirs[key])
         ]
 

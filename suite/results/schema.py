@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from suite.contract.options import Turn
 from suite.results.facts import Machine, Record, WorkloadFacts
@@ -48,6 +48,10 @@ class Trial(Record):
     #: The task's score on the test split. Where that is the accuracy, both fields hold it.
     test_score: float | None = None
     peak_device_bytes: int | None = None
+    #: With replicas: the peak of each process and on each GPU. The two above are their sum and
+    #: their largest.
+    process_rss_bytes: list[int] = []
+    replica_device_bytes: list[int] = []
     #: Of every epoch, the first included. Null where it was not finite.
     loss: list[float | None] = []
     #: Epochs of the pipeline alone, timed after training.
@@ -89,6 +93,8 @@ class ContenderResult(Record):
     reason: str | None = None
     #: The part that it plays in a study's experiment.
     role: str | None = None
+    #: On all nodes together.
+    replicas: PositiveInt = 1
     #: Whether torch.compile or XLA was in use.
     compiled: bool | None = None
     #: Whether `parity` is from an earlier run of the same work with the same software.

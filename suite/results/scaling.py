@@ -1,0 +1,43 @@
+"""What a run with several numbers of replicas shows about each contender, and about each number."""
+
+from dataclasses import dataclass
+
+from suite.results.schema import Comparison, ContenderResult, Results
+
+
+@dataclass(frozen=True)
+class Step:
+    """A contender against itself with the fewest replicas that it was ranked with."""
+
+    base: ContenderResult
+    scaled: ContenderResult
+    #: The time of `base` divided by that of `scaled`.
+    speedup: Comparison
+
+    @property
+    def factor(self) -> float:
+        return self.scaled.replicas / self.base.replicas
+
+
+def plain_name(contender: ContenderResult) -> str:
+    return contender.name.removesuffix(f"@{contender.replicas}")
+
+
+def steps(results: Results) -> list[Step]:
+    ranked, bases, found = results.ranking(), dict[str, ContenderResult](), []
+    for contender in (each for each in results.contenders if each in ranked):
+        base = bases.setdefault(plain_name(contender), contender)
+        if speedup := results.comparison(base.name, contender.name):
+            found.append(Step(base, contender, speedup))
+    return found
+
+
+def by_count(results: Results) -> dict[int, Results]:
+    """The run as if it had only the contenders with so many replicas."""
+    parts = {}
+    for count in sorted({contender.replicas for contender in results.contenders}):
+        own = [contender for contender in results.contenders if contender.replicas == count]
+        names = {contender.name for contender in own}
+        pairs = [pair for pair in results.comparisons if {pair.a, pair.b} <= names]
+        parts[count] = results.model_copy(update={"contenders": own, "comparisons": pairs})
+    return parts
