@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from suite.contract import Readback
 from suite.engine.passes import Verification
-from suite.engine.process import WorkerFailed
+from suite.engine.peer import WorkerFailed
 from suite.engine.runner import Outcome, TrialFailed
 from suite.results.schema import Check
 from suite.worker.events import Epoch
@@ -37,7 +37,8 @@ class Workers:
             steps = (1 + job.epochs) * job.assignment.workload.steps_per_epoch * job.train
             loaded = job.all_epochs * job.assignment.workload.steps_per_epoch - steps
             readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps, loaded)
-            readback = replace(readback, **self.changes.get(name, {}))
+            replicas = job.assignment.workload.replicas.count
+            readback = replace(readback, **{"replicas": replicas} | self.changes.get(name, {}))
             on_first_epoch(self.seconds)
             ceiling = self.ceiling if job.measure_ceiling else None
             found = Measurement(readback, self.versions, 1, None, 0.5, ceiling)

@@ -8,7 +8,8 @@ from suite.contract import Device
 from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
 from suite.engine.devices import Sight
 from suite.engine.disturbance import load_over
-from suite.engine.process import WorkerFailed, run_job
+from suite.engine.peer import WorkerFailed
+from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.plan import environments, machine
 from suite.plan.contenders import parse_contender

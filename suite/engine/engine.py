@@ -10,10 +10,12 @@ from suite.engine.disturbance import Pauses
 from suite.engine.ledger import Ledger
 from suite.engine.listener import Listener
 from suite.engine.measure import Measurer
+from suite.engine.nodes.leader import leading
+from suite.engine.peer import WorkerFailed
 from suite.engine.planner import Planner
-from suite.engine.process import WorkerFailed
 from suite.engine.record import continued, new_results, revive
 from suite.engine.setbacks import Setbacks
+from suite.engine.team import OtherNodes
 from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
 from suite.results import store
@@ -30,8 +32,8 @@ class Engine:
     def check(self, plan: Plan) -> Results:
         """Parity alone, and afresh."""
         results = new_results(plan)
-        with (pauses := Pauses()).ticking():
-            ledger = Ledger(plan, results, lambda results: None, self.progress, pauses)
+        with self._other_nodes(plan) as nodes, (pauses := Pauses()).ticking():
+            ledger = Ledger(plan, results, lambda results: None, self.progress, pauses, nodes)
             self._verify(ledger, reuse=False)
         results.complete = True
         return results
@@ -53,8 +55,8 @@ class Engine:
                 store.save(results, folder)
             on_save(results)
 
-        with (pauses := Pauses()).ticking():
-            ledger = Ledger(plan, results, save, self.progress, pauses)
+        with self._other_nodes(plan) as nodes, (pauses := Pauses()).ticking():
+            ledger = Ledger(plan, results, save, self.progress, pauses, nodes)
             ledger.save()
             if folder:
                 _keep_port(plan, folder)
@@ -67,7 +69,11 @@ class Engine:
         self.always_busy = setbacks.always_busy
         return results
 
+    def _other_nodes(self, plan: Plan) -> contextlib.AbstractContextManager[OtherNodes | None]:
+        return leading(plan, self.progress) if plan.settings.nodes > 1 else contextlib.nullcontext()
+
     def _verify(self, ledger: Ledger, reuse: bool) -> None:
+        self.verifier.nodes = ledger.nodes
         unchecked = [contender for contender, result in ledger.active() if not result.parity]
         with contextlib.closing(self.verifier.verify(ledger.plan, unchecked, reuse)) as findings:
             for contender, found in findings:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from suite.engine.disturbance import Pauses
 from suite.engine.listener import Listener
+from suite.engine.team import OtherNodes
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.intervals import summarize
@@ -21,7 +22,9 @@ class Ledger:
         store: Callable[[Results], None],
         progress: Listener,
         pauses: Pauses,
+        nodes: OtherNodes | None = None,
     ) -> None:
+        self.nodes = nodes
         self.plan, self.results, self.store, self.progress = plan, results, store, progress
         self.pauses, self.started = pauses, pauses.awake_s() - results.elapsed_s
         for warning in results.warnings:

@@ -61,7 +61,7 @@ class Measurer:
         watch = Watch(ledger.pauses, setbacks.redoable())
         try:
             outcomes = take_turns(
-                [trials.entrant(self.plan, entry, wants_ceiling=thorough) for entry in entries],
+                [trials.entrant(ledger, entry, wants_ceiling=thorough) for entry in entries],
                 self.plan.device,
                 watch,
                 slices=turn == "slices",

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 
 from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
-from suite.engine.process import WorkerFailed, run_job
+from suite.engine.peer import WorkerFailed
+from suite.engine.process import run_job
 from suite.engine.record import machine_of
 from suite.errors import StorageError
 from suite.plan.contenders import Contender
@@ -56,7 +57,9 @@ class Passes:
                     write_text(path, _STORED.dump_json(found).decode())
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
-        """None for code that is not epochbench's, whose imports cannot be seen."""
+        """None where others' code or other machines take part, since those can change unseen."""
+        if contender.replicas.nodes > 1:
+            return None
         if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:
             return None
         if not (installation := self._installation(plan, contender)):

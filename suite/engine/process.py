@@ -10,64 +10,39 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import psutil
 
-from suite.errors import BadInput
-from suite.results.privacy import scrub
-from suite.results.schema import Status
+from suite.engine.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
 from suite.storage import cache_folder, writing
 from suite.worker import launch
-from suite.worker.events import GO_ON, NEW_JOB, Epoch, Failure, Finished, Stage, Waiting
+from suite.worker.events import GO_ON, NEW_JOB, Failure
 from suite.worker.jobs import Job
 
 Answer = TypeVar("Answer")
-OnStage = Callable[[Stage], None]
-#: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
-_STEP_S = 0.5
-_PATIENCE_S = 600.0
 
 
-def _ignore(stage: Stage) -> None:
-    pass
-
-
-class WorkerFailed(Exception):
-    def __init__(self, status: Status, reason: str, out_of_memory: bool = False) -> None:
-        super().__init__(reason)
-        self.status, self.reason = status, scrub(reason, words=True)
-        self.out_of_memory = out_of_memory
-
-
-class Worker:
-    """Does one job after another. One that is silent for `patience_s` while awaited has failed."""
+class Worker(Peer):
+    """A child process."""
 
     def __init__(
-        self, job: Job[Any], python: str | None = None, patience_s: float = _PATIENCE_S
+        self, job: Job[Any], python: str | None = None, patience_s: float = PATIENCE_S
     ) -> None:
-        self.patience_s, self.silent_s = patience_s, 0.0
-        self.epochs: list[Epoch] = []
-        self.on_stage: OnStage = _ignore
-        #: Where it stands. None while it works.
-        self.state: Waiting | Finished | None = None
-        self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
+        super().__init__(patience_s)
         with contextlib.ExitStack() as stack:
             with _writing_scratch():
-                made = tempfile.TemporaryDirectory(
-                    prefix="epochbench-", dir=_scratch_root(), ignore_cleanup_errors=True
-                )
-                self.scratch = Path(stack.enter_context(made))
+                self.scratch = Path(stack.enter_context(scratch_folder()))
                 log = stack.enter_context((self.scratch / "log").open("wb"))
             self.started = time.perf_counter()
             self.process = _start(python or sys.executable, self.scratch, log)
+            self.pid = self.process.pid
             stack.callback(_end, self.process)
             pipe = self.process.stdout
             threading.Thread(target=_read, args=(pipe, self.events), daemon=True).start()
             self.submit(job)
-            self.close: Callable[[], None] = stack.pop_all().close
+            self.resources = stack.pop_all()
 
     def submit(self, job: Job[Any]) -> None:
         with _writing_scratch():
@@ -83,80 +58,31 @@ class Worker:
         with contextlib.suppress(OSError):  # It has died, and `wait` will say why.
             os.write(self.process.stdin.fileno(), command)
 
-    def wait(self, limit_s: float = float("inf"), beside: int = 0) -> bool:
-        """Until it is waiting or has finished, or for `limit_s`. False if it is still at work.
-
-        `beside` other workers are starting too, so a short time limit is stretched.
-        """
-        patience_s = max(self.patience_s, min(self.patience_s * (1 + beside), _PATIENCE_S))
-        deadline = time.perf_counter() + limit_s
-        while self.state is None and (now := time.perf_counter()) < deadline:
-            step_s = min(_STEP_S, deadline - now)
-            try:
-                event = self.events.get(timeout=step_s)
-            except queue.Empty:
-                self.silent_s += step_s
-                if self.silent_s >= patience_s:
-                    raise WorkerFailed(
-                        "failed",
-                        f"hung: no progress within the time limit of {patience_s:.0f} s. "
-                        "If it is only slow, raise --timeout",
-                    ) from None
-            else:
-                self._take(event)
-        return self.state is not None
-
-    def _take(self, event: object) -> None:
-        self.silent_s = 0.0
-        match event:
-            case Waiting() | Finished():
-                self.state = event
-            case Epoch():
-                self.epochs.append(event)
-            case Stage():
-                self.on_stage(event)
-            case Failure("bad_input", reason):
-                raise BadInput(reason)
-            case Failure(status, reason, out_of_memory):
-                failed = status == "failed"
-                raise WorkerFailed("failed" if failed else "unavailable", reason, out_of_memory)
-            case _:
-                cause = _cause_of_death(self.process, self.scratch / "log")
-                raise WorkerFailed("failed", cause, self.process.returncode == -9)
-
-    def finish(self, on_stage: OnStage = _ignore) -> Any:
-        """Let it work to the end of its job, and return the answer."""
-        self.on_stage = on_stage
-        while self.wait() and not isinstance(self.state, Finished):
-            self.go_on()
-        assert isinstance(self.state, Finished)
-        return self.state.answer
+    def last_words(self) -> Failure:
+        cause = _cause_of_death(self.process, self.scratch / "log")
+        return Failure("failed", cause, self.process.returncode == -9, died=True)
 
     def family(self) -> list[psutil.Process]:
-        """The process and its descendants."""
-        return _family(self.process.pid)
-
-    def total(self, read: Callable[[psutil.Process], float]) -> float:
-        found = 0.0
-        for process in self.family():
-            with contextlib.suppress(psutil.Error):
-                found += read(process)
-        return found
-
-    def cpu_s(self) -> float:
-        return self.total(lambda process: sum(process.cpu_times()[:4]))
+        return family_of(self.process.pid)
 
 
 def run_job(
     job: Job[Answer],
     python: str | None = None,
-    patience_s: float = _PATIENCE_S,
-    on_stage: OnStage = _ignore,
+    patience_s: float = PATIENCE_S,
+    on_stage: OnStage = ignore,
 ) -> Answer:
     """In a fresh process."""
     with contextlib.closing(Worker(job, python, patience_s)) as worker:
         answer: Answer = worker.finish(on_stage)
         return answer
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    with _writing_scratch():
+        return tempfile.TemporaryDirectory(
+            prefix="epochbench-", dir=_scratch_root(), ignore_cleanup_errors=True
+        )
 
 
 def _scratch_root() -> Path:
@@ -193,7 +119,7 @@ def _read(pipe: IO[bytes], events: queue.SimpleQueue[object]) -> None:
     events.put(None)
 
 
-def _family(pid: int) -> list[psutil.Process]:
+def family_of(pid: int) -> list[psutil.Process]:
     try:
         worker = psutil.Process(pid)
         return [worker, *worker.children(recursive=True)]
@@ -207,7 +133,7 @@ def _end(worker: subprocess.Popen[bytes]) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(worker.pid, signal.SIGKILL)
     else:
-        for process in _family(worker.pid):
+        for process in family_of(worker.pid):
             with contextlib.suppress(psutil.Error):
                 process.kill()
     worker.wait()

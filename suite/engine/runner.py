@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from suite.engine import suspension
-from suite.engine.process import Worker, WorkerFailed
+from suite.engine.peer import WorkerFailed
+from suite.engine.team import OtherNodes, hire
 from suite.worker.events import Epoch, Waiting
 from suite.worker.jobs import Measurement, TimeEpochs
 
@@ -25,6 +26,7 @@ class Entrant:
     patience_s: float
     #: An epoch's time in earlier rounds.
     expected_s: float | None = None
+    nodes: OtherNodes | None = None
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class Runner:
     def __init__(self, entrant: Entrant, shares_machine: bool) -> None:
         self.entrant, self.shares_machine = entrant, shares_machine
         with _blaming(entrant):
-            self.worker = Worker(entrant.job, entrant.python, entrant.patience_s)
-        self.pid, self.can_suspend = self.worker.process.pid, False
+            self.worker = hire(entrant.job, entrant.python, entrant.patience_s, entrant.nodes)
+        self.pid, self.can_suspend = self.worker.pid, False
         self.startup_s: float | None = None
         self.wall_s, self.sliced = 0.0, False
         #: When it was suspended and resumed, for each time that this cut an epoch.

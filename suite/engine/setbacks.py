@@ -39,8 +39,9 @@ class Setbacks:
         if plan.settings.schedule == "serial" or self.crowded or self.suspect or len(limits) < 2:
             return "serial"
         # A GPU works on while its host is suspended. Loading alone follows training in one trial,
-        # with epochs of quite another length.
-        if self.waits or plan.device.id != "cpu" or plan.also_load:
+        # with epochs of quite another length. Replicas wait for each other.
+        replicas = any(contender.replicas for contender in plan.contenders)
+        if self.waits or plan.device.id != "cpu" or plan.also_load or replicas:
             limits.append("epochs")
         return max(limits, key=_FINEST_FIRST.index)
 

@@ -11,13 +11,12 @@ from suite.engine.record import refusal
 from suite.engine.runner import Entrant, Outcome
 from suite.parity import checks as parity
 from suite.plan.contenders import Contender
-from suite.plan.plan import Plan
 from suite.results.schema import Trial
 from suite.worker.jobs import TimeEpochs
 
 
-def entrant(plan: Plan, entry: Entry, wants_ceiling: bool) -> Entrant:
-    contender, result = entry
+def entrant(ledger: Ledger, entry: Entry, wants_ceiling: bool) -> Entrant:
+    (contender, result), plan = entry, ledger.plan
     training = not plan.settings.load_only
     ceiling = wants_ceiling and training and not plan.hint and _has_whole_device(contender)
     job = TimeEpochs(plan.assignment(contender), plan.epochs, training, plan.also_load, ceiling)
@@ -25,18 +24,20 @@ def entrant(plan: Plan, entry: Entry, wants_ceiling: bool) -> Entrant:
     if result.trials and not plan.settings.timeout:
         patience_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
     expected_s = result.trials[-1].median_s if result.trials else None
-    return Entrant(result.name, job, contender.python, patience_s, expected_s)
+    return Entrant(result.name, job, contender.python, patience_s, expected_s, ledger.nodes)
 
 
 def _has_whole_device(contender: Contender) -> bool:
     options = implementation(contender.implementation).options
-    return all(contender.options[o.name] == o.default for o in options if o.throttles)
+    return not contender.replicas and all(
+        contender.options[o.name] == o.default for o in options if o.throttles
+    )
 
 
 def keep(
     ledger: Ledger, entry: Entry, round: int, outcome: Outcome, turn: Turn, watch: Watch
 ) -> None:
-    (_, result), plan, found = entry, ledger.plan, outcome.found
+    (contender, result), plan, found = entry, ledger.plan, outcome.found
     if result.versions and found.versions != result.versions:
         raise refusal([f"{result.name}'s versions ({result.versions} against {found.versions})"])
     result.versions, result.compiled = found.versions, found.readback.compiled
@@ -44,7 +45,7 @@ def keep(
     epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs :]
     trained = 0 if plan.settings.load_only else len(epochs)
     checks = parity.check_settings(
-        found.readback, plan.workload, trained, len(outcome.epochs) - trained
+        found.readback, plan.assignment(contender).workload, trained, len(outcome.epochs) - trained
     )
     if problem := parity.explain(checks):
         result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())
@@ -61,6 +62,8 @@ def keep(
         peak_rss_bytes=found.peak_rss_bytes,
         peak_device_bytes=found.peak_device_bytes,
         test_accuracy=found.test_score if SCORES[plan.workload.task.name] == "accuracy" else None,
+        process_rss_bytes=list(found.process_rss_bytes),
+        replica_device_bytes=list(found.replica_device_bytes),
         test_score=found.test_score,
         loss=[loss if math.isfinite(loss) else None for loss in losses],
         load_s=[epoch.seconds for epoch in loading],

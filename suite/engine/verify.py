@@ -9,7 +9,9 @@ from suite.contract.code import Mismatch
 from suite.contract.registry import implementation
 from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
-from suite.engine.process import OnStage, Worker, WorkerFailed, run_job
+from suite.engine.peer import OnStage, Peer, WorkerFailed
+from suite.engine.process import run_job
+from suite.engine.team import OtherNodes, hire
 from suite.parity import checks as parity
 from suite.parity import drift
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
@@ -30,6 +32,7 @@ class Verifier:
         self.progress, self.passes = progress, Passes()
         self.references: dict[tuple[Workload, str], Reference] = {}
         self.verified: dict[str, Verification] = {}
+        self.nodes: OtherNodes | None = None
 
     def verify(
         self, plan: Plan, contenders: Sequence[Contender], reuse: bool
@@ -43,6 +46,7 @@ class Verifier:
             else:
                 groups.setdefault(_process_of(contender), []).append(contender)
         each = _PROCESS_BYTES + 48 * plan.workload.model.parameters
+        each *= max(plan.settings.replicas)
         at_once = max(1, min(machine.available_bytes(), plan.device.free_bytes or 2**62) // each)
         waiting = list(groups.values())
         for first in range(0, len(waiting), at_once):
@@ -51,13 +55,16 @@ class Verifier:
     def _side_by_side(self, plan: Plan, groups: list[list[Contender]]) -> Iterator[Finding]:
         """They start together and then train in turn, since thread pools fight over the cores."""
         self.progress.stage(Stage("parity: starting the frameworks"))
-        brief = brief_workload(plan.workload)
         with contextlib.ExitStack() as stack:
-            checkers = [stack.enter_context(contextlib.closing(_Checker(plan))) for _ in groups]
+            checkers = [
+                stack.enter_context(contextlib.closing(_Checker(plan, self.nodes))) for _ in groups
+            ]
             for checker, group in zip(checkers, groups, strict=True):
-                checker.start(group[0], brief)
+                checker.start(group[0])
             try:
-                self._train_references(plan, brief, (_api(group[0]) for group in groups))
+                firsts = [(_brief(plan, group[0]), _api(group[0])) for group in groups]
+                for brief in dict.fromkeys(brief for brief, _ in firsts):
+                    self._train_references(plan, brief, (a for b, a in firsts if b == brief))
             except WorkerFailed as failure:
                 yield from ((contender, failure) for group in groups for contender in group)
                 return
@@ -75,7 +82,8 @@ class Verifier:
             return self.verified[identity]
         try:
             evidence, reference, _ = self._train(plan, contender, checker)
-            checks = parity.check_all(evidence, reference, plan.workload, _api(contender))
+            workload = plan.assignment(contender).workload
+            checks = parity.check_all(evidence, reference, workload, _api(contender))
             if drift.may_be_drift(checks):
                 again = self._train(plan, contender, checker, drift.smaller_steps(reference))
                 tries = (evidence, reference), again[:2]
@@ -92,7 +100,7 @@ class Verifier:
         self, plan: Plan, contender: Contender, checker: "_Checker", share: float = 1.0
     ) -> tuple[Evidence, Reference, Workload]:
         """`share` is that of the usual learning rate."""
-        brief, api = brief_workload(plan.workload, share), _api(contender)
+        brief, api = _brief(plan, contender, share), _api(contender)
         title = f"parity of {contender.name}" + ", with smaller steps" * (share < 1)
         job = TrainBriefly(plan.assignment(contender), brief, probe=share == 1)
         evidence = checker.train(
@@ -115,14 +123,14 @@ class Verifier:
 class _Checker:
     """One process for contenders that can share it. After a failure, a fresh one tries again."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.started = plan, False
-        self.worker: Worker | None = None
+    def __init__(self, plan: Plan, nodes: OtherNodes | None) -> None:
+        self.plan, self.nodes, self.started = plan, nodes, False
+        self.worker: Peer | None = None
 
-    def start(self, contender: Contender, brief: Workload) -> None:
-        job = TrainBriefly(self.plan.assignment(contender), brief)
+    def start(self, contender: Contender) -> None:
+        job = TrainBriefly(self.plan.assignment(contender), _brief(self.plan, contender))
         with contextlib.suppress(WorkerFailed):  # `train` tries again, and says why.
-            self.worker = Worker(job, contender.python, self.plan.patience_s)
+            self.worker = hire(job, contender.python, self.plan.patience_s, self.nodes)
             self.started = True
 
     def await_start(self, beside: int) -> None:
@@ -138,7 +146,7 @@ class _Checker:
             last_try = self.worker is None or self.plan.hint
             try:
                 if self.worker is None:
-                    self.worker = Worker(job, contender.python, self.plan.patience_s)
+                    self.worker = hire(job, contender.python, self.plan.patience_s, self.nodes)
                 elif not self.started:
                     self.worker.submit(job)
                 self.started = False
@@ -155,6 +163,10 @@ class _Checker:
         self.worker, self.started = None, False
 
 
+def _brief(plan: Plan, contender: Contender, share: float = 1.0) -> Workload:
+    return brief_workload(plan.assignment(contender).workload, share)
+
+
 def _api(contender: Contender) -> str:
     return implementation(contender.implementation).api
 
@@ -166,7 +178,7 @@ def _identity(plan: Plan, contender: Contender) -> str:
 def _process_of(contender: Contender) -> object:
     options = implementation(contender.implementation).options
     settings = tuple(contender.options[option.name] for option in options if option.whole_process)
-    return contender.implementation, contender.python, settings
+    return contender.implementation, contender.python, contender.replicas, settings
 
 
 def _mismatch(plan: Plan, contender: Contender) -> Verification | None:

@@ -8,7 +8,7 @@ from suite import api
 from suite.display import as_text
 from suite.engine import disturbance
 from suite.engine.engine import Engine
-from suite.engine.process import WorkerFailed
+from suite.engine.peer import WorkerFailed
 from suite.engine.turns import Crowded, Waited
 from tests.running import plan
 

@@ -14,7 +14,7 @@ from PIL import Image
 import suite
 from suite import BadInput
 from suite.display import as_html
-from suite.engine.process import WorkerFailed
+from suite.engine.peer import WorkerFailed
 from suite.engine.record import new_results
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
