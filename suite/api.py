@@ -13,8 +13,12 @@ from suite.backends.handing import pack
 from suite.contract.code import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
+from suite.engine.nodes import follower
+from suite.engine.planner import Planner
 from suite.engine.record import refusal
+from suite.errors import BadInput
 from suite.plan.resuming import remember, resumed
+from suite.plan.settings import swept_values
 from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results
@@ -49,6 +53,8 @@ def execute(
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
         given = resumed(earlier, given, folder)
+    if command != "run" and len(swept_values(given.get("replicas", 1))) > 1:
+        raise BadInput(f"{command} takes one number for --replicas. For several, use run.")
     with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
         engine = Engine(progress)
         for workload in (run.workload for run in earlier.all_runs().values()) if earlier else ():
@@ -68,6 +74,12 @@ def execute(
     return shown(document), folder
 
 
+def follow(given: Mapping[str, Any]) -> None:
+    """The part of a node after the first, in `run` and `check`."""
+    with contextlib.closing(Progress()) as progress:
+        follower.follow(Planner(progress).plan(sweep.expand(given)[""]), progress)
+
+
 def succeeded(document: Document) -> bool:
     """A contender that this machine cannot run is no failure, unless none could run."""
     contenders = [c for run in document.all_runs().values() for c in run.contenders]
@@ -83,6 +95,8 @@ def run(
     if len(contenders) == 1 and not isinstance(contenders[0], str):
         contenders = contenders[0]
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
+    if given.get("node_rank"):
+        raise BadInput("A node after the first has no results to return. Use the command there.")
     for key in ("torch_model", "keras_model"):
         if given.get(key) is not None and not isinstance(given[key], str):
             given[key] = _reference(key, given[key])

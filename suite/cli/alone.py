@@ -14,7 +14,10 @@ def main(name: str) -> None:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
     @app.command(epilog=options_help())
-    @with_flags(*WORKLOAD, *(flag for flag in TIMING if flag.name in ("epochs", "load_only")))
+    @with_flags(
+        *(flag for flag in WORKLOAD if flag.name != "replicas"),
+        *(flag for flag in TIMING if flag.name in ("epochs", "load_only")),
+    )
     def train(
         options: Annotated[str, typer.Argument(help="Such as tuned,threads=1.")] = "", **given: Any
     ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from suite.cli.flags import READING, TIMING, WORKLOAD, options_help, with_flags
+from suite.cli.flags import NODES, READING, TIMING, WORKLOAD, options_help, with_flags
 from suite.storage import user_path
 
 app = typer.Typer(
@@ -41,7 +41,7 @@ def _file(help: str) -> Any:
 
 
 @app.command(epilog=options_help())
-@with_flags(*WORKLOAD, *TIMING)
+@with_flags(*WORKLOAD, *NODES, *TIMING)
 def run(
     contenders: Contenders = None,
     out: Out = None,
@@ -61,7 +61,7 @@ def run(
 
 
 @app.command(epilog=options_help())
-@with_flags(*WORKLOAD)
+@with_flags(*WORKLOAD, *NODES)
 def check(contenders: Contenders = None, json: Json = False, **given: Any) -> None:
     """Check that the contenders do the same work, or say where they differ."""
     from suite.cli import measure

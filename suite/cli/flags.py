@@ -62,8 +62,14 @@ WORKLOAD = (
     Flag("batch_size", "N", "Default 128."),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
+    Flag("replicas", "N", "Train on N devices or shares of the CPU. 1,2,4 measures scaling."),
     Flag("threads", "N", "Threads for one operation, in every contender.", int),
     Flag("timeout", "SECONDS", "End a worker that makes no progress for this long.", float),
+)
+NODES = (
+    Flag("nodes", "N", "Train on N machines, each of which runs this command.", int),
+    Flag("node_rank", "RANK", "This machine's number, from 0. Node 0 writes the results.", int),
+    Flag("rendezvous", "HOST:PORT", "Where node 0 listens for the others."),
 )
 TIMING = (
     Flag("epochs", "N", "Timed epochs in each trial.", int),

@@ -28,6 +28,12 @@ def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any
     return {"contenders": contenders} | flags if contenders else flags
 
 
+def _follow_if_asked(contenders: list[str] | None, flags: dict[str, Any]) -> None:
+    if flags.get("node_rank"):
+        api.follow(_given(contenders, flags))
+        leave(0, f"Node {flags['node_rank']} is done. Node 0 has the results.")
+
+
 def _show(document: Document, json: bool) -> None:
     print(store.as_json(document) if json else f"{as_text(document)}\n", end="", flush=True)
 
@@ -44,6 +50,7 @@ def measure(
     limit = percent(fail_slower)
     if limit is not None and len(contenders or ()) < 2 and not resume:
         raise BadInput("--fail-slower compares contenders with the first one. Give two: OLD NEW.")
+    _follow_if_asked(contenders, flags)
     try:
         document, folder = api.execute(command, _given(contenders, flags), out, resume)
     except api.Interrupted as interrupted:
@@ -65,6 +72,7 @@ def measure(
 
 
 def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> None:
+    _follow_if_asked(contenders, flags)
     with contextlib.closing(Progress()) as progress:
         engine = Engine(progress)
         plans = {n: engine.planner.plan(s) for n, s in expand(_given(contenders, flags)).items()}

@@ -12,8 +12,9 @@ from suite.contract.code import Source
 from suite.contract.network import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
+from suite.engine.peer import WorkerFailed
 from suite.engine.planner import Planner, examination
-from suite.engine.process import WorkerFailed, run_job
+from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.parity.jobs import Reread
 from suite.plan.settings import parse_settings

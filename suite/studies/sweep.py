@@ -36,6 +36,8 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
             name = f"{name[:24]}--{name[-24:]}"
         name += f"-{len(found) + 1}" * (name in found)
         found[name] = parse_settings({**given, **chosen})
+    if "" not in found and any(each.nodes > 1 for each in found.values()):
+        raise BadInput("A sweep cannot span several nodes. Give one command for each workload.")
     return found
 
 
