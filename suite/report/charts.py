@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from suite.contract.registry import BUILT_IN
 from suite.report.page import interval, ratio, seconds
 from suite.report.run_page import FEW_PAIRS, timed
+from suite.results import scaling
 from suite.results.schema import ContenderResult, Results
 from suite.text import format_bytes
 
@@ -88,8 +89,35 @@ def colour(contender: ContenderResult) -> int:
 def charts(results: Results) -> list[Chart]:
     if not timed(results):
         return []
-    found = (_epochs(results), _ratios(results), _job(results), _memory(results), _loss(results))
+    found = (
+        _scaling(results),
+        _epochs(results),
+        _ratios(results),
+        _job(results),
+        _memory(results),
+        _loss(results),
+    )
     return [chart for chart in found if chart.rows or chart.lines]
+
+
+def _scaling(results: Results) -> Chart:
+    steps = scaling.steps(results)
+    ends = [min(s.speedup.high or 0, 2 * s.factor) for s in steps]
+    x = Axis.covering([*ends, *(v for s in steps for v in (s.factor, s.speedup.ratio))])
+    rows = [
+        Row(
+            f"{scaling.plain_name(s.scaled)}, {s.base.replicas} to {s.scaled.replicas} replicas",
+            f"{ratio(p.ratio)} ({interval(p.low, p.high)})",
+            colour(s.scaled),
+            x.at(p.ratio),
+            (x.at(p.low), x.at(p.high)) if p.low and p.high else None,
+        )
+        for s in steps
+        for p in [s.speedup]
+    ]
+    return Chart(
+        "Scaling", "Speed-up, with its 95% interval. Below 1, replicas slow it down.", x, rows
+    )
 
 
 def _epochs(results: Results) -> Chart:

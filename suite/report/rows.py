@@ -10,7 +10,7 @@ COLUMNS = [
     *("run", "contender", "status", "device", "round", "epoch", "epoch_s", "loss"),
     *("startup_s", "first_epoch_s", "peak_rss_bytes", "test_accuracy"),
     *("data", "samples", "model", "batch_size", "precision", "parity"),
-    *("task", "test_score", "augment"),
+    *("task", "test_score", "augment", "replicas"),
 ]
 
 
@@ -28,7 +28,7 @@ def epoch_rows(document: Document) -> list[list[object]]:
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
                     parity = passed if proven else "not proven equal"
-                    task = [w.task, t.score, ",".join(w.augment)]
+                    task = [w.task, t.score, ",".join(w.augment), c.replicas]
                     rows.append([*who, *trial, *workload, parity, *task])
     return rows
 

@@ -1,7 +1,7 @@
 """The report of one run."""
 
 from suite.contract.task import SCORES
-from suite.report import answer, caveats
+from suite.report import answer, caveats, replicas
 from suite.report.page import (
     Page,
     Section,
@@ -29,17 +29,19 @@ _VERDICTS = {
 
 def run_page(results: Results) -> Page:
     sections = [
+        replicas.speedups(results),
         groups(results),
         epoch_times(results),
         comparisons(results),
         whole_job(results),
+        replicas.memory(results),
         Section("Workload", notes=[describe_workload(results), describe_machine(results.machine)]),
         parity(results, detail=True),
         versions(results),
     ]
     return Page(
         caveats.alerts(results),
-        [" ".join(answer.answer(results))],
+        [" ".join(each) for each in (answer.answer(results), replicas.winners(results)) if each],
         [section for section in sections if section.table is None or section.table.rows],
         [*caveats.notes(results), *results.warnings],
         results.command,
@@ -87,6 +89,7 @@ def epoch_times(results: Results) -> Section:
         rate = workload.data.samples / contender.seconds
         gflops = rate * workload.model.flops_per_sample / 1e9
         elsewhere = contender.device != results.device
+        one_device = contender.replicas == 1 or (results.device, workload.nodes) == ("cpu", 1)
         rows.append(
             [
                 contender.name + f" (on {contender.device})" * elsewhere,
@@ -94,7 +97,7 @@ def epoch_times(results: Results) -> Section:
                 _seconds_interval(low, high, contender.seconds),
                 f"{rate:,.0f}",
                 figure(gflops),
-                f"{gflops / ceiling:.0%}" if ceiling and not elsewhere else "-",
+                f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
             ]
         )
     headers = ["contender", "epoch", "95% interval", "samples/s", "GFLOP/s", "ceiling"]
@@ -203,7 +206,8 @@ def describe_workload(results: Results) -> str:
     text = (
         f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
         f"({data.samples:,} samples{task}), {workload.optimizer.get('name', 'optimizer unknown')}, "
-        f"batch {workload.batch_size}, {workload.precision}, on {results.device}."
+        f"batch {workload.batch_size}, {workload.precision}, on {results.device}"
+        f"{replicas.describe_replicas(results)}."
     )
     if model.generated:
         port, original = ("Keras", "torch") if model.generated == "keras" else ("torch", "Keras")
