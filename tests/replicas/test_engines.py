@@ -1,0 +1,92 @@
+"""Two replicas on the CPU, on each framework's own engine."""
+
+import contextlib
+
+import pytest
+
+from suite.contract import CodeModel
+from suite.contract.registry import BUILT_IN, implementation
+from suite.contract.replicas import Place
+from suite.engine.peer import WorkerFailed
+from suite.engine.process import run_job
+from suite.engine.team import hire
+from suite.parity import checks as parity
+from suite.parity.ports.reference import train_users_model
+from suite.parity.reference.training import brief_workload, train_reference
+from suite.worker.jobs import TimeEpochs
+from tests.replicas.faults import Planted
+from tests.running import failed, plan
+from tests.tasks.models import plan_task
+
+EVERY_LAYER = "tests/fixtures/model-v1.toml"
+each = pytest.mark.parametrize("name", BUILT_IN)
+
+
+def two(contender, **flags):
+    return plan(contender, **{"replicas": 2, "samples": 203, "batch_size": 16} | flags)
+
+
+@contextlib.contextmanager
+def checker():
+    """Checks one plan after another in the same processes."""
+    workers = []
+
+    def check(planned, fault=None, probe=False):
+        work = planned.assignment(planned.contenders[0])
+        brief, api = brief_workload(work.workload), implementation(work.implementation).api
+        assert brief.epoch_rows > brief.data.samples  # The last batch is odd.
+        job = Planted(work, brief, probe, fault)
+        if workers:
+            workers[0].submit(job)
+        else:
+            workers.append(hire(job, None, 120, None))
+        if isinstance(brief.model, CodeModel):
+            reference = train_users_model(brief, api, lambda stage: None)
+        else:
+            reference = train_reference(brief, api)
+        return parity.check_all(workers[0].finish(), reference, work.workload, api)
+
+    try:
+        yield check
+    finally:
+        for worker in workers:
+            worker.close()
+
+
+@each
+def test_two_replicas_do_one_replicas_work_and_faults_show(name):
+    with checker() as check:
+        checks = check(two(name), probe=True)
+        assert not parity.explain(checks)
+        assert {"replicas", "replica_weights", "randomness"} <= {each.check for each in checks}
+        mlp = two(name, model="mlp", batch_size=15, augment="flip,crop")
+        assert not parity.explain(check(mlp))
+        assert not parity.explain(check(normalised := two(name, model=EVERY_LAYER)))
+        assert "batches" in failed(check(mlp, "same rows"))
+        if name != "keras_jax":  # There, the compiler places the exchange.
+            fault = "no exchange" + " in TensorFlow" * (name == "keras_tf")
+            assert {"replica_weights", "update_vector"} <= failed(check(mlp, fault))
+        if name == "pure_torch":
+            assert "running_statistics" in failed(check(normalised, "own statistics"))
+
+
+@pytest.mark.slow
+@each
+def test_every_pipeline_and_precision_and_users_models(name, images):
+    kinds = implementation(name).option("pipeline").choices
+    plans = [two(f"{name}:pipeline={kind}", model="mlp", augment="crop") for kind in kinds]
+    plans += [two(name, precision=p, batch_size=8) for p in ("bfloat16", "float16")]
+    plans += [plan_task(kind, images, name, replicas=2) for kind in ("masks", "series", "tokens")]
+    with checker() as check:
+        assert not any(parity.explain(check(planned)) for planned in plans)
+    with checker() as check:
+        for optimizer in ("adam", "sgd"):
+            assert not parity.explain(check(two(f"{name}:tuned", optimizer=optimizer)))
+
+
+def test_tensorflow_says_that_it_has_one_cpu_replica_on_a_node():
+    planned = two("keras_tf", nodes=2, rendezvous="127.0.0.1:1")
+    job = TimeEpochs(planned.assignment(planned.contenders[0]), 1)
+    with pytest.raises(WorkerFailed, match="Give --replicas 1") as failure:
+        run_job(job.at(Place(0, 2, addresses=(("127.0.0.1", 1),) * 2)))
+    assert failure.value.status == "unavailable"
