@@ -1,7 +1,9 @@
-"""Is any implementation handicapped? `python benchmarks/overhead.py [ROUNDS [NAME...]]`.
+"""Is any implementation handicapped?
 
-Run it on an idle CPU. It exits 1 if an implementation's epoch is over 10% slower than
-`standalone.py`'s, or if the parent uses 2% of a core during a trial.
+Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle CPU.
+It exits 1 if an implementation's epoch is over 10% slower than
+`standalone.py`'s, or if the parent uses 2% of a core during a trial. With `--replicas`, two
+replicas are held against `standalone_replicas.py`.
 """
 
 import contextlib
@@ -13,16 +15,19 @@ from pathlib import Path
 
 from suite.contract.registry import BUILT_IN
 from suite.engine.planner import Planner
-from suite.engine.process import Worker
+from suite.engine.team import hire
 from suite.plan.rounds import rotation
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
 
-def main(rounds: int, names: tuple[str, ...]) -> bool:
-    plan, passed = Planner().plan(Settings(contenders=names, device="cpu")), True
-    script = [sys.executable, Path(__file__).with_name("standalone.py")]
+def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
+    plan, passed = Planner().plan(Settings(contenders=names, device="cpu", replicas=replicas)), True
+    script = [
+        sys.executable,
+        Path(__file__).with_name(f"standalone{'_replicas' * (replicas > 1)}.py"),
+    ]
     for contender in plan.contenders:
         ratios, shares = [], []
         for round in range(rounds):
@@ -30,7 +35,8 @@ def main(rounds: int, names: tuple[str, ...]) -> bool:
             for side in rotation(["ours", "standalone"], round):
                 if side == "ours":
                     cpu_s, began = time.process_time(), time.perf_counter()
-                    with contextlib.closing(Worker(TimeEpochs(plan.assignment(contender), 3))) as w:
+                    job = TimeEpochs(plan.assignment(contender), 3)
+                    with contextlib.closing(hire(job, None, 600, None)) as w:
                         w.finish()
                     shares.append((time.process_time() - cpu_s) / (time.perf_counter() - began))
                     seconds[side] = statistics.median(epoch.seconds for epoch in w.epochs[1:])
@@ -51,4 +57,5 @@ def main(rounds: int, names: tuple[str, ...]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 6, tuple(sys.argv[2:]) or BUILT_IN))
+    rounds, *names = [word for word in sys.argv[1:] if word != "--replicas"] or ["6"]
+    sys.exit(not main(int(rounds), tuple(names) or BUILT_IN, 1 + ("--replicas" in sys.argv)))

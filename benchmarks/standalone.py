@@ -8,12 +8,15 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 
-def with_torch(images: np.ndarray, labels: np.ndarray) -> list[float]:
+def with_torch(
+    images: np.ndarray, labels: np.ndarray, batch: int = 128, wrap: Callable = lambda model: model
+) -> list[float]:
     import torch
     from torch import nn
 
@@ -23,9 +26,10 @@ def with_torch(images: np.ndarray, labels: np.ndarray) -> list[float]:
         *(nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)),
     )
+    model = wrap(model)
     optimizer, ends = torch.optim.Adam(model.parameters()), []
     for _ in range(4):
-        for rows in torch.randperm(len(x)).split(128):
+        for rows in torch.randperm(len(x)).split(batch):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
             optimizer.step()
@@ -33,7 +37,7 @@ def with_torch(images: np.ndarray, labels: np.ndarray) -> list[float]:
     return ends
 
 
-def with_keras(images: np.ndarray, labels: np.ndarray) -> list[float]:
+def with_keras(images: np.ndarray, labels: np.ndarray, batch: int = 128) -> list[float]:
     import keras
     from keras import layers
 
@@ -48,7 +52,7 @@ def with_keras(images: np.ndarray, labels: np.ndarray) -> list[float]:
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     ends = []
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(images, labels, batch_size=128, epochs=4, verbose=0, callbacks=[timer])
+    model.fit(images, labels, batch_size=batch, epochs=4, verbose=0, callbacks=[timer])
     return ends
 
 
