@@ -40,8 +40,7 @@ class Pipeline:
     ) -> None:
         self.workload, self.data = workload, workload.data
         self.augmenter = Augmenter(workload) if workload.augmentation else None
-        self.strategy = strategy or tf.distribute.get_strategy()
-        with self.strategy.scope():  # Each replica gets a copy.
+        with (strategy or tf.distribute.get_strategy()).scope():  # Each replica gets a copy.
             self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
         self.gather = gather = self.on_device and self.on_device.gather
         if gather and strategy:
@@ -59,8 +58,8 @@ class Pipeline:
         tuning = tf.data.Options()
         tuning.autotune.enabled = options["data_autotune"]
         batches = batches.with_options(tuning)
-        if workload.replicas:
-            self.dataset = distributed(batches.prefetch(AUTOTUNE), self.strategy)
+        if strategy:
+            self.dataset = distributed(batches.prefetch(AUTOTUNE), strategy, tuning)
         elif prefetch_to:
             self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
         else:

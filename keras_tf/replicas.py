@@ -4,10 +4,13 @@ import functools
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from suite.backends.addresses import spell_address
 from suite.contract import Unavailable
 from suite.contract.replicas import Place
+
+_for_one_device = multi_device_iterator_ops._create_device_dataset
 
 
 @functools.cache
@@ -36,8 +39,15 @@ def strategy(replicas: int, on_gpu: bool, place: Place) -> tf.distribute.Strateg
     return tf.distribute.MultiWorkerMirroredStrategy(resolver)
 
 
-def distributed(batches: tf.data.Dataset, across: tf.distribute.Strategy) -> Any:
+def distributed(
+    batches: tf.data.Dataset, across: tf.distribute.Strategy, tuning: tf.data.Options
+) -> Any:
     """Each batch is cut into equal parts, which go to this process's replicas in turn."""
+    # Each device gets an iterator of its own, which no public option reaches. Its autotuner
+    # stalls epochs just as the host's does.
+    multi_device_iterator_ops._create_device_dataset = lambda *given: _for_one_device(
+        *given
+    ).with_options(tuning)
     count = len(across.extended.worker_devices)
 
     def parts(*batch: tf.Tensor) -> tf.data.Dataset:

@@ -1,6 +1,7 @@
 """Two replicas on the CPU, on each framework's own engine."""
 
 import contextlib
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ from suite.parity import checks as parity
 from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload, train_reference
 from suite.worker.jobs import TimeEpochs
+from tests.implementations.probes import IteratorThreads, Several
 from tests.replicas.faults import Planted
 from tests.running import failed, plan
 from tests.tasks.models import plan_task
@@ -61,7 +63,8 @@ def test_two_replicas_do_one_replicas_work_and_faults_show(name):
         assert {"replicas", "replica_weights", "randomness"} <= {each.check for each in checks}
         mlp = two(name, model="mlp", batch_size=15, augment="flip,crop")
         assert not parity.explain(check(mlp))
-        assert not parity.explain(check(normalised := two(name, model=EVERY_LAYER)))
+        if name != "keras_jax":  # It is slow to compile, and is among the slow tests.
+            assert not parity.explain(check(normalised := two(name, model=EVERY_LAYER)))
         assert "batches" in failed(check(mlp, "same rows"))
         if name != "keras_jax":  # There, the compiler places the exchange.
             fault = "no exchange" + " in TensorFlow" * (name == "keras_tf")
@@ -76,6 +79,7 @@ def test_every_pipeline_and_precision_and_users_models(name, images):
     kinds = implementation(name).option("pipeline").choices
     plans = [two(f"{name}:pipeline={kind}", model="mlp", augment="crop") for kind in kinds]
     plans += [two(name, precision=p, batch_size=8) for p in ("bfloat16", "float16")]
+    plans.append(two(name, model=EVERY_LAYER))
     plans += [plan_task(kind, images, name, replicas=2) for kind in ("masks", "series", "tokens")]
     with checker() as check:
         assert not any(parity.explain(check(planned)) for planned in plans)
@@ -84,9 +88,18 @@ def test_every_pipeline_and_precision_and_users_models(name, images):
             assert not parity.explain(check(two(f"{name}:tuned", optimizer=optimizer)))
 
 
+@pytest.mark.slow
 def test_tensorflow_says_that_it_has_one_cpu_replica_on_a_node():
     planned = two("keras_tf", nodes=2, rendezvous="127.0.0.1:1")
     job = TimeEpochs(planned.assignment(planned.contenders[0]), 1)
     with pytest.raises(WorkerFailed, match="Give --replicas 1") as failure:
         run_job(job.at(Place(0, 2, addresses=(("127.0.0.1", 1),) * 2)))
     assert failure.value.status == "unavailable"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads threads from /proc")
+def test_no_device_has_the_thread_that_stalls_tf_data():
+    planned = plan("keras_tf", "keras_tf:data_autotune", model="mlp", replicas=2)
+    jobs = [IteratorThreads(planned.assignment(each)) for each in planned.contenders]
+    stock, autotuned = run_job(Several(jobs))[0]
+    assert autotuned - stock >= 2
