@@ -3,7 +3,7 @@
 import statistics
 from itertools import pairwise
 
-from suite.report.page import Section, Table, counted, interval, percent, ratio
+from suite.report.page import Section, Table, counted, interval, listed, percent, ratio
 from suite.results import scaling, standing
 from suite.results.schema import Results
 from suite.text import format_bytes
@@ -79,7 +79,5 @@ def describe_replicas(results: Results) -> str:
     counts, nodes = results.workload.replicas, results.workload.nodes
     if (counts, nodes) == ([1], 1):
         return ""
-    number = "".join(f"{count}, " for count in counts[:-1])
-    return f", with {number}{counted(counts[-1], 'replica')}" + f" on each of {nodes} nodes" * (
-        nodes > 1
-    )
+    number = listed([*map(str, counts[:-1]), counted(counts[-1], "replica")])
+    return f", with {number}" + f" on each of {nodes} nodes" * (nodes > 1)
