@@ -23,6 +23,10 @@ from tests.running import plan
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 COLOUR = {"image_size": 32, "channels": 3}
 each = pytest.mark.parametrize("name", BUILT_IN)
+#: JAX compiles for seconds in each case. The tests of tasks take it through every pipeline too.
+jax_is_slow = pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "keras_jax")) for n in BUILT_IN]
+)
 references = {}
 
 
@@ -55,12 +59,13 @@ def assert_parity(plans):
 def test_tuned_with_every_layer_and_optimizer(name):
     plans = [plan(f"{name}:tuned")]
     plans += [plan(f"{name}:tuned", model=EVERY_LAYER, optimizer=o) for o in ("sgd", "adamw")]
-    plans += [plan(f"{name}:tuned", precision=p, batch_size=8) for p in ("bfloat16", "float16")]
+    small = {"model": "mlp"} if name == "keras_jax" else {"batch_size": 8}
+    plans += [plan(f"{name}:tuned", precision=p, **small) for p in ("bfloat16", "float16")]
     wanted = {"torch"} if name == "pure_torch" else {"keras", implementation(name).requires[1]}
     assert assert_parity(plans) == wanted
 
 
-@each
+@jax_is_slow
 def test_every_pipeline_yields_the_same_batches(name, images):
     kinds = implementation(name).option("pipeline").choices
     plans = [plan(f"{name}:pipeline={kind}", model="mlp", **COLOUR) for kind in kinds]

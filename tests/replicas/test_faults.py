@@ -18,7 +18,6 @@ from suite.results import store
 from suite.worker.jobs import TimeEpochs
 from tests.running import COMMAND, plan
 
-pytestmark = pytest.mark.alone
 SMALL = ["--device", "cpu", "--model", "mlp", "--samples", "75", "--batch-size", "16"]
 
 
@@ -84,6 +83,7 @@ def one_results_file(nodes, folder, contenders, *flags):
     return results
 
 
+@pytest.mark.alone
 def test_two_nodes_give_one_results_file(nodes, tmp_path):
     results = one_results_file(nodes, tmp_path, ["pure_torch"])
     assert [row[1] for row in memory(results).table.rows] == ["0", "1"]

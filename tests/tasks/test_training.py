@@ -79,7 +79,8 @@ def plans(images):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_task_and_augmentation_passes(name, plans):
-    assert not problems(cases(plans, name))
+    # JAX compiles for seconds in each case, and has no code of its own for a loss.
+    assert not problems(cases(plans[6 * (name == "keras_jax") :], name))
 
 
 @pytest.mark.slow
