@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from suite.worker.events import Stopwatch, Waiting
 from suite.worker.jobs import Measurement
@@ -15,6 +16,7 @@ class Spin:
     sleep_s: float = 0.0
     all_epochs: int = 3
     peak_bytes: tuple = (None, None)
+    assignment = SimpleNamespace(processes=1)
 
     def run(self, emit):
         clock, moments = Stopwatch(emit, lambda: self.peak_bytes), []
