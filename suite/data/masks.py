@@ -26,14 +26,15 @@ def aligned(origin: str, y: Rows, places: tuple[int, ...]) -> Rows:
     )
 
 
+def nearest(old: int, new: int) -> np.ndarray:
+    """The pixels that a side keeps when it is resized. A mean of two classes would be none."""
+    return ((np.arange(new) + 0.5) * old / new).astype(int)
+
+
 def resized(y: Rows, size: tuple[int, ...]) -> Rows:
-    """By the nearest pixel, because a mean of two classes is none."""
     if y.shape[1:-1] == size:
         return y
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for old, new in zip(y.shape[1:3], size, strict=True)
-    )
+    rows, columns = map(nearest, y.shape[1:3], size)
     return y.mapped(lambda chunk: chunk[:, rows][:, :, columns])
 
 

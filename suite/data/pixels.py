@@ -8,6 +8,7 @@ from PIL import Image
 from suite.data.raw import Flags, Rows
 from suite.errors import BadInput
 
+_RANGES = {"uint8": 255, "uint16": 65535, "float32": 1}
 ALPHA_NOTICE = "The alpha channel is dropped."
 _CHANNELS = (1, 3, 4)
 
@@ -64,3 +65,10 @@ def _resize(plane: np.ndarray, size: int) -> np.ndarray:
 
 def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values.round() if dtype.kind == "u" else values).astype(dtype)
+
+
+def in_range_of(dtype: np.dtype, image: np.ndarray) -> np.ndarray:
+    """For images of several depths in one source. White stays white."""
+    if image.dtype == dtype:
+        return image
+    return (image * (_RANGES[dtype.name] / _RANGES[image.dtype.name])).astype(dtype)

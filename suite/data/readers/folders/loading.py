@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.data.pixels import ALPHA_NOTICE, fit
+from suite.data.masks import nearest
+from suite.data.pixels import ALPHA_NOTICE, fit, in_range_of
 from suite.data.raw import Flags, Rows
 from suite.data.readers.pictures import Header, decode, decode_mask, read_header
 from suite.errors import BadInput
-
-_RANGES = {"uint8": 255, "uint16": 65535, "float32": 1}
 
 
 class _Files:
@@ -61,9 +60,7 @@ class Images(_Files):
         image = fit(decode(path, self.headers[path]), self._channels, self._side)
         if image.shape[:2] != self.size:
             raise BadInput(f"{path} differs in size once it is rotated. Add --image-size N.")
-        if image.dtype == self.dtype:
-            return image
-        return (image * (_RANGES[self.dtype.name] / _RANGES[image.dtype.name])).astype(self.dtype)
+        return in_range_of(self.dtype, image)
 
 
 class Masks(_Files):
@@ -95,11 +92,7 @@ class Masks(_Files):
 
     def _load(self, path: Path) -> np.ndarray:
         values = (decode if self._coloured else decode_mask)(path, self.headers[path])
-        # By the nearest pixel, because a mean of two classes is none.
-        rows, columns = (
-            ((np.arange(new) + 0.5) * old / new).astype(int)
-            for old, new in zip(values.shape, self._size, strict=False)
-        )
+        rows, columns = map(nearest, values.shape[:2], self._size)
         values = values[rows][:, columns]
         if not self._coloured:
             return values[..., 0]

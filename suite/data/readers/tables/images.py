@@ -9,15 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from suite.data import masks
-from suite.data.pixels import ALPHA_NOTICE, fit
+from suite.data.pixels import ALPHA_NOTICE, fit, in_range_of
 from suite.data.raw import Flags, Rows
 from suite.data.readers.pictures import Header, decode, decode_mask, read_header
 from suite.data.readers.tables.findings import Findings
 from suite.data.readers.tables.table import Place, Table
 from suite.data.readers.tables.typed import image_bytes
 from suite.errors import BadInput
-
-_RANGES = {"uint8": 255, "uint16": 65535, "float32": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +51,7 @@ def read_images(
     def load(picture: _Picture) -> np.ndarray:
         with picture.file() as path:
             image = fit(decode(path, picture.header), channels, flags.image_size)
-        if image.dtype == dtype:
-            return image
-        return (image * (_RANGES[dtype.name] / _RANGES[image.dtype.name])).astype(dtype)
+        return in_range_of(dtype, image)
 
     return [_rows(pictures, load, (*size, channels), dtype) for pictures in splits]
 
