@@ -12,8 +12,8 @@ from suite.engine.listener import Listener
 from suite.engine.network import address_towards, free_port, interface_of
 from suite.engine.nodes import messages
 from suite.engine.nodes.likeness import likeness
-from suite.engine.nodes.link import Link, Message, stores
-from suite.engine.peer import PATIENCE_S, WorkerFailed
+from suite.engine.nodes.link import Link, Message, joining_s, stores
+from suite.engine.peer import WorkerFailed
 from suite.engine.process import Worker
 from suite.errors import BadInput, NodeLost
 from suite.plan.plan import Plan
@@ -26,7 +26,7 @@ def follow(plan: Plan, progress: Listener) -> None:
     address, rank, ours = rendezvous(plan.settings), plan.settings.node_rank, likeness(plan)
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
     progress.stage(Stage("waiting for node 0"))
-    wait_s = max(plan.settings.timeout or PATIENCE_S, 60)
+    wait_s = joining_s(plan.settings.timeout)
     _await_listener(address, wait_s)
     host = address_towards(address[0])
     try:

@@ -17,8 +17,8 @@ from suite.engine.listener import Listener
 from suite.engine.network import address_towards, free_port, interface_of
 from suite.engine.nodes import messages
 from suite.engine.nodes.likeness import differences, likeness
-from suite.engine.nodes.link import Link, Message, stores
-from suite.engine.peer import PATIENCE_S, Peer
+from suite.engine.nodes.link import Link, Message, joining_s, stores
+from suite.engine.peer import Peer
 from suite.engine.process import family_of
 from suite.engine.team import SharedJob
 from suite.errors import BadInput, NodeLost
@@ -64,7 +64,7 @@ class Leader:
 
     def admit(self, progress: Listener) -> None:
         ours, problems = likeness(self.plan), []
-        wait_s = max(self.plan.settings.timeout or PATIENCE_S, 60)
+        wait_s = joining_s(self.plan.settings.timeout)
         deadline = time.monotonic() + wait_s
         progress.stage(Stage("waiting for the other nodes"))
         while absent := sorted(set(range(1, self.plan.settings.nodes)) - self.links.keys()):

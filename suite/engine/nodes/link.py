@@ -11,10 +11,17 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from suite.engine.peer import PATIENCE_S
+
 Message = dict[str, Any]
 #: Each node says every second that it lives, and is given up after this long without a word.
 SILENCE_S = 10
 _BEAT_S, _PARTING_S = 1.0, 3.0
+
+
+def joining_s(timeout: float | None) -> float:
+    """How long the nodes wait for each other at the start."""
+    return max(timeout or PATIENCE_S, 60)
 
 
 @functools.cache
