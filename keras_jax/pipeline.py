@@ -56,8 +56,7 @@ class Pipeline(keras.utils.PyDataset):
             return x, y
         if not self.per_sample_moves:
             return self.augment_batch(x, y, self.moves[here])
-        images, targets = zip(*map(self.workload.augmented, x, y, self.moves[here]), strict=True)
-        return np.stack(images), np.stack(targets)
+        return self.workload.augmented_each(x, y, self.moves[here])
 
     def preload(self) -> Read:
         """One gather for each batch, on the device."""

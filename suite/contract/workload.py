@@ -83,3 +83,10 @@ class Workload:
         """One scaled image and its target. A mask moves with its image."""
         moved = self.augmentation.moved
         return moved(x, move, self.data.black), moved(y, move) if self.data.task.places else y
+
+    def augmented_each(
+        self, x: np.ndarray, y: np.ndarray, moves: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A batch, one sample after another."""
+        images, targets = zip(*map(self.augmented, x, y, moves), strict=True)
+        return np.stack(images), np.stack(targets)

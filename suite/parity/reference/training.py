@@ -81,8 +81,7 @@ def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
     for epoch in range(PARITY_EPOCHS):
         x, y = brief.data.read_batch(brief.order(epoch))
         if brief.augmentation:
-            images, targets = zip(*map(brief.augmented, x, y, brief.moves(epoch)), strict=True)
-            x, y = np.stack(images), np.stack(targets)
+            x, y = brief.augmented_each(x, y, brief.moves(epoch))
         batches += [(x[s : s + size], y[s : s + size]) for s in range(0, len(x), size)]
     return batches
 
