@@ -47,15 +47,11 @@ IMPLEMENTATION = Implementation(
         Option("sliced_pool", "max-pool by comparing slices", rewrites_model=True),
         shared.STEPS_PER_EXECUTION,
         shared.THREADS,
-        shared.MALLOC,
         Option("ynnpack", "XLA's YNNPACK kernels", True, devices=("cpu",), whole_process=True),
         shared.XLA_AUTOTUNE,
     ),
     tuned={
-        "cpu": Preset(
-            {"bias_last": True, "sliced_pool": True, "ynnpack": False, "malloc": "keep"},
-            measured=True,
-        ),
+        "cpu": Preset({"bias_last": True, "sliced_pool": True, "ynnpack": False}, measured=True),
         "cuda": Preset({"bias_last": True, "steps_per_execution": 32}, measured=False),
     },
     environment=environment,

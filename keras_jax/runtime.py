@@ -6,7 +6,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from suite.backends import allocator
 from suite.backends.addresses import listening_host, spell_address
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.keras.without_tensorflow import keep_tensorflow_out
@@ -73,7 +72,6 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     precision = "tensorfloat32" if workload.precision == "tf32" else "float32"
     jax.config.update("jax_default_matmul_precision", precision)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
-    allocator.configure(options)
 
 
 def device_of(array: jax.Array) -> str:

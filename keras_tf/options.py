@@ -88,7 +88,6 @@ IMPLEMENTATION = Implementation(
             whole_process=True,
             throttles=True,
         ),
-        shared.MALLOC,
         Option(
             "onednn",
             "oneDNN kernels; auto depends on the CPU",

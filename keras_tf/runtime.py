@@ -7,7 +7,6 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from keras_tf import replicas
-from suite.backends import allocator
 from suite.backends.gpus import refuse_unless_full
 from suite.contract import CPU, Device, Options, Runtime, Workload
 from suite.contract.replicas import local_devices
@@ -59,7 +58,6 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     strategy_for(workload, device)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
     tf.random.set_seed(workload.seed)
-    allocator.configure(options)
 
 
 def strategy_for(workload: Workload, device: str) -> tf.distribute.Strategy | None:

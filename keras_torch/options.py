@@ -38,10 +38,7 @@ IMPLEMENTATION = Implementation(
         replace(shared.GRAPH, obstacle=_cannot_be_captured),
     ),
     tuned={
-        "cpu": Preset(
-            _REWRITES | {"fused": True, "rand_dropout": True, "malloc": "keep"},
-            measured=True,
-        ),
+        "cpu": Preset(_REWRITES | {"fused": True, "rand_dropout": True}, measured=True),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
             measured=False,

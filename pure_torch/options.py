@@ -46,8 +46,7 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _REWRITES
-            | {"layout": "channels_last", "fused": True, "rand_dropout": True, "malloc": "keep"},
+            _REWRITES | {"layout": "channels_last", "fused": True, "rand_dropout": True},
             measured=True,
         ),
         "cuda": Preset(

@@ -1,7 +1,6 @@
 """The options that several implementations share. The parent imports this file too."""
 
 import os
-import platform
 from collections.abc import Mapping
 
 from suite.contract.options import Option, Options, Situation, Store, Turn, Value
@@ -21,10 +20,6 @@ def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
 def torch_workers(options: Options, processes: int) -> Options:
     kind = "per_sample" if options["pipeline"] == "preload" else "files"
     return {"pipeline": kind, "workers": processes}
-
-
-def _needs_glibc(value: Value, situation: Situation) -> str | None:
-    return None if platform.libc_ver()[0] == "glibc" else "malloc=keep needs glibc"
 
 
 def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
@@ -76,19 +71,8 @@ THREADS = Option(
     whole_process=True,
     throttles=True,
 )
-MALLOC = Option(
-    "malloc",
-    "keep: glibc keeps freed memory",
-    "default",
-    ("default", "keep"),
-    devices=("cpu",),
-    search=("default", "keep"),
-    whole_process=True,
-    obstacle=_needs_glibc,
-)
 TORCH_RUNTIME = (
     THREADS,
-    MALLOC,
     Option("onednn", "oneDNN kernels", True, devices=("cpu",), whole_process=True),
     Option("autotune", "cuDNN times its algorithms first", devices=("cuda",), whole_process=True),
     Option(

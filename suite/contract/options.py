@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from suite.contract import allocator
 from suite.contract.code import Code
 from suite.contract.workload import Workload
 
@@ -78,6 +79,22 @@ class Option:
         return self.name if isinstance(self.default, bool) else f"{self.name}=N"
 
 
+def _needs_glibc(value: Value, situation: Situation) -> str | None:
+    return "malloc=keep needs glibc" if value == "keep" else None
+
+
+#: Every implementation has this option, and the worker applies it.
+MALLOC = Option(
+    "malloc",
+    "keep: glibc keeps freed memory",
+    "keep" if allocator.AVAILABLE else "system",
+    ("keep", "system"),
+    search=("keep", "system") if allocator.AVAILABLE else (),
+    whole_process=True,
+    obstacle=_needs_glibc,
+)
+
+
 @dataclass(frozen=True)
 class Preset:
     """The options behind `IMPLEMENTATION:tuned` on one kind of device."""
@@ -114,6 +131,10 @@ class Implementation:
     gpu_advice: Callable[[str], str] = lambda device: ""
     #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.
     cuda_requirements: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if all(option.name != MALLOC.name for option in self.options):
+            object.__setattr__(self, "options", (*self.options, MALLOC))
 
     @property
     def pipeline(self) -> Option | None:

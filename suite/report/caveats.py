@@ -2,6 +2,7 @@
 
 import statistics
 
+from suite.contract.allocator import steady_environment
 from suite.report.page import counted, listed, percent, seconds
 from suite.results.schema import ContenderResult, Results
 
@@ -78,6 +79,22 @@ def notes(results: Results) -> list[str]:
                     f"{percent(mean_s / median_s - 1)} above their median of {seconds(median_s)}, "
                     f"and the longest took {seconds(max(epochs))}. A long job follows the mean."
                 )
+    return found + _allocators(results)
+
+
+def _allocators(results: Results) -> list[str]:
+    timed, found = [contender for contender in results.contenders if contender.trials], []
+    own = [contender.name for contender in timed if contender.options.get("malloc") == "system"]
+    if any(contender.options.get("malloc") == "keep" for contender in timed):
+        setting = " ".join(map("=".join, steady_environment().items()))
+        found.append(
+            f"glibc's allocator was held steady{' unless noted' if own else ''}, because the state "
+            "of the heap can cost a process a quarter of its time. For the same in your own runs, "
+            f"set {setting}"
+        )
+    if own:
+        who = "Every contender" if len(own) == len(timed) else listed(own)
+        found.append(f"{who} ran with the system's allocator as it comes.")
     return found
 
 

@@ -7,7 +7,7 @@ import platform
 import sys
 from pathlib import Path
 
-from suite.contract import CPU, Runtime, Trainer, Workload
+from suite.contract import CPU, Runtime, Trainer, Workload, allocator
 from suite.contract.options import Implementation, Options
 from suite.contract.registry import implementation, missing, package_of
 from suite.errors import Unavailable
@@ -31,6 +31,8 @@ def load_runtime(described: Implementation, options: Options, device: str) -> Ru
 def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
+    if options.get("malloc") == "keep":
+        allocator.hold_steady()
     runtime = load_runtime(implementation(name), options, device)
     if workload.replicas:
         runtime.join(workload, device)

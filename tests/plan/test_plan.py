@@ -1,4 +1,3 @@
-import platform
 import sys
 
 import numpy as np
@@ -64,16 +63,8 @@ def test_resolution(text):
     assert command_line("run", {"resolution": text}) == "epochbench run --resolution 5%"
 
 
-def test_options_that_cannot_run_are_unavailable_or_dropped(monkeypatch):
-    monkeypatch.setattr(platform, "libc_ver", lambda: ("", ""))
-    planned = plan("pure_torch:autotune", "keras_tf:malloc=keep", "pure_torch:tuned")
-    assert [c.unavailable for c in planned.contenders] == [
-        "autotune is for cuda only",
-        "malloc=keep needs glibc",
-        None,
-    ]
-    assert planned.contenders[2].options["malloc"] == "default"
-    assert "drops options" in planned.notices[-1]
+def test_options_that_cannot_run_are_unavailable():
+    assert plan("pure_torch:autotune").contenders[0].unavailable == "autotune is for cuda only"
 
 
 def test_jax_is_no_default_and_the_run_says_how_to_add_it(monkeypatch):

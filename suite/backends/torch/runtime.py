@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import torch
 
-from suite.backends import allocator
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.torch.census import Census
 from suite.backends.torch.replicas import join
@@ -64,7 +63,6 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     elif device == "cpu" and workload.replicas.per_node > 1:
         torch.set_num_threads(max(1, _ALL_THREADS // workload.replicas.per_node))
     torch.manual_seed(workload.seed + workload.place.rank)
-    allocator.configure(options)
 
 
 def _dynamo_counts() -> Counter[str]:

@@ -1,0 +1,69 @@
+"""Every contender gets the steady allocator, unless it asks for the system's."""
+
+import ctypes
+import subprocess
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+
+from suite.contract import Implementation, Unavailable, allocator
+from suite.contract.registry import BUILT_IN
+from suite.engine.process import run_job
+from suite.worker.host import start
+from tests.invented import results, steady
+from tests.running import plan
+
+glibc = pytest.mark.skipif(not allocator.AVAILABLE, reason="needs glibc")
+
+
+@dataclass
+class PageFaults:
+    """Of filling and freeing 100 MB in blocks of an activation's size, for the second time."""
+
+    work: object
+
+    def run(self, emit):
+        import resource
+
+        start(self.work.implementation, self.work.workload, "cpu", self.work.options)
+        for _ in range(2):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            blocks = [b"x" * 10**7 for _ in range(10)]
+            del blocks
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+@glibc
+def test_stock_contenders_keep_freed_memory(monkeypatch, pytestconfig):
+    assert {c.options["malloc"] for c in plan(*BUILT_IN).contenders} == {"keep"}
+    assert Implementation("other", (), "torch").defaults() == {"malloc": "keep"}
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    planned = plan("pure_torch", "pure_torch:malloc=system")
+    kept, returned = (run_job(PageFaults(planned.assignment(c))) for c in planned.contenders)
+    assert returned > 10 * (kept + 1)
+
+
+def test_without_glibc_the_results_do_not_say_keep():
+    code = (
+        "import platform; platform.libc_ver = lambda: ('', '')\n"
+        "from tests.running import plan\n"
+        "stock, asking = plan('pure_torch', 'keras_tf:malloc=keep').contenders\n"
+        "print(stock.options['malloc'], stock.unavailable, asking.unavailable)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "system None malloc=keep needs glibc\n"
+
+
+def test_an_allocator_that_refuses_is_not_passed_over(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(mallopt=lambda *_: 0))
+    with pytest.raises(Unavailable, match="malloc=system"):
+        allocator.hold_steady()
+
+
+def test_the_report_gives_the_setting_and_names_who_went_without():
+    run = results({"a": steady(1), "b": steady(2)})
+    run.contenders[0].options, run.contenders[1].options = {"malloc": "keep"}, {"malloc": "system"}
+    text = " ".join(str(run).split())
+    assert "MALLOC_TOP_PAD_=67108864" in text and "b ran with the system's allocator" in text
