@@ -1,58 +1,74 @@
 """Is any implementation handicapped?
 
-Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle CPU.
-It exits 1 if an implementation's epoch is over 10% slower than
-`standalone.py`'s, or if the parent uses 2% of a core during a trial. With `--replicas`, two
-replicas are held against `standalone_replicas.py`.
+Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle Linux machine. In each
+round, a fresh worker and a fresh `standalone.py` take turns, an epoch at a time. The script has a
+quiet heap: it gets the steady allocator through its environment.
+
+It exits 1 if an implementation's epoch is over 10% slower than the script's, or if the parent uses
+2% of a core. With `--replicas`, two replicas are held against `standalone_replicas.py`.
 """
 
 import contextlib
+import os
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from standalone import EPOCHS
+
+from suite.contract.allocator import steady_environment
 from suite.contract.registry import BUILT_IN
 from suite.engine.planner import Planner
-from suite.engine.team import hire
-from suite.plan.rounds import rotation
+from suite.engine.runner import Entrant, Runner
+from suite.plan.contenders import Contender
+from suite.plan.plan import Plan
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.worker.jobs import TimeEpochs
 
 
+def one_round(plan: Plan, contender: Contender) -> float:
+    """The contender's median epoch over the script's, without their first epochs."""
+    file = Path(__file__).with_name(f"standalone{'_replicas' if contender.replicas else ''}.py")
+    with contextlib.ExitStack() as stack:
+        script = subprocess.Popen(
+            [sys.executable, file, contender.name, plan.workload.data.folder],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | steady_environment(),
+            start_new_session=True,
+        )
+        stack.enter_context(script)
+        stack.callback(os.killpg, script.pid, signal.SIGKILL)
+        job = TimeEpochs(plan.assignment(contender), EPOCHS - 1)
+        runner = Runner(Entrant(contender.name, job, None, 600), shares_machine=True)
+        stack.callback(runner.worker.close)
+        runner.await_start(beside=1)
+        theirs = []
+        for _ in range(EPOCHS):
+            os.waitid(os.P_PID, script.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            runner.run_epochs()
+            os.killpg(script.pid, signal.SIGCONT)
+            theirs.append(float(script.stdout.readline()))
+    ours = [epoch.seconds for epoch in runner.epochs()]
+    return statistics.median(ours[1:]) / statistics.median(theirs[1:])
+
+
 def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
     plan, passed = Planner().plan(Settings(contenders=names, device="cpu", replicas=replicas)), True
-    script = [
-        sys.executable,
-        Path(__file__).with_name(f"standalone{'_replicas' * (replicas > 1)}.py"),
-    ]
     for contender in plan.contenders:
-        ratios, shares = [], []
-        for round in range(rounds):
-            seconds = {}
-            for side in rotation(["ours", "standalone"], round):
-                if side == "ours":
-                    cpu_s, began = time.process_time(), time.perf_counter()
-                    job = TimeEpochs(plan.assignment(contender), 3)
-                    with contextlib.closing(hire(job, None, 600, None)) as w:
-                        w.finish()
-                    shares.append((time.process_time() - cpu_s) / (time.perf_counter() - began))
-                    seconds[side] = statistics.median(epoch.seconds for epoch in w.epochs[1:])
-                else:
-                    command = [*script, contender.name, plan.workload.data.folder]
-                    seconds[side] = float(
-                        subprocess.check_output(command, stderr=subprocess.DEVNULL)
-                    )
-            ratios.append(seconds["ours"] / seconds["standalone"])
-        ratio = geometric_mean(ratios)
+        cpu_s, began = time.process_time(), time.perf_counter()
+        ratio = geometric_mean([one_round(plan, contender) for _ in range(rounds)])
+        share = (time.process_time() - cpu_s) / (time.perf_counter() - began)
         print(
             f"{contender.name}: {ratio.estimate:.2f} times the script's epoch (95% interval "
-            f"{ratio.low:.2f}-{ratio.high:.2f}); the parent used {max(shares):.2%} of a core",
+            f"{ratio.low:.2f}-{ratio.high:.2f}); the parent used {share:.2%} of a core",
             flush=True,
         )
-        passed = passed and ratio.estimate <= 1.1 and max(shares) < 0.02
+        passed = passed and ratio.estimate <= 1.1 and share < 0.02
     return passed
 
 

@@ -1,22 +1,36 @@
 """The least that each framework needs to train `convnet`, with none of epochbench's code.
 
-`python standalone.py IMPLEMENTATION PREPARED_FOLDER` prints the median of three epochs after a
-first one. `overhead.py` holds the implementations against it.
+`python standalone.py IMPLEMENTATION PREPARED_FOLDER` prints each epoch's time. Before each epoch it
+suspends its process group, so that `overhead.py` can let it take turns with an implementation.
 """
 
 import os
-import statistics
+import signal
 import sys
 import time
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 
+EPOCHS = 5
+
+
+class Timer:
+    def start(self, *_: object) -> None:
+        os.killpg(0, signal.SIGSTOP)
+        self.began = time.perf_counter()
+
+    def stop(self, *_: object) -> None:
+        print(time.perf_counter() - self.began, flush=True)
+
 
 def with_torch(
-    images: np.ndarray, labels: np.ndarray, batch: int = 128, wrap: Callable = lambda model: model
-) -> list[float]:
+    images: np.ndarray,
+    labels: np.ndarray,
+    timer: Timer | None,
+    batch: int = 128,
+    wrap: Callable = lambda model: model,
+) -> None:
     import torch
     from torch import nn
 
@@ -27,17 +41,21 @@ def with_torch(
         *(nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)),
     )
     model = wrap(model)
-    optimizer, ends = torch.optim.Adam(model.parameters()), []
-    for _ in range(4):
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(EPOCHS):
+        if timer:
+            timer.start()
         for rows in torch.randperm(len(x)).split(batch):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
             optimizer.step()
-        ends.append(time.perf_counter())
-    return ends
+        if timer:
+            timer.stop()
 
 
-def with_keras(images: np.ndarray, labels: np.ndarray, batch: int = 128) -> list[float]:
+def with_keras(
+    images: np.ndarray, labels: np.ndarray, timer: Timer | None, batch: int = 128
+) -> None:
     import keras
     from keras import layers
 
@@ -50,15 +68,13 @@ def with_keras(images: np.ndarray, labels: np.ndarray, batch: int = 128) -> list
         ]
     )
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    ends = []
-    timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(images, labels, batch_size=batch, epochs=4, verbose=0, callbacks=[timer])
-    return ends
+    hooks = {"on_epoch_begin": timer.start, "on_epoch_end": timer.stop} if timer else {}
+    callbacks = [keras.callbacks.LambdaCallback(**hooks)]
+    model.fit(images, labels, batch_size=batch, epochs=EPOCHS, verbose=0, callbacks=callbacks)
 
 
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
     os.environ["KERAS_BACKEND"] = {"keras_tf": "tensorflow", "keras_jax": "jax"}.get(name, "torch")
     train = with_torch if name == "pure_torch" else with_keras
-    ends = train(np.load(f"{folder}/x_train.npy"), np.load(f"{folder}/y_train.npy"))
-    print(statistics.median(end - start for start, end in pairwise(ends)))
+    train(np.load(f"{folder}/x_train.npy"), np.load(f"{folder}/y_train.npy"), Timer())

@@ -1,21 +1,15 @@
 """The least that each framework needs to train `convnet` on two CPU replicas.
 
-`python standalone_replicas.py IMPLEMENTATION PREPARED_FOLDER` prints the median of three epochs
-after a first one. Like `standalone.py`, it uses none of epochbench's code.
+`python standalone_replicas.py IMPLEMENTATION PREPARED_FOLDER` works like `standalone.py`, and uses
+none of epochbench's code either.
 """
 
 import os
-import statistics
 import sys
 import tempfile
-from itertools import pairwise
 
 import numpy as np
-from standalone import with_keras, with_torch
-
-
-def report(ends: list[float]) -> None:
-    print(statistics.median(end - start for start, end in pairwise(ends)))
+from standalone import Timer, with_keras, with_torch
 
 
 def torch_replica(rank: int, name: str, x: np.ndarray, y: np.ndarray, file: str) -> None:
@@ -24,12 +18,11 @@ def torch_replica(rank: int, name: str, x: np.ndarray, y: np.ndarray, file: str)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.distributed.init_process_group("gloo", f"file://{file}", rank=rank, world_size=2)
     torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+    timer = None if rank else Timer()
     if name == "pure_torch":
-        ends = with_torch(x[rank::2], y[rank::2], 64, torch.nn.parallel.DistributedDataParallel)
+        with_torch(x[rank::2], y[rank::2], timer, 64, torch.nn.parallel.DistributedDataParallel)
     else:
-        ends = with_keras(x[rank::2], y[rank::2], 64)
-    if not rank:
-        report(ends)
+        with_keras(x[rank::2], y[rank::2], timer, 64)
     torch.distributed.destroy_process_group()
 
 
@@ -42,13 +35,13 @@ def main(name: str, x: np.ndarray, y: np.ndarray) -> None:
             tf.config.list_physical_devices("CPU")[0], shares
         )
         with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
-            report(with_keras(x, y))
+            with_keras(x, y, Timer())
     elif name == "keras_jax":
         os.environ["JAX_NUM_CPU_DEVICES"] = "2"
         import keras
 
         keras.distribution.set_distribution(keras.distribution.DataParallel())
-        report(with_keras(x, y))
+        with_keras(x, y, Timer())
     else:
         import torch
 
