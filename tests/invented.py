@@ -33,6 +33,7 @@ def results(times, loads=None, startups=None, **fields):
                     loss=[1.0, 0.5],
                     peak_rss_bytes=10**9,
                     test_accuracy=0.8,
+                    test_score=0.8,
                     wall_s=10,
                 )
                 for round, value in enumerate(values)
@@ -42,7 +43,7 @@ def results(times, loads=None, startups=None, **fields):
         for name, values in times.items()
     ]
     workload = WorkloadFacts(
-        data=DataFacts(name="data", samples=1000, sha256="d"),
+        data=DataFacts(name="data", samples=1000, sha256="d", public=True),
         model=ModelFacts(name="model", parameters=10, flops_per_sample=10**6, sha256="m"),
         optimizer={"name": "adam"},
         batch_size=128,

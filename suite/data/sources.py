@@ -20,6 +20,16 @@ from suite.errors import BadInput
 from suite.storage import user_path
 
 
+def names_built_in_data(text: str) -> bool:
+    return text.lower().startswith("synthetic:") or named.find(text) is not None
+
+
+def is_public(source: object) -> bool:
+    """Whether `--data` gives built-in data. A file of the user's with such a name comes first."""
+    built_in = isinstance(source, str) and names_built_in_data(source)
+    return source is None or (built_in and not user_path(str(source)).exists())
+
+
 def locate(source: str) -> Source:
     if noise := synthetic(source):
         return Source(noise.name, (), noise.read)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from suite.contract import CodeModel
 from suite.contract.registry import implementation
 from suite.data.export import examples, thumbnail_base64
+from suite.data.sources import is_public
 from suite.errors import BadInput
 from suite.parity.checks import explain
 from suite.plan import machine
@@ -36,6 +37,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             test_samples=data.test_samples,
             shape=list(data.shape),
             inputs=data.inputs,
+            public=is_public(plan.settings.data),
             notices=[scrub(text) for text in data.notices],
             examples=[
                 Example(label=label, png_base64=thumbnail_base64(picture))
@@ -120,17 +122,11 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
         differences.append(f"contenders ({names[0]} against {names[1]})")
     else:
         for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
-            # An option that the stored run does not know was as good as at its default.
-            before = implementation(new.implementation or "").defaults() | old.options
-            if changed := [key for key, value in before.items() if new.options.get(key) != value]:
+            keys = old.options | new.options
+            if changed := [key for key in keys if old.options.get(key) != new.options.get(key)]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     if differences:
         raise refusal(differences)
-    for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
-        old.role = new.role
-        if fresh.workload.model.traced and not earlier.workload.model.traced and old.active:
-            old.parity, old.reason = [], None  # That check could pass different work.
-    earlier.workload.model = fresh.workload.model
     earlier.may_stop_early |= fresh.may_stop_early
     kept = ("command", "flags", "complete", "resolution", "unpaired")
     return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})

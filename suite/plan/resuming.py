@@ -44,6 +44,4 @@ def resumed(earlier: Document, given: Mapping[str, Any], folder: Path) -> dict[s
             flags[key] = private[key]
     for run in earlier.all_runs().values():
         flags.setdefault("epochs", run.epochs)  # The default depends on the schedule.
-        if "schedule" not in run.model_fields_set:
-            flags.setdefault("schedule", "serial")  # It was begun when there was no other.
     return flags | dict(given)

@@ -82,7 +82,7 @@ class Chart:
 
 def colour(contender: ContenderResult) -> int:
     """One for each implementation, and a last one for any that this release does not know."""
-    name = contender.implementation or contender.name.partition(":")[0].partition("#")[0]
+    name = contender.implementation
     return BUILT_IN.index(name) if name in BUILT_IN else len(BUILT_IN)
 
 

@@ -28,7 +28,7 @@ def epoch_rows(document: Document) -> list[list[object]]:
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
                     parity = passed if proven else "not proven equal"
-                    task = [w.task, t.score, ",".join(w.augment), c.replicas]
+                    task = [w.task, t.test_score, ",".join(w.augment), c.replicas]
                     rows.append([*who, *trial, *workload, parity, *task])
     return rows
 

@@ -143,7 +143,7 @@ def whole_job(results: Results) -> Section:
     name, rows = SCORES.get(results.workload.task, "score"), []
     for contender in timed(results):
         peaks = [contender.typical(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
-        score = contender.typical("score")
+        score = contender.typical("test_score")
         rows.append(
             [
                 contender.name,

@@ -25,11 +25,14 @@ class DataFacts(Record):
     sha256: str
     test_samples: int = 0
     shape: list[int] = []
-    #: images, table, sequence or tokens. The first releases do not say.
+    #: images, table, sequence or tokens.
     inputs: str | None = None
+    #: It is built in or synthetic, so that nothing about it is private.
+    public: bool = False
     examples: list[Example] = []
     #: Those of the run's warnings that are about reading the data, and so may quote it.
     notices: list[str] = []
+    notices_left_out: int = 0
 
 
 class ModelFacts(Record):
@@ -38,16 +41,10 @@ class ModelFacts(Record):
     flops_per_sample: int
     sha256: str
     classes: int | None = None
-    #: It is from the user's code, and `sha256` covers its tensors' shapes. The first releases
-    #: took another digest of such models, which cannot be repeated.
+    #: It is from the user's code, and `sha256` covers its tensors' shapes.
     traced: bool = False
     #: The API whose port epochbench wrote: torch or keras.
     generated: str | None = None
-
-    def is_like(self, other: ModelFacts) -> bool:
-        if self.traced == other.traced:
-            return self.sha256 == other.sha256
-        return (self.name, self.parameters) == (other.name, other.parameters)
 
 
 class WorkloadFacts(Record):
@@ -98,7 +95,7 @@ class WorkloadFacts(Record):
         return [
             f"{key} ({shown(self, key)} against {shown(other, key)})"
             for key, value in self.aspects().items()
-            if (not self.model.is_like(other.model) if key == "model" else value != theirs[key])
+            if value != theirs[key]
         ]
 
 

@@ -68,10 +68,6 @@ class Trial(Record):
     disturbed: Disturbance | None = None
 
     @property
-    def score(self) -> float | None:
-        return self.test_accuracy if self.test_score is None else self.test_score
-
-    @property
     def median_s(self) -> float:
         return statistics.median(self.epoch_s)
 
@@ -173,10 +169,14 @@ class Document(Record):
     """What a run and a study both have."""
 
     format_version: Literal[1] = 1
+    #: Finds the hidden flags, which the cache keeps for --resume.
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
     created: str = ""
     #: The command that repeats it, and the flags that were given, which --resume reuses.
     command: str = ""
     flags: dict[str, Any] = {}
+    #: The flags that are stored with a placeholder, because they are private.
+    hidden_flags: list[str] = []
     complete: bool = True
     machine: Machine
 
@@ -204,7 +204,7 @@ class Results(Document):
     #: Whether narrow intervals may end the run, which the intervals must allow for.
     may_stop_early: bool = False
     skip_parity: bool = False
-    #: Parity's outcome. None until it has one, and in the files of earlier releases.
+    #: Parity's outcome. None until it has one.
     work: Work | None = None
     #: Why the user's two ports could not be compared layer by layer to their end.
     unpaired: str | None = None

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from suite.errors import BadInput
+from suite.results.migration import migrate
 from suite.results.schema import FORMAT_VERSION, Document, Results
 from suite.results.study import Study
 from suite.storage import write_text, writing
@@ -46,6 +47,9 @@ def load(path: Path) -> Results | Study:
             f"{path} has results format {version}, which is newer than this release's "
             f"{FORMAT_VERSION}. Upgrade epochbench to read it."
         )
+    # Whatever the migration cannot read is damaged, and validation says where.
+    with contextlib.suppress(LookupError, TypeError, AttributeError):
+        migrate(content)
     try:
         document = (Study if "kind" in content else Results).model_validate(content)
     except ValidationError as error:

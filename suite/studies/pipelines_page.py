@@ -28,11 +28,7 @@ def fill(study: Study, page: Page) -> None:
 
 
 def _name(contender: ContenderResult) -> str:
-    if contender.role:
-        return contender.role
-    # Stored studies may have no roles.
-    workers = contender.options.get("workers")
-    return f"{contender.options.get('pipeline')}" + f",workers={workers}" * bool(workers)
+    return contender.role or contender.name
 
 
 def _alone_s(contender: ContenderResult) -> float | None:

@@ -10,15 +10,21 @@ from suite import BadInput, api
 from suite.engine import disturbance
 from suite.engine.record import continued, new_results
 from suite.plan import machine
-from suite.results import privacy
+from suite.results import privacy, store
 from tests.data.files import write_idx
 from tests.running import plan
+
+INTERRUPTED = Path("tests/fixtures/results-v1-interrupted.json")
 
 
 @pytest.fixture
 def interrupted(tmp_path):
-    """A run that the first release left in the middle of round 2, as if on this machine."""
-    stored = json.loads(Path("tests/fixtures/results-v1-interrupted.json").read_text())
+    """A serial run that was left in the middle of round 2, as if by this release and machine."""
+    stored = store.load(INTERRUPTED).model_dump()
+    stored["flags"]["schedule"] = "serial"
+    planned = plan(*stored["flags"]["contenders"])
+    for contender, fitted in zip(stored["contenders"], planned.contenders, strict=True):
+        contender["options"] = fitted.options
     stored["machine"] = machine.describe_machine(None).model_dump()
     return stored
 
@@ -30,7 +36,7 @@ def resume(stored, folder, workers, **flags):
     return api.execute("run", flags, folder, True)[0]
 
 
-def test_a_run_of_the_first_release_goes_on_with_its_own_schedule(interrupted, workers, tmp_path):
+def test_a_run_goes_on_with_its_own_schedule(interrupted, workers, tmp_path):
     results = resume(interrupted, tmp_path, workers)
     assert results.complete and results.schedule == "serial" and len(workers.order) == 3
     for contender, stored in zip(results.contenders, interrupted["contenders"], strict=True):
@@ -76,8 +82,14 @@ def test_data_under_another_home_is_found_again(images, workers, tmp_path, monke
 def test_a_preset_that_has_gained_an_option_is_another_contender():
     planned = plan("pure_torch:tuned", "pure_torch")
     earlier, fresh = new_results(planned), new_results(planned)
-    del earlier.contenders[1].options["fused"]
-    assert continued(earlier, fresh).contenders == earlier.contenders
     del earlier.contenders[0].options["fused"]
     with pytest.raises(BadInput, match="pure_torch:tuned's fused"):
         continued(earlier, fresh)
+
+
+def test_trials_with_another_allocator_are_not_joined(workers, tmp_path):
+    stored = json.loads(INTERRUPTED.read_text())
+    stored["machine"] = machine.describe_machine(None).model_dump()
+    with pytest.raises(BadInput, match="pure_torch's malloc"):
+        resume(stored, tmp_path, workers)
+    assert json.loads((tmp_path / "results.json").read_text()) == stored

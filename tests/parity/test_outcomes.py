@@ -1,7 +1,5 @@
 """Every output names what parity reached: same, comparable, different, or that it was skipped."""
 
-from pathlib import Path
-
 import pytest
 
 from suite import BadInput
@@ -11,8 +9,6 @@ from suite.engine.engine import Engine
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
 from suite.report.run_page import check_page
-from suite.results import store
-from suite.results.change import between_runs
 from suite.studies.pages import page_of
 from tests.parity import realistic as r
 from tests.parity.inspecting import plan_here, with_
@@ -60,20 +56,3 @@ def test_skipping_parity_marks_every_output(workers, monkeypatch, tmp_path):
     assert "not proven equal" in as_csv(results)
     with pytest.raises(BadInput, match="skip_parity"):
         Engine().run(plan_here(rounds=3, **different), tmp_path)
-
-
-def test_a_released_run_of_the_users_code_resumes_and_is_checked_again(workers, tmp_path):
-    old = store.load(Path("tests/fixtures/results-v1-code.json"))
-    assert old.work is None and "The work is" not in as_text(old)
-    planned = plan("pure_torch", torch_model=f"{PORTS}:torch_small", samples=64, epochs=1, rounds=2)
-    new = Engine().run(planned)
-    assert old.workload.model.sha256 != new.workload.model.sha256
-    assert between_runs(old, new).changes
-    old.machine, old.contenders[0].versions = new.machine, workers.versions
-    store.save(old, tmp_path)
-    resumed = Engine().run(planned, tmp_path)
-    (contender,) = resumed.contenders
-    assert len(contender.trials) == 2 and contender.parity == new.contenders[0].parity
-    other = plan("pure_torch", torch_model=f"{PORTS}:torch_normed", samples=64, epochs=1, rounds=1)
-    with pytest.raises(BadInput, match="different workloads: model"):
-        between_runs(old, Engine().run(other))

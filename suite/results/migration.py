@@ -1,0 +1,39 @@
+"""Brings stored results up to date as they are loaded. No other code knows of earlier releases."""
+
+import re
+from typing import Any
+
+from suite.data.sources import names_built_in_data
+
+Stored = dict[str, Any]
+#: What stood in a stored flag for a name that was hidden.
+_PLACEHOLDER = re.compile(r"~someone|\{(user|host|hostname)\}")
+
+
+def migrate(document: Stored) -> None:
+    """In place. Commits 2c4887d and 1dd099f wrote format 1 without an `id`."""
+    if "id" in document:
+        return
+    flags = document.get("flags", {})
+    document["hidden_flags"] = [key for key in flags if _PLACEHOLDER.search(str(flags[key]))]
+    if "kind" not in document:
+        _migrate_run(document)
+    for run in document.get("runs", {}).values():
+        migrate(run)
+        for contender in run["contenders"] if document["kind"] == "pipelines" else ():
+            options = contender["options"]
+            workers = f",workers={options['workers']}" if options.get("workers") else ""
+            contender["role"] = contender.get("role") or f"{options['pipeline']}{workers}"
+
+
+def _migrate_run(run: Stored) -> None:
+    data, warnings = run["workload"]["data"], run.get("warnings", [])
+    source = run.get("flags", {}).get("data", "sample")
+    data["public"] = names_built_in_data(data["name"]) and names_built_in_data(source)
+    data.setdefault("notices", [] if data["public"] else warnings)  # Any of them may quote it.
+    for contender in run["contenders"]:
+        contender.setdefault("implementation", re.split("[:#]", contender["name"])[0])
+        options = contender.setdefault("options", {})
+        options["malloc"] = "keep" if options.get("malloc") == "keep" else "system"
+        for trial in contender.get("trials", ()):
+            trial.setdefault("test_score", trial["test_accuracy"])
