@@ -17,7 +17,7 @@ from suite.engine.nodes import follower
 from suite.engine.planner import Planner
 from suite.engine.record import refusal
 from suite.errors import BadInput
-from suite.plan.resuming import remember, resumed
+from suite.plan.resuming import resumed
 from suite.plan.settings import swept_values
 from suite.progress import Progress
 from suite.results import store
@@ -52,7 +52,7 @@ def execute(
         kind = earlier.kind if isinstance(earlier, Study) else "run"
         if kind.replace("sweep", "run") != command:
             raise refusal([f"its command ({kind})"])
-        given = resumed(earlier, given, folder)
+        given = resumed(earlier, given)
     if command != "run" and len(swept_values(given.get("replicas", 1))) > 1:
         raise BadInput(f"{command} takes one number for --replicas. For several, use run.")
     with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
@@ -62,7 +62,6 @@ def execute(
 
         def hold() -> None:
             stack.enter_context(store.holding(folder, resume))
-            remember(given, folder)
 
         try:
             document = _COMMANDS[command](Session(engine, command, given, folder, earlier, hold))

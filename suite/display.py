@@ -10,6 +10,7 @@ from pydantic import Field
 from suite.report.rows import COLUMNS, epoch_rows
 from suite.report.terminal import page_text
 from suite.results.schema import Document, Results
+from suite.results.sharing import shareable
 from suite.results.study import Study
 from suite.studies.pages import page_of
 
@@ -24,6 +25,7 @@ def as_text(document: Document) -> str:
 def as_html(document: Document) -> str:
     from suite.report.html import render  # It imports matplotlib, which is slow.
 
+    document = shareable(document)
     return render(page_of(document), document)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from suite.cli.flags import NODES, READING, TIMING, WORKLOAD, options_help, with_flags
+from suite.cli.flags import NODES, READING, SHARE_DATA, TIMING, WORKLOAD, options_help, with_flags
 from suite.storage import user_path
 
 app = typer.Typer(
@@ -161,12 +161,14 @@ def report(
     markdown: Annotated[Path | None, _file("Write Markdown.")] = None,
     csv: Annotated[Path | None, _file("Write one row for each timed epoch.")] = None,
     fail_slower: FailSlower = None,
+    share_data: Annotated[bool, Option(SHARE_DATA.spelling, help=SHARE_DATA.help)] = False,
     json: Json = False,
 ) -> None:
     """Show stored results, or what changed between two runs."""
     from suite.cli import show
 
-    show.report(results, other, {"html": html, "markdown": markdown, "csv": csv}, fail_slower, json)
+    files = {"html": html, "markdown": markdown, "csv": csv}
+    show.report(results, other, files, fail_slower, share_data, json)
 
 
 @app.command()

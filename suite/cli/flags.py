@@ -71,6 +71,9 @@ NODES = (
     Flag("node_rank", "RANK", "This machine's number, from 0. Node 0 writes the results.", int),
     Flag("rendezvous", "HOST:PORT", "Where node 0 listens for the others."),
 )
+SHARE_DATA = Flag(
+    "share_data", "", "Keep your data's name, pictures and notices in what is written.", bool
+)
 TIMING = (
     Flag("epochs", "N", "Timed epochs in each trial.", int),
     Flag("rounds", "N", "A fixed number of rounds.", int),
@@ -80,6 +83,7 @@ TIMING = (
     Flag("load_only", "", "Time the input pipeline without training.", bool),
     Flag("unchecked", "", "Time contenders that fail parity, marked as not proven equal.", bool),
     Flag("skip_parity", "", "Time without the parity check, marked as not proven equal.", bool),
+    SHARE_DATA,
 )
 
 

@@ -19,6 +19,7 @@ from suite.report.terminal import page_text, wrap
 from suite.results import store
 from suite.results.change import within_run
 from suite.results.schema import Document
+from suite.results.sharing import shareable
 from suite.results.study import Study
 from suite.studies.sweep import expand
 from suite.text import printable
@@ -35,7 +36,8 @@ def _follow_if_asked(contenders: list[str] | None, flags: dict[str, Any]) -> Non
 
 
 def _show(document: Document, json: bool) -> None:
-    print(store.as_json(document) if json else f"{as_text(document)}\n", end="", flush=True)
+    text = store.as_json(shareable(document)) if json else f"{as_text(document)}\n"
+    print(text, end="", flush=True)
 
 
 def measure(

@@ -13,11 +13,13 @@ from suite.cli.exits import FAILED
 from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
+from suite.report.page import Page
 from suite.report.rows import as_csv
-from suite.report.sharing import without_private_parts
 from suite.report.terminal import page_text
 from suite.results import store
-from suite.results.change import between_runs
+from suite.results.change import Changes, between_runs
+from suite.results.schema import Document
+from suite.results.sharing import shareable
 from suite.storage import write_text
 from suite.studies.pages import page_of
 
@@ -77,33 +79,38 @@ def report(
     other: Path | None,
     files: dict[str, Path | None],
     fail_slower: str | None,
+    share_data: bool,
     as_json: bool,
 ) -> None:
-    limit, document, changes = percent(fail_slower), store.load(path), None
-    documents = [document]
+    limit, documents = percent(fail_slower), [store.load(each) for each in (path, other) if each]
     inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
     _refuse_overwriting(files.values(), list(filter(None, inputs)))
-    if other:
-        if files["csv"]:
-            raise BadInput("--csv lists the epochs of one run. Give it one results file.")
-        documents.append(newer := store.load(other))
-        changes = between_runs(document, newer)
-        changes.alerts = alerts(document, newer)
-        if limit is not None:
-            changes.gate(limit)
-    elif limit is not None:
+    if other and files["csv"]:
+        raise BadInput("--csv lists the epochs of one run. Give it one results file.")
+    if limit is not None and not other:
         raise BadInput("--fail-slower compares two runs. Give both: report OLD NEW.")
-    page = change_page(changes) if changes else page_of(document)
+    shared = [shareable(document, share_data) for document in documents]
+    page, changes = _page(shared, limit)
     if files["html"]:
         from suite.report.html import render
 
-        write_text(files["html"], render(page, None if changes else document))
+        write_text(files["html"], render(page, None if changes else shared[0]))
     if files["markdown"]:
-        write_text(files["markdown"], page_markdown(without_private_parts(page, documents)))
+        write_text(files["markdown"], page_markdown(page))
     if files["csv"]:
-        write_text(files["csv"], as_csv(document))
+        write_text(files["csv"], as_csv(shared[0]))
     if as_json:
-        print(json.dumps(asdict(changes) if changes else document.model_dump(), indent=1))
+        print(json.dumps(asdict(changes) if changes else shared[0].model_dump(), indent=1))
     else:
-        print(page_text(page))
+        print(page_text(page if changes else page_of(documents[0])))
     sys.exit(FAILED if changes and changes.failures else 0)
+
+
+def _page(documents: Sequence[Document], limit: float | None) -> tuple[Page, Changes | None]:
+    if len(documents) == 1:
+        return page_of(documents[0]), None
+    changes = between_runs(*documents)
+    changes.alerts = alerts(*documents)
+    if limit is not None:
+        changes.gate(limit)
+    return change_page(changes), changes

@@ -1,5 +1,6 @@
 """The results record that a plan starts from: a new one, or one that it may continue."""
 
+import uuid
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -11,10 +12,11 @@ from suite.errors import BadInput
 from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.plan import Plan
-from suite.plan.settings import command_line, shareable
+from suite.plan.settings import command_line, storable
 from suite.results.facts import DataFacts, Example, Machine, ModelFacts, WorkloadFacts
 from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult, Results
+from suite.results.sharing import shareable_name
 from suite.results.study import Study
 
 
@@ -68,9 +70,10 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
 def new_results(plan: Plan) -> Results:
     given = plan.settings.given()
     return Results(
+        id=uuid.uuid4().hex,
         created=now(),
         command=command_line("run", given),
-        flags=shareable(given),
+        flags=storable(given),
         complete=False,
         machine=machine_of(plan),
         workload=workload_facts(plan),
@@ -117,7 +120,7 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
     for key in ("device", "epochs", "unchecked", "skip_parity"):
         if getattr(earlier, key) != getattr(fresh, key):
             differences.append(f"{key} ({getattr(earlier, key)} against {getattr(fresh, key)})")
-    names = [" ".join(c.name for c in results.contenders) for results in (earlier, fresh)]
+    names = [" ".join(shareable_name(c.name) for c in run.contenders) for run in (earlier, fresh)]
     if names[0] != names[1]:
         differences.append(f"contenders ({names[0]} against {names[1]})")
     else:
@@ -127,9 +130,17 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     if differences:
         raise refusal(differences)
+    # The stored copy lacks what is private, which the fresh one has.
+    for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
+        old.name = new.name
+    earlier.warnings = list(dict.fromkeys(fresh.workload.data.notices + earlier.warnings))
+    earlier.id = earlier.id or fresh.id
     earlier.may_stop_early |= fresh.may_stop_early
-    kept = ("command", "flags", "complete", "resolution", "unpaired")
-    return earlier.model_copy(update={key: getattr(fresh, key) for key in kept})
+    renewed = (
+        *("command", "flags", "hidden_flags", "workload", "baseline"),
+        *("complete", "resolution", "unpaired"),
+    )
+    return earlier.model_copy(update={key: getattr(fresh, key) for key in renewed})
 
 
 def revive(results: Results, fresh: Results) -> list[ContenderResult]:

@@ -8,7 +8,8 @@ from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
 from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option
-from suite.plan.settings import Settings, flag
+from suite.plan.settings import Settings
+from suite.results.command import flag
 from suite.text import format_bytes
 
 #: The share of free memory that preloaded data may take. Loading holds it twice for a moment.

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import shlex
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -21,19 +19,12 @@ from pydantic import (
 from suite.contract.code import Source
 from suite.data.raw import Flags
 from suite.errors import BadInput
-from suite.results.privacy import PATH_FLAGS, scrub
+from suite.results.command import flag, fraction, spell_command
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
 #: Results hold no host's name.
 _OF_ONE_NODE = ("node_rank", "rendezvous")
-
-
-def _fraction(value: Any) -> float:
-    """5%, 5 and 0.05 all mean five percent."""
-    text = str(value).strip()
-    number = float(text.removesuffix("%"))
-    return number / 100 if text.endswith("%") or number >= 1 else number
 
 
 def _path_as_text(value: Any) -> Any:
@@ -95,13 +86,14 @@ class Settings(BaseModel):
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     epochs: Count | None = None
     rounds: Count | None = None
-    resolution: Annotated[Positive, BeforeValidator(_fraction)] = 0.05
+    resolution: Annotated[Positive, BeforeValidator(fraction)] = 0.05
     max_minutes: Positive | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     schedule: Literal["turns", "serial"] = "turns"
     load_only: bool = False
     unchecked: bool = False
     skip_parity: bool = False
+    share_data: bool = False
 
     def data_flags(self) -> Flags:
         return Flags(
@@ -154,14 +146,8 @@ def swept_values(value: Any) -> list[Any]:
     return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
 
 
-def flag(key: str) -> str:
-    return "--" + key.replace("_", "-")
-
-
-def each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, list | tuple):
-        return [each_text(item, change) for item in value]
-    return change(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+def _plain(value: Any) -> Any:
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else _path_as_text(value)
 
 
 def _in_memory(given: Mapping[str, Any]) -> list[str]:
@@ -169,33 +155,16 @@ def _in_memory(given: Mapping[str, Any]) -> list[str]:
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
 
 
-def shareable(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags as results keep them. What was handed over in memory cannot be kept."""
+def storable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags as JSON holds them. What was handed over in memory cannot be kept."""
+    if len(models := swept_values(given.get("model"))) > 1:
+        given = {**given, "model": models}
     return {
-        key: each_text(value, partial(scrub, words=key in PATH_FLAGS))
+        key: _plain(value)
         for key, value in given.items()
         if value is not None and key not in (*_in_memory(given), *_OF_ONE_NODE)
     }
 
 
 def command_line(command: str, given: Mapping[str, Any]) -> str:
-    flags = shareable(given)
-    if unnamed := _in_memory(given):  # No command can name those.
-        arguments = [*map(repr, flags.pop("contenders", ()))]
-        arguments += [f"{key}=YOUR_{key.upper()}" for key in unnamed]
-        arguments += [f"{key}={value!r}" for key, value in flags.items()]
-        return f"suite.run({', '.join(arguments)})"
-    if int(flags.get("nodes", 1)) > 1:
-        flags |= {"node_rank": "RANK", "rendezvous": "HOST:PORT"}
-    words = ["epochbench", command, *flags.pop("contenders", ())]
-    for key, value in flags.items():
-        if isinstance(value, bool):
-            words += [flag(key)] * value
-        elif key == "resolution":
-            words += [flag(key), f"{100 * _fraction(value):g}%"]
-        else:
-            words += [
-                flag(key),
-                ",".join(map(str, value)) if isinstance(value, list) else str(value),
-            ]
-    return shlex.join(words)
+    return spell_command(command, storable(given), _in_memory(given))

@@ -55,6 +55,11 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
 def notes(results: Results) -> list[str]:
     """Those that follow from the trials. The run's stored warnings come in addition."""
     found = []
+    if count := results.workload.data.notices_left_out:
+        found.append(
+            f"Left out, because they can quote private data: {counted(count, 'notice')} about how "
+            "it was read. `epochbench data` shows such notices."
+        )
     if results.redone:
         causes = [
             f"{results.redone.count(cause)} because {words}"

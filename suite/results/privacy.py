@@ -1,4 +1,4 @@
-"""Keeps who and where out of anything that may be shared."""
+"""Takes the user's name, the host's name and home folders out of a text."""
 
 import contextlib
 import getpass
@@ -6,10 +6,6 @@ import re
 import socket
 from pathlib import Path
 
-#: The flags that can name the user's files.
-PATH_FLAGS = ("data", "model", "torch_model", "keras_model")
-#: Stands for a home folder that is not the user's own.
-OTHER_HOME = "~someone"
 _OTHER_HOMES = r"(?:(?<![\w.~-])/(?:home|Users)/|\b[A-Za-z]:\\+Users\\+)[^/\\\s'\",:]+"
 _PATH = r"[^\s=,]*[/\\][^\s,]*"
 
@@ -23,7 +19,7 @@ def scrub(text: str, *, words: bool = False) -> str:
     home = str(Path.home())
     if len(home) > 1:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
-    text = re.sub(_OTHER_HOMES, OTHER_HOME, text)
+    text = re.sub(_OTHER_HOMES, "~someone", text)
     placeholders = {name: placeholder for placeholder, name in _names().items()}
     names = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
 
@@ -33,13 +29,6 @@ def scrub(text: str, *, words: bool = False) -> str:
     if not names:
         return text
     return hide(text) if words else re.sub(_PATH, lambda path: hide(path[0]), text)
-
-
-def restore(text: str) -> str:
-    """Undo `scrub` for this user on this machine, so that --resume finds the same files."""
-    for placeholder, name in _names().items():
-        text = text.replace(placeholder, name)
-    return text
 
 
 def _names() -> dict[str, str]:

@@ -6,15 +6,17 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from suite.errors import BadInput
+from suite.errors import BadInput, StorageError
 from suite.results.migration import migrate
 from suite.results.schema import FORMAT_VERSION, Document, Results
+from suite.results.sharing import shareable
 from suite.results.study import Study
-from suite.storage import write_text, writing
+from suite.storage import cache_folder, write_text, writing
 from suite.text import read_text
 
 RUN_FILE, STUDY_FILE = "results.json", "study.json"
@@ -70,9 +72,23 @@ def as_json(document: Document) -> str:
 
 
 def save(document: Document, folder: Path) -> None:
-    write_text(
-        folder / (STUDY_FILE if isinstance(document, Study) else RUN_FILE), as_json(document)
-    )
+    """The folder gets the shareable copy, and the cache the flags which that hides."""
+    shown = shareable(document)
+    if hidden := {key: value for key, value in document.flags.items() if shown.flags[key] != value}:
+        with contextlib.suppress(StorageError):  # Resuming will then ask for them.
+            write_text(_flags_file(document), json.dumps(hidden))
+    write_text(folder / (STUDY_FILE if isinstance(document, Study) else RUN_FILE), as_json(shown))
+
+
+def hidden_flags(document: Document) -> dict[str, Any]:
+    """Empty if the results were made with another cache."""
+    with contextlib.suppress(OSError, ValueError):
+        return dict(json.loads(_flags_file(document).read_text())) if document.id else {}
+    return {}
+
+
+def _flags_file(document: Document) -> Path:
+    return cache_folder() / "flags" / f"{document.id}.json"
 
 
 def choose_folder(out: Path | None, resume: bool, command: str) -> Path:

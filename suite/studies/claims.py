@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from suite.errors import BadInput
 from suite.plan.plan import Plan
-from suite.plan.settings import flag, parse_settings
+from suite.plan.settings import parse_settings
+from suite.results.command import flag
 from suite.results.facts import Machine
 from suite.results.schema import Results
 from suite.results.study import ClaimResult, Study
@@ -40,18 +39,15 @@ EXPERIMENTS = {
 
 def _table_settings() -> dict[str, Any]:
     """Only the table's size matters to indexing, so its values are seeded noise."""
-    random = np.random.default_rng(0)
-    table = random.standard_normal(TABLE_SHAPE, np.float32), random.integers(0, 2, TABLE_SHAPE[0])
-    unset: tuple[str, ...] = (
-        "samples",
-        "image_size",
-        "channels",
-        "label",
-        "torch_model",
-        "keras_model",
-    )
-    unset += ("drop", "task", "inputs", "augment")
-    return {"data": table, "normalize": "half", "port": False} | dict.fromkeys(unset)
+    rows, columns = TABLE_SHAPE
+    unset = ("image_size", "channels", "label", "drop", "task", "inputs", "augment")
+    return {
+        **dict.fromkeys((*unset, "torch_model", "keras_model")),
+        "data": f"synthetic:{columns}:2",
+        "samples": rows,
+        "normalize": "half",
+        "port": False,
+    }
 
 
 def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult:

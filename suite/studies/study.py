@@ -1,5 +1,6 @@
 """Keeps a study's runs, each in its own subfolder, and the one file that gathers them."""
 
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 from suite.engine.engine import Engine
 from suite.engine.record import machine_of, now, refusal
 from suite.plan.plan import Plan
-from suite.plan.settings import command_line, shareable
+from suite.plan.settings import command_line, storable
 from suite.results import store
 from suite.results.schema import Results
+from suite.results.sharing import shareable
 from suite.results.study import Study
 
 
@@ -32,9 +34,10 @@ class OpenStudy:
         self.session = session
         self.record = Study(
             kind=kind,
+            id=uuid.uuid4().hex,
             created=now(),
             command=command_line(session.command, session.given),
-            flags=shareable(session.given),
+            flags=storable(session.given),
             complete=False,
             machine=machine_of(plan),
         )
@@ -43,15 +46,17 @@ class OpenStudy:
                 raise refusal(["being a single run, not a sweep"])
             # Each run refuses other epochs for itself.
             limits = ("rounds", "resolution", "max_minutes", "timeout", "schedule", "epochs")
+            before, flags = (shareable(each, False).flags for each in (earlier, self.record))
             changed = [
                 key.replace("_", " ")
-                for key, value in self.record.flags.items()
-                if key not in limits and str(value) != str(earlier.flags.get(key))
+                for key, value in flags.items()
+                if key not in (*limits, "share_data") and str(value) != str(before.get(key))
             ]
             if differences := changed + earlier.machine.differences(self.record.machine):
                 raise refusal(differences)
-            fresh = {key: getattr(self.record, key) for key in ("command", "flags", "complete")}
-            self.record = earlier.model_copy(update=fresh)
+            renewed = ("command", "flags", "hidden_flags", "complete")
+            fresh = {key: getattr(self.record, key) for key in renewed}
+            self.record = earlier.model_copy(update=fresh | {"id": earlier.id or self.record.id})
         session.hold()
 
     def save(self) -> None:

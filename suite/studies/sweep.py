@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from suite.errors import BadInput
-from suite.plan.settings import SWEPT, Settings, flag, parse_settings, swept_values
+from suite.plan.settings import SWEPT, Settings, parse_settings, swept_values
+from suite.results.command import flag
 from suite.results.privacy import scrub
 from suite.results.schema import Results
 from suite.results.study import Study

@@ -10,6 +10,7 @@ from suite.plan.contenders import Contender, parse_contender, spell_option
 from suite.plan.plan import Plan, usable_implementations
 from suite.plan.settings import parse_settings
 from suite.results.schema import ContenderResult, Results
+from suite.results.sharing import shareable_name
 from suite.results.study import SearchStep, Study, Tuning
 from suite.studies.study import OpenStudy, Session
 
@@ -49,8 +50,9 @@ def search(
         found = SearchStep(
             change=change, contender=contender.name, outcome="not tried: out of time"
         )
-        if change in earlier and earlier[change].contender == found.contender:
-            found = earlier[change]
+        stored = earlier.get(change)
+        if stored and shareable_name(stored.contender) == shareable_name(contender.name):
+            found = stored.model_copy(update={"contender": contender.name})
         elif left_s > 0:
             with (pauses := Pauses()).ticking():
                 started = pauses.awake_s()

@@ -9,6 +9,7 @@ import pytest
 
 from suite import BadInput, StorageError, api
 from suite.cli.flags import TIMING, WORKLOAD
+from suite.results.sharing import shareable
 
 FLAGS = (*WORKLOAD, *TIMING)
 OUTCOME, CASES = pytest.StashKey(), pytest.StashKey()
@@ -53,7 +54,7 @@ def pytest_collection(session):
 
 def pytest_generate_tests(metafunc):
     document, _ = metafunc.config.stash.get(OUTCOME, (None, None))
-    runs = document.all_runs().values() if document else ()
+    runs = shareable(document).all_runs().values() if document else ()
     # --benchmark-compare matches by id, so the id must tell workloads apart.
     found = {f"{c.name}-{workload_id(run)}": (run, c) for run in runs for c in run.contenders}
     metafunc.config.stash[CASES] = found
@@ -76,6 +77,10 @@ def pytest_benchmark_update_machine_info(config, machine_info):
     machine_info["node"] = "HOST"  # Saved results get shared.
     if OUTCOME in config.stash:
         machine_info["accelerator"] = config.stash[OUTCOME][0].machine.accelerator
+        # pytest-benchmark warns if this differs from that of a saved benchmark.
+        runs = config.stash[OUTCOME][0].all_runs().values()
+        used = {contender.options["malloc"] for run in runs for contender in run.contenders}
+        machine_info["allocators"] = sorted(used)
 
 
 def pytest_sessionfinish(session):

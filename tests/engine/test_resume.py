@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from suite import BadInput, api
 from suite.engine import disturbance
 from suite.engine.record import continued, new_results
 from suite.plan import machine
-from suite.results import privacy, store
+from suite.results import store
 from tests.data.files import write_idx
 from tests.running import plan
 
@@ -65,18 +66,19 @@ def test_a_contender_that_it_unranked_gets_its_trials_back(interrupted, workers,
     assert api.succeeded(results) and results.comparisons[0].rounds == 3
 
 
-def test_data_under_another_home_is_found_again(images, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(privacy, "_OTHER_HOMES", f"{tmp_path}/home/[^/]+")
-    data = str(write_idx(tmp_path / "home" / "carla" / "digits", *images))
-    given = {"contenders": ["pure_torch"], "data": data, "rounds": 1, "device": "cpu"}
+def test_private_flags_are_found_in_the_cache_or_asked_for(images, workers, tmp_path, monkeypatch):
+    data = str(write_idx(tmp_path / "carla" / "digits", *images))
+    contenders = ["pure_torch", f"pure_torch:python={sys.executable}"]
+    given = {"contenders": contenders, "data": data, "rounds": 1, "device": "cpu"}
     api.execute("run", given, tmp_path / "out", False)
     assert not any("carla" in path.read_text() for path in (tmp_path / "out").iterdir())
-    results, _ = api.execute("run", {"rounds": 2}, tmp_path / "out", True)
-    assert len(results.contenders[0].trials) == 2
     moved = shutil.copytree(tmp_path / "out", tmp_path / "moved")
-    with pytest.raises(BadInput, match="Give --data again"):
+    results, _ = api.execute("run", {"rounds": 2}, moved, True)
+    assert results.comparisons[0].rounds == 2 and results.workload.data.name == "digits"
+    monkeypatch.setenv("EPOCHBENCH_CACHE", str(tmp_path / "another cache"))
+    with pytest.raises(BadInput, match="Give the contenders and --data again"):
         api.execute("run", {}, moved, True)
-    assert api.execute("run", {"data": data}, moved, True)[0].complete
+    assert api.execute("run", {"contenders": contenders, "data": data}, moved, True)[0].complete
 
 
 def test_a_preset_that_has_gained_an_option_is_another_contender():

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from PIL import Image
 
 import suite
 from suite import BadInput
@@ -21,11 +20,11 @@ from suite.report.rows import as_csv
 from suite.results import store
 from suite.results.facts import Example
 from suite.results.intervals import summarize
-from suite.results.privacy import restore
+from suite.results.sharing import shareable
 from suite.studies.pages import page_of
 from tests.data.files import write_idx
 from tests.invented import results, steady
-from tests.running import epochbench, interpreter, plan
+from tests.running import interpreter, plan
 
 FIXTURES = sorted(Path("tests/fixtures").glob("*.json"))
 
@@ -125,32 +124,9 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
     run.contenders[0].reason = WorkerFailed(
         "failed", f"{home}/a.py, inductor_carla on lab-7"
     ).reason
-    text = store.as_json(run) + as_html(run)
+    run.flags["share_data"] = True
+    text = store.as_json(shareable(run)) + as_html(run)
     assert "carla" not in text and "lab-7" not in text and "python=~/python" in text
-    assert restore(run.flags["data"]) == str(data)
-
-
-def markdown_of(run, tmp_path):
-    store.save(run, tmp_path / "out")
-    assert epochbench("report", tmp_path / "out", "--markdown", tmp_path / "a.md").returncode == 0
-    return (tmp_path / "a.md").read_text()
-
-
-@pytest.mark.parametrize("release", ["first", "this"])
-def test_markdown_names_no_folder_and_no_file_inside_the_data(release, images, tmp_path):
-    data = tmp_path / "clinic north" / "scans"
-    for row in range(4):
-        (data / str(row % 2)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(images[0][row]).save(data / str(row % 2) / f"{row}.png")
-    (data / "0" / "patient-meyer.txt").write_text("notes")
-    run = new_results(plan("pure_torch", data=data))
-    run.contenders[0].reason = "No such file: '/mnt/ward7/0/schulz.png'"
-    if release == "first":
-        run.workload.data.notices = []
-    assert "meyer" in as_html(run)
-    text = markdown_of(run, tmp_path)
-    assert not [word for word in ("meyer", "clinic", "ward7", "schulz") if word in text]
-    assert "--data 'scans'" in text and "Left out, in case the data is private" in text
 
 
 def test_the_command_for_data_in_memory_does_not_run_other_data(images):

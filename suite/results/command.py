@@ -1,0 +1,39 @@
+"""Spells a run's flags as the command that repeats it."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def fraction(value: Any) -> float:
+    """5%, 5 and 0.05 all mean five percent."""
+    text = str(value).strip()
+    number = float(text.removesuffix("%"))
+    return number / 100 if text.endswith("%") or number >= 1 else number
+
+
+def spell_command(command: str, flags: Mapping[str, Any], in_memory: Sequence[str]) -> str:
+    """No command can name what was given `in_memory`, so that takes a call of `suite.run`."""
+    flags = dict(flags)
+    if "resolution" in flags:
+        flags["resolution"] = f"{100 * fraction(flags['resolution']):g}%"
+    if in_memory:
+        arguments = [*map(repr, flags.pop("contenders", ()))]
+        arguments += [f"{key}=YOUR_{key.upper()}" for key in in_memory]
+        arguments += [f"{key}={value!r}" for key, value in flags.items()]
+        return f"suite.run({', '.join(arguments)})"
+    if int(flags.get("nodes", 1)) > 1:
+        flags |= {"node_rank": "RANK", "rendezvous": "HOST:PORT"}
+    words = ["epochbench", command, *flags.pop("contenders", ())]
+    for key, value in flags.items():
+        if value is True:
+            words.append(flag(key))
+        elif isinstance(value, list):
+            words += [flag(key), ",".join(map(str, value))]
+        elif value is not False:
+            words += [flag(key), str(value)]
+    return shlex.join(words)
