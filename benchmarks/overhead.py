@@ -1,7 +1,7 @@
 """Is any implementation handicapped?
 
-Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle Linux machine. In each
-round, a fresh worker and a fresh `standalone.py` take turns, an epoch at a time. The script has a
+Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle Linux machine. In
+each round, a fresh worker and a fresh `standalone.py` take turns by epochs. The script has a
 quiet heap: it gets the steady allocator through its environment.
 
 It exits 1 if an implementation's epoch is over 10% slower than the script's, or if the parent uses

@@ -23,7 +23,7 @@ from suite.progress import Progress
 from suite.results import store
 from suite.results.schema import Document, Results
 from suite.results.study import Study
-from suite.storage import user_path, write_text
+from suite.storage import user_path
 from suite.studies import claims, pipelines, sweep, tune
 from suite.studies.study import Session
 
@@ -47,7 +47,7 @@ def execute(
     """Run a measuring command into a folder, and write its page there."""
     folder = store.choose_folder(None if out is None else user_path(out), resume, command)
     given = {key: value for key, value in given.items() if value is not None}
-    earlier = store.load(folder) if resume and store.find(folder) else None
+    earlier = store.load(folder) if resume else None
     if earlier:
         kind = earlier.kind if isinstance(earlier, Study) else "run"
         if kind.replace("sweep", "run") != command:
@@ -69,7 +69,7 @@ def execute(
             if store.find(folder):
                 raise Interrupted(folder) from None
             raise
-        write_text(folder / "report.html", as_html(document))
+        store.save_page(as_html(document), folder)
     return shown(document), folder
 
 

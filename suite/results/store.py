@@ -1,6 +1,7 @@
 """Results on disk: reading them, and holding a folder while a run writes to it."""
 
 import contextlib
+import hashlib
 import json
 import time
 from collections.abc import Iterator
@@ -16,10 +17,10 @@ from suite.results.migration import migrate
 from suite.results.schema import FORMAT_VERSION, Document, Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
-from suite.storage import cache_folder, write_text, writing
+from suite.storage import cache_folder, replacing, write_text, writing
 from suite.text import read_text
 
-RUN_FILE, STUDY_FILE = "results.json", "study.json"
+RUN_FILE, STUDY_FILE, PAGE_FILE = "results.json", "study.json", "report.html"
 DEFAULT_ROOT = Path("epochbench-results")
 
 
@@ -91,26 +92,58 @@ def _flags_file(document: Document) -> Path:
     return cache_folder() / "flags" / f"{document.id}.json"
 
 
+def save_page(html: str, folder: Path) -> None:
+    """Its last line is a digest of the rest, by which a later run knows that it may replace it."""
+    if _holds_foreign_page(folder):
+        raise StorageError(
+            f"{folder / PAGE_FILE} appeared during the run, and is left as it is. The results are "
+            f"saved, and `epochbench report {folder} --html FILE` writes their page."
+        )
+    content = f"{html}\n".encode(errors="backslashreplace")
+    with replacing(folder / PAGE_FILE) as file:
+        file.write(content + _signature(content))
+
+
+def _signature(content: bytes) -> bytes:
+    return f"<!-- epochbench {hashlib.sha256(content).hexdigest()} -->\n".encode()
+
+
+def _holds_foreign_page(folder: Path) -> bool:
+    if not (folder / PAGE_FILE).is_file():
+        return (folder / PAGE_FILE).is_dir()
+    content, length = (folder / PAGE_FILE).read_bytes(), len(_signature(b""))
+    return content[-length:] != _signature(content[:-length])
+
+
 def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
     """Where to write, checked before any work is done."""
     if out is None and resume:
         earlier = [path for path in sorted(DEFAULT_ROOT.glob(f"*-{command}")) if find(path)]
         if not earlier:
             raise BadInput(f"{DEFAULT_ROOT} has nothing to resume. Name the folder with --out.")
-        return earlier[-1]
+        out = earlier[-1]
     if out is None:
         while (folder := DEFAULT_ROOT / f"{datetime.now():%Y%m%d-%H%M%S}-{command}").exists():
             time.sleep(0.2)
         return folder
     if any(path.is_file() for path in (out, *out.parents)):
         raise BadInput(f"--out {out} is a file, or inside one. Give a folder.")
+    if resume and not find(out):
+        raise BadInput(
+            f"{out} has nothing to resume. Check --out, or leave out --resume to start a new run."
+        )
     _refuse_overwriting(out, resume)
+    if _holds_foreign_page(out):
+        raise BadInput(
+            f"{out / PAGE_FILE} would be replaced, and is not a page as epochbench left it. Move "
+            "it away, or choose another --out."
+        )
     return out
 
 
 @contextlib.contextmanager
 def holding(folder: Path, resume: bool) -> Iterator[None]:
-    lock = FileLock(folder / ".lock", blocking=False)
+    lock = FileLock(folder / ".epochbench.lock", blocking=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:

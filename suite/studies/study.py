@@ -69,7 +69,7 @@ class OpenStudy:
             self.save()
 
         self.session.engine.progress.prefix = f"{name}: "
-        with store.holding(self.session.folder / name, resume=True):
+        with store.holding(self.session.folder / name, resume=bool(self.session.earlier)):
             return self.session.engine.run(plan, self.session.folder / name, gather)
 
     def finish(self) -> Study:

@@ -25,6 +25,7 @@ FIXTURE = Path("tests/fixtures/results-v1.json").absolute()
         ("run --data cut", "train-images-idx3-ubyte.gz is damaged or cut off"),
         ("run --model resnet", "resnet20"),
         ("run --resume", "nothing to resume"),
+        ("run --resume --out mistyped", "mistyped has nothing to resume"),
         ("run pure_torch --fail-slower 5", "Give two"),
         ("run --torch-model net.py", "FILE.py:FUNCTION"),
         ("claims speed", "Choose from: addendum"),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from suite import BadInput, StorageError, api, load
 from suite.storage import write_text
 from tests.running import COMMAND, epochbench
 
@@ -88,3 +89,36 @@ def test_standard_output_that_cannot_be_written_gives_one_message(flags, tmp_pat
         )
     assert done.returncode == 1 and done.stderr.startswith("Error: Cannot write to standard output")
     assert len(done.stderr.splitlines()) == 1
+
+
+RUN = {"contenders": ["pure_torch"], "device": "cpu", "rounds": 1}
+
+
+def test_out_replaces_only_a_page_as_epochbench_left_it(workers, tmp_path):
+    (tmp_path / ".lock").write_text("mine")
+    api.execute("run", RUN, tmp_path, False)
+    api.execute("run", {"rounds": 2}, tmp_path, True)
+    page = tmp_path / "report.html"
+    assert "2 rounds" in page.read_text() and (tmp_path / ".lock").read_text() == "mine"
+    page.write_text(edited := page.read_text().replace("<h1>", "<h1>My "))
+    with pytest.raises(BadInput, match="Move it away"):
+        api.execute("run", {"rounds": 3}, tmp_path, True)
+    (tmp_path / "results.json").unlink()
+    with pytest.raises(BadInput, match="Move it away"):
+        api.execute("run", RUN, tmp_path, False)
+    assert page.read_text() == edited
+
+
+def test_a_page_that_appears_during_the_run_stays(workers, tmp_path):
+    workers.before = lambda job: (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(StorageError, match="results are saved"):
+        api.execute("run", RUN, tmp_path, False)
+    assert (tmp_path / "report.html").read_text() == "mine" and load(tmp_path).complete
+
+
+def test_a_new_study_does_not_take_over_a_run_in_its_subfolder(workers, tmp_path):
+    api.execute("run", RUN | {"batch_size": 8}, tmp_path / "batch-size-8", False)
+    before = (tmp_path / "batch-size-8" / "results.json").read_text()
+    with pytest.raises(BadInput, match="already holds results"):
+        api.execute("run", RUN | {"batch_size": "8,16", "rounds": 2}, tmp_path, False)
+    assert (tmp_path / "batch-size-8" / "results.json").read_text() == before

@@ -65,8 +65,10 @@ def pictures(text):
 @pytest.mark.skipif(sys.platform == "win32", reason="uses a shell script")
 @pytest.mark.parametrize(
     ("command", "kind"),
-    [("run", "images"), ("run", "table"), ("run", "sweep"), ("pipelines", "images")]
-    + [("tune", "table"), ("claims", "images")],
+    [
+        *(("run", "images"), ("run", "table"), ("run", "sweep")),
+        *(("pipelines", "images"), ("tune", "table"), ("claims", "images")),
+    ],
 )
 def test_no_marker_is_in_what_is_shared(command, kind, private, workers, tmp_path, capsys):
     def fail_once(job):
