@@ -108,6 +108,13 @@ def call(source: Source, kind: type, kind_name: str) -> Any:
     return model
 
 
+def module_files() -> dict[str, Path]:
+    """Of every imported module, by its name. `vars` does not wake a lazy one."""
+    modules = {name: m for name, m in list(sys.modules.items()) if isinstance(m, ModuleType)}
+    files = {name: vars(module).get("__file__") for name, module in modules.items()}
+    return {name: Path(file).absolute() for name, file in files.items() if isinstance(file, str)}
+
+
 def describe(error: BaseException) -> str:
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
     return f"{type(error).__name__}: {text[:400]}".rstrip(".: ") + _users_line(error)

@@ -7,6 +7,7 @@ from typing import Any
 
 from suite.backends.catalogs import APIS
 from suite.cli.exits import FAILED, leave
+from suite.cli.outputs import data_files, refuse_overwriting
 from suite.contract import Dataset
 from suite.contract.code import Source
 from suite.contract.network import describe
@@ -22,30 +23,33 @@ from suite.plan.user_models import for_data, function_in, named_model
 from suite.progress import Progress
 from suite.report.terminal import wrap
 from suite.storage import write_text
-from suite.translation.jobs import FindApi
+from suite.translation.jobs import FindApi, NotingFiles
 
 
 def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
-    if out and out.is_dir():
-        raise BadInput(f"{out} is a folder. Give the name of a file to write.")
     if out and out.is_file() and not force:
         raise BadInput(
             f"{out} exists, and may hold your changes. Add --force, or give another name."
         )
     source = named_model(model) or function_in(model, "The model")
-    if out and out.is_file() and source.path and out.samefile(source.path):
-        raise BadInput(f"{out} is a file that is being read. Write to another name.")
     # A standard model is most at home with ImageNet's shape.
     standard = {"data": "synthetic:224x224x3:1000"} if source.catalog not in ("", "saved") else {}
     settings = parse_settings(flags if flags.keys() - {"timeout"} else standard | flags)
     settings = settings.but(samples=32) if synthetic(settings.data) else settings
+    if out:
+        refuse_overwriting([out], [Path(source.path), *data_files(settings.data)])
+    # A library's own code can open a file unseen, as it does a checkpoint.
+    if out and out.is_file() and out.resolve().suffix != ".py" and out.stat().st_size:
+        raise BadInput(f"{out} is no Python file, so --force does not replace it. Give FILE.py.")
     with contextlib.closing(Progress()) as progress:
         planner = Planner(progress)
         api = APIS.get(source.catalog) or _api_of(source, planner.dataset(settings, "cpu")[0])
         while True:
             data, _ = planner.dataset(settings, "cpu")
             job = examination({api: source}, data, translate=True, compare=True)
-            if not isinstance(found := planner.examine(job, settings.timeout), Reread):
+            found, files = planner.examine(NotingFiles(job), settings.timeout)
+            refuse_overwriting([out], files)
+            if not isinstance(found, Reread):
                 break
             settings = settings.but(inputs=found.inputs)
     if not found.generated:

@@ -2,14 +2,14 @@
 
 import json
 import math
-import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from suite.cli.exits import FAILED
+from suite.cli.outputs import data_files, refuse_overwriting
 from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
@@ -34,38 +34,19 @@ def percent(text: str | None) -> float | None:
     return value
 
 
-def _refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
-    seen = set()
-    for target in filter(None, targets):
-        if target.is_dir():
-            raise BadInput(f"{target} is a folder. Give the name of a file to write.")
-        if target.exists() and not target.is_file():
-            continue  # A pipe or a device holds nothing that could be lost.
-        if (place := os.path.realpath(target)) in seen:
-            raise BadInput(f"{target} is given for two outputs. Give each its own name.")
-        seen.add(place)
-        if not target.exists():
-            continue
-        if any(path.is_file() and path.samefile(target) for path in inputs):
-            raise BadInput(f"{target} is a file that is being read. Write to another name.")
-        if Path(place).name in (store.RUN_FILE, store.STUDY_FILE):
-            raise BadInput(f"{target} holds results. Write to another name.")
-
-
 def data(
     source: str, flags: dict[str, Any], plot: Path | None, export: Path | None, as_json: bool
 ) -> None:
     from suite.data.export import export_arrays
     from suite.data.prepare import prepare
-    from suite.data.sources import locate
     from suite.plan.settings import parse_settings
     from suite.report.data_page import data_facts, data_page, plot_grid
 
     settings = parse_settings(flags)
     if plot or export:
-        found = locate(source)
-        _refuse_overwriting((plot, export), list(set(found.files) - set(found.skipped)))
+        refuse_overwriting((plot, export), data_files(source))
     prepared = prepare(source, settings.data_flags())
+    refuse_overwriting((plot, export), list(prepared.dataset.folder.iterdir()))
     if plot:
         plot_grid(prepared.dataset, plot)
     if export:
@@ -84,7 +65,7 @@ def report(
 ) -> None:
     limit, documents = percent(fail_slower), [store.load(each) for each in (path, other) if each]
     inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
-    _refuse_overwriting(files.values(), list(filter(None, inputs)))
+    refuse_overwriting(files.values(), list(filter(None, inputs)))
     if other and files["csv"]:
         raise BadInput("--csv lists the epochs of one run. Give it one results file.")
     if limit is not None and not other:

@@ -15,7 +15,7 @@ from suite.data.synthetic import synthetic
 from suite.engine.devices import Choice, find_device, parse_device
 from suite.engine.listener import Listener
 from suite.engine.peer import WorkerFailed
-from suite.engine.process import run_job
+from suite.engine.process import Answer, run_job
 from suite.errors import BadInput
 from suite.models.files import choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
@@ -38,6 +38,7 @@ from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
 from suite.plan.user_models import check_references, for_data, references
 from suite.translation.jobs import Translate
+from suite.worker.jobs import Job
 
 FULL_SIZE = 60_000
 DEFAULT_MINUTES = 5.75
@@ -169,7 +170,7 @@ class Planner:
             refuse_too_many_parameters(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
-    def examine(self, job: InspectCode | Translate, timeout: float | None) -> CodeModel | Reread:
+    def examine(self, job: Job[Answer], timeout: float | None) -> Answer:
         try:
             return run_job(job, None, timeout or 600, self.progress.stage)
         except WorkerFailed as failure:

@@ -1,6 +1,7 @@
 """`tox -e bench`: runs the engine once, before pytest-benchmark is shown its trials."""
 
 import hashlib
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from suite import BadInput, StorageError, api
 from suite.cli.flags import TIMING, WORKLOAD
+from suite.cli.outputs import data_files, refuse_overwriting
 from suite.results.sharing import shareable
 
 FLAGS = (*WORKLOAD, *TIMING)
@@ -45,6 +47,12 @@ def pytest_collection(session):
     given = {flag.name: config.getoption(flag.name) for flag in FLAGS}
     given["contenders"] = config.getoption("contender")
     try:
+        if saved := config.getoption("benchmark_json"):
+            models = (given[key] or "" for key in ("model", "torch_model", "keras_model"))
+            named = [
+                Path(re.sub(r":\w+$", "", each)) for text in models for each in text.split(",")
+            ]
+            refuse_overwriting([saved], [*named, *data_files(given["data"])])
         config.stash[OUTCOME] = api.execute("run", given, config.option.out, config.option.resume)
     except (BadInput, StorageError) as error:
         pytest.exit(str(error), returncode=2 if isinstance(error, BadInput) else 1)

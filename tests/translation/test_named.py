@@ -195,3 +195,21 @@ def test_the_command_writes_a_port_that_passes_as_a_users_own(tmp_path):
     assert (again.returncode, out.read_text()) == (2, "mine") and "--force" in again.stderr
     refused = epochbench("port", net(tmp_path, "Tanhshrink()"), "--out", out, "--force")
     assert (refused.returncode, out.read_text()) == (1, "mine") and "tanhshrink" in refused.stderr
+
+
+@pytest.mark.parametrize("victim", ["nets/small.py", "link.py", "settings.py", "a.csv", "a.h5"])
+def test_force_replaces_no_file_that_was_read(victim, tmp_path):
+    (tmp_path / "nets").mkdir()
+    (tmp_path / "nets" / "small.py").write_text(
+        "from torch import nn\nexec(open('settings.py').read())\n"
+        "def build():\n    return nn.Linear(2, WIDTH)\n"
+    )
+    (tmp_path / "link.py").symlink_to("nets/small.py")
+    (tmp_path / "settings.py").write_text("WIDTH = 2")
+    (tmp_path / "a.h5").write_text("weights")
+    (tmp_path / "a.csv").write_text("a,b,label\n" + "0.5,1.5,0\n1.5,0.2,1\n" * 8)
+    before = (tmp_path / victim).read_text()
+    flags = ["--data", "a.csv", "--out", victim, "--force"]
+    done = epochbench("port", "nets.small:build", *flags, cwd=tmp_path)
+    assert (done.returncode, (tmp_path / victim).read_text()) == (2, before)
+    assert ("no Python file" if victim == "a.h5" else "being read") in done.stderr

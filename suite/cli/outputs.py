@@ -1,0 +1,33 @@
+"""Keeps a flag that writes a file from replacing one that must stay."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from suite.data.sources import locate
+from suite.errors import BadInput
+from suite.results import store
+
+
+def data_files(source: str | None) -> list[Path]:
+    """Those that are read for this `--data`."""
+    found = locate(source or "sample")
+    return list(set(found.files) - set(found.skipped))
+
+
+def refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
+    seen = set()
+    for target in filter(None, targets):
+        if target.is_dir():
+            raise BadInput(f"{target} is a folder. Give the name of a file to write.")
+        if target.exists() and not target.is_file():
+            continue  # A pipe or a device holds nothing that could be lost.
+        if (place := os.path.realpath(target)) in seen:
+            raise BadInput(f"{target} is given for two outputs. Give each its own name.")
+        seen.add(place)
+        if not target.exists():
+            continue
+        if any(path.is_file() and path.samefile(target) for path in inputs):
+            raise BadInput(f"{target} is a file that is being read. Write to another name.")
+        if Path(place).name in (store.RUN_FILE, store.STUDY_FILE):
+            raise BadInput(f"{target} holds results. Write to another name.")
