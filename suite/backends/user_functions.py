@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import linecache
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from functools import cache, partial
@@ -18,7 +19,9 @@ from suite.backends.patching import host_seeded
 from suite.contract.code import Source
 from suite.errors import BadInput
 
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _folders: set[Path] = set()
+_imports: set[Path] = set()
 
 
 @cache
@@ -92,6 +95,7 @@ def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
 
 
 def call(source: Source, kind: type, kind_name: str) -> Any:
+    known = module_files()
     try:
         with host_seeded():  # For constants that the model draws: every worker must get the same.
             function = _function(source)
@@ -103,6 +107,8 @@ def call(source: Source, kind: type, kind_name: str) -> Any:
         if source.catalog:
             advice = "If it needs other images, add --image-size N or --channels 3."
         raise BadInput(f"{source} raised {describe(error)}. {advice}") from None
+    new = (path for name, path in module_files().items() if name not in known)
+    _imports.update(path for path in new if path.suffix == ".py" and not _is_installed(path))
     if not isinstance(model, kind):
         raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model
@@ -113,6 +119,16 @@ def module_files() -> dict[str, Path]:
     modules = {name: m for name, m in list(sys.modules.items()) if isinstance(m, ModuleType)}
     files = {name: vars(module).get("__file__") for name, module in modules.items()}
     return {name: Path(file).absolute() for name, file in files.items() if isinstance(file, str)}
+
+
+def imported_text() -> bytes:
+    """Of the modules that the user's code has imported, other than installed libraries."""
+    return b"\0".join(sorted(path.read_bytes() for path in _imports if path.is_file()))
+
+
+def _is_installed(path: Path) -> bool:
+    packaged = {"site-packages", "dist-packages"}.intersection(path.parts)
+    return bool(packaged) or _STANDARD_LIBRARY in path.parents
 
 
 def describe(error: BaseException) -> str:

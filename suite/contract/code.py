@@ -155,6 +155,8 @@ class CodeModel:
     generated: str | None = None
     untranslated: str | None = None
     silent: bool = False
+    #: Of the user's imported modules, and of the operations that a training step ran.
+    fingerprint: str = ""
 
     def randomness(self, api: str) -> Randomness:
         return Randomness() if self.silent else self.code[api].randomness

@@ -53,6 +53,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             sha256=model.sha256,
             classes=len(data.classes) if workload.task.has_classes else None,
             traced=isinstance(model, CodeModel),
+            fingerprint=model.fingerprint if isinstance(model, CodeModel) else None,
             generated=model.generated if isinstance(model, CodeModel) else None,
         ),
         optimizer=asdict(workload.optimizer),
@@ -116,6 +117,8 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
     if not isinstance(earlier, Results):
         raise refusal([f"command (it holds a {earlier.kind} study)"])
     differences = earlier.workload.differences(fresh.workload)
+    if not differences and earlier.workload.model.fingerprint != fresh.workload.model.fingerprint:
+        differences.append("the model's operations, or a file that its code imports")
     differences += earlier.machine.differences(fresh.machine)
     for key in ("device", "epochs", "unchecked", "skip_parity"):
         if getattr(earlier, key) != getattr(fresh, key):

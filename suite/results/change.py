@@ -78,6 +78,8 @@ def between_runs(old: Document, new: Document) -> Changes:
     found.differences += [
         f"{name} is ranked in the new run only" for name in after if name not in before
     ]
+    if len({old.workload.model.fingerprint, new.workload.model.fingerprint} - {None}) > 1:
+        found.differences.append("the model's operations, or a file that its code imports")
     if old.schedule != new.schedule:
         found.differences.append(f"schedule ({old.schedule} against {new.schedule})")
     shared = [name for name in before if name in after]

@@ -43,6 +43,9 @@ class ModelFacts(Record):
     classes: int | None = None
     #: It is from the user's code, and `sha256` covers its tensors' shapes.
     traced: bool = False
+    #: For such a model, a digest of the files that it imports and of one step's operations. An
+    #: upgrade of the framework can change it, so it is no part of the workload's identity.
+    fingerprint: str | None = None
     #: The API whose port epochbench wrote: torch or keras.
     generated: str | None = None
 

@@ -95,3 +95,31 @@ def test_trials_with_another_allocator_are_not_joined(workers, tmp_path):
     with pytest.raises(BadInput, match="pure_torch's malloc"):
         resume(stored, tmp_path, workers)
     assert json.loads((tmp_path / "results.json").read_text()) == stored
+
+
+NET = """
+import json, pathlib
+from torch import nn
+from blocks import activation
+
+def build():
+    rate = json.loads(pathlib.Path(__file__).with_name("rate.json").read_text())
+    return nn.Sequential(nn.Flatten(), nn.Dropout(rate), activation(), nn.Linear(784, 10))
+"""
+
+
+def test_an_edit_in_a_file_that_the_model_reads_is_another_model(workers, tmp_path):
+    (tmp_path / "net.py").write_text(NET)
+    first = {"blocks.py": "from torch.nn import ReLU as activation", "rate.json": "0.5"}
+
+    def run(files, resume):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        given = {"contenders": ["pure_torch"], "torch_model": f"{tmp_path}/net.py:build"}
+        return api.execute("run", given | {"rounds": 1, "device": "cpu"}, tmp_path / "out", resume)
+
+    run(first, resume=False)
+    for edit in ({"blocks.py": f"{first['blocks.py']}\nimport time"}, {"rate.json": "0.2"}):
+        with pytest.raises(BadInput, match="a file that its code imports"):
+            run(first | edit, resume=True)
+    assert run(first, resume=True)[0].complete

@@ -16,6 +16,7 @@ def likeness(plan: Plan) -> dict[str, str]:
     found |= {
         "data": f"{facts.data.samples:,} samples, {facts.data.sha256[:8]}",
         "model": f"{facts.model.parameters:,} parameters, {facts.model.sha256[:8]}",
+        "the model's operations or imports": (facts.model.fingerprint or "")[:8],
         "device": device_kind(plan.device.id),
         "contenders": " ".join(contender.name for contender in plan.contenders),
         "epochbench's code": "".join(source_digest(name)[:4] for name in ("suite", *BUILT_IN)),

@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from suite.backends.user_functions import imported_text
 from suite.contract import CodeModel, Dataset
 from suite.contract.code import Mismatch, Source
 from suite.contract.network import Footprint
@@ -96,6 +98,7 @@ def inspect_models(
         unpaired=unpaired,
         notices=tuple(notices),
         generated=generated,
+        fingerprint=_fingerprint(given),
     )
 
 
@@ -111,6 +114,17 @@ def _digest(models: Mapping[str, Examined]) -> str:
             digest.update(str(each.step.forward_flops // len(each.step.output)).encode())
         digest.update(repr([tensor.shape for tensor in each.port.code.tensors]).encode())
     return digest.hexdigest()
+
+
+def _fingerprint(models: Mapping[str, Examined]) -> str:
+    """Changes with an edit in an imported file, a settings file or a notebook's cell."""
+    facts: list[object] = []
+    for each in models.values():
+        facts += [(step.op, step.arguments, step.inputs) for step in each.step.steps]
+        facts += [(u.settings, u.geometry, u.trainable) for u in each.step.units.values()]
+        facts.append(each.port.code.randomness.draws)
+    without_addresses = re.sub(r"0x[0-9a-f]+", "", repr(facts))
+    return hashlib.sha256(without_addresses.encode() + imported_text()).hexdigest()
 
 
 def _footprints(trace: Trace, samples: int) -> tuple[Footprint, ...]:
