@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from suite import cache
 from suite.backends.handing import pack
 from suite.contract.code import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
@@ -41,6 +42,7 @@ class Interrupted(KeyboardInterrupt):
         self.folder = folder
 
 
+@cache.in_use()
 def execute(
     command: str, given: Mapping[str, Any], out: str | PathLike[str] | None, resume: bool
 ) -> tuple[ShownResults | ShownStudy, Path]:
@@ -73,6 +75,7 @@ def execute(
     return shown(document), folder
 
 
+@cache.in_use()
 def follow(given: Mapping[str, Any]) -> None:
     """The part of a node after the first, in `run` and `check`."""
     with contextlib.closing(Progress()) as progress:

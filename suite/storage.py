@@ -1,14 +1,16 @@
-"""The user's cache folder, and writing files so that a failure loses nothing."""
+"""Users' paths, and writing files so that a failure loses nothing."""
 
 import contextlib
+import glob
 import os
 import shutil
+import socket
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
-from filelock import FileLock
+import psutil
 
 from suite.errors import BadInput, StorageError
 
@@ -25,11 +27,6 @@ def user_path(text: str | os.PathLike[str]) -> Path:
         cause = getattr(error, "strerror", None) or error
         raise BadInput(f"Cannot use {shown}: {cause}. Check the path.") from None
     return path
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("EPOCHBENCH_CACHE")
-    return user_path(chosen).absolute() if chosen else platformdirs.user_cache_path("epochbench")
 
 
 @contextlib.contextmanager
@@ -52,8 +49,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        partial = target.with_name(f".{target.name[:40]}.{os.getpid()}.partial")
         target.parent.mkdir(parents=True, exist_ok=True)
+        partial = _partial_file(target)
         try:
             with partial.open("wb") as file:
                 with contextlib.suppress(FileNotFoundError):
@@ -64,6 +61,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _partial_file(target: Path) -> Path:
+    """This process's. Those that killed processes on this machine left behind are removed."""
+    stem = f".{target.name[:40]}.{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
+    for left in target.parent.glob(f"{glob.escape(stem)}.*.partial"):
+        pid = left.name.split(".")[-2]
+        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+            left.unlink(missing_ok=True)
+    return target.with_name(f"{stem}.{os.getpid()}.partial")
 
 
 def _is_stream(path: Path) -> bool:
@@ -79,25 +86,3 @@ def _is_stream(path: Path) -> bool:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
-
-
-@contextlib.contextmanager
-def cache_entry(folder: Path) -> Iterator[Path | None]:
-    """An empty folder to fill, which becomes `folder` on success; None if that exists already.
-
-    A second process that wants the same entry waits, and then finds it there.
-    """
-    partial = folder.with_name(f"{folder.name}.partial")
-    with writing(folder, "Free some space, or set EPOCHBENCH_CACHE to another folder."):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if folder.exists():
-                yield None
-                return
-            shutil.rmtree(partial, ignore_errors=True)  # Left by a process that was killed.
-            partial.mkdir()
-            try:
-                yield partial
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)

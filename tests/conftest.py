@@ -4,11 +4,11 @@ import sys
 import pytest
 from hypothesis import settings
 
+from suite.cache import cache_folder
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.engine import disturbance, measure, verify
 from suite.plan import machine
-from suite.storage import cache_folder
 from tests import side_by_side
 from tests.stand_in import Workers, pass_parity
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from suite import cache
 from suite.cli.exits import guarded
 from suite.cli.flags import TIMING, WORKLOAD, options_help, with_flags
 from suite.contract.task import SCORES
@@ -40,4 +41,4 @@ def main(name: str) -> None:
         if (score := job.run(show).test_score) is not None:
             print(f"test {SCORES[plan.workload.task.name]}: {score:.4f}")
 
-    guarded(lambda: app(prog_name=f"python -m {name}"))
+    guarded(cache.in_use()(lambda: app(prog_name=f"python -m {name}")))

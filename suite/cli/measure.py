@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from suite import api
+from suite import api, cache
 from suite.cli.exits import FAILED, INTERRUPTED, leave
 from suite.cli.show import percent
 from suite.display import as_text
@@ -73,6 +73,7 @@ def measure(
     sys.exit(0 if passed else FAILED)
 
 
+@cache.in_use()
 def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> None:
     _follow_if_asked(contenders, flags)
     with contextlib.closing(Progress()) as progress:

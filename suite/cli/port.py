@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from suite import cache
 from suite.backends.catalogs import APIS
 from suite.cli.exits import FAILED, leave
 from suite.cli.outputs import data_files, refuse_overwriting
@@ -26,6 +27,7 @@ from suite.storage import write_text
 from suite.translation.jobs import FindApi, NotingFiles
 
 
+@cache.in_use()
 def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
     if out and out.is_file() and not force:
         raise BadInput(

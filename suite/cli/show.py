@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from suite import cache
 from suite.cli.exits import FAILED
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.errors import BadInput
@@ -34,6 +35,7 @@ def percent(text: str | None) -> float | None:
     return value
 
 
+@cache.in_use()
 def data(
     source: str, flags: dict[str, Any], plot: Path | None, export: Path | None, as_json: bool
 ) -> None:

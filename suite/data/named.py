@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from suite.cache import cache_entry, cache_folder
 from suite.errors import BadInput
-from suite.storage import cache_entry, cache_folder
 
 SAMPLE = "sample"
 _FASHION = (

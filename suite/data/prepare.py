@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 from PIL import Image
 from pydantic import TypeAdapter
 
+from suite.cache import cache_entry, cache_folder
 from suite.contract.dataset import Dataset
 from suite.data.convert import Prepared, convert
 from suite.data.raw import Flags, Raw
@@ -22,12 +22,11 @@ from suite.data.readers.objects import read_object
 from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
 from suite.data.synthetic import synthetic
-from suite.storage import cache_entry, cache_folder, write_text, writing
+from suite.storage import write_text, writing
 
 #: Raise it when the same source and flags would give other files.
 _VERSION = 2
 _DESCRIPTION = TypeAdapter(Prepared)
-_KEEP_SUPERSEDED_S = 24 * 3600
 
 
 def prepare(source: Any, flags: Flags) -> Prepared:
@@ -52,9 +51,6 @@ def prepare(source: Any, flags: Flags) -> Prepared:
         if partial:
             _fill(partial, read, found.name, flags)
             _seal(partial)
-            _drop_superseded(folder, request)
-        else:
-            os.utime(folder)
     prepared = _DESCRIPTION.validate_python(json.loads((folder / "dataset.json").read_text()))
     return replace(prepared, dataset=replace(prepared.dataset, folder=folder))
 
@@ -104,13 +100,6 @@ def _drop_if_changed(folder: Path) -> None:
             if (folder / "stamps").read_text() == _stamps(folder):
                 return
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _drop_superseded(current: Path, request: str) -> None:
-    """Entries for older states of the same files, unless a run may still be using them."""
-    for folder in current.parent.glob(f"{request}-{'?' * 16}"):
-        if folder != current and time.time() - folder.stat().st_mtime > _KEEP_SUPERSEDED_S:
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def provide_files(data: Dataset) -> bool:

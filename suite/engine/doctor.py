@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from suite.cache import cache_folder
 from suite.contract import Device
 from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
 from suite.engine.devices import Sight
@@ -13,7 +14,6 @@ from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.plan import environments, machine
 from suite.plan.contenders import parse_contender
-from suite.storage import cache_folder
 from suite.worker.jobs import Probe
 
 

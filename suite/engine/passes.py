@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from suite.cache import cache_folder
 from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.peer import WorkerFailed
@@ -18,7 +19,7 @@ from suite.errors import StorageError
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
-from suite.storage import cache_folder, write_text
+from suite.storage import write_text
 from suite.worker.installation import DescribeInstallation
 
 

@@ -7,7 +7,6 @@ import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -15,8 +14,9 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
+from suite.cache import cache_folder
 from suite.engine.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
-from suite.storage import cache_folder, writing
+from suite.engine.scratch import scratch_folder, writing_scratch
 from suite.worker import launch
 from suite.worker.events import GO_ON, NEW_JOB, Failure
 from suite.worker.jobs import Job
@@ -32,8 +32,8 @@ class Worker(Peer):
     ) -> None:
         super().__init__(patience_s)
         with contextlib.ExitStack() as stack:
-            with _writing_scratch():
-                self.scratch = Path(stack.enter_context(scratch_folder()))
+            self.scratch = stack.enter_context(scratch_folder())
+            with writing_scratch():
                 log = stack.enter_context((self.scratch / "log").open("wb"))
             self.started = time.perf_counter()
             self.process = _start(python or sys.executable, self.scratch, log)
@@ -45,7 +45,7 @@ class Worker(Peer):
             self.resources = stack.pop_all()
 
     def submit(self, job: Job[Any]) -> None:
-        with _writing_scratch():
+        with writing_scratch():
             (self.scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
         self._command(NEW_JOB)
 
@@ -76,23 +76,6 @@ def run_job(
     with contextlib.closing(Worker(job, python, patience_s)) as worker:
         answer: Answer = worker.finish(on_stage)
         return answer
-
-
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    with _writing_scratch():
-        return tempfile.TemporaryDirectory(
-            prefix="epochbench-", dir=_scratch_root(), ignore_cleanup_errors=True
-        )
-
-
-def _scratch_root() -> Path:
-    """A DataLoader's workers put a socket below it, and hang if its path exceeds 103 bytes."""
-    root = tempfile.gettempdir()
-    return Path("/tmp" if len(os.fsencode(root)) > 51 and os.access("/tmp", os.W_OK) else root)
-
-
-def _writing_scratch() -> contextlib.AbstractContextManager[None]:
-    return writing(_scratch_root(), "Free some space, or set TMPDIR.")
 
 
 def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:

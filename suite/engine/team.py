@@ -12,7 +12,8 @@ import psutil
 from suite.contract.replicas import Place
 from suite.engine.network import interface_of
 from suite.engine.peer import PATIENCE_S, Peer, WorkerFailed
-from suite.engine.process import Worker, scratch_folder
+from suite.engine.process import Worker
+from suite.engine.scratch import scratch_folder
 from suite.parity.jobs import TrainBriefly
 from suite.worker.events import Epoch, Finished, Waiting
 from suite.worker.jobs import TimeEpochs

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from suite.cache import cache_folder
 from suite.errors import StorageError
-from suite.storage import cache_folder, writing
+from suite.storage import writing
 
 
 def _folder(name: str) -> Path:

@@ -12,12 +12,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from suite.cache import cache_folder
 from suite.errors import BadInput, StorageError
 from suite.results.migration import migrate
 from suite.results.schema import FORMAT_VERSION, Document, Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
-from suite.storage import cache_folder, replacing, write_text, writing
+from suite.storage import replacing, write_text, writing
 from suite.text import read_text
 
 RUN_FILE, STUDY_FILE, PAGE_FILE = "results.json", "study.json", "report.html"
