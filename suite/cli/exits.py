@@ -13,6 +13,7 @@ from suite.errors import BadInput, StorageError, Unavailable
 from suite.text import printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+OUT_OF_MEMORY = "Out of memory. Close other programs, or lower --samples or --image-size."
 
 
 def leave(status: int, message: str) -> NoReturn:
@@ -40,6 +41,8 @@ def guarded(command: Callable[[], object]) -> None:
         leave(FAILED, f"Error: {error}")
     except OSError as error:
         leave(FAILED, f"Error: {_explain(error)}")
+    except MemoryError:
+        leave(FAILED, f"Error: {OUT_OF_MEMORY}")
     except KeyboardInterrupt:
         leave(INTERRUPTED, "Interrupted.")
 

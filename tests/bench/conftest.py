@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, StorageError, api
+from suite.cli.exits import OUT_OF_MEMORY
 from suite.cli.flags import TIMING, WORKLOAD
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.results.sharing import shareable
@@ -56,6 +57,8 @@ def pytest_collection(session):
         config.stash[OUTCOME] = api.execute("run", given, config.option.out, config.option.resume)
     except (BadInput, StorageError) as error:
         pytest.exit(str(error), returncode=2 if isinstance(error, BadInput) else 1)
+    except MemoryError:
+        pytest.exit(OUT_OF_MEMORY, returncode=1)
     except api.Interrupted as stop:
         pytest.exit(f"Interrupted. Continue with --out {stop.folder} --resume", returncode=130)
 

@@ -73,3 +73,11 @@ def test_help_lists_the_options_and_report_needs_no_framework(tmp_path):
     )
     subprocess.check_output([*command, "report", FIXTURE, "--html", tmp_path / "page.html"])
     assert "pure_torch" in (tmp_path / "page.html").read_text()
+
+
+def test_running_out_of_memory_gives_one_message(tmp_path):
+    fault = "import suite.data.convert as c; c.measure = lambda *_: bytearray(1 << 60)"
+    program = f"{fault}; from suite.cli import main; main()"
+    command = [sys.executable, "-c", program, "data", "--samples", "7"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "Out of memory" in done.stderr
