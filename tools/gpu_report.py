@@ -127,7 +127,9 @@ def main() -> int:
                 report["speed_ups"] = speed_ups(record.get("output"))
             write_text(given.out, scrub(json.dumps(report, indent=1)))
     print(*report["speed_ups"], f"The file to send back is {given.out}.", sep="\n")
-    return int(any(record["outcome"].startswith("failed") for record in report["steps"]))
+    outcomes = {record["name"]: record["outcome"] for record in report["steps"]}
+    failed = any(outcome.startswith("failed") for outcome in outcomes.values())
+    return int(failed or not outcomes.get("speed", "").startswith("passed"))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ Resume = Annotated[bool, Option("--resume", help="Continue --out, or the latest,
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
 FailSlower = Annotated[
     str | None,
-    Option(metavar="PERCENT", help="Exit 1 if the new is this much slower than the old for sure."),
+    Option(
+        metavar="PERCENT", help="Exit 1 unless the new is shown to be less than this much slower."
+    ),
 ]
 _FOR_A_PORT = ("data", "image_size", "channels", "label", "drop", "task", "inputs", "timeout")
 

@@ -9,6 +9,7 @@ from typing import Any
 from suite import api, cache
 from suite.cli.exits import FAILED, INTERRUPTED, leave
 from suite.cli.show import percent
+from suite.contract import CodeModel
 from suite.display import as_text
 from suite.engine.engine import Engine
 from suite.engine.record import now
@@ -67,8 +68,8 @@ def measure(
     for results in document.all_runs().values() if limit is not None else ():
         changes = within_run(results)
         changes.gate(limit or 0)
-        for line in [*changes.warnings, *(f"FAILED: {text}" for text in changes.failures)]:
-            print(wrap(line), file=sys.stderr)
+        for text in changes.failures:
+            print(wrap(f"FAILED: {text}"), file=sys.stderr)
         passed = passed and not changes.failures
     sys.exit(0 if passed else FAILED)
 
@@ -86,4 +87,7 @@ def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> No
         _show(document, json)
     else:
         print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
+    models = (plan.workload.model for plan in plans.values())
+    if any(isinstance(model, CodeModel) and model.untranslated for model in models):
+        leave(FAILED, "FAILED: no port could be written, so there was none to check.")
     sys.exit(0 if api.succeeded(document) else FAILED)

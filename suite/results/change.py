@@ -52,7 +52,7 @@ class Changes:
                     f"interval {bounds})."
                 )
             elif not change.high or change.high > limit:
-                self.warnings.append(
+                self.failures.append(
                     f"The run was too noisy to tell whether {change.contender} is {percent:g}% "
                     f"slower (95% interval {bounds}). Use more --rounds."
                 )

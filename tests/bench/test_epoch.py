@@ -18,13 +18,17 @@ class Replay:
 
 
 @pytest.mark.benchmark(timer=Replay.read)
-def test_epoch(benchmark, case):
+def test_epoch(benchmark, case, pytestconfig):
     results, contender = case
     if contender.status == "unavailable":
         pytest.skip(contender.reason)
     # Before `pedantic`: a test that fails after it still has its timing saved.
     if contender.status != "ok":
         pytest.fail(f"{contender.status}: {contender.reason}", pytrace=False)
+    saved = pytestconfig._benchmarksession.compared_mapping.values()
+    gated = pytestconfig.getoption("benchmark_compare_fail")
+    if gated and not any(benchmark.fullname in names for names in saved):
+        pytest.fail("No saved benchmark has this workload, so nothing is compared.", pytrace=False)
     workload = results.workload
     benchmark.group = (
         f"{workload.model.name}, {workload.data.name}, batch {workload.batch_size}, "

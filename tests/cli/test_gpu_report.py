@@ -51,3 +51,9 @@ def test_it_refuses_a_machine_without_a_gpu(monkeypatch, capsys):
     with pytest.raises(SystemExit):
         gpu_report.main()
     assert "no NVIDIA driver" in capsys.readouterr().err
+
+
+def test_it_does_not_pass_without_having_timed_anything(tmp_path, monkeypatch):
+    flags = ["--device", "cpu", "--max-minutes", "0", "--out", str(tmp_path / "out.json")]
+    monkeypatch.setattr(sys, "argv", ["", *flags])
+    assert gpu_report.main() == 1

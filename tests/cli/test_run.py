@@ -69,6 +69,15 @@ def test_the_benchmark_fails_if_other_times_are_recorded(default_run, tmp_path, 
     assert done.returncode == 1 and "3 failed" in done.stdout
 
 
+def test_a_comparison_that_matches_no_saved_benchmark_fails(default_run, tmp_path):
+    out = shutil.copytree(default_run[0] / "out", tmp_path / "out")
+    saved = (default_run[0] / "bench.json").read_text().replace("-b32-", "-b64-")
+    (tmp_path / "saved.json").write_text(saved)
+    gate = [f"--benchmark-compare={tmp_path / 'saved.json'}", "--benchmark-compare-fail=min:5%"]
+    done = subprocess.run([*BENCH, *gate, "--out", out, "--resume"], capture_output=True, text=True)
+    assert done.returncode == 1 and "nothing is compared" in done.stdout
+
+
 @pytest.mark.parametrize("flag", ["--benchmark-cprofile=tottime", "--benchmark-histogram"])
 def test_benchmark_flags_that_cannot_work_are_refused_before_the_run(flag, tmp_path, monkeypatch):
     (tmp_path / "bare.py").write_text("import sys\nsys.modules['pygal'] = None\n")

@@ -15,7 +15,7 @@ from tests.running import epochbench
     [
         ({"a": steady(1.3), "b": steady(1)}, 1, "a is more than 10% slower: +30.0%"),
         ({"a": steady(1.05), "b": steady(1)}, 0, "a got slower: +5.0%"),
-        ({"a": noisy(1.2), "b": steady(1)}, 0, "too noisy to tell whether a"),
+        ({"a": noisy(1.2), "b": steady(1)}, 1, "too noisy to tell whether a"),
         ({"a": steady(1)}, 1, "b has gone missing"),
     ],
 )
@@ -37,7 +37,10 @@ def test_comparing_names_what_differs_and_refuses_other_work():
         between_runs(old, new)
 
 
-@pytest.mark.parametrize(("new", "fails"), [(steady(1.3), True), (steady(0.7), False), ([], True)])
+@pytest.mark.parametrize(
+    ("new", "fails"),
+    [(steady(1.3), True), (steady(0.7), False), (noisy(1), True), ([0.5], True), ([], True)],
+)
 def test_the_interleaved_gate(new, fails):
     changes = within_run(results({"old": [1] * 6, "new": new}))
     changes.gate(10)

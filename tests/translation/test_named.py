@@ -213,3 +213,9 @@ def test_force_replaces_no_file_that_was_read(victim, tmp_path):
     done = epochbench("port", "nets.small:build", *flags, cwd=tmp_path)
     assert (done.returncode, (tmp_path / victim).read_text()) == (2, before)
     assert ("no Python file" if victim == "a.h5" else "being read") in done.stderr
+
+
+def test_a_check_without_a_port_does_not_pass(tmp_path):
+    flags = ["--port", "--data", DATA, "--samples", 40, "--device", "cpu"]
+    done = epochbench("check", "--torch-model", net(tmp_path, "Tanhshrink()"), *flags)
+    assert done.returncode == 1 and "no port could be written" in done.stderr
