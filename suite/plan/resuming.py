@@ -5,7 +5,7 @@ from typing import Any
 
 from suite.errors import BadInput
 from suite.results import store
-from suite.results.command import flag
+from suite.results.command import flag, with_percent
 from suite.results.schema import Document
 
 
@@ -18,7 +18,7 @@ def resumed(earlier: Document, given: Mapping[str, Any]) -> dict[str, Any]:
             "Cannot resume: results hold no private names, and this cache does not have them. "
             f"Give {what} again."
         )
-    flags = dict(earlier.flags)
+    flags = with_percent(earlier.flags)
     for run in earlier.all_runs().values():
         flags.setdefault("epochs", run.epochs)  # The default depends on the schedule.
     return flags | known

@@ -27,6 +27,16 @@ SWEPT = ("model", "precision", "batch_size")
 _OF_ONE_NODE = ("node_rank", "rendezvous")
 
 
+def _resolution(value: Any) -> float:
+    """A bare 0.05 can only mean 5%, since no run resolves 0.05%. A bare 0.5 can mean either."""
+    if "%" not in str(value) and 0.1 < fraction(value) == float(value):
+        raise BadInput(
+            f"--resolution {value} can mean {float(value):g}% or {100 * float(value):g}%. Give "
+            "one of those."
+        )
+    return fraction(value)
+
+
 def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -86,7 +96,7 @@ class Settings(BaseModel):
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     epochs: Count | None = None
     rounds: Count | None = None
-    resolution: Annotated[Positive, BeforeValidator(fraction)] = 0.05
+    resolution: Annotated[Positive, BeforeValidator(_resolution)] = 0.05
     max_minutes: Positive | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     schedule: Literal["turns", "serial"] = "turns"
@@ -127,6 +137,8 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(problem["loc"][0])
+        if isinstance(cause := problem.get("ctx", {}).get("error"), BadInput):
+            raise cause from None
         if problem["type"] == "extra_forbidden":
             raise BadInput(
                 f"There is no setting {key!r}. Choose from: {', '.join(Settings.model_fields)}."

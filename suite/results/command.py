@@ -16,11 +16,15 @@ def fraction(value: Any) -> float:
     return number / 100 if text.endswith("%") or number >= 1 else number
 
 
+def with_percent(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored resolution is a fraction, which as a flag would be ambiguous."""
+    percent = {key: f"{100 * fraction(flags[key]):g}%" for key in flags.keys() & {"resolution"}}
+    return {**flags, **percent}
+
+
 def spell_command(command: str, flags: Mapping[str, Any], in_memory: Sequence[str]) -> str:
     """No command can name what was given `in_memory`, so that takes a call of `suite.run`."""
-    flags = dict(flags)
-    if "resolution" in flags:
-        flags["resolution"] = f"{100 * fraction(flags['resolution']):g}%"
+    flags = with_percent(flags)
     if in_memory:
         arguments = [*map(repr, flags.pop("contenders", ()))]
         arguments += [f"{key}=YOUR_{key.upper()}" for key in in_memory]

@@ -21,6 +21,7 @@ FIXTURE = Path("tests/fixtures/results-v1.json").absolute()
         ("run --batch-size 32,,64", "empty value"),
         ("run --precision float32,half", "--precision cannot be half"),
         ("run --resolution soon", "such as 5%"),
+        ("run --resolution 0.5", "can mean 0.5% or 50%"),
         ("run --data nowhere", "nowhere does not exist"),
         ("run --data cut", "train-images-idx3-ubyte.gz is damaged or cut off"),
         ("run --model resnet", "resnet20"),

@@ -123,3 +123,8 @@ def test_an_edit_in_a_file_that_the_model_reads_is_another_model(workers, tmp_pa
         with pytest.raises(BadInput, match="a file that its code imports"):
             run(first | edit, resume=True)
     assert run(first, resume=True)[0].complete
+
+
+def test_a_coarse_resolution_is_resumed(workers, tmp_path):
+    api.execute("run", {"resolution": "50%", "device": "cpu"}, tmp_path, False)
+    assert api.execute("run", {}, tmp_path, True)[0].resolution == 0.5
