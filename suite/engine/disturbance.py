@@ -7,10 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import psutil
 
-from suite.plan import machine
+from suite.plan import cgroups, machine
 from suite.results.schema import Disturbance
 
 #: The load is judged over at least this long, because the kernel counts it in coarse ticks.
@@ -26,6 +27,28 @@ def busy_cpu_s() -> float:
     fields = ("user", "nice", "system", "steal")
     busy = sum(getattr(each[core], f, 0.0) for core in ours if core < len(each) for f in fields)
     return busy - time.process_time()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Other programs' CPU time up to one moment: on our cores, and out of our quota."""
+
+    at: float
+    on_cores_s: float
+    of_quota_s: float
+
+    @staticmethod
+    def now(workers_cpu_s: float = 0.0) -> "Usage":
+        of_quota_s = cgroups.quota_used_s() - time.process_time() - workers_cpu_s
+        return Usage(time.perf_counter(), busy_cpu_s() - workers_cpu_s, of_quota_s)
+
+    def taken_since(self, before: "Usage") -> float:
+        """Under a quota, the host's other cores are not ours, and may be as busy as they like."""
+        taken_s = self.on_cores_s - before.on_cores_s
+        if quota := machine.cpu_quota():
+            spare_s = (machine.visible_cores() - quota) * (self.at - before.at)
+            taken_s = max(taken_s - spare_s, self.of_quota_s - before.of_quota_s)
+        return max(0.0, taken_s)
 
 
 def slept_s() -> float:
@@ -44,9 +67,9 @@ def is_busy(load: float) -> bool:
 
 def load_over(seconds: float) -> float:
     """While no worker runs."""
-    before = busy_cpu_s()
+    before = Usage.now()
     time.sleep(seconds)
-    return (busy_cpu_s() - before) / seconds
+    return Usage.now().taken_since(before) / seconds
 
 
 def wait_for_quiet(limit_s: int) -> None:
@@ -114,15 +137,15 @@ class Watch:
 
     def skip(self, workers_cpu_s: Callable[[], float]) -> None:
         """Ignore the load until now."""
-        self.since, self.others_before = time.perf_counter(), busy_cpu_s() - workers_cpu_s()
+        self.usage = Usage.now(workers_cpu_s())
 
     def check(self, workers_cpu_s: Callable[[], float], last: bool = False) -> None:
         if self.pauses.tick() > self.earlier_pauses:
             self._report("paused")
-        seconds, before = time.perf_counter() - self.since, self.others_before
+        seconds, before = time.perf_counter() - self.usage.at, self.usage
         if last or seconds >= WINDOW_S:
             self.skip(workers_cpu_s)
-            other_s = max(0.0, self.others_before - before)
+            other_s = self.usage.taken_since(before)
             self.other_cpu_s, self.watched_s = self.other_cpu_s + other_s, self.watched_s + seconds
             if is_busy(other_s / max(seconds, WINDOW_S)):
                 self._report("busy")

@@ -7,6 +7,7 @@ from suite.contract.registry import implementation
 from suite.engine import disturbance
 from suite.engine.ledger import Ledger
 from suite.engine.runner import TrialFailed
+from suite.plan.machine import cpu_quota
 from suite.results.schema import Disturbance
 
 #: How many rounds one command may redo in a run, by cause. Five kept rounds earn one more.
@@ -39,9 +40,10 @@ class Setbacks:
         if plan.settings.schedule == "serial" or self.crowded or self.suspect or len(limits) < 2:
             return "serial"
         # A GPU works on while its host is suspended. Loading alone follows training in one trial,
-        # with epochs of quite another length. Replicas wait for each other.
+        # with epochs of quite another length. Replicas wait for each other. A CPU quota is
+        # granted for a tenth of a second at a time, so one slice could use up the next one's.
         replicas = any(contender.replicas for contender in plan.contenders)
-        if self.waits or plan.device.id != "cpu" or plan.also_load or replicas:
+        if self.waits or plan.device.id != "cpu" or plan.also_load or replicas or cpu_quota():
             limits.append("epochs")
         return max(limits, key=_FINEST_FIRST.index)
 

@@ -10,7 +10,9 @@ from suite.engine.ledger import Entry, Ledger
 from suite.engine.record import refusal
 from suite.engine.runner import Entrant, Outcome
 from suite.parity import checks as parity
+from suite.plan import machine
 from suite.plan.contenders import Contender
+from suite.plan.fitting import within_quota
 from suite.results.schema import Trial
 from suite.worker.jobs import TimeEpochs
 
@@ -29,9 +31,8 @@ def entrant(ledger: Ledger, entry: Entry, wants_ceiling: bool) -> Entrant:
 
 def _has_whole_device(contender: Contender) -> bool:
     options = implementation(contender.implementation).options
-    return not contender.replicas and all(
-        contender.options[o.name] == o.default for o in options if o.throttles
-    )
+    whole = {o.name: o.default for o in options if o.throttles} | within_quota(contender)
+    return not contender.replicas and whole.items() <= contender.options.items()
 
 
 def keep(
@@ -79,5 +80,7 @@ def keep(
             "--learning-rate."
         )
     if found.ceiling_gflops and not watch.found and result.device == plan.device.id:
+        # A quota below one core lets a short product run at the speed of a whole one.
+        sustained = min(1, machine.cpu_quota() or 1) if plan.device.id == "cpu" else 1
         results = ledger.results
-        results.ceiling_gflops = max(results.ceiling_gflops or 0, found.ceiling_gflops)
+        results.ceiling_gflops = max(results.ceiling_gflops or 0, sustained * found.ceiling_gflops)

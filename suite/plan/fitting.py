@@ -25,7 +25,7 @@ def fit_options(
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     situation = Situation(workload, device_kind(device.id), workload.code(described.api))
-    options = described.defaults()
+    options = described.defaults() | within_quota(contender)
     if contender.tuned:
         options |= _preset(described, contender.given, situation, notices)
     options |= described.from_flags(settings.options()) | dict(contender.given)
@@ -52,6 +52,14 @@ def fit_options(
             "folder."
         )
     return replace(contender, options=options, unavailable=reason)
+
+
+def within_quota(contender: Contender) -> dict[str, Value]:
+    """The threads for each of its processes, if a CPU quota allows fewer than they would take."""
+    described = implementation(contender.implementation)
+    sharing = contender.replicas.per_node if described.process_for_each == "replica" else 1
+    threads = max(1, machine.cores() // sharing)
+    return described.from_flags({"threads": threads}) if machine.cpu_quota() else {}
 
 
 def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from suite.plan import cgroups
 from suite.results.facts import Machine
 
-_CGROUP = Path("/sys/fs/cgroup")
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -27,6 +27,17 @@ def describe_machine(accelerator: str | None) -> Machine:
 
 
 def cores() -> int:
+    """As many as threads can keep busy without being throttled."""
+    return max(1, int(cpu_quota() or visible_cores()))
+
+
+def cpu_quota() -> float | None:
+    """In cores, if it is less than the process can see. Frameworks size their pools by those."""
+    quota = cgroups.cpu_quota()
+    return quota if quota and quota < visible_cores() else None
+
+
+def visible_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -70,15 +81,8 @@ def may_have_accelerator() -> bool:
 
 def available_bytes() -> int:
     """Free memory, within a container's limit if there is one."""
-    available = psutil.virtual_memory().available
-    for limit, in_use in (("memory.max", "anon"), ("memory/memory.limit_in_bytes", "total_rss")):
-        with contextlib.suppress(OSError, ValueError):
-            path = _CGROUP / limit
-            available = min(available, allowed := int(path.read_text()))
-            # Not the group's whole usage, which counts file pages that can be dropped.
-            counts = dict(map(str.split, path.with_name("memory.stat").read_text().splitlines()))
-            available = min(available, allowed - int(counts.get(in_use, 0)))
-    return available
+    available, allowed = psutil.virtual_memory().available, cgroups.available_bytes()
+    return available if allowed is None else min(available, allowed)
 
 
 def noise_sources() -> list[str]:
