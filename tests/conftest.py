@@ -61,7 +61,7 @@ def workers(monkeypatch):
     monkeypatch.setattr(verify.Verifier, "verify", pass_parity)
     monkeypatch.setattr(measure, "take_turns", stand_in := Workers())
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
-    monkeypatch.setattr(disturbance, "wait_for_quiet", lambda limit_s: None)
+    monkeypatch.setattr(disturbance, "wait_for_quiet", lambda *_: None)
     return stand_in
 
 

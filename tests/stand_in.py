@@ -45,5 +45,5 @@ class Workers:
             epochs = [Epoch(self.seconds, self.loss)] * job.all_epochs
             startup_s = len(self.order) if start_alone or len(entrants) == 1 else None
             outcomes.append(Outcome(found, epochs, startup_s, 5.0, slices))
-        watch.check(lambda: 0.0, last=True)
+        watch.check([], last=True)
         return outcomes

@@ -12,9 +12,11 @@ from suite.contract.replicas import local_devices
 from suite.engine.peer import WorkerFailed
 from suite.engine.process import Worker
 from suite.errors import BadInput
-from suite.plan import machine
+from suite.plan import machine, nvml
 from suite.plan.contenders import Contender
 from suite.worker.jobs import Inventory, Probe
+
+_DOCTOR = "`epochbench doctor` says more."
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Sight:
 @dataclass(frozen=True)
 class Choice:
     device: Device
-    notice: str | None = None
+    #: If the machine has a GPU and the choice is the CPU: why, and the remedy.
+    unused_gpu: str | None = None
     #: The GPUs that follow each other from that device on.
     gpus: int = 1
 
@@ -51,7 +54,9 @@ def parse_device(text: str) -> str:
 
 
 def probe(asked: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFailed]:
-    """Starts each implementation under its interpreter, side by side."""
+    """Starts each implementation under its interpreter, side by side if the GPUs allow that."""
+    if len(asked) > 1 and any(gpu.exclusive for gpu in nvml.visible()):
+        return [probe([each])[0] for each in asked]
     found: dict[int, Inventory | WorkerFailed] = {}
     with contextlib.ExitStack() as stack:
         workers = {}
@@ -69,6 +74,16 @@ def probe(asked: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFai
     return [found[number] for number in range(len(asked))]
 
 
+def held_gpus() -> dict[str, str]:
+    """With the reason. A framework's own error would blame its installation."""
+    return {
+        f"cuda:{index}": f"Another program holds cuda:{index}, which is in exclusive-process mode. "
+        "Wait for that program, or choose another GPU"
+        for index, gpu in enumerate(nvml.visible())
+        if gpu.exclusive and gpu.computing()
+    }
+
+
 def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
     seen: list[Sight] = []
     if wanted != "cpu" and machine.may_have_accelerator():
@@ -78,14 +93,14 @@ def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
             if isinstance(found, Inventory):
                 again = any(sight.implementation == name for sight in seen)
                 label = f"{name} under {python}" if again else name
-                seen.append(Sight(label, name, found.devices, found.unusable))
+                seen.append(Sight(label, name, found.devices, found.unusable | held_gpus()))
     return choose_device(wanted, seen)
 
 
 def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
     gpus = _gpus(seen)
     if wanted == "cpu":
-        return Choice(CPU)
+        return _cpu("--device cpu asks for that. Leave that flag out to use the GPU.")
     if wanted in gpus:
         return Choice(gpus[wanted], gpus=_in_a_row(wanted, seen))
     if wanted != "auto":
@@ -100,14 +115,22 @@ def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
             return Choice(device, gpus=_in_a_row(id, seen))
     best = next(iter([*gpus, *(id for sight in seen for id in sight.unusable)]), None)
     if best is None:
-        return Choice(CPU)
+        if nvml.gpus() and not nvml.visible():
+            return _cpu("CUDA_VISIBLE_DEVICES hides it. Unset that variable.")
+        advice = dict.fromkeys(sight.remedy("cuda:0") for sight in seen)
+        return _cpu(" ".join(["no contender finds it.", *filter(None, advice), _DOCTOR]))
     lacking = [sight for sight in seen if not sight.has(best)]
     sentences = [
-        f"The CPU is used because {' and '.join(s.label for s in lacking)} cannot use {best}.",
+        f"{' and '.join(sight.label for sight in lacking)} cannot use {best}.",
         *dict.fromkeys(sight.remedy(best) for sight in lacking),
-        f"--device {best} ranks those that can." * (best in gpus),
+        f"--device {best} ranks those that can." if best in gpus else "",
     ]
-    return Choice(CPU, " ".join(filter(None, sentences)))
+    return _cpu(" ".join(filter(None, sentences)), gpus[best].name if best in gpus else best)
+
+
+def _cpu(because: str, found: str | None = None) -> Choice:
+    gpu = machine.gpu_name() or found
+    return Choice(CPU, gpu and f"The CPU is used and not the GPU ({gpu}), because {because}")
 
 
 def _in_a_row(first: str, seen: Sequence[Sight]) -> int:

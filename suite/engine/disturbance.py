@@ -6,12 +6,13 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import psutil
 
-from suite.plan import cgroups, machine
+from suite.engine.peer import Peer
+from suite.plan import cgroups, machine, nvml
 from suite.results.schema import Disturbance
 
 #: The load is judged over at least this long, because the kernel counts it in coarse ticks.
@@ -72,9 +73,10 @@ def load_over(seconds: float) -> float:
     return Usage.now().taken_since(before) / seconds
 
 
-def wait_for_quiet(limit_s: int) -> None:
+def wait_for_quiet(limit_s: int, gpus: Sequence[nvml.Gpu]) -> None:
     for _ in range(limit_s):
-        if not is_busy(load_over(1)):
+        began_s = time.time()
+        if not is_busy(load_over(1)) and not any(gpu.working(began_s) for gpu in gpus):
             return
 
 
@@ -129,26 +131,38 @@ class Disturbed(Exception):
 class Watch:
     """Watches while clocks run. It raises `Disturbed` for the causes in `redoable`."""
 
-    def __init__(self, pauses: Pauses, redoable: set[Disturbance]) -> None:
+    def __init__(
+        self, pauses: Pauses, redoable: set[Disturbance], gpus: Sequence[nvml.Gpu] = ()
+    ) -> None:
+        """No worker has been started yet."""
         self.pauses, self.earlier_pauses, self.redoable = pauses, pauses.tick(), redoable
         self.found: Disturbance | None = None
         self.other_cpu_s = self.watched_s = 0.0
-        self.skip(lambda: 0.0)
+        self.gpus, self.strangers = gpus, set[int]().union(*(gpu.computing() for gpu in gpus))
+        self.skip([])
 
-    def skip(self, workers_cpu_s: Callable[[], float]) -> None:
+    def skip(self, workers: Sequence[Peer]) -> None:
         """Ignore the load until now."""
-        self.usage = Usage.now(workers_cpu_s())
+        self.usage, self.since_s = Usage.now(sum(each.cpu_s() for each in workers)), time.time()
 
-    def check(self, workers_cpu_s: Callable[[], float], last: bool = False) -> None:
+    def check(self, workers: Sequence[Peer], last: bool = False) -> None:
         if self.pauses.tick() > self.earlier_pauses:
             self._report("paused")
         seconds, before = time.perf_counter() - self.usage.at, self.usage
         if last or seconds >= WINDOW_S:
-            self.skip(workers_cpu_s)
+            shared = any(self._is_shared(gpu, workers) for gpu in self.gpus)
+            self.skip(workers)
             other_s = self.usage.taken_since(before)
             self.other_cpu_s, self.watched_s = self.other_cpu_s + other_s, self.watched_s + seconds
-            if is_busy(other_s / max(seconds, WINDOW_S)):
+            if shared or is_busy(other_s / max(seconds, WINDOW_S)):
                 self._report("busy")
+
+    def _is_shared(self, gpu: nvml.Gpu, workers: Sequence[Peer]) -> bool:
+        ours = {process.pid for worker in workers for process in worker.family()}
+        newcomers = gpu.computing() - self.strangers
+        if not newcomers & ours and len(newcomers) <= len(ours):
+            ours = newcomers  # In a container, NVML knows our processes by other numbers.
+        return bool(gpu.working(self.since_s) - ours)
 
     def _report(self, cause: Disturbance) -> None:
         self.found = cause

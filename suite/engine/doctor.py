@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from suite.cache import cache_folder
 from suite.contract import Device
 from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
-from suite.engine.devices import Sight
+from suite.engine.devices import Sight, held_gpus
 from suite.engine.disturbance import load_over
 from suite.engine.peer import WorkerFailed
 from suite.engine.process import run_job
@@ -48,7 +48,8 @@ def _examine(name: str) -> Installed:
     except (WorkerFailed, BadInput) as failure:
         reason = failure.reason if isinstance(failure, WorkerFailed) else str(failure).rstrip(".")
         return Installed(name, python=python, error=reason)
-    return Installed(name, found.versions, found.devices, python, unusable=found.unusable)
+    unusable = found.unusable | held_gpus()
+    return Installed(name, found.versions, found.devices, python, unusable=unusable)
 
 
 def _chosen(given: Sequence[str]) -> list[str]:

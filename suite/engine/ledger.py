@@ -27,7 +27,7 @@ class Ledger:
         self.nodes = nodes
         self.plan, self.results, self.store, self.progress = plan, results, store, progress
         self.pauses, self.started = pauses, pauses.awake_s() - results.elapsed_s
-        for warning in results.warnings:
+        for warning in filter(None, [results.unused_gpu, *results.warnings]):
             progress.warn(warning)
 
     @property

@@ -111,7 +111,7 @@ class Planner:
             samples = self.sizes.setdefault((model.sha256, settings.batch_size), fitting)
             settings = settings.but(samples=samples)
         data, notices = self.dataset(settings, choice.device.id)
-        notices = [*notices, *data.notices, *filter(None, [choice.notice])]
+        notices = [*notices, *data.notices]
         notices += model.notices if isinstance(model, CodeModel) else ()
         notices += task_notices(model, data, settings) + check_augmentation(augmentation, data)
         workload = Workload(
@@ -128,7 +128,8 @@ class Planner:
         notices += replica_notices(workload, settings, choice.device)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
         notices += emulation(settings.precision, choice.device) + further_contenders(settings)
-        return Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
+        plan = Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
+        return replace(plan, unused_gpu=choice.unused_gpu)
 
     def dataset(self, settings: Settings, device: str) -> tuple[Dataset, list[str]]:
         source, flags = settings.data, settings.data_flags()

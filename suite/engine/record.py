@@ -92,6 +92,7 @@ def new_results(plan: Plan) -> Results:
             for contender in plan.contenders
         ],
         device=plan.device.id,
+        unused_gpu=plan.unused_gpu and scrub(plan.unused_gpu),
         epochs=plan.epochs,
         resolution=plan.rule.resolution,
         baseline=plan.contenders[0].name if plan.against_first else None,
@@ -141,7 +142,7 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
     earlier.may_stop_early |= fresh.may_stop_early
     renewed = (
         *("command", "flags", "hidden_flags", "workload", "baseline"),
-        *("complete", "resolution", "unpaired"),
+        *("complete", "resolution", "unpaired", "unused_gpu"),
     )
     return earlier.model_copy(update={key: getattr(fresh, key) for key in renewed})
 

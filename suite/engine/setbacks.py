@@ -37,6 +37,9 @@ class Setbacks:
             limits.append(implementation(contender.implementation).finest_turn(contender.options))
             if limits[-1] == "serial" and plan.settings.schedule != "serial":
                 self._go_serial(f"{contender.name} cannot take turns")
+        if plan.one_process_at_a_time and plan.settings.schedule != "serial" and len(limits) > 1:
+            limits.append("serial")
+            self._go_serial("the GPU is in exclusive-process mode")
         if plan.settings.schedule == "serial" or self.crowded or self.suspect or len(limits) < 2:
             return "serial"
         # A GPU works on while its host is suspended. Loading alone follows training in one trial,
@@ -67,7 +70,7 @@ class Setbacks:
         what = "was paused" if cause == "paused" else "was disturbed by other programs"
         self.ledger.progress.step(f"round {round + 1} {what}, and is thrown away")
         if cause == "busy":
-            disturbance.wait_for_quiet(QUIET_WAIT_S)
+            disturbance.wait_for_quiet(QUIET_WAIT_S, self.plan.gpus)
 
     def failed(self, failed: TrialFailed, among_others: bool) -> None:
         result, failure = self.ledger.results.contender(failed.name), failed.failure

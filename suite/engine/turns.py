@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from suite.contract import Device
 from suite.engine.disturbance import Watch
+from suite.engine.peer import Peer
 from suite.engine.runner import TURN_S, Entrant, Outcome, Runner
 from suite.plan import machine
 
@@ -43,15 +44,13 @@ def take_turns(
 ) -> list[Outcome]:
     """`start_alone` measures start-up, and finds out whether all fit in memory."""
     runners: list[Runner] = []
-
-    def cpu_s() -> float:
-        return sum(runner.worker.cpu_s() for runner in runners)
+    workers: list[Peer] = []
 
     with contextlib.ExitStack() as stack:
 
         def start(entrant: Entrant) -> Runner:
             runners.append(Runner(entrant, shares_machine=len(entrants) > 1))
-            stack.callback(runners[-1].worker.close)
+            workers.append(stack.enter_context(contextlib.closing(runners[-1].worker)))
             return runners[-1]
 
         if start_alone or len(entrants) == 1:
@@ -62,18 +61,18 @@ def take_turns(
                 on_first_epoch(runner.worker.epochs[0].seconds)
                 if not _has_room(runners, len(entrants) - len(runners), device):
                     raise Crowded
-                watch.check(cpu_s)
+                watch.check(workers)
         else:
             _start_together([start(entrant) for entrant in entrants])
-            watch.skip(cpu_s)
+            watch.skip(workers)
             for runner in runners:
                 runner.run_epochs()
-                watch.check(cpu_s)
+                watch.check(workers)
         while unfinished := [runner for runner in runners if runner.epochs_left]:
             sliced = slices and all(runner.can_be_sliced for runner in unfinished)
-            lap(unfinished, sliced, between=lambda: watch.check(cpu_s))
+            lap(unfinished, sliced, between=lambda: watch.check(workers))
         answers = [runner.finish() for runner in runners]
-        watch.check(cpu_s, last=True)
+        watch.check(workers, last=True)
     for runner in runners:
         timed = runner.epochs()[1:]
         computing_s, all_s = sum(e.cpu_s for e in timed), sum(e.seconds for e in timed)

@@ -48,6 +48,7 @@ class Verifier:
         each = _PROCESS_BYTES + 48 * plan.workload.model.parameters
         each *= max(plan.settings.replicas)
         at_once = max(1, min(machine.available_bytes(), plan.device.free_bytes or 2**62) // each)
+        at_once = 1 if plan.one_process_at_a_time else at_once
         waiting = list(groups.values())
         for first in range(0, len(waiting), at_once):
             yield from self._side_by_side(plan, waiting[first : first + at_once])

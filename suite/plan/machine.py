@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from suite.plan import cgroups
+from suite.plan import cgroups, nvml
 from suite.results.facts import Machine
 
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -68,15 +68,22 @@ def cpu_computes_in(compute_type: str) -> bool | None:
 
 
 def has_nvidia_driver() -> bool:
-    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+    """It may be installed and broken, in which case NVML does not start."""
+    return bool(nvml.gpus() or shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+
+
+def gpu_name() -> str | None:
+    """Of a GPU that the machine has, whether or not any framework can use it."""
+    if has_nvidia_driver():
+        return next((gpu.name for gpu in nvml.gpus()), "an NVIDIA GPU")
+    if sys.platform == "darwin" and platform.machine() == "arm64":
+        return "Apple's GPU"
+    return "an AMD GPU" if Path("/dev/kfd").exists() else None
 
 
 def may_have_accelerator() -> bool:
-    """Without one of these there is no need to start the frameworks and ask them."""
-    apple_silicon = sys.platform == "darwin" and platform.machine() == "arm64"
-    return (
-        apple_silicon or has_nvidia_driver() or any(map(os.path.exists, ("/dev/dxg", "/dev/kfd")))
-    )
+    """Without one there is no need to start the frameworks and ask them. WSL has /dev/dxg."""
+    return bool(gpu_name()) or Path("/dev/dxg").exists()
 
 
 def available_bytes() -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from suite.contract import COMPUTE_TYPES, Device, Model, Workload
 from suite.contract.registry import DEFAULTS, EXTRAS, implementation, missing
 from suite.errors import BadInput
-from suite.plan import machine
+from suite.plan import machine, nvml
 from suite.plan.contenders import Contender
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
@@ -31,6 +31,16 @@ class Plan:
     every_start_alone: bool = False
     #: A hint is wanted, within a time limit: nothing is tried twice, and there is no ceiling.
     hint: bool = False
+    #: If the machine has a GPU and the run does not use it: why, and the remedy.
+    unused_gpu: str | None = None
+
+    @property
+    def gpus(self) -> Sequence[nvml.Gpu]:
+        return nvml.behind(self.device, max(self.settings.replicas))
+
+    @property
+    def one_process_at_a_time(self) -> bool:
+        return any(gpu.exclusive for gpu in self.gpus)
 
     @property
     def epochs(self) -> int:

@@ -19,7 +19,7 @@ _CAUSES = {"busy": "other programs kept the machine busy", "paused": "the run wa
 
 def alerts(results: Results, partial: bool = True) -> list[str]:
     """`partial` says whether to mention that the run did not finish."""
-    found = []
+    found = [f"GPU UNUSED: {results.unused_gpu}"] if results.unused_gpu else []
     if results.unproven:
         found.append(
             f"UNCHECKED: {'parity was skipped, and ' * results.skip_parity}these contenders are "
@@ -36,8 +36,11 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
     for cause, words in _CAUSES.items():
         trials = (trial for contender in results.contenders for trial in contender.trials)
         if rounds := {trial.round for trial in trials if trial.disturbed == cause}:
+            where = (
+                words if results.device == "cpu" else words.replace("machine", "machine or its GPU")
+            )
             found.append(
-                f"DISTURBED: {words} during {counted(len(rounds), 'round')} that the run had to "
+                f"DISTURBED: {where} during {counted(len(rounds), 'round')} that the run had to "
                 "keep. That can favour one framework, so run again on an idle machine."
             )
     for contender in results.contenders:

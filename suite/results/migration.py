@@ -31,6 +31,9 @@ def _migrate_run(run: Stored) -> None:
     source = run.get("flags", {}).get("data", "sample")
     data["public"] = names_built_in_data(data["name"]) and names_built_in_data(source)
     data.setdefault("notices", [] if data["public"] else warnings)  # Any of them may quote it.
+    for text in [text for text in warnings if text.startswith("The CPU is used because")]:
+        run["unused_gpu"] = text
+        warnings.remove(text)
     for contender in run["contenders"]:
         contender.setdefault("implementation", re.split("[:#]", contender["name"])[0])
         options = contender.setdefault("options", {})

@@ -189,6 +189,8 @@ class Results(Document):
     contenders: list[ContenderResult]
     comparisons: list[Comparison] = []
     device: str = "cpu"
+    #: If the machine has a GPU and the run used the CPU: why, and the remedy.
+    unused_gpu: str | None = None
     epochs: int = 0
     resolution: PositiveFloat = 0.05
     #: If set, contenders are compared with this one alone.

@@ -12,10 +12,13 @@ def page_of(document: Document) -> Page:
         return run_page.run_page(document)
     assert isinstance(document, Study)
     page = Page(command=document.command)
-    if not document.complete:
-        page.alerts.append("PARTIAL: this study did not finish. Continue it with --resume.")
     runs = document.runs
     page.alerts += _by_run({name: caveats.alerts(run, partial=False) for name, run in runs.items()})
+    if not document.complete:
+        after_gpu = any(run.unused_gpu for run in runs.values())
+        page.alerts.insert(
+            after_gpu, "PARTIAL: this study did not finish. Continue it with --resume."
+        )
     page.warnings += _by_run(
         {name: caveats.notes(run) + run.warnings for name, run in runs.items()}
     )

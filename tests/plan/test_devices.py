@@ -31,7 +31,7 @@ def test_auto_is_the_best_device_that_everyone_has():
     assert choose_device("auto", sights(pure_torch=[GPU], keras_tf=[GPU])).device == GPU
     lacking = sights(pure_torch=[GPU], keras_tf=[])
     choice = choose_device("auto", lacking)
-    assert choice.device == CPU and "keras_tf cannot use cuda:0" in choice.notice
+    assert choice.device == CPU and "keras_tf cannot use cuda:0" in choice.unused_gpu
     assert choose_device("cuda:0", lacking).device == GPU
     with pytest.raises(BadInput, match="--device cuda:0 or cpu"):
         choose_device("cuda:1", lacking)
@@ -45,7 +45,7 @@ def test_the_least_free_memory_counts():
 
 def test_nobody_is_sent_to_the_metal_plug_in():
     apple = Device("mps", "Apple GPU")
-    notice = choose_device("auto", sights(pure_torch=[apple], keras_tf=[])).notice
+    notice = choose_device("auto", sights(pure_torch=[apple], keras_tf=[])).unused_gpu
     assert "Do not install the tensorflow-metal" in notice and "--device mps" in notice
 
 
@@ -61,7 +61,9 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_not_chosen(monkeypatch):
     found = Probe("pure_torch").run(lambda event: None)
     seen = [Sight("pure_torch", "pure_torch", found.devices, found.unusable)]
     choice = choose_device("auto", seen)
-    assert choice.device == CPU and "(CUDA error: no kernel image is available)" in choice.notice
+    assert (
+        choice.device == CPU and "(CUDA error: no kernel image is available)" in choice.unused_gpu
+    )
     with pytest.raises(BadInput, match="Install a build that supports"):
         choose_device("cuda:0", seen)
 
