@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
 from suite.report.page import Page
 from suite.report.rows import as_csv
+from suite.report.subject import subject
 from suite.report.terminal import page_text
 from suite.results import store
 from suite.results.change import Changes, between_runs
@@ -96,4 +97,5 @@ def _page(documents: Sequence[Document], limit: float | None) -> tuple[Page, Cha
     changes.alerts = alerts(*documents)
     if limit is not None:
         changes.gate(limit)
-    return change_page(changes), changes
+    runs = [run for document in documents for run in document.all_runs().values()]
+    return replace(change_page(changes), subject=subject(runs)), changes

@@ -63,6 +63,11 @@ def notes(results: Results) -> list[str]:
             f"Left out, because they can quote private data: {counted(count, 'notice')} about how "
             "it was read. `epochbench data` shows such notices."
         )
+    if results.workload.precision == "float32" and results.device.startswith("cuda"):
+        found.append(
+            "TF32 is off in every contender. On GPUs that have it, TensorFlow and JAX use it by "
+            "default, and torch does in convolutions. To allow it in all, give --precision tf32."
+        )
     if results.redone:
         causes = [
             f"{results.redone.count(cause)} because {words}"

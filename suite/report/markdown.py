@@ -23,6 +23,7 @@ def _table(table: Table) -> str:
 
 def page_markdown(page: Page) -> str:
     blocks = [f"> {escape(alert)}" for alert in page.alerts]
+    blocks += [escape(page.subject)] if page.subject else []
     blocks += [f"**{escape(sentence)}**" for sentence in page.answer]
     for section in page.sections:
         body = ([_table(section.table)] if section.table else []) + list(map(escape, section.notes))

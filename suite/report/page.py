@@ -29,6 +29,8 @@ class Page:
     sections: list[Section] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     command: str = ""
+    #: What the answer is about. It stands between the alerts and the answer.
+    subject: str = ""
 
 
 def figure(value: float) -> str:

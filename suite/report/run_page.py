@@ -13,6 +13,7 @@ from suite.report.page import (
     ratio,
     seconds,
 )
+from suite.report.subject import subject
 from suite.results import standing
 from suite.results.facts import Machine
 from suite.results.schema import ContenderResult, Results
@@ -45,6 +46,7 @@ def run_page(results: Results) -> Page:
         [section for section in sections if section.table is None or section.table.rows],
         [*caveats.notes(results), *results.warnings],
         results.command,
+        subject([results]),
     )
 
 
@@ -55,7 +57,9 @@ def check_page(results: Results) -> Page:
         verdict = f"No contender passed parity{': the work is different' * bool(results.work)}."
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
-    return Page(caveats.alerts(results), [verdict], sections, results.warnings)
+    return Page(
+        caveats.alerts(results), [verdict], sections, results.warnings, subject=subject([results])
+    )
 
 
 def timed(results: Results) -> list[ContenderResult]:

@@ -53,7 +53,11 @@ def table_text(table: Table, legend: dict[str, str]) -> str:
 
 def page_text(page: Page) -> str:
     hanging = "  " * (len(page.answer) > 1)
-    blocks = [[wrap(text) for text in page.alerts], [wrap(text, hanging) for text in page.answer]]
+    blocks = [
+        [wrap(text) for text in page.alerts],
+        [wrap(page.subject)] if page.subject else [],
+        [wrap(text, hanging) for text in page.answer],
+    ]
     legend: dict[str, str] = {}
     for section in page.sections:
         if not section.detail:

@@ -2,6 +2,7 @@
 
 from suite.report import caveats, run_page
 from suite.report.page import Page, Section
+from suite.report.subject import subject
 from suite.results.schema import Document, Results
 from suite.results.study import Study
 from suite.studies import claims_page, pipelines_page, sweep_page, tune_page
@@ -11,7 +12,7 @@ def page_of(document: Document) -> Page:
     if isinstance(document, Results):
         return run_page.run_page(document)
     assert isinstance(document, Study)
-    page = Page(command=document.command)
+    page = Page(command=document.command, subject=subject(list(document.runs.values())))
     runs = document.runs
     page.alerts += _by_run({name: caveats.alerts(run, partial=False) for name, run in runs.items()})
     if not document.complete:

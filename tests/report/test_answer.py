@@ -2,7 +2,9 @@
 
 import pytest
 
+from suite.display import as_html, as_text
 from suite.report.answer import answer
+from suite.report.markdown import page_markdown
 from suite.results.intervals import summarize
 from suite.results.study import Study
 from suite.studies.pages import page_of
@@ -113,3 +115,30 @@ def test_a_crash_is_no_change_of_winner_and_its_alert_names_the_workload():
         "a is fastest at batch-size-8.",
         "No winner is named at batch-size-64: not all were ranked there.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("names", "kinds"),
+    [
+        (["a", "a#2", "b:python=x@2"], "All contenders are stock."),
+        (["a:tuned", "b:fused=off,tuned"], "All contenders are tuned."),
+        (["a", "a:tuned"], "Some contenders are stock, and some are tuned."),
+        (["a", "a:fused"], "Some contenders are stock, and some have options of their own."),
+    ],
+)
+def test_every_output_begins_with_what_it_is_about(names, kinds):
+    run = results({name: steady(1) for name in names})
+    about = "model on data, in batches of 128, in float32, on the CPU (Test CPU, 2 cores)"
+    wanted = f"This is about {about}. {kinds}"
+    study = Study(kind="sweep", machine=run.machine, runs={"a": run, "b": run})
+    for document in (run, study):
+        assert " ".join(as_text(document).split()).startswith(wanted)
+        assert page_markdown(page_of(document)).startswith(wanted)
+        assert f'</h1>\n<p class="subject">{wanted}' in as_html(document)
+
+
+def test_float32_on_a_gpu_says_that_it_is_not_the_frameworks_default():
+    run = results({"a": steady(1)}, device="cuda:0")
+    run.machine = run.machine.model_copy(update={"accelerator": "H100"})
+    assert "in float32 without TF32, on the GPU (H100, cuda:0)" in page_of(run).subject
+    assert "--precision tf32" in page_of(run).warnings[0]
