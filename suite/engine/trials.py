@@ -74,11 +74,6 @@ def keep(
         disturbed=watch.found,
     )
     result.trials.append(trial)
-    if None in trial.loss:
-        ledger.warn(
-            f"{result.name}'s loss is not finite, which can change its speed. Lower "
-            "--learning-rate."
-        )
     if found.ceiling_gflops and not watch.found and result.device == plan.device.id:
         # A quota below one core lets a short product run at the speed of a whole one.
         sustained = min(1, machine.cpu_quota() or 1) if plan.device.id == "cpu" else 1

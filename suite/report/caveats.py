@@ -43,6 +43,11 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
                 f"DISTURBED: {where} during {counted(len(rounds), 'round')} that the run had to "
                 "keep. That can favour one framework, so run again on an idle machine."
             )
+    if names := [c.name for c in results.ranking() if any(None in t.loss for t in c.trials)]:
+        found.append(
+            f"DIVERGED: the loss of {listed(names)} is not finite, which can change the speed. Run "
+            "again with a lower --learning-rate."
+        )
     for contender in results.contenders:
         if contender.status != "ok" or contender.reason:
             reason = (contender.reason or "no cause was recorded").rstrip(".")

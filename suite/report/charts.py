@@ -144,15 +144,16 @@ def _ratios(results: Results) -> Chart:
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])
     rows = [
         Row(
-            f"{p.a} / {p.b}",
-            f"{ratio(p.ratio)} ({interval(p.low, p.high)}), {p.verdict}",
-            colour(results.contender(p.a)),
+            f"{pair.a} against {pair.b}",
+            f"{ratio(p.ratio)} ({interval(p.low, p.high)}), {pair.verdict}",
+            colour(results.contender(pair.a)),
             x.at(p.ratio),
             (x.at(p.low), x.at(p.high)) if p.low and p.high else None,
         )
-        for p in pairs
+        for pair in pairs
+        for p in [pair.flipped()]
     ]
-    return Chart("Ratios", "Ratio of times. A band that lies left of 1 means faster.", x, rows)
+    return Chart("Ratios", "Times as fast. A band that lies right of 1 means faster.", x, rows)
 
 
 def _memory(results: Results) -> Chart:
@@ -186,9 +187,11 @@ def _curves(
 def _job(results: Results) -> Chart:
     last = max([10, *(2 * (found.break_even_epochs or 0) for found in results.comparisons)])
     curves = [(c, [(epochs, c.job_s(epochs)) for epochs in (1, last)]) for c in timed(results)]
-    return _curves(
-        "Whole job", "Seconds from the start of the process, by number of epochs.", curves
+    caption = (
+        "Seconds from the start of the process, by number of epochs. It is worked out from the "
+        "start-up, the first epoch and the epoch time, and was not timed."
     )
+    return _curves("Whole job, projected", caption, curves)
 
 
 def _loss(results: Results) -> Chart:

@@ -128,9 +128,10 @@ def comparisons(results: Results) -> Section:
     rows = []
     for found in results.comparisons:
         found = found.quicker_first()
-        row = [found.a, found.b, ratio(found.ratio), interval(found.low, found.high), found.verdict]
+        speed = found.flipped()
+        row = [found.a, found.b, ratio(speed.ratio), interval(speed.low, speed.high), found.verdict]
         rows.append([*row, str(found.break_even_epochs or "-")])
-    headers = ["contender", "against", "time ratio", "95% interval", "verdict", "break-even"]
+    headers = ["contender", "against", "times as fast", "95% interval", "verdict", "break-even"]
     many = len(rows) > FEW_PAIRS and not results.baseline
     notes = [] if many else answer.open_questions(results)
     if any(found.break_even_epochs for found in results.comparisons):
