@@ -45,9 +45,9 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
         raise BadInput(f"{out} is no Python file, so --force does not replace it. Give FILE.py.")
     with contextlib.closing(Progress()) as progress:
         planner = Planner(progress)
-        api = APIS.get(source.catalog) or _api_of(source, planner.dataset(settings, "cpu")[0])
+        api = APIS.get(source.catalog) or _api_of(source, planner.dataset(settings, "cpu"))
         while True:
-            data, _ = planner.dataset(settings, "cpu")
+            data = planner.dataset(settings, "cpu")
             job = examination({api: source}, data, translate=True, compare=True)
             found, files = planner.examine(NotingFiles(job), settings.timeout)
             refuse_overwriting([out], files)

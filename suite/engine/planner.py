@@ -61,7 +61,7 @@ class Planner:
     def __init__(self, progress: Listener | None = None) -> None:
         self.progress = progress or Listener()
         self.devices: dict[str, Choice] = {}
-        self.datasets: dict[object, tuple[Dataset, list[str]]] = {}
+        self.datasets: dict[object, Dataset] = {}
         self.inspected: dict[object, CodeModel | Reread] = {}
         #: The samples of synthetic data, by the model's digest and the batch size.
         self.sizes: dict[tuple[str, int], int] = {}
@@ -86,7 +86,7 @@ class Planner:
         unsized = synthetic(settings.data) is not None and not settings.samples
         settings = settings.but(samples=_SAMPLES_TO_EXAMINE) if unsized else settings
         # Problems with the data or a model file are quicker to find than the devices are.
-        data, _ = self.dataset(settings, "cpu")
+        data = self.dataset(settings, "cpu")
         if not code:
             self.model(settings, data, contenders)
             check_augmentation(augmentation, data)
@@ -94,7 +94,7 @@ class Planner:
             self.devices[wanted] = find_device(wanted, contenders)
         choice = self.devices[wanted]
         model, optimizer = self.model(
-            settings, self.dataset(settings, choice.device.id)[0], contenders
+            settings, self.dataset(settings, choice.device.id), contenders
         )
         if isinstance(model, Reread):
             # With --inputs there is no other reading, so this happens once.
@@ -110,8 +110,8 @@ class Planner:
             )
             samples = self.sizes.setdefault((model.sha256, settings.batch_size), fitting)
             settings = settings.but(samples=samples)
-        data, notices = self.dataset(settings, choice.device.id)
-        notices = [*notices, *data.notices]
+        data = self.dataset(settings, choice.device.id)
+        notices = list(data.notices)
         notices += model.notices if isinstance(model, CodeModel) else ()
         notices += task_notices(model, data, settings) + check_augmentation(augmentation, data)
         workload = Workload(
@@ -131,24 +131,15 @@ class Planner:
         plan = Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
         return replace(plan, unused_gpu=choice.unused_gpu)
 
-    def dataset(self, settings: Settings, device: str) -> tuple[Dataset, list[str]]:
+    def dataset(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
-        key = (source if isinstance(source, str) else id(source), flags, source is None and device)
+        if source is None:
+            # On an accelerator, the sample's own epochs are too short to time.
+            samples = flags.samples or (None if device == "cpu" else FULL_SIZE)
+            source, flags = SAMPLE, replace(flags, samples=samples, repeat=samples is not None)
+        key = (source if isinstance(source, str) else id(source), flags)
         if key not in self.datasets:
-            notices = []
-            if source is None:
-                # On an accelerator, the sample's epochs are too short to time.
-                source = SAMPLE if device == "cpu" else "fashion-mnist"
-                flags = replace(flags, repeat=device == "cpu" and flags.samples is not None)
-            try:
-                data = prepare(source, flags).dataset
-            except BadInput:
-                if settings.data is not None or source == SAMPLE:
-                    raise
-                flags = replace(flags, samples=flags.samples or FULL_SIZE, repeat=True)
-                data = prepare(SAMPLE, flags).dataset
-                notices.append("Fashion-MNIST could not be downloaded, so its sample stands in.")
-            self.datasets[key] = data, notices
+            self.datasets[key] = prepare(source, flags).dataset
         return self.datasets[key]
 
     def model(

@@ -118,15 +118,7 @@ def test_mps_reports_no_peak():
     assert runtime.peak_device_bytes("mps") is None
 
 
-def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_offline_data_is_repeated(monkeypatch):
-    def offline(known):
-        if known.torchvision:
-            raise BadInput("offline")
-        return fetch(known)
-
-    from suite.data.named import fetch
-
-    monkeypatch.setattr("suite.data.named.fetch", offline)
+def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_the_sample_is_repeated(monkeypatch):
     monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
     planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
     assert planned.workload.data.samples == 60_000
