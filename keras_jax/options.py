@@ -57,5 +57,5 @@ IMPLEMENTATION = Implementation(
     environment=environment,
     finest_turn=shared.turn_of_pipeline,
     gpu_advice=gpu_advice,
-    cuda_requirements=("jax[cuda13]", "keras", "pillow"),
+    cuda_requirements=lambda cuda: (f"jax[cuda{cuda}]", "keras", "numpy"),
 )

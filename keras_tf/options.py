@@ -116,5 +116,5 @@ IMPLEMENTATION = Implementation(
     shuns=("jax",),
     finest_turn=finest_turn,
     gpu_advice=gpu_advice,
-    cuda_requirements=("tensorflow[and-cuda]", "keras"),
+    cuda_requirements=lambda cuda: ("tensorflow[and-cuda]", "keras", "numpy"),
 )

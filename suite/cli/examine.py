@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict
 
 from suite.cli.exits import FAILED
-from suite.engine.doctor import diagnose, fix
+from suite.engine.doctor import Installed, diagnose, fix
 from suite.errors import StorageError
 from suite.report.page import Page, Section, Table
 from suite.report.run_page import describe_machine
@@ -14,10 +14,19 @@ from suite.results.facts import Machine
 from suite.text import format_bytes
 
 
+def _outcome(built: Installed) -> str:
+    start = f"Built an environment for {built.name}"
+    if built.error:
+        return f"{start}, and removed it because it cannot run: {built.error}."
+    if built.has_cuda:
+        return f"{start}, which uses the GPU."
+    return f"{start}, and it still cannot use the GPU. Run `epochbench doctor`."
+
+
 def doctor(names: list[str], wants_fix: bool, quiet: bool, as_json: bool) -> None:
     try:
-        for name in fix(names) if wants_fix else ():
-            print(f"Built an environment for {name}.", file=sys.stderr)
+        for built in fix(names) if wants_fix else ():
+            print(wrap(_outcome(built)), file=sys.stderr)
     except StorageError as error:
         if not quiet:
             raise

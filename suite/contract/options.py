@@ -130,7 +130,8 @@ class Implementation:
     #: What it needs for a GPU that it does not find, as a sentence.
     gpu_advice: Callable[[str], str] = lambda device: ""
     #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.
-    cuda_requirements: tuple[str, ...] = ()
+    #: It is given the newest major version of CUDA that the machine supports.
+    cuda_requirements: Callable[[int], tuple[str, ...]] = lambda cuda: ()
 
     def __post_init__(self) -> None:
         if all(option.name != MALLOC.name for option in self.options):

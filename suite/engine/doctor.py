@@ -59,15 +59,17 @@ def _chosen(given: Sequence[str]) -> list[str]:
     return [name for name in names() if name not in EXTRAS or not missing(implementation(name))]
 
 
-def fix(given: Sequence[str] = ()) -> list[str]:
-    """Builds an environment for each implementation that needs one, and names those."""
+def fix(given: Sequence[str] = ()) -> list[Installed]:
+    """Builds an environment for each implementation that needs one, and examines those."""
     built = []
     if sys.platform == "linux" and machine.has_nvidia_driver():
         for name in (name for name in _chosen(given) if name in BUILT_IN):
-            requirements = environments.pinned(implementation(name).cuda_requirements)
-            if requirements and not environments.interpreter(name) and not _examine(name).has_cuda:
-                environments.build_environment(name, requirements)
-                built.append(name)
+            lacks_one = environments.requirements(name) and not environments.interpreter(name)
+            if lacks_one and not _examine(name).has_cuda:
+                environments.build_environment(name)
+                built.append(_examine(name))
+                if built[-1].error:
+                    environments.discard(name)
     return built
 
 

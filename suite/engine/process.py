@@ -17,7 +17,7 @@ import psutil
 from suite.cache import cache_folder
 from suite.engine.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
 from suite.engine.scratch import scratch_folder, writing_scratch
-from suite.plan import machine
+from suite.plan import environments, machine
 from suite.worker import launch
 from suite.worker.events import GO_ON, NEW_JOB, Failure
 from suite.worker.jobs import Job
@@ -82,6 +82,7 @@ def run_job(
 def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
     # Workers are killed, not asked to exit, so their temporary files go where we clean up.
     environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor")}
+    environment |= environments.main_packages()
     if machine.cpu_quota():  # For the libraries that no option reaches.
         environment["OMP_NUM_THREADS"] = str(machine.cores())
     try:

@@ -1,18 +1,31 @@
 """An implementation's own environment, for CUDA wheels that would overwrite those of torch."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
+import os
 import shutil
+import site
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
 from suite.cache import cache_folder
+from suite.contract.registry import implementation
 from suite.errors import StorageError
+from suite.plan import nvml
 from suite.storage import writing
+
+_MAIN_PACKAGES = "EPOCHBENCH_MAIN_PACKAGES"
+#: A .pth file's line. It puts the main environment's packages after the environment's own.
+_SEE_MAIN_PACKAGES = (
+    "import os, site; list(map(site.addsitedir, filter(None, "
+    f"os.environ.get({_MAIN_PACKAGES!r}, '').split(os.pathsep))))\n"
+)
 
 
 def _folder(name: str) -> Path:
@@ -23,14 +36,8 @@ def _python(name: str) -> Path:
     return _folder(name) / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
 
-def interpreter(name: str) -> str | None:
-    """The implementation's own interpreter, if `doctor --fix` finished building one."""
-    finished = (_folder(name) / "ready").exists() and _python(name).exists()
-    return str(_python(name)) if finished else None
-
-
-def pinned(requirements: Sequence[str]) -> list[str]:
-    """To the versions of this environment, so that all Keras contenders run the same Keras."""
+def requirements(name: str) -> list[str]:
+    """With the versions of this environment, so that all Keras contenders run the same Keras."""
 
     def pin(requirement: str) -> str:
         try:
@@ -38,10 +45,25 @@ def pinned(requirements: Sequence[str]) -> list[str]:
         except importlib.metadata.PackageNotFoundError:
             return requirement
 
-    return [pin(requirement) for requirement in requirements]
+    return [pin(each) for each in implementation(name).cuda_requirements(nvml.newest_cuda())]
 
 
-def _steps(name: str, requirements: Sequence[str]) -> list[tuple[list[str], str]]:
+def interpreter(name: str) -> str | None:
+    """The implementation's own, if `doctor --fix` built it for today's versions and driver."""
+    with contextlib.suppress(OSError):
+        built = (_folder(name) / "ready").read_text().splitlines()
+        if built and built == requirements(name) and _python(name).exists():
+            return str(_python(name))
+    return None
+
+
+def main_packages() -> dict[str, str]:
+    """The variable through which such an interpreter finds what a user's model imports."""
+    folders = [*site.getsitepackages(), *([site.USER_SITE] if site.ENABLE_USER_SITE else [])]
+    return {_MAIN_PACKAGES: os.pathsep.join(filter(None, folders))}
+
+
+def _steps(name: str, wanted: Sequence[str]) -> list[tuple[list[str], str]]:
     """Each command, with the remedy for its failure.
 
     Colab and Debian's Python cannot put pip into a new environment, so the present pip installs
@@ -54,11 +76,11 @@ def _steps(name: str, requirements: Sequence[str]) -> list[tuple[list[str], str]
     lacks_venv = "Install Python's venv module, which Debian, Ubuntu and Colab call python3-venv"
     return [
         ([*create, str(_folder(name))], lacks_venv),
-        ([*pip, "install", *requirements], "Check the network and the free space"),
+        ([*pip, "install", *wanted], "Check the network and the free space"),
     ]
 
 
-def build_environment(name: str, requirements: Sequence[str]) -> None:
+def build_environment(name: str) -> None:
     # A virtual environment cannot be renamed into place, so a marker says that it is whole.
     folder = _folder(name)
     with writing(folder):
@@ -66,11 +88,18 @@ def build_environment(name: str, requirements: Sequence[str]) -> None:
         with FileLock(folder.parent / f"{folder.name}.lock"):
             if interpreter(name):
                 return
-            for command, remedy in _steps(name, requirements):
+            wanted = requirements(name)
+            for command, remedy in _steps(name, wanted):
                 if subprocess.run(command, stdout=2).returncode:
-                    shutil.rmtree(folder, ignore_errors=True)
+                    discard(name)
                     raise StorageError(
                         f"Could not build {folder}: `{' '.join(command[1:])}` failed, as shown "
                         f"above. {remedy}, then try again."
                     )
-            (folder / "ready").touch()
+            packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+            (packages / "epochbench.pth").write_text(_SEE_MAIN_PACKAGES)
+            (folder / "ready").write_text("\n".join(wanted))
+
+
+def discard(name: str) -> None:
+    shutil.rmtree(_folder(name), ignore_errors=True)

@@ -14,9 +14,11 @@ from suite.contract.registry import implementation
 from suite.engine import doctor
 from suite.engine.devices import Choice, Sight, choose_device
 from suite.engine.planner import Planner
+from suite.engine.process import run_job
 from suite.plan import environments, machine
 from suite.plan.settings import parse_settings
 from suite.worker import host
+from suite.worker.installation import ListVersions
 from suite.worker.jobs import Probe
 from tests.running import GPU, plan
 
@@ -148,18 +150,25 @@ def empty_wheel(folder):
 
 
 def test_doctor_builds_an_environment_once_and_plans_use_it(driver, tmp_path, monkeypatch):
-    wanted = environments.pinned(implementation("keras_tf").cuda_requirements)
-    assert wanted[0].startswith("tensorflow[and-cuda]==2.")
-    monkeypatch.setattr(environments, "pinned", lambda some: [str(tmp_path / "absent")] * len(some))
+    assert environments.requirements("keras_tf")[0].startswith("tensorflow[and-cuda]==2.")
+    wanted = {"keras_tf": [str(tmp_path / "absent")]}
+    monkeypatch.setattr(environments, "requirements", lambda name: wanted.get(name, []))
     with pytest.raises(StorageError, match=r"Could not build.*network"):
         doctor.fix()
     assert environments.interpreter("keras_tf") is None
-    monkeypatch.setattr(environments, "pinned", lambda some: [empty_wheel(tmp_path)] * len(some))
-    assert doctor.fix(["pure_torch", "keras_tf"]) == ["keras_tf"] and not doctor.fix(["keras_tf"])
+    wanted["keras_tf"] = [empty_wheel(tmp_path)]
+    assert [built.name for built in doctor.fix()] == ["keras_tf"] and not doctor.fix()
     ours, theirs = plan("pure_torch", "keras_tf").contenders
     assert ours.python is None and theirs.python.startswith(str(tmp_path))
-    installed = [path.name for path in tmp_path.glob("environments/*/lib/*/site-packages/*")]
+    installed = [path.name for path in tmp_path.glob("environments/*/lib/*/site-packages/*-info")]
     assert installed == ["empty-1.dist-info"], "it must not need ensurepip, which Colab lacks"
+    versions = run_job(ListVersions(("empty", "pandas")), theirs.python)
+    assert versions["empty"] == "1" and versions["pandas"] != "missing"
+
+    wanted["keras_tf"] *= 2  # As after an upgrade.
+    assert plan("keras_tf").contenders[0].python is None
+    monkeypatch.setattr(doctor, "_examine", lambda name: doctor.Installed(name, error="it crashed"))
+    assert doctor.fix()[0].error and not list(tmp_path.glob("environments/*/ready"))
 
 
 def test_a_python_without_venv_is_not_blamed_on_the_network(driver, tmp_path, monkeypatch):

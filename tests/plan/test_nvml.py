@@ -12,7 +12,7 @@ from suite.display import as_html
 from suite.engine import devices, disturbance, verify
 from suite.engine.devices import Choice
 from suite.engine.disturbance import Pauses, Watch
-from suite.plan import nvml
+from suite.plan import environments, nvml
 from suite.report.markdown import page_markdown
 from suite.studies.pages import page_of
 from suite.worker.jobs import Inventory
@@ -146,3 +146,12 @@ def test_which_gpus_a_run_uses(visible, device, count, handles, driver, monkeypa
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [gpu.handle for gpu in nvml.behind(replace(GPU, id=device), count)] == handles
     assert not nvml.behind(CPU)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "capability", "extra"),
+    [(13_010, (9, 0), "cuda13"), (12_080, (9, 0), "cuda12"), (13_000, (7, 0), "cuda12")],
+)
+def test_jax_gets_the_cuda_that_the_driver_and_the_gpu_support(cuda, capability, extra, driver):
+    driver.cuda, driver.capability = cuda, capability
+    assert environments.requirements("keras_jax")[0].startswith(f"jax[{extra}]==")
