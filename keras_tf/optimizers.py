@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from suite.backends.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
+
 
 class Adam(keras.optimizers.Adam):
     """An embedding's gradient comes as one slice for each token, and Keras would square each of
@@ -15,13 +17,17 @@ class Adam(keras.optimizers.Adam):
 
 
 class FusedAdam(keras.optimizers.Adam):
+    #: Those that were traced.
+    fused_steps = 0
+
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
-        slot = self._get_variable_index(variable)
+        self.fused_steps += 1
+        slot = VARIABLE_INDEX.of(self)(variable)
         step = tf.cast(self.iterations + 1, tf.float32)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=self._momentums[slot].handle,
-            v=self._velocities[slot].handle,
+            m=MOMENTUMS.of(self)[slot].handle,
+            v=VELOCITIES.of(self)[slot].handle,
             beta1_power=tf.pow(self.beta_1, step),
             beta2_power=tf.pow(self.beta_2, step),
             lr=learning_rate,
@@ -33,7 +39,10 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 class FusedSGD(keras.optimizers.SGD):
+    fused_steps = 0
+
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
+        self.fused_steps += 1
         if not self.momentum:
             tf.raw_ops.ResourceApplyGradientDescent(
                 var=variable.handle, alpha=learning_rate, delta=gradient
@@ -41,7 +50,7 @@ class FusedSGD(keras.optimizers.SGD):
             return
         tf.raw_ops.ResourceApplyKerasMomentum(
             var=variable.handle,
-            accum=self.momentums[self._get_variable_index(variable)].handle,
+            accum=self.momentums[VARIABLE_INDEX.of(self)(variable)].handle,
             lr=learning_rate,
             grad=gradient,
             momentum=self.momentum,

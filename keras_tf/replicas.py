@@ -4,13 +4,16 @@ import functools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import multi_device_iterator_ops
 
+from keras_tf.internals import DEVICE_DATASET, DEVICE_ITERATORS
 from suite.backends.addresses import spell_address
 from suite.contract import Unavailable
 from suite.contract.replicas import Place
 
-_for_one_device = multi_device_iterator_ops._create_device_dataset
+
+@functools.cache
+def _unpatched() -> Any:
+    return DEVICE_DATASET.of(DEVICE_ITERATORS.get())
 
 
 @functools.cache
@@ -45,9 +48,8 @@ def distributed(
     """Each batch is cut into equal parts, which go to this process's replicas in turn."""
     # Each device gets an iterator of its own, which no public option reaches. Its autotuner
     # stalls epochs just as the host's does.
-    multi_device_iterator_ops._create_device_dataset = lambda *given: _for_one_device(
-        *given
-    ).with_options(tuning)
+    make = _unpatched()
+    DEVICE_DATASET.set(DEVICE_ITERATORS.get(), lambda *given: make(*given).with_options(tuning))
     count = len(across.extended.worker_devices)
 
     def parts(*batch: tf.Tensor) -> tf.data.Dataset:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_tf import replicas
+from keras_tf import internals, replicas
 from suite.backends.gpus import refuse_unless_full
-from suite.contract import CPU, Device, Options, Runtime, Workload
+from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
 from suite.contract.replicas import local_devices
 
 
@@ -30,15 +30,15 @@ def devices() -> list[Device]:
 
 def try_device(device: str) -> int | None:
     """TensorFlow's limit for a GPU is what was free when it started, less a reserve."""
-    from tensorflow.python.client import device_lib
-
     for gpu in _gpus().values():
         tf.config.experimental.set_memory_growth(gpu, True)
     name = f"/device:GPU:{list(_gpus()).index(device)}"
     try:
         with tf.device(name):
             tf.reduce_sum(tf.ones(2)).numpy()
-        limits = {found.name: found.memory_limit for found in device_lib.list_local_devices()}
+        limits = {found.name: found.memory_limit for found in internals.LOCAL_DEVICES.get()()}
+    except Unavailable:
+        return None
     except (tf.errors.OpError, RuntimeError) as error:
         refuse_unless_full(f"TensorFlow {tf.__version__}", device, error)
         return None

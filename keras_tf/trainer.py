@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_tf import runtime
 from keras_tf.optimizers import Adam, FusedAdam, FusedSGD
 from keras_tf.pipeline import Pipeline
+from suite.backends.keras.internals import SYMBOLIC_BUILD
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload
@@ -45,8 +46,8 @@ class Trainer(KerasTrainer):
     def _prepare_fit(self) -> None:
         """For two steps of `fit` that fail across machines."""
         # It would build the optimizer from a mean of the replicas' first batches.
-        self.model._maybe_symbolic_build(data_batch=self.workload.data.read_batch([0, 0]))
-        self.model._maybe_symbolic_build = lambda iterator: None
+        SYMBOLIC_BUILD.of(self.model)(data_batch=self.workload.data.read_batch([0, 0]))
+        SYMBOLIC_BUILD.set(self.model, lambda iterator: None)
         if self.workload.place.addresses:
             # It averages each log along an axis, which a single number does not have.
             step = self.model.train_step

@@ -7,6 +7,8 @@ import torch
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from suite.backends.keras.internals import MOMENTUMS, UPDATE_ALL, VARIABLE_INDEX, VELOCITIES
+
 
 def _like(tensors: list[torch.Tensor], weights: list[torch.Tensor]) -> list[torch.Tensor]:
     """The fused kernels walk memory in order, so gradients need their weights' layout."""
@@ -20,17 +22,18 @@ class FusedAdam(keras.optimizers.Adam):
     def __init__(self, learning_rate: float, *args: Any, **kwargs: Any) -> None:
         super().__init__(learning_rate, *args, **kwargs)
         # Kept on the host as well: reading Keras' variables would wait for the device.
-        self.rate, self.step = learning_rate, 0
+        self.rate, self.fused_steps = learning_rate, 0
+        UPDATE_ALL.set(self, self.update_all)
 
-    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Any) -> None:
-        self.step += 1
+    def update_all(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+        self.fused_steps += 1
         weights = [variable.value for variable in variables]
-        slots = [self._get_variable_index(variable) for variable in variables]
+        slots = [VARIABLE_INDEX.of(self)(variable) for variable in variables]
         adam(
             weights,
             _like(grads, weights),
-            [self._momentums[slot].value for slot in slots],
-            [self._velocities[slot].value for slot in slots],
+            [MOMENTUMS.of(self)[slot].value for slot in slots],
+            [VELOCITIES.of(self)[slot].value for slot in slots],
             [],
             [self.iterations.value.float() for _ in slots],
             fused=True,
@@ -40,7 +43,7 @@ class FusedAdam(keras.optimizers.Adam):
             lr=self.rate,
             weight_decay=0.0,
             # Keras adds epsilon before the bias correction, torch after it.
-            eps=self.epsilon / (1 - self.beta_2**self.step) ** 0.5,
+            eps=self.epsilon / (1 - self.beta_2**self.fused_steps) ** 0.5,
             maximize=False,
         )
 
@@ -48,11 +51,13 @@ class FusedAdam(keras.optimizers.Adam):
 class FusedSGD(keras.optimizers.SGD):
     def __init__(self, learning_rate: float, *args: Any, **kwargs: Any) -> None:
         super().__init__(learning_rate, *args, **kwargs)
-        self.rate = learning_rate
+        self.rate, self.fused_steps = learning_rate, 0
+        UPDATE_ALL.set(self, self.update_all)
 
-    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+    def update_all(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+        self.fused_steps += 1
         weights = [variable.value for variable in variables]
-        slots = [self._get_variable_index(variable) for variable in variables]
+        slots = [VARIABLE_INDEX.of(self)(variable) for variable in variables]
         sgd(
             weights,
             _like(grads, weights),

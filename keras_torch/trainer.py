@@ -8,10 +8,12 @@ import torch
 
 from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
+from suite.backends.keras.internals import MOMENTS, REDUCTION_AXES
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer, build_loss
 from suite.backends.torch import replicas, runtime
 from suite.backends.torch.graphs import Replayed
+from suite.backends.torch.internals import CUDA_GRAPHS, INDUCTOR_CONFIG
 from suite.contract import Options, Workload
 
 
@@ -31,9 +33,7 @@ class Trainer(KerasTrainer):
         self.device, self.compiles = device, options["compile"] != "off"
         if options["compile"] == "cudagraphs":
             # Keras passes no mode to torch.compile; this is what "reduce-overhead" sets.
-            from torch._inductor import config
-
-            config.triton.cudagraphs = True
+            CUDA_GRAPHS.set(INDUCTOR_CONFIG.get(), True)
         fused = {"adam": FusedAdam, "sgd": FusedSGD}
         if self.compiles or not options["fused"]:
             fused = {}  # The compiler fuses Keras' own update, and would stop short of these.
@@ -68,7 +68,8 @@ class Trainer(KerasTrainer):
 
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         # Keras refuses `synchronized=True` on torch.
-        layer._moments = lambda inputs, mask: replicas.moments(inputs, layer._reduction_axes)
+        axes = REDUCTION_AXES.of(layer)
+        MOMENTS.set(layer, lambda inputs, mask: replicas.moments(inputs, axes))
 
     def replicas(self) -> int:
         """Keras wraps the model by itself, once it finds a process group."""

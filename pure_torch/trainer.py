@@ -1,6 +1,6 @@
 """An ordinary PyTorch training loop."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from suite.backends.torch.replicas import replicas_of, share_batch_norm
 from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
+from suite.errors import Unavailable
 
 
 class Trainer:
@@ -111,19 +112,24 @@ class Trainer:
     def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.pipeline.seen if isinstance(self.pipeline, Recorded) else []
 
+    def _compute_type(self) -> torch.dtype:
+        """That of most of the arithmetic, or where that cannot be counted, of the outputs."""
+        x = self.workload.data.array("x_train")[:2]
+        with suppress(Unavailable), Census() as census:
+            self._logits(x)
+            if census.flops:
+                return census.flops_by_type.most_common(1)[0][0]
+        return self._logits(x).dtype
+
     def readback(self) -> Readback:
         group = self.optimizer.param_groups[0]
-        with Census() as census:
-            logits = self._logits(self.workload.data.array("x_train")[:2])
-        types = census.flops_by_type
-        compute_type = max(types, key=types.__getitem__, default=logits.dtype)
         compiled, fallback = compilation(self.compiles and self.steps > 0)
         return Readback(
             device=device_of(next(self.model.parameters())),
             learning_rate=group["lr"],
             weight_decay=group["weight_decay"],
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
-            compute_type=str(compute_type).removeprefix("torch."),
+            compute_type=str(self._compute_type()).removeprefix("torch."),
             tf32=tf32_allowed(),
             compiled=compiled,
             steps=self.steps,

@@ -10,6 +10,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from suite.backends.keras.internals import FLATTEN_LAYERS, INNER_LAYERS
 from suite.contract.network import Shape
 from suite.errors import BadInput
 
@@ -90,8 +91,10 @@ def _saved(path: str) -> Any:
             "own, give --keras-model a function that builds it."
         ) from None
     # --precision must reach the layers that followed the global policy when it was saved.
-    layers, wanted = model._flatten_layers(), keras.config.dtype_policy()
-    saved = statistics.mode(layer.dtype_policy.name for layer in layers if not layer._layers)
+    layers, wanted = FLATTEN_LAYERS.of(model)(), keras.config.dtype_policy()
+    saved = statistics.mode(
+        layer.dtype_policy.name for layer in layers if not INNER_LAYERS.of(layer)
+    )
     for layer in layers:
         if layer.dtype_policy.name == saved:
             layer.dtype_policy = wanted

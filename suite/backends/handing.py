@@ -16,6 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from suite.backends.keras.internals import FLATTEN_LAYERS
+from suite.backends.torch.internals import UNCOMPILED
 from suite.contract.code import Source
 from suite.errors import BadInput
 
@@ -45,7 +47,7 @@ def pack(key: str, given: Any) -> Source:
         if kind == "keras":
             given = _blueprint(given)
         elif kind:
-            given = partial(_itself, copy.deepcopy(getattr(given, "_orig_mod", given)).cpu())
+            given = partial(_itself, copy.deepcopy(getattr(given, UNCOMPILED.name, given)).cpu())
         content = cloudpickle.dumps(given)
     except Exception as error:
         raise BadInput(
@@ -82,7 +84,7 @@ def _blueprint(model: Any) -> Callable[[], Any]:
     keras = sys.modules["keras"]
     config = keras.saving.serialize_keras_object(model)
     config.pop("compile_config", None)
-    layers, custom = model._flatten_layers(), {}
+    layers, custom = FLATTEN_LAYERS.of(model)(), {}
     for thing in (each for layer in layers for each in (layer, *vars(layer).values())):
         maker = thing if inspect.isfunction(thing) else type(thing)
         if maker.__module__.partition(".")[0] != "keras":

@@ -7,25 +7,19 @@ from typing import Any
 import keras
 import torch
 from keras import layers
-from keras.src.layers.convolutional.base_conv import BaseConv
-from keras.src.layers.convolutional.base_conv_transpose import BaseConvTranspose
-from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
-from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
-from keras.src.layers.pooling.base_pooling import BasePooling
-from keras.src.layers.regularization.spatial_dropout import BaseSpatialDropout
 from torch import Tensor
 
+from suite.backends.keras import internals, kinds
 from suite.backends.patching import Patches
 from suite.translation import graph as g
 from suite.translation.graph import Untranslatable
 from suite.translation.recording import Recorder
 from suite.translation.tensor_functions import dropout
 
-_FUSING = (layers.Dense, BaseConv, BaseConvTranspose, BaseDepthwiseConv, BaseSeparableConv)
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization, layers.GroupNormalization)
 _RECURRENT = (layers.LSTM, layers.GRU, layers.Bidirectional)
 _KNOWN = (
-    *(*_FUSING, *_NORMS, BasePooling, layers.UpSampling2D),
+    *(*kinds.FUSING, *_NORMS, *kinds.POOLING, layers.UpSampling2D),
     *(layers.Dropout, layers.MultiHeadAttention, layers.Embedding),
     *_RECURRENT,
 )
@@ -41,7 +35,7 @@ def record_call(
             raise Untranslatable(type(layer).__name__)
         return call(*args, **kwargs)
     with r.pause(), Patches() as patches:
-        if isinstance(layer, _FUSING):
+        if isinstance(layer, kinds.FUSING):
             patches.set(layer, "activation", keras.activations.linear)
         y = call(*args, **kwargs)
         if isinstance(layer, layers.MultiHeadAttention):
@@ -50,14 +44,14 @@ def record_call(
             _recurrent(r, layer, y, *args, **kwargs)
         else:
             _record(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
-    if not (isinstance(layer, _FUSING) and layer.activation):
+    if not (isinstance(layer, kinds.FUSING) and layer.activation):
         return y
     with r.inside(replace(r.frames[-1], name=f"{layer.name}_activation", leaf=True)):
         return layer.activation(y)
 
 
 def _has_own_kernel(layer: Any) -> bool:
-    return isinstance(layer, layers.Layer) and bool(layer._trainable_variables)
+    return isinstance(layer, layers.Layer) and bool(internals.OWN_TRAINABLE.of(layer))
 
 
 def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None) -> None:
@@ -66,9 +60,11 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
     match layer:
         case layers.Dense():
             r.add(y, g.Dense(layer.use_bias), inputs, weight=layer.kernel.value)
-        case BaseConv() | BaseDepthwiseConv() | BaseSeparableConv():
+        case _ if isinstance(layer, (*kinds.CONV, *kinds.DEPTHWISE, *kinds.SEPARABLE)):
             _convolution(r, layer, y, x, channel)
-        case BaseConvTranspose() if not layer.output_padding and max(layer.dilation_rate) == 1:
+        case _ if isinstance(layer, kinds.TRANSPOSED):
+            if layer.output_padding or max(layer.dilation_rate) > 1:
+                raise Untranslatable(f"{type(layer).__name__} with these settings")
             spare = [k - s for k, s in zip(layer.kernel_size, layer.strides, strict=True)]
             if min(spare) < 0:
                 raise Untranslatable("a transposed convolution whose output has gaps")
@@ -79,15 +75,15 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
             )
         case layers.Embedding() if not layer.mask_zero:
             r.add(y, g.Embedding(layer.input_dim), inputs, weight=layer.embeddings.value)
-        case BasePooling():
+        case _ if isinstance(layer, kinds.POOLING):
             window = _window(layer, layer.pool_size, (1,) * (x.ndim - 2), x, channel)
             r.add(y, g.Pool(channel, window, layer.pool_mode == "max"), inputs)
         case layers.UpSampling2D() if layer.interpolation in ("nearest", "bilinear"):
             bilinear = layer.interpolation == "bilinear"
             r.add(y, g.Upsample(channel, tuple(layer.size), bilinear), inputs)
         case layers.Dropout():
-            spatial = isinstance(layer, BaseSpatialDropout)
-            wanted = layer._get_noise_shape(x) if spatial else layer.noise_shape or x.shape
+            spatial = isinstance(layer, kinds.SPATIAL_DROPOUT)
+            wanted = internals.NOISE_SHAPE.of(layer)(x) if spatial else layer.noise_shape or x.shape
             mask = [
                 own if size is None else size
                 for size, own in zip(wanted[::-1], x.shape[::-1], strict=False)
@@ -114,8 +110,8 @@ def _window(layer: Any, size: g.Axes, dilation: g.Axes, x: Tensor, channel: int)
 
 def _convolution(r: Recorder, layer: Any, y: Tensor, x: Tensor, channel: int) -> None:
     window, inputs = _window(layer, layer.kernel_size, layer.dilation_rate, x, channel), [r.node(x)]
-    groups = layer.groups if isinstance(layer, BaseConv) else x.shape[channel]
-    if not isinstance(layer, BaseSeparableConv):
+    groups = layer.groups if isinstance(layer, kinds.CONV) else x.shape[channel]
+    if not isinstance(layer, kinds.SEPARABLE):
         r.add(y, g.Conv(channel, window, groups, layer.use_bias), inputs, weight=layer.kernel.value)
         return
     shape, ones = list(y.shape), (1,) * len(window.size)
@@ -178,5 +174,5 @@ def _attention(
     if len(widths | {each.shape[-1] for each in (*given, y)}) > 1 or y.ndim != 3:
         raise Untranslatable("attention whose heads do not divide the width of a sequence")
     op = g.Attention(layer.num_heads, layer.use_bias, layer.dropout * bool(training))
-    node = r.add(y, op, [r.node(each) for each in given], weight=layer._query_dense.kernel.value)
+    node = r.add(y, op, [r.node(each) for each in given], weight=layer.query_dense.kernel.value)
     node.name = layer.name

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from suite.backends.keras import internals
 from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.contract.network import Shape
@@ -79,15 +80,22 @@ def _parts(port: Port, lines: dict[int, str]) -> list[_Part]:
         line = "" if is_users(type(layer).__module__) else lines.get(id(layer), "")
         parts.append(_Part(layer, Frame(label.name, label.type, label.leaf, line)))
     layers = {id(part.owner) for part in parts}
-    graphs = [getattr(part.owner, "_functional", part.owner) for part in parts]
-    for graph in graphs if port.api == "keras" else ():
-        for op in getattr(graph, "_operations", ()):
+    for owner in [part.owner for part in parts] if port.api == "keras" else ():
+        for op in _operations(owner):
             if id(op) not in layers:
                 layers.add(id(op))
                 parts.append(
                     _Part(op, Frame(op.name, type(op).__name__, False, lines.get(id(op), "")))
                 )
     return parts
+
+
+def _operations(layer: Any) -> list[Any]:
+    """Those in its graph, if it is a functional or a sequential Keras model."""
+    import keras
+
+    graph = internals.FUNCTIONAL.of(layer) if isinstance(layer, keras.Sequential) else layer
+    return internals.OPERATIONS.of(graph) if isinstance(graph, keras.Function) else []
 
 
 def _within(recorder: Recorder, frame: Frame, run: Any, /, *args: Any, **kwargs: Any) -> Any:

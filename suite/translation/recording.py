@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
+from suite.backends.keras.internals import unwrapped
+from suite.backends.torch.internals import TREE_MAP
 from suite.parity.ports.tracing import tensors_in
 from suite.translation import graph as g
 from suite.translation.graph import Node, Untranslatable
@@ -102,7 +103,7 @@ class Recorder(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if self.paused:
             return result
-        args, kwargs = tree_map(lambda a: getattr(a, "_value", a), (args, kwargs or {}))
+        args, kwargs = TREE_MAP.get()(unwrapped, (args, kwargs or {}))
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__.strip("_")
         try:
             self._note(name, result, args, {_ALIASES.get(k, k): v for k, v in kwargs.items()})

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from suite.backends.keras import internals
 from suite.contract import Workload, digest_weights
 
 MAX_STEPS = 32
@@ -41,8 +42,8 @@ class Recorder:
         self.step = _variable(np.zeros((), "float32"))
         # For each step and position: the sample's digest, its target's, and 1 if there was one.
         self.table = _variable(np.zeros((MAX_STEPS, self.batch_size, 3), "float32"))
-        # On JAX, a step can change only the model's own variables.
-        model._non_trainable_variables.extend([self.step, self.table])
+        if keras.backend.backend() == "jax":  # There, a step can change only the model's variables.
+            internals.OWN_NON_TRAINABLE.of(model).extend([self.step, self.table])
         compute_loss = model.compute_loss
 
         def recording(

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 from keras import ops
-from keras.src import backend
 
+from suite.backends.keras import internals
 from suite.backends.patching import Patches, host_seeded
 from suite.contract.code import Code
 
@@ -20,7 +20,7 @@ def silence(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) 
 
 def _hold_in_inference_mode(layer: keras.layers.Layer, patches: Patches) -> None:
     """The layer may hand its mode on, so each BatchNorm inside it gets the true one back."""
-    if not layer._call_has_training_arg:
+    if not internals.TAKES_TRAINING.of(layer):
         return
     modes: list[Any] = []
 
@@ -40,7 +40,7 @@ def _hold_in_inference_mode(layer: keras.layers.Layer, patches: Patches) -> None
         )
 
     patches.set(layer, "call", infer(layer.call))
-    for inner in layer._flatten_layers(include_self=False):
+    for inner in internals.FLATTEN_LAYERS.of(layer)(include_self=False):
         if isinstance(inner, keras.layers.BatchNormalization):
             patches.set(inner, "call", restore(inner.call))
 
@@ -74,7 +74,7 @@ def _steady(layer: keras.layers.Layer, patches: Patches) -> None:
     def steadily(*args: Any, **kwargs: Any) -> Any:
         with host_seeded(), Patches() as functions:
             for name, function in _STEADY.items():
-                functions.set(backend.random, name, function)
+                functions.set(internals.BACKEND_RANDOM.get(), name, function)
             return call(*args, **kwargs)
 
     patches.set(layer, "call", steadily)

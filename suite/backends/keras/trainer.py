@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any, Protocol
 
 import keras
 import numpy as np
 
+from suite.backends.keras import internals
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.recorder import Recorder
 from suite.backends.keras.user_model import layers
@@ -70,7 +72,9 @@ class KerasTrainer(ABC):
             "float32" if compute_type == "float32" else f"mixed_{compute_type}"
         )
         self.model, self.variables = builder.build(workload.model)
-        for layer in layers(self.model) if workload.replicas else ():
+        # A model file's layers all lie directly in the model, which takes no private name.
+        self.layers = layers(self.model) if workload.code("keras") else self.model.layers
+        for layer in self.layers if workload.replicas else ():
             if isinstance(layer, keras.layers.BatchNormalization):
                 self.share_statistics(layer)
         self.optimizer = optimizer = build_optimizer(workload, optimizers)
@@ -121,8 +125,9 @@ class KerasTrainer(ABC):
         return [np.array(variable.numpy())]
 
     def readback(self) -> Readback:
-        inner = layers(self.model)
-        types = Counter(layer.compute_dtype for layer in inner if layer._trainable_variables)
+        inner, nested = self.layers, self.workload.code("keras")
+        own = internals.OWN_TRAINABLE.of if nested else attrgetter("trainable_weights")
+        types = Counter(layer.compute_dtype for layer in inner if own(layer))
         steps = int(self.optimizer.iterations.numpy())
         compiled, fallback = self.compilation(trained=steps > 0)
         return Readback(

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from suite.backends.keras import internals
 from suite.backends.keras.silence import silence
 from suite.backends.patching import Patches
 from suite.backends.user_functions import call
@@ -25,8 +26,7 @@ def materialize(model: keras.Model, input_shape: tuple[int, ...], sample_type: s
 
 
 def layers(model: keras.Model) -> list[keras.layers.Layer]:
-    # `model.layers` does not look inside nested models and custom layers.
-    return model._flatten_layers()
+    return internals.FLATTEN_LAYERS.of(model)()
 
 
 def tensors(model: keras.Model) -> dict[str, keras.Variable]:
@@ -34,7 +34,7 @@ def tensors(model: keras.Model) -> dict[str, keras.Variable]:
     found: dict[int, tuple[str, keras.Variable]] = {}
     uses: Counter[str] = Counter()
     for layer in layers(model):
-        for variable in layer._trainable_variables + layer._non_trainable_variables:
+        for variable in internals.OWN_TRAINABLE.of(layer) + internals.OWN_NON_TRAINABLE.of(layer):
             if id(variable) not in found and "float" in variable.dtype:
                 uses[name := f"{layer.name}/{variable.name}"] += 1
                 found[id(variable)] = name + f" #{uses[name]}" * (uses[name] > 1), variable

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from suite.backends.torch import internals
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Drawn:
     rate: float | None = None
 
 
-class Census(TorchDispatchMode):
+class Census:
     """Its counts are whole on a CPU only: a GPU has further fused kernels."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self.mode = internals.dispatch_mode(self._run)
         self.draws: list[Drawn] = []
         self.flops_by_type: Counter[torch.dtype] = Counter()
         #: Whether Python has read a tensor's value, on which it may then branch.
@@ -38,17 +39,24 @@ class Census(TorchDispatchMode):
         """Multiplies and adds in matrix products, convolutions and attention."""
         return self.flops_by_type.total()
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+    def __enter__(self) -> "Census":
+        self.mode.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.mode.__exit__(*error)
+
+    def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = func(*args, **kwargs)
         name = func.overloadpacket.__name__
         if flops := _flops(name, args, result):
             self.flops_by_type[args[1].dtype] += flops
         if torch.Tag.nondeterministic_seeded in func.tags:
-            declared = func._schema.arguments
+            declared = internals.SCHEMA.of(func).arguments
             given = {argument.name: argument.default_value for argument in declared}
-            given |= dict(zip(given, args, strict=False)) | (kwargs or {})
+            given |= dict(zip(given, args, strict=False)) | kwargs
             self.draws += filter(None, [_drawn(name, given, result)])
-        elif name == "_local_scalar_dense":
+        elif name == internals.READ_VALUE:
             self.read_a_value |= args[0].is_floating_point() or args[0].dtype == torch.bool
         return result
 
@@ -77,9 +85,9 @@ def _flops(name: str, args: Any, result: Any) -> int:
         return _convolution(args[0], args[1], result, transposed=args[6])
     if name == "convolution_backward":
         return _convolution(args[1], args[2], args[0], transposed=args[7]) * sum(args[10][:2])
-    if name == "_scaled_dot_product_flash_attention_for_cpu":
+    if name == internals.FUSED_ATTENTION:
         return _attention(*args[:3])
-    if name == "_scaled_dot_product_flash_attention_for_cpu_backward":
+    if name == internals.FUSED_ATTENTION_BACKWARD:
         # As for the plain formula. That the fused kernel computes its scores twice is its own cost.
         return 2 * _attention(*args[1:4])
     return 0

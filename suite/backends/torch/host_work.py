@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from suite.backends.torch.internals import TREE_LEAVES, dispatch_mode
 
 _COPIES = "copies values from the host in every step"
 _FACTORIES = (
@@ -31,22 +31,21 @@ def refused_by_capture(func: Any, args: Any) -> str | None:
     return None
 
 
-class _Script(TorchDispatchMode):
+class _Script:
     """The operations of one pass, with all that Python decided about them."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.lines: list[str] = []
         self.refusal: str | None = None
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.refusal = self.refusal or refused_by_capture(func, args)
-        given = [a.shape if torch.is_tensor(a) else a for a in tree_leaves((args, kwargs))]
+        given = [a.shape if torch.is_tensor(a) else a for a in TREE_LEAVES.get()((args, kwargs))]
         if func.overloadpacket.__name__ == "lift_fresh":
             given.append(args[0].flatten()[:1].tolist())
         plain = [a for a in given if isinstance(a, int | float | torch.Size | list)]
         self.lines.append(f"{func} {plain}")
-        return func(*args, **(kwargs or {}))
+        return func(*args, **kwargs)
 
 
 class _Placement(TorchFunctionMode):
@@ -73,7 +72,7 @@ def host_work(forward: Callable[[], object]) -> str | None:
     before, scripts = _host_generators(), [_Script(), _Script()]
     placement = _Placement()
     for script in scripts:
-        with script, placement:
+        with dispatch_mode(script.run), placement:
             forward()
     if _host_generators() != before:
         return "draws random numbers in Python or NumPy"

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import distributed, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from suite.backends.torch.stores import host_store, visit_store
 from suite.contract import Unavailable, Workload
@@ -67,14 +66,14 @@ def share_batch_norm(model: nn.Module, device: str) -> nn.Module:
         shared: nn.Module = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         return shared
     for layer in model.modules():
-        if type(layer).forward is _BatchNorm.forward:
+        if type(layer).forward is nn.BatchNorm1d.forward:  # All ranks inherit the same one.
             layer.forward = partial(_batch_norm, layer)
     return model
 
 
 def _batch_norm(layer: Any, x: torch.Tensor) -> torch.Tensor:
     if not layer.training:
-        return _BatchNorm.forward(layer, x)
+        return nn.BatchNorm1d.forward(layer, x)
     mean, variance = moments(x.float(), (0, *range(2, x.ndim)))
     if layer.track_running_stats:
         count = x.numel() // x.shape[1] * distributed.get_world_size()

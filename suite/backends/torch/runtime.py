@@ -1,5 +1,6 @@
 """torch's devices and process-wide settings."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Callable
 import torch
 
 from suite.backends.gpus import refuse_unless_full
+from suite.backends.torch import internals
 from suite.backends.torch.census import Census
 from suite.backends.torch.replicas import join
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
@@ -52,7 +54,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         torch.compiler.reset()
         _dynamo_counts().clear()
         # Or the short last batch would have the step compiled again for batches of any size.
-        torch._dynamo.config.automatic_dynamic_shapes = False
+        internals.DYNAMIC_SHAPES.set(internals.DYNAMO_CONFIG.get(), False)
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32
@@ -66,9 +68,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
 
 
 def _dynamo_counts() -> Counter[str]:
-    from torch._dynamo.utils import counters
-
-    return counters["stats"]
+    return internals.DYNAMO_COUNTERS.get()["stats"]
 
 
 def compilation(wanted: bool) -> tuple[bool, str | None]:
@@ -104,7 +104,9 @@ def peak_device_bytes(device: str) -> int | None:
 def draw_counter(device: str, options: Options) -> DrawCounter | None:
     """Compiled and replayed code does not pass through the dispatcher."""
     eager = options["compile"] == "off" and not options["graph"]
-    return Census() if device == "cpu" and eager else None
+    with contextlib.suppress(Unavailable):  # Then only the loss shows the draws, as on a GPU.
+        return Census() if device == "cpu" and eager else None
+    return None
 
 
 RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter, join)

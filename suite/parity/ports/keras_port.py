@@ -7,12 +7,11 @@ from typing import Any
 import keras
 import torch
 
-from suite.backends.keras import user_model
-from suite.backends.keras.without_tensorflow import keep_tensorflow_out
+from suite.backends.keras import internals, kinds, user_model
 from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.parity.ports.graph import Label
-from suite.parity.ports.keras_units import FUSING, units_of
+from suite.parity.ports.keras_units import units_of
 from suite.parity.ports.port import Addition, Port
 from suite.parity.ports.tracing import Tracer
 
@@ -25,7 +24,7 @@ class KerasPort(Port):
     model: keras.Model
 
     def __init__(self, source: Source) -> None:
-        keep_tensorflow_out()
+        internals.keep_tensorflow_out()
         keras.config.disable_traceback_filtering()
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy("float32")
@@ -43,7 +42,7 @@ class KerasPort(Port):
                 place,
                 layer.name if place else "",
                 type(layer).__name__,
-                bool(place and not layer._layers),
+                bool(place and not internals.INNER_LAYERS.of(layer)),
                 ", ".join(f"{key}={getattr(layer, key)}" for key in _SHOWN if hasattr(layer, key)),
                 layer.compute_dtype,
             )
@@ -54,13 +53,13 @@ class KerasPort(Port):
         return x
 
     def forward(self, x: torch.Tensor, training: bool) -> Any:
-        if training and not self.model._call_has_training_arg:
+        if training and not internals.TAKES_TRAINING.of(self.model):
             return self.model(x)  # As `fit` does.
         return self.model(x, training=training)
 
     def notices(self) -> list[str]:
         modal = [label for label, layer in self.layers() if isinstance(layer, _MODAL)]
-        if self.model._call_has_training_arg or not modal:
+        if internals.TAKES_TRAINING.of(self.model) or not modal:
             return []
         return [
             f"The Keras model's call has no `training` argument, so `fit` runs {modal[0]} and "
@@ -75,7 +74,7 @@ class KerasPort(Port):
             call = partial(
                 tracer.layer, label, units, partial(run, *args, **kwargs), (args, kwargs)
             )
-            if not units or not isinstance(layer, FUSING) or not layer.activation:
+            if not units or not isinstance(layer, kinds.FUSING) or not layer.activation:
                 return call()
             # torch's layers have no activation of their own, so this one is a step apart.
             with Patches() as apart:
@@ -99,7 +98,7 @@ class KerasPort(Port):
     def additions(self) -> list[Addition]:
         found = []
         for label, layer in self.layers():
-            for variable in layer._trainable_variables if layer.trainable else ():
+            for variable in internals.OWN_TRAINABLE.of(layer) if layer.trainable else ():
                 things = {"regulariser": variable.regularizer, "constraint": variable.constraint}
                 for check, thing in things.items():
                     if thing:
@@ -108,7 +107,7 @@ class KerasPort(Port):
                         found.append(Addition(label, check, what))
             if layer.activity_regularizer:
                 found.append(Addition(label, "regulariser", "an activity regulariser"))
-            elif layer._losses:
+            elif internals.OWN_LOSSES.of(layer):
                 found.append(Addition(label, "regulariser", "a loss of its own (add_loss)"))
             if isinstance(layer, keras.layers.SpectralNormalization):
                 found.append(Addition(label, "constraint", "spectral normalisation", portable=True))

@@ -5,17 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from keras import layers
-from keras.src.layers.convolutional.base_conv import BaseConv
-from keras.src.layers.convolutional.base_conv_transpose import BaseConvTranspose
-from keras.src.layers.convolutional.base_depthwise_conv import BaseDepthwiseConv
-from keras.src.layers.convolutional.base_separable_conv import BaseSeparableConv
 
+from suite.backends.keras import kinds
 from suite.contract.code import Piece
 from suite.parity.ports.graph import Label, Part, Unit, first_result
 
-_CONVOLUTIONS = (BaseConv, BaseConvTranspose, BaseDepthwiseConv, BaseSeparableConv)
-#: These end with their `activation`.
-FUSING = (layers.Dense, *_CONVOLUTIONS)
 _CELLS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "rnn"}
 MakeUnit = Callable[..., Unit]
 
@@ -30,7 +24,7 @@ def units_of(label: Label, layer: Any, names: Mapping[int, str], training: Any) 
             label, kind, parts, trainable=any(v.trainable for v in known.values()), **fields
         )
 
-    if isinstance(layer, _CONVOLUTIONS):
+    if isinstance(layer, kinds.CONVOLUTIONS):
         units = _convolution(layer, unit)
     else:
         units = list(filter(None, [_single(layer, unit, training)]))
@@ -68,7 +62,7 @@ def _single(layer: Any, unit: MakeUnit, training: Any) -> Unit | None:
             return unit("embedding", {"table": layer.embeddings}, settings={"max_norm": None})
         case layers.MultiHeadAttention():
             variables = {
-                f"{name} {role}": getattr(getattr(layer, f"_{name}_dense"), role)
+                f"{name} {role}": getattr(getattr(layer, f"{name}_dense"), role)
                 for name in ("query", "key", "value", "output")
                 for role in ("kernel", "bias")
             }
@@ -88,15 +82,15 @@ def _convolution(layer: Any, unit: MakeUnit) -> list[Unit]:
             "padding": layer.padding,
         },
     }
-    if isinstance(layer, BaseSeparableConv):
+    if isinstance(layer, kinds.SEPARABLE):
         units = [
             unit("conv", {"kernel": layer.depthwise_kernel}, pick=None, **fields),
             unit("conv", {"kernel": layer.pointwise_kernel, "bias": layer.bias}, stage=1),
         ]
     else:
-        kind = "transposed" if isinstance(layer, BaseConvTranspose) else "conv"
+        kind = "transposed" if isinstance(layer, kinds.TRANSPOSED) else "conv"
         units = [unit(kind, {"kernel": layer.kernel, "bias": layer.bias}, **fields)]
-    if isinstance(layer, BaseDepthwiseConv | BaseSeparableConv) and units[0].parts:
+    if isinstance(layer, (*kinds.DEPTHWISE, *kinds.SEPARABLE)) and units[0].parts:
         # It holds a grouped convolution's values, in the same order and another shape.
         shape, pieces = units[0].main.shape, units[0].main.pieces
         units[0].parts["kernel"] = Part((*shape[:-2], 1, math.prod(shape[-2:])), pieces)

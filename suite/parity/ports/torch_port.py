@@ -38,7 +38,7 @@ class TorchPort(Port):
 
     def labels(self) -> list[Label]:
         return [
-            Label(place, name, type(m).__name__, bool(name and not m._modules), m.extra_repr())
+            Label(place, name, type(m).__name__, bool(name and not [*m.children()]), m.extra_repr())
             for place, (name, m) in enumerate(self.model.named_modules())
         ]
 

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.conv import _ConvNd
-from torch.nn.modules.instancenorm import _InstanceNorm
 
 from suite.contract.code import Move, Piece
 from suite.parity.ports.graph import Label, Part, Unit
 
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _TRANSPOSE: Move = ("transpose", (1, 0))
 #: torch orders a GRU's gates reset, update, new. Keras swaps the first two.
 _GRU_GATES: Move = ("blocks", (3, 1, 0, 2))
@@ -48,16 +46,24 @@ def units_of(label: Label, module: nn.Module, names: Mapping[int, str]) -> list[
 
 def _single(m: nn.Module, part: Parts, unit: Callable[..., Unit]) -> Unit | None:
     weight: Any
-    weight, bias = m._parameters.get("weight"), part(m._parameters.get("bias"))
+    own = dict(m.named_parameters(recurse=False))
+    weight, bias = own.get("weight"), part(own.get("bias"))
     if isinstance(m, nn.MultiheadAttention):
         return _attention(m, part, unit)
-    if weight is None and not (isinstance(m, _BatchNorm) and m.track_running_stats):
+    if weight is None and not (isinstance(m, _BATCH_NORMS) and m.track_running_stats):
         return None
     scaling = {"scale": part(weight), "bias": bias}
     match m:
         case nn.Linear():
             return unit("dense", {"kernel": part(weight, _TRANSPOSE), "bias": bias})
-        case _ConvNd():
+        case (
+            nn.Conv1d()
+            | nn.Conv2d()
+            | nn.Conv3d()
+            | nn.ConvTranspose1d()
+            | nn.ConvTranspose2d()
+            | nn.ConvTranspose3d()
+        ):
             kernel = part(weight, ("transpose", (*range(2, weight.ndim), 1, 0)))
             geometry = {"stride": m.stride, "dilation": m.dilation, "window": m.kernel_size}
             padding = f"{m.padding}" + f" by {m.padding_mode}" * (m.padding_mode != "zeros")
@@ -67,10 +73,12 @@ def _single(m: nn.Module, part: Parts, unit: Callable[..., Unit]) -> Unit | None
                 geometry=geometry | {"padding": padding},
                 axis=1,
             )
-        case _InstanceNorm() if not m.track_running_stats:
+        case nn.InstanceNorm1d() | nn.InstanceNorm2d() | nn.InstanceNorm3d() if (
+            not m.track_running_stats
+        ):
             settings = {"epsilon": m.eps, "groups": m.num_features}
             return unit("group_norm", scaling, settings=settings, axis=1)
-        case _BatchNorm():
+        case _ if isinstance(m, _BATCH_NORMS):
             running = {"mean": part(m.running_mean), "variance": part(m.running_var)}
             settings = {"epsilon": m.eps, "mode": m.training, "momentum": m.momentum or 0}
             return unit("batch_norm", scaling | running, settings=settings, axis=1)

@@ -15,7 +15,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from suite.backends.keras.internals import unwrapped
 from suite.backends.torch.census import Census, Drawn
+from suite.backends.torch.internals import VIEWED
 from suite.contract.code import Piece
 from suite.parity.ports.graph import (
     INPUT,
@@ -49,7 +51,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors_in(item)
-    elif isinstance(tensor := getattr(value, "_value", value), torch.Tensor):  # A Keras variable.
+    elif isinstance(tensor := unwrapped(value), torch.Tensor):
         yield tensor
 
 
@@ -101,8 +103,8 @@ class Tracer(TorchFunctionMode):
             if inputs:
                 maker = self._step(name.strip("_"), _arguments(args, kwargs), inputs, loose, tensor)
             self.makers[tensor] = maker
-            if given and tensor is given[0] and tensor._base is not None and inputs:
-                self.makers[tensor._base] = maker  # It was changed through a view.
+            if given and tensor is given[0] and VIEWED.of(tensor) is not None and inputs:
+                self.makers[VIEWED.of(tensor)] = maker  # It was changed through a view.
         return result
 
     def layer(

@@ -1,0 +1,16 @@
+"""Every private name of TensorFlow that epochbench uses."""
+
+from functools import partial
+
+from suite.backends.private import Private
+
+_tensorflow = partial(Private, "TensorFlow")
+
+DEVICE_ITERATORS = _tensorflow("tensorflow.python.data.ops.multi_device_iterator_ops", "--replicas")
+DEVICE_DATASET = _tensorflow("_create_device_dataset", "--replicas")  # Of that module.
+LOCAL_DEVICES = _tensorflow(
+    "tensorflow.python.client.device_lib:list_local_devices", "reading a GPU's free memory"
+)
+USES_ONEDNN = _tensorflow(
+    "tensorflow.python.util._pywrap_util_port:IsMklEnabled", "the option onednn"
+)

@@ -1,0 +1,55 @@
+"""Every private name of Keras that epochbench uses. Importing this file imports no framework."""
+
+import contextlib
+import sys
+from functools import partial
+from typing import Any
+
+from suite.backends.private import Private
+from suite.errors import Unavailable
+
+_keras = partial(Private, "Keras")
+_OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"
+_SHARED_STATISTICS = "--sync-batch-norm"
+
+# Of a layer. `model.layers` does not look inside nested models and custom layers.
+FLATTEN_LAYERS = _keras("_flatten_layers", _OWN_MODEL)
+INNER_LAYERS = _keras("_layers", _OWN_MODEL)
+OWN_TRAINABLE = _keras("_trainable_variables", _OWN_MODEL)
+OWN_NON_TRAINABLE = _keras("_non_trainable_variables", f"parity on JAX, or {_OWN_MODEL},")
+OWN_LOSSES = _keras("_losses", _OWN_MODEL)
+TAKES_TRAINING = _keras("_call_has_training_arg", _OWN_MODEL)
+NOISE_SHAPE = _keras("_get_noise_shape", _PORT)
+MOMENTS = _keras("_moments", _SHARED_STATISTICS)
+REDUCTION_AXES = _keras("_reduction_axes", _SHARED_STATISTICS)
+
+# Of a model.
+FUNCTIONAL = _keras("_functional", _PORT)
+OPERATIONS = _keras("_operations", _PORT)
+SYMBOLIC_BUILD = _keras("_maybe_symbolic_build", "--replicas")
+
+# Of an optimizer.
+VARIABLE_INDEX = _keras("_get_variable_index", _FUSED)
+MOMENTUMS = _keras("_momentums", _FUSED)
+VELOCITIES = _keras("_velocities", _FUSED)
+UPDATE_ALL = _keras("_backend_update_step", _FUSED)
+
+# Of a variable. Its public `value` may be a cast copy.
+TENSOR = _keras("_value", _OWN_MODEL)
+
+BACKEND_RANDOM = _keras("keras.src.backend:random", _OWN_MODEL)
+LAZY_TENSORFLOW = _keras("keras.src.utils.module_utils:tensorflow", "a quick start")
+IS_AVAILABLE = _keras("_available", "a quick start")
+
+
+def unwrapped(value: Any) -> Any:
+    """A Keras variable's tensor, and anything else as it is."""
+    keras = sys.modules.get("keras")
+    return TENSOR.of(value) if keras and isinstance(value, keras.Variable) else value
+
+
+def keep_tensorflow_out() -> None:
+    """On another backend, Keras imports TensorFlow merely to test a value's type when it notes a
+    custom layer's arguments. That takes seconds and 600 MB, and changes no epoch."""
+    with contextlib.suppress(Unavailable):
+        IS_AVAILABLE.set(LAZY_TENSORFLOW.get(), False)

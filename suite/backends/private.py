@@ -1,0 +1,42 @@
+"""A framework's private name, which any upgrade may remove.
+
+Each framework's are listed in its `internals.py`. They are looked up when they are used, so that a
+missing one costs only what needs it.
+"""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+from suite.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class Private:
+    framework: str
+    #: An attribute's name, or `module:name`.
+    name: str
+    needed_for: str
+
+    def get(self) -> Any:
+        try:
+            return pkgutil.resolve_name(self.name)
+        except (ImportError, AttributeError):
+            raise self._missing() from None
+
+    def of(self, owner: Any) -> Any:
+        try:
+            return getattr(owner, self.name)
+        except AttributeError:
+            raise self._missing() from None
+
+    def set(self, owner: Any, value: Any) -> None:
+        """Setting a name that the framework no longer has would do nothing, and raise no error."""
+        self.of(owner)
+        setattr(owner, self.name, value)
+
+    def _missing(self) -> Unavailable:
+        return Unavailable(
+            f"{self.needed_for} needs {self.name}, which this version of {self.framework} does not "
+            "have. Leave that out, or install an earlier version"
+        )

@@ -1,0 +1,42 @@
+"""Every private name of torch that epochbench uses. Importing this file imports no framework."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from suite.backends.private import Private
+
+_torch = partial(Private, "torch")
+_OWN_MODEL, _COMPILE = "a model from code", "the option compile"
+
+DISPATCH_MODE = _torch("torch.utils._python_dispatch:TorchDispatchMode", _OWN_MODEL)
+TREE_LEAVES = _torch("torch.utils._pytree:tree_leaves", _OWN_MODEL)
+TREE_MAP = _torch("torch.utils._pytree:tree_map", "writing a port")
+DYNAMO_CONFIG = _torch("torch._dynamo:config", _COMPILE)
+DYNAMO_COUNTERS = _torch("torch._dynamo.utils:counters", _COMPILE)
+INDUCTOR_CONFIG = _torch("torch._inductor.config:triton", "compile=cudagraphs")
+
+# Of those two configurations.
+DYNAMIC_SHAPES = _torch("automatic_dynamic_shapes", _COMPILE)
+CUDA_GRAPHS = _torch("cudagraphs", "compile=cudagraphs")
+
+SCHEMA = _torch("_schema", _OWN_MODEL)  # Of an operation.
+VIEWED = _torch("_base", _OWN_MODEL)  # Of a tensor.
+UNCOMPILED = _torch("_orig_mod", "a compiled model")
+
+# Operations, as the dispatcher names them.
+READ_VALUE = "_local_scalar_dense"
+FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
+FUSED_ATTENTION_BACKWARD = "_scaled_dot_product_flash_attention_for_cpu_backward"
+
+
+def dispatch_mode(run: Callable[[Any, Any, Any], Any]) -> Any:
+    """While it is entered, each operation goes through `run(operation, args, kwargs)`."""
+
+    class Mode(DISPATCH_MODE.get()):  # type: ignore[misc]
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return run(func, args, kwargs or {})
+
+    return Mode()
