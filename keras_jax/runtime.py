@@ -1,7 +1,9 @@
 """JAX's devices and process-wide settings."""
 
+import contextlib
 import random
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +74,16 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     precision = "tensorfloat32" if workload.precision == "tf32" else "float32"
     jax.config.update("jax_default_matmul_precision", precision)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
+
+
+def options_in_effect() -> Options:
+    """JAX has no function that gives its number of threads, but Linux shows their names."""
+    names = []
+    for file in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # The thread has ended.
+            names.append(file.read_text().strip())
+    threads = names.count("tf_XLAEigen")
+    return {"threads": threads} if threads else {}
 
 
 def device_of(array: jax.Array) -> str:

@@ -35,10 +35,12 @@ class Trainer(KerasTrainer):
             optimizers={},
         )
 
-    def compilation(self, trained: bool) -> tuple[bool, str | None]:
-        if not self.model.jit_compile:
-            return False, "ran without XLA, because Keras cannot compile one of the model's layers"
-        return trained, None
+    def fallback(self) -> str | None:
+        why = "ran without XLA, because Keras cannot compile one of the model's layers"
+        return None if self.model.jit_compile else why
+
+    def options_in_effect(self, trained: bool) -> Options:
+        return runtime.options_in_effect()
 
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         """In JAX, a layer sees the whole batch anyway."""

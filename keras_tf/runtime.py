@@ -60,6 +60,19 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     tf.random.set_seed(workload.seed)
 
 
+def options_in_effect(options: Options) -> Options:
+    found = {
+        "threads": tf.config.threading.get_intra_op_parallelism_threads(),
+        "inter_threads": tf.config.threading.get_inter_op_parallelism_threads(),
+    }
+    try:
+        found["onednn"] = "on" if internals.USES_ONEDNN.get()() else "off"
+    except Unavailable:
+        if options["onednn"] != "auto":
+            raise
+    return found
+
+
 def strategy_for(workload: Workload, device: str) -> tf.distribute.Strategy | None:
     own = workload.own_replicas
     return replicas.strategy(own, device != "cpu", workload.place) if workload.replicas else None

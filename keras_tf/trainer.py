@@ -53,6 +53,12 @@ class Trainer(KerasTrainer):
             step = self.model.train_step
             self.model.train_step = lambda data: {k: log[None] for k, log in step(data).items()}
 
+    def options_in_effect(self, trained: bool) -> Options:
+        found = {"xla": "on" if self.model.jit_compile else "off"}
+        if isinstance(dataset := self.pipeline.dataset, tf.data.Dataset):
+            found["data_autotune"] = dataset.options().autotune.enabled
+        return {**found, **runtime.options_in_effect(self.options)}
+
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         layer.synchronized = True
 

@@ -39,11 +39,13 @@ class Trainer(KerasTrainer):
             fused = {}  # The compiler fuses Keras' own update, and would stop short of these.
         elif options["graph"]:
             del fused["adam"]  # It works out its epsilon on the host, and a graph would freeze it.
+        self.batches = Pipeline(workload, device, options)
+        self.step: Replayed | None = None
         super().__init__(
             workload,
             options,
             record,
-            pipeline=Pipeline(workload, device, options),
+            pipeline=self.batches,
             builder=ModelBuilder(
                 options,
                 uniform=lambda x: torch.rand_like(x, dtype=torch.float32),
@@ -63,8 +65,16 @@ class Trainer(KerasTrainer):
         with torch.no_grad():
             return super().predict(x)
 
-    def compilation(self, trained: bool) -> tuple[bool, str | None]:
-        return runtime.compilation(self.compiles and trained)
+    def is_compiled(self) -> bool:
+        return runtime.has_compiled(self.options)
+
+    def options_in_effect(self, trained: bool) -> Options:
+        found = runtime.options_in_effect(self.options, self.batches.source, self.step, trained)
+        # The compiler or the graph takes the place of the fused update.
+        replaced = self.compiles or (
+            self.options["graph"] and self.workload.optimizer.name != "sgd"
+        )
+        return {**found, "fused": self.options["fused"]} if replaced else found
 
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         # Keras refuses `synchronized=True` on torch.

@@ -99,3 +99,14 @@ def _module(layer: Layer, previous: str, options: Options) -> nn.Module:
     return {"flatten": nn.Flatten, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}[
         layer.kind
     ]()
+
+
+def options_of(model: nn.Module) -> Options:
+    """Those that its layers show. A kernel of 1x1, or with one channel, fits both layouts."""
+    found: dict[str, object] = {}
+    for kernel in (each for each in model.parameters() if each.ndim == 4):
+        if kernel.is_contiguous() != kernel.is_contiguous(memory_format=torch.channels_last):
+            found["layout"] = "channels_first" if kernel.is_contiguous() else "channels_last"
+    for layer in (each for each in model.modules() if isinstance(each, nn.Dropout)):
+        found["rand_dropout"] = isinstance(layer, RandDropout)
+    return found

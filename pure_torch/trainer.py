@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from pure_torch.model import build_model
+from pure_torch.model import build_model, options_of
 from pure_torch.pipeline import Recorded, build_pipeline
+from suite.backends.torch import runtime
 from suite.backends.torch.census import Census
 from suite.backends.torch.graphs import Replayed
 from suite.backends.torch.loaders import to_tensor
 from suite.backends.torch.losses import channels_last, loss_function
 from suite.backends.torch.replicas import replicas_of, share_batch_norm
-from suite.backends.torch.runtime import compilation, device_of, synchronize, tf32_allowed
+from suite.backends.torch.runtime import device_of, synchronize, tf32_allowed
 from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
 from suite.errors import Unavailable
@@ -23,9 +24,9 @@ class Trainer:
     def __init__(
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
-        self.workload, self.device = workload, device
-        pipeline = build_pipeline(workload, device, options)
-        self.pipeline = Recorded(pipeline) if record else pipeline
+        self.workload, self.device, self.options = workload, device, options
+        self.source = build_pipeline(workload, device, options)
+        self.pipeline = Recorded(self.source) if record else self.source
         self.model, self.views = build_model(workload.model, options)
         self.model.to(device)
         self.criterion = loss_function(workload.task)
@@ -45,8 +46,7 @@ class Trainer:
                 kind, getattr(torch, compute_type), cache_enabled=not graph
             )
         self.scaler = torch.amp.GradScaler(kind, LOSS_SCALE, enabled=compute_type == "float16")
-        self.compiles = options["compile"] != "off"
-        if self.compiles:
+        if options["compile"] != "off":
             self._compile(mode="reduce-overhead" if options["compile"] == "cudagraphs" else None)
         self.step = Replayed(self.train_step, workload) if graph else self.train_step
         self.steps = self.loaded = 0
@@ -123,7 +123,10 @@ class Trainer:
 
     def readback(self) -> Readback:
         group = self.optimizer.param_groups[0]
-        compiled, fallback = compilation(self.compiles and self.steps > 0)
+        fused = (
+            {} if self.options["graph"] else {"fused": bool(group["fused"])}
+        )  # It includes that.
+        options = runtime.options_in_effect(self.options, self.source, self.step, self.steps > 0)
         return Readback(
             device=device_of(next(self.model.parameters())),
             learning_rate=group["lr"],
@@ -131,11 +134,11 @@ class Trainer:
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
             compute_type=str(self._compute_type()).removeprefix("torch."),
             tf32=tf32_allowed(),
-            compiled=compiled,
+            compiled=self.steps > 0 and runtime.has_compiled(self.options),
             steps=self.steps,
             loaded=self.loaded,
-            fallback=fallback,
             replicas=replicas_of(self.forward),
+            options={**options, **options_of(self.model), **fused},
         )
 
 

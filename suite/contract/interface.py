@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from suite.contract.network import Weights
-from suite.contract.options import Options
+from suite.contract.options import Options, Value
 from suite.contract.workload import Workload
 
 
@@ -28,10 +28,12 @@ class Readback:
     steps: int
     #: The batches that `load` has drawn.
     loaded: int = 0
-    #: What it was asked to do and did not, as a predicate: "was not compiled".
+    #: How it departed from its framework's usual way, as a predicate: "ran without XLA".
     fallback: str | None = None
     #: Those that exchange gradients, in all processes.
     replicas: int = 1
+    #: The options that can be read back, as they are in effect.
+    options: dict[str, Value] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

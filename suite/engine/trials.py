@@ -11,7 +11,7 @@ from suite.engine.record import refusal
 from suite.engine.runner import Entrant, Outcome
 from suite.parity import checks as parity
 from suite.plan import machine
-from suite.plan.contenders import Contender
+from suite.plan.contenders import Contender, spell_option
 from suite.plan.fitting import within_quota
 from suite.results.schema import Trial
 from suite.worker.jobs import TimeEpochs
@@ -48,9 +48,15 @@ def keep(
     checks = parity.check_settings(
         found.readback, plan.assignment(contender).workload, trained, len(outcome.epochs) - trained
     )
+    checks += parity.check_options(found.readback, named := plan.named_options(contender))
     if problem := parity.explain(checks):
         result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())
         ledger.judge(result, f"in a timed trial, {problem}")
+    result.options_in_effect = found.readback.options
+    for name in parity.not_in_effect(found.readback, contender.options):
+        if name not in named:
+            actual = spell_option(name, found.readback.options[name])
+            ledger.warn(f"{result.name} ran with {actual}, which is not its usual setting.")
     if found.readback.fallback:
         ledger.warn(f"{result.name} {found.readback.fallback}.")
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]

@@ -91,6 +91,7 @@ class Verifier:
                 checks = drift.after_second_try(checks, parity.check_training(*again), tries)
         except WorkerFailed as failure:
             return failure
+        checks += parity.check_options(evidence.readback, plan.named_options(contender))
         device = evidence.readback.device
         found = Verification(checks, parity.explain(checks), device, evidence.versions)
         self.verified[identity] = found
@@ -173,7 +174,7 @@ def _api(contender: Contender) -> str:
 
 
 def _identity(plan: Plan, contender: Contender) -> str:
-    return repr((plan.assignment(contender), contender.python))
+    return repr((plan.assignment(contender), contender.python, plan.named_options(contender)))
 
 
 def _process_of(contender: Contender) -> object:

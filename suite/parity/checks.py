@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from suite.contract import COMPUTE_TYPES, Network, Readback, Workload, digest_weights
+from suite.contract import COMPUTE_TYPES, Network, Options, Readback, Workload, digest_weights
 from suite.contract.network import Randomness
 from suite.parity.jobs import Evidence, Probed
 from suite.parity.reference.training import Reference, brief_batches, brief_workload
@@ -28,6 +28,7 @@ _CAUSES = {
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
     "replicas": "a model that is not spread over its devices",
     "loss": "another loss function, or a sum in place of a mean",
+    "options": "this version of the framework ignores that option, or cannot apply it here",
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
@@ -160,6 +161,21 @@ def check_settings(
     if batches := load_epochs * workload.steps_per_epoch:
         checks.append(_check("batches_loaded", _relative(found.loaded - batches, batches), 0.0))
     return checks
+
+
+def not_in_effect(found: Readback, wanted: Options) -> list[str]:
+    """Options that were read back with another value. "auto" and 0 leave the choice open."""
+    return [
+        name
+        for name, value in wanted.items()
+        if str(value) not in ("auto", "0") and found.options.get(name, value) != value
+    ]
+
+
+def check_options(found: Readback, named: Options) -> list[Check]:
+    """A contender must not be ranked under the name of an option that did not act."""
+    idle = ", ".join(not_in_effect(found, named))
+    return [_check("options", float(bool(idle)), 0.0, idle or None)] if named else []
 
 
 def _cause(failed: Check) -> str | None:

@@ -132,6 +132,8 @@ class TrainBriefly:
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
         sketches = tuple(_sketch(weights, after) for after in copies)
         after, batches, loss = trainer.get_weights(), trainer.batches_seen(), clock.losses[0]
+        # Some options show only in a model that has trained.
+        readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
             return Testimony([(x.tolist(), y.tolist()) for x, y in batches], loss, sketches)
         return Evidence(

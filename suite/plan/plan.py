@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from suite.contract import COMPUTE_TYPES, Device, Model, Workload
+from suite.contract import COMPUTE_TYPES, Device, Model, Options, Workload
 from suite.contract.registry import DEFAULTS, EXTRAS, implementation, missing
 from suite.errors import BadInput
 from suite.plan import machine, nvml
@@ -55,6 +55,11 @@ class Plan:
         """Ten minutes to start and compile, and an epoch at 1 GFLOP/s and 20 steps a second."""
         slow_epoch_s = self.epoch_flops / 1e9 + self.workload.steps_per_epoch / 20
         return self.settings.timeout or 600 + slow_epoch_s
+
+    def named_options(self, contender: Contender) -> Options:
+        """Those that the contender or a flag asks for, and not a default or a preset."""
+        by_flag = implementation(contender.implementation).from_flags(self.settings.options())
+        return {**by_flag, **contender.given}
 
     def assignment(self, contender: Contender) -> Assignment:
         name, options = contender.implementation, contender.options

@@ -193,13 +193,17 @@ def versions(results: Results) -> Section:
         [
             c.name,
             ", ".join(f"{name} {version}" for name, version in c.versions.items()),
-            ", ".join(f"{name}={value}" for name, value in c.options.items() if value),
+            ", ".join(f"{name}={value}" for name, value in _options(c).items() if value),
             {None: "-", True: "yes", False: "no"}[c.compiled],
         ]
         for c in results.contenders
     ]
     table = Table(["contender", "versions", "options", "compiled"], rows, words=(0, 1, 2))
     return Section("What ran", table, detail=True)
+
+
+def _options(contender: ContenderResult) -> dict[str, str | int | bool]:
+    return contender.options | contender.options_in_effect
 
 
 def describe_workload(results: Results) -> str:

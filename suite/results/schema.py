@@ -81,6 +81,8 @@ class ContenderResult(Record):
     device: str | None
     versions: dict[str, str] = {}
     options: dict[str, str | int | bool] = {}
+    #: Those that could be read back in its latest trial. They show what `auto` and 0 came to.
+    options_in_effect: dict[str, str | int | bool] = {}
     parity: list[Check] = []
     epoch_s: Estimate | None = None
     trials: list[Trial] = []

@@ -45,7 +45,9 @@ def addendum(seen: Evidence) -> Judgement:
         return seen.missing()
     for kind in KINDS:
         ours, theirs = framework("pure_torch", kind), framework("keras_tf", kind)
-        seen.ratio("frameworks", ours, theirs, f"whole job of {JOB_EPOCHS} epochs", 2, _whole_job)
+        seen.ratio(
+            "frameworks", ours, theirs, f"projected job of {JOB_EPOCHS} epochs", 2, _whole_job
+        )
         seen.ratio("frameworks", framework("keras_torch", kind), theirs, "per epoch", 2)
     _torch_against_tf(seen, "frameworks-tf32", "per epoch with TF32")
     words = {

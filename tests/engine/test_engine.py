@@ -6,7 +6,7 @@ import pytest
 
 from suite import BadInput, StorageError
 from suite.contract import Device
-from suite.display import shown
+from suite.display import as_text, shown
 from suite.engine import engine
 from suite.progress import Progress
 from suite.results import store
@@ -31,7 +31,7 @@ def test_an_overrun_is_announced_at_the_first_epoch(workers, capsys):
 
 def test_a_diverging_loss_is_warned_of(workers):
     workers.loss = float("nan")
-    assert "not finite" in engine.Engine().run(plan("pure_torch", rounds=1)).warnings[-1]
+    assert as_text(engine.Engine().run(plan("pure_torch", rounds=1))).startswith("DIVERGED")
 
 
 @pytest.mark.parametrize(

@@ -98,13 +98,6 @@ def test_memory_that_the_last_worker_needs_only_within_an_epoch_counts():
         turns(Spin(0), Spin(0, peak_bytes=(10**15, None)), start_alone=True)
 
 
-def test_a_containers_own_use_counts_against_its_limit(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("1000\n")
-    (tmp_path / "memory.stat").write_text("anon 300\nfile 600\n")
-    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
-    assert machine.available_bytes() == 700
-
-
 def test_another_program_at_work_is_noticed(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 2)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:

@@ -181,7 +181,7 @@ def test_a_compiler_that_falls_back_is_reported(name, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     planned = plan(f"{name}:compile", model="mlp")
     found = run_job(TimeEpochs(planned.assignment(planned.contenders[0]), 1)).readback
-    assert not found.compiled and "ran eagerly" in found.fallback
+    assert not found.compiled and parity.not_in_effect(found, {"compile": "on"}) == ["compile"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")

@@ -129,6 +129,17 @@ class ModelBuilder:
         return layers.Activation(activation)
 
 
+def options_of(built: Sequence[layers.Layer]) -> Options:
+    """Those that the layers show."""
+    found: dict[str, object] = {}
+    for layer in built:
+        if isinstance(layer, layers.Conv2D):
+            found["layout"] = layer.data_format
+        elif isinstance(layer, layers.Dropout):
+            found["rand_dropout"] = isinstance(layer, RandDropout)
+    return found
+
+
 def _pads_like_keras(layer: Layer) -> bool:
     """With a stride, Keras' "same" can pad one side more than the other."""
     return layer.stride == 1 and 2 * layer.padding + 1 == layer.size

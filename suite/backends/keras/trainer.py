@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from suite.backends.keras import internals
-from suite.backends.keras.model import ModelBuilder
+from suite.backends.keras.model import ModelBuilder, options_of
 from suite.backends.keras.recorder import Recorder
 from suite.backends.keras.user_model import layers
 from suite.backends.keras.weights import get_weights, set_weights
@@ -66,6 +66,7 @@ class KerasTrainer(ABC):
         loss: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         self.workload, self.pipeline, self.loaded = workload, pipeline, 0
+        self.options = options
         compute_type = COMPUTE_TYPES[workload.precision]
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy(
@@ -129,7 +130,11 @@ class KerasTrainer(ABC):
         own = internals.OWN_TRAINABLE.of if nested else attrgetter("trainable_weights")
         types = Counter(layer.compute_dtype for layer in inner if own(layer))
         steps = int(self.optimizer.iterations.numpy())
-        compiled, fallback = self.compilation(trained=steps > 0)
+        options = {"steps_per_execution": self.model.steps_per_execution}
+        options |= {} if nested else options_of(inner)
+        if steps:
+            options["fused"] = bool(getattr(self.optimizer, "fused_steps", 0))
+        options |= self.options_in_effect(trained=steps > 0)
         return Readback(
             device=self.device_of(self.model.trainable_weights[0].value),
             learning_rate=float(self.optimizer.learning_rate.numpy()),
@@ -137,16 +142,23 @@ class KerasTrainer(ABC):
             dropout_rates=[d.rate for d in inner if isinstance(d, keras.layers.Dropout) and d.rate],
             compute_type=types.most_common(1)[0][0],
             tf32=self.tf32_allowed(),
-            compiled=compiled,
+            compiled=steps > 0 and self.is_compiled(),
             steps=steps,
             loaded=self.loaded,
-            fallback=fallback,
+            fallback=self.fallback(),
             replicas=self.replicas(),
+            options={name: value for name, value in options.items() if name in self.options},
         )
 
-    def compilation(self, trained: bool) -> tuple[bool, str | None]:
-        """Whether the steps ran compiled, and the `Readback`'s fallback."""
-        return trained and bool(self.model.jit_compile), None
+    def is_compiled(self) -> bool:
+        return bool(self.model.jit_compile)
+
+    def fallback(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def options_in_effect(self, trained: bool) -> Options:
+        """Those of this backend."""
 
     @abstractmethod
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:

@@ -11,6 +11,8 @@ import torch
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.torch import internals
 from suite.backends.torch.census import Census
+from suite.backends.torch.graphs import Replayed
+from suite.backends.torch.loaders import Loaded
 from suite.backends.torch.replicas import join
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 
@@ -71,11 +73,24 @@ def _dynamo_counts() -> Counter[str]:
     return internals.DYNAMO_COUNTERS.get()["stats"]
 
 
-def compilation(wanted: bool) -> tuple[bool, str | None]:
-    """Whether a graph has been compiled since `configure`, and the fallback if one was wanted."""
-    if wanted and not _dynamo_counts()["unique_graphs"]:
-        return False, "ran eagerly, because torch.compile compiled nothing"
-    return wanted, None
+def has_compiled(options: Options) -> bool:
+    """Since `configure`."""
+    return options["compile"] != "off" and bool(_dynamo_counts()["unique_graphs"])
+
+
+def options_in_effect(options: Options, batches: object, step: object, trained: bool) -> Options:
+    """Those that both torch implementations have."""
+    found: dict[str, object] = {
+        "threads": torch.get_num_threads(),
+        "onednn": torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available(),
+        "autotune": torch.backends.cudnn.benchmark,
+    }
+    if isinstance(batches, Loaded):
+        found |= {"workers": batches.loader.num_workers, "pin_memory": batches.loader.pin_memory}
+    if trained:
+        found["compile"] = options["compile"] if has_compiled(options) else "off"
+        found["graph"] = isinstance(step, Replayed) and bool(step.graphs)
+    return found
 
 
 def tf32_allowed() -> bool:
