@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from suite.backends.addresses import listening_host, spell_address
+from suite.backends.addresses import spell_address
 from suite.backends.gpus import refuse_unless_full
 from suite.backends.keras.internals import keep_tensorflow_out
 from suite.contract import CPU, Device, Options, Runtime, Workload
@@ -53,7 +53,7 @@ def join(workload: Workload, device: str) -> None:
             place.rank,
             None if device == "cpu" else range(first, first + own),
             "deactivate",
-            coordinator_bind_address=spell_address(listening_host(host) or "::", port),
+            coordinator_bind_address=spell_address(host, port),
         )
 
 

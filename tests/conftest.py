@@ -1,4 +1,5 @@
 import os
+import secrets
 import sys
 
 import pytest
@@ -16,6 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # For the tests that build Keras models in this process. Workers choose their own backend.
 os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+os.environ["EPOCHBENCH_SECRET"] = secrets.token_hex()  # The tests leave the user's file alone.
 side_by_side.enter_worker()
 
 

@@ -1,15 +1,16 @@
 """How a host and a port are written, and where to listen for those who are given them."""
 
-import contextlib
 import ipaddress
+import socket
 
 
 def spell_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def listening_host(host: str) -> str:
-    """Empty for every interface. A machine's own name often leads to loopback on that machine."""
-    with contextlib.suppress(ValueError):
-        return host if host == "localhost" or ipaddress.ip_address(host).is_loopback else ""
-    return ""
+def listen_at(host: str, port: int) -> socket.socket:
+    """On that one address, and never on every interface."""
+    family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    if ipaddress.ip_address(address[0]).is_unspecified:
+        raise OSError("that stands for every interface")
+    return socket.create_server(address, family=family)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import psutil
 
 from suite.engine.peer import Peer
+from suite.engine.team import OtherNodes
 from suite.plan import cgroups, machine, nvml
 from suite.results.schema import Disturbance
 
@@ -132,18 +133,24 @@ class Watch:
     """Watches while clocks run. It raises `Disturbed` for the causes in `redoable`."""
 
     def __init__(
-        self, pauses: Pauses, redoable: set[Disturbance], gpus: Sequence[nvml.Gpu] = ()
+        self,
+        pauses: Pauses,
+        redoable: set[Disturbance],
+        gpus: Sequence[nvml.Gpu] = (),
+        nodes: OtherNodes | None = None,
     ) -> None:
         """No worker has been started yet."""
         self.pauses, self.earlier_pauses, self.redoable = pauses, pauses.tick(), redoable
         self.found: Disturbance | None = None
         self.other_cpu_s = self.watched_s = 0.0
         self.gpus, self.strangers = gpus, set[int]().union(*(gpu.computing() for gpu in gpus))
+        self.reported = lambda: nodes.disturbances if nodes else 0
         self.skip([])
 
     def skip(self, workers: Sequence[Peer]) -> None:
         """Ignore the load until now."""
         self.usage, self.since_s = Usage.now(sum(each.cpu_s() for each in workers)), time.time()
+        self.reported_before = self.reported()
 
     def check(self, workers: Sequence[Peer], last: bool = False) -> None:
         if self.pauses.tick() > self.earlier_pauses:
@@ -151,10 +158,11 @@ class Watch:
         seconds, before = time.perf_counter() - self.usage.at, self.usage
         if last or seconds >= WINDOW_S:
             shared = any(self._is_shared(gpu, workers) for gpu in self.gpus)
+            elsewhere = self.reported() > self.reported_before
             self.skip(workers)
             other_s = self.usage.taken_since(before)
             self.other_cpu_s, self.watched_s = self.other_cpu_s + other_s, self.watched_s + seconds
-            if shared or is_busy(other_s / max(seconds, WINDOW_S)):
+            if shared or elsewhere or is_busy(other_s / max(seconds, WINDOW_S)):
                 self._report("busy")
 
     def _is_shared(self, gpu: nvml.Gpu, workers: Sequence[Peer]) -> bool:

@@ -58,7 +58,7 @@ class Measurer:
             f"round {round + 1}: {what}", ledger.elapsed_s, forecast.seconds_left(ledger)
         )
         thorough = setbacks.kept_rounds == 0 or setbacks.kept_rounds % _ALONE_EVERY == 4
-        watch = Watch(ledger.pauses, setbacks.redoable(), self.plan.gpus)
+        watch = Watch(ledger.pauses, setbacks.redoable(), self.plan.gpus, ledger.nodes)
         try:
             outcomes = take_turns(
                 [trials.entrant(ledger, entry, wants_ceiling=thorough) for entry in entries],

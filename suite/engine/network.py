@@ -5,15 +5,10 @@ import socket
 import psutil
 
 
-def address_towards(host: str) -> str:
-    """The one from which `host` is reached. Connecting a datagram socket sends nothing."""
-    family, kind, _, _, address = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
-    with socket.socket(family, kind) as probe:
-        probe.connect(address)
-        return str(probe.getsockname()[0])
-
-
 def interface_of(address: str) -> str:
+    """Empty if it is not this machine's. Loopback has many addresses and lists one."""
+    if address.startswith("127."):
+        address = "127.0.0.1"
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, own in interfaces if address in (a.address for a in own)), "")
 

@@ -25,6 +25,9 @@ _GRACE_S = 0.5
 
 
 class OtherNodes(Protocol):
+    #: How often they have reported other programs at work.
+    disturbances: int
+
     def meeting_place(self) -> Place:
         """With this node's interface, and a free port on every node."""
 

@@ -1,4 +1,4 @@
-"""The frameworks' private names: where they stand, that they exist, and what a missing one costs."""
+"""Private names of frameworks: where they stand, that they exist, and what a missing one costs."""
 
 import ast
 import os

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import torch
 from torch import distributed, nn
 
-from suite.backends.torch.stores import host_store, visit_store
+from suite.backends.addresses import listen_at
 from suite.contract import Unavailable, Workload
 
 
@@ -24,7 +25,15 @@ def join(workload: Workload, device: str) -> None:
         os.environ[name] = (place.addresses and os.environ.get(name)) or place.interface
     store: distributed.Store
     if place.addresses:
-        store = (visit_store if place.rank else host_store)(*place.addresses[0])
+        # Left to itself, the store would listen on every interface.
+        socket = None if place.rank else listen_at(*place.addresses[0]).detach()
+        store = distributed.TCPStore(
+            *place.addresses[0],
+            is_master=not place.rank,
+            timeout=timedelta(minutes=10),
+            wait_for_workers=False,
+            master_listen_fd=socket,
+        )
     else:
         store = distributed.FileStore(place.file, place.processes)
     backend = "gloo" if device == "cpu" else "nccl"

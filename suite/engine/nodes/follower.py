@@ -1,18 +1,16 @@
 """A node after the first: it starts and ends workers for node 0, and passes on their events."""
 
 import contextlib
-import json
 import queue
-import socket
 import threading
-import time
 
-from suite.backends.addresses import spell_address
+from suite.engine.disturbance import WINDOW_S, Disturbed, Pauses, Watch
 from suite.engine.listener import Listener
-from suite.engine.network import address_towards, free_port, interface_of
+from suite.engine.network import free_port, interface_of
 from suite.engine.nodes import messages
 from suite.engine.nodes.likeness import likeness
-from suite.engine.nodes.link import Link, Message, joining_s, stores
+from suite.engine.nodes.link import Link, Message, joining_s
+from suite.engine.nodes.rendezvous import join
 from suite.engine.peer import WorkerFailed
 from suite.engine.process import Worker
 from suite.errors import BadInput, NodeLost
@@ -26,25 +24,19 @@ def follow(plan: Plan, progress: Listener) -> None:
     address, rank, ours = rendezvous(plan.settings), plan.settings.node_rank, likeness(plan)
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
     progress.stage(Stage("waiting for node 0"))
-    wait_s = joining_s(plan.settings.timeout)
-    _await_listener(address, wait_s)
-    host = address_towards(address[0])
+    link, workers = join(address, joining_s(plan.settings.timeout)), dict[int, Worker]()
     try:
-        store = stores().visit_store(*address, wait_s)
-        if store.add(f"claims/{rank}", 1) > 1:
-            raise BadInput(f"Another node has --node-rank {rank}. Give each its own.")
-        store.set(f"hello/{rank}", json.dumps({"host": host, "likeness": ours}))
-        store.wait([f"0/{rank}/0"])
-        link = Link(address, rank, 0, inbox.put)
-    except RuntimeError:
-        raise NodeLost(
-            f"Node 0 did not admit node {rank}. Check that it still runs, with the same --nodes."
-        ) from None
-    progress.stage(Stage(f"node {rank} works for node 0"))
-    workers: dict[int, Worker] = {}
-    try:
-        while (message := inbox.get())["kind"] != "bye":
-            _obey(message, plan, host, link, workers)
+        link.listen(inbox.put)
+        link.send("hello", rank=rank, host=link.own_host, likeness=ours)
+        progress.stage(Stage(f"node {rank} works for node 0"))
+        with (pauses := Pauses()).ticking():
+            watch = Watch(pauses, {"busy"}, plan.gpus)
+            while (message := _next(inbox, watch, link, workers))["kind"] != "bye":
+                _obey(message, plan, link, workers)
+                if not workers:
+                    watch = Watch(pauses, {"busy"}, plan.gpus)
+                elif message["kind"] != "go_on":
+                    watch.skip(list(workers.values()))
     finally:
         for worker in workers.values():
             worker.close()
@@ -57,28 +49,26 @@ def follow(plan: Plan, progress: Listener) -> None:
         raise NodeLost(message["failure"])
 
 
-def _await_listener(address: tuple[str, int], wait_s: float) -> None:
-    deadline = time.monotonic() + wait_s
+def _next(
+    inbox: queue.SimpleQueue[Message], watch: Watch, link: Link, workers: dict[int, Worker]
+) -> Message:
+    """Meanwhile, node 0 is told of other programs here. It watches its own machine itself."""
     while True:
         try:
-            return socket.create_connection(address, 5).close()
-        except OSError as error:
-            unknown = isinstance(error, socket.gaierror)
-            if unknown or time.monotonic() > deadline:
-                raise (BadInput if unknown else NodeLost)(
-                    f"Node 0 does not answer at {spell_address(*address)}: "
-                    f"{error.strerror or error}. Check --rendezvous, and start the same command "
-                    "there with --node-rank 0."
-                ) from None
-        time.sleep(0.25)
+            if workers and not link.is_local:
+                watch.check(list(workers.values()))
+        except Disturbed:
+            link.send("busy")
+        with contextlib.suppress(queue.Empty):
+            return inbox.get(timeout=WINDOW_S)
 
 
-def _obey(message: Message, plan: Plan, host: str, link: Link, workers: dict[int, Worker]) -> None:
+def _obey(message: Message, plan: Plan, link: Link, workers: dict[int, Worker]) -> None:
     kind, number = message["kind"], message.get("worker", -1)
     if kind == "port":
-        link.send("port", port=free_port(host))
+        link.send("port", port=free_port(link.own_host))
     elif kind == "job":
-        job, python = messages.unpack_job(plan, message, interface_of(host))
+        job, python = messages.unpack_job(plan, message, interface_of(link.own_host))
         try:
             if number in workers:
                 return workers[number].submit(job)

@@ -1,8 +1,8 @@
 """Node 0: it admits the other nodes, and has them start their part of each team."""
 
 import contextlib
+import ipaddress
 import itertools
-import json
 import queue
 import time
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ from typing import Any
 
 import psutil
 
-from suite.backends.addresses import spell_address
 from suite.contract.replicas import Place
 from suite.engine.listener import Listener
-from suite.engine.network import address_towards, free_port, interface_of
-from suite.engine.nodes import messages
+from suite.engine.network import free_port, interface_of
+from suite.engine.nodes import messages, secret
 from suite.engine.nodes.likeness import differences, likeness
-from suite.engine.nodes.link import Link, Message, joining_s, stores
+from suite.engine.nodes.link import Link, Message, joining_s
+from suite.engine.nodes.rendezvous import Door
 from suite.engine.peer import Peer
 from suite.engine.process import family_of
 from suite.engine.team import SharedJob
@@ -41,48 +41,59 @@ def leading(plan: Plan, progress: Listener) -> Iterator["Leader"]:
         parting = {"refusal" if isinstance(error, BadInput) else "failure": str(error)}
         raise
     finally:
-        for link in leader.links.values():
+        for link in leader.joined:
             link.close(**parting)
 
 
 class Leader:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.address = plan, rendezvous(plan.settings)
-        self.links: dict[int, Link] = {}
-        self.hosts, self.lost = {0: self.address[0]}, dict[int, str]()
+        self.plan, self.joined = plan, list[Link]()
+        self.links, self.ranks = dict[int, Link](), dict[Link, int]()
+        self.hosts, self.lost = dict[int, str](), dict[int, str]()
+        self.hellos: queue.SimpleQueue[tuple[Link, Message]] = queue.SimpleQueue()
         self.ports: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
         self.workers: dict[int, _Remote] = {}
-        self.numbers = itertools.count()
-        try:
-            self.store = stores().host_store(*self.address)
-        except (OSError, RuntimeError) as error:
-            raise BadInput(
-                f"Node 0 cannot listen at {spell_address(*self.address)}: "
-                f"{getattr(error, 'strerror', None) or error}. Give --rendezvous a name or address "
-                "of node 0 and a free port, and give --node-rank 0 only once."
-            ) from None
+        self.numbers, self.disturbances = itertools.count(), 0
 
     def admit(self, progress: Listener) -> None:
-        ours, problems = likeness(self.plan), []
+        ours, problems, address = likeness(self.plan), [], rendezvous(self.plan.settings)
         wait_s = joining_s(self.plan.settings.timeout)
         deadline = time.monotonic() + wait_s
-        progress.stage(Stage("waiting for the other nodes"))
-        while absent := sorted(set(range(1, self.plan.settings.nodes)) - self.links.keys()):
-            for node in (node for node in absent if self.store.check([f"hello/{node}"])):
-                hello = json.loads(self.store.get(f"hello/{node}"))
-                self.links[node] = Link(self.address, 0, node, partial(self._receive, node))
-                self.hosts[node] = hello["host"]
-                if found := differences(ours, hello["likeness"]):
-                    problems.append(f"Node {node} differs from node 0 in {'; '.join(found[:6])}.")
-            self.require_all()
-            if time.monotonic() > deadline:
-                raise NodeLost(
-                    f"Node {absent[0]} did not join within {wait_s:.0f} s. Start the same command "
-                    f"there with --node-rank {absent[0]}, or raise --timeout."
+        with contextlib.closing(Door(address)) as door:
+            self.hosts[0] = door.host
+            if ipaddress.ip_address(door.host).is_loopback and address[0] != door.host:
+                progress.warn(
+                    f"On node 0, {address[0]} stands for loopback, which no other machine reaches. "
+                    "If the nodes are on several, give --rendezvous node 0's address."
                 )
-            time.sleep(0.1)
+            progress.stage(Stage("waiting for the other nodes"))
+            while absent := sorted(set(range(1, self.plan.settings.nodes)) - self.links.keys()):
+                for link in door.arrivals(0.1):
+                    self.joined.append(link)
+                    link.listen(partial(self._receive, link))
+                while not self.hellos.empty():
+                    problems += self._enrol(*self.hellos.get(), ours)
+                self.require_all()
+                if time.monotonic() > deadline:
+                    raise NodeLost(
+                        f"Node {absent[0]} did not join within {wait_s:.0f} s. Start the same "
+                        f"command there with --node-rank {absent[0]}, or raise --timeout."
+                    )
+                if door.strangers:
+                    progress.warn(f"A connection without the secret was refused. {secret.remedy()}")
         if problems:
             raise BadInput(f"{' '.join(problems)} Give all the same flags, files and packages.")
+
+    def _enrol(self, link: Link, hello: Message, ours: dict[str, str]) -> list[str]:
+        node = hello["rank"]
+        if node in self.links or node >= self.plan.settings.nodes:
+            raise BadInput(
+                f"--node-rank {node} is given twice, or is beyond node 0's --nodes. Give each node "
+                "its own, counting from 0."
+            )
+        self.links[node], self.hosts[node] = link, hello["host"]
+        found = differences(ours, hello["likeness"])
+        return [f"Node {node} differs from node 0 in {'; '.join(found[:6])}."] if found else []
 
     def require_all(self) -> None:
         for node, why in list(self.lost.items()):
@@ -94,14 +105,13 @@ class Leader:
     def meeting_place(self) -> Place:
         for link in self.links.values():
             link.send("port")
-        own = address_towards(self.hosts[1])
-        ports = {0: free_port(own)}
+        ports = {0: free_port(self.hosts[0])}
         while len(ports) < len(self.hosts):
             self.require_all()
             with contextlib.suppress(queue.Empty):
                 ports.update([self.ports.get(timeout=0.1)])
         addresses = tuple((self.hosts[node], ports[node]) for node in sorted(ports))
-        return Place(addresses=addresses, interface=interface_of(own))
+        return Place(addresses=addresses, interface=interface_of(self.hosts[0]))
 
     def start(self, node: int, job: SharedJob, python: str | None, patience_s: float) -> Peer:
         worker = _Remote(self, node, python, patience_s)
@@ -111,9 +121,16 @@ class Leader:
         worker.submit(job)
         return worker
 
-    def _receive(self, node: int, message: Message) -> None:
-        if message["kind"] == "port":
+    def _receive(self, link: Link, message: Message) -> None:
+        if message["kind"] == "hello":
+            self.ranks[link] = message["rank"]
+            self.hellos.put((link, message))
+        elif (node := self.ranks.get(link)) is None:
+            return  # It ended before it had said who it is.
+        elif message["kind"] == "port":
             self.ports.put((node, int(message["port"])))
+        elif message["kind"] == "busy":
+            self.disturbances += 1
         elif message["kind"] == "bye":
             self.lost[node] = message.get("lost", "it has ended")
             for worker in list(self.workers.values()):
@@ -139,7 +156,7 @@ class _Remote(Peer):
     def family(self) -> list[psutil.Process]:
         """A node that is this very machine is no other program that disturbs the run."""
         self.own_pid = self.state.pid if isinstance(self.state, Waiting) else self.own_pid
-        here = self.own_pid and interface_of(self.leader.hosts[self.node])
+        here = self.own_pid and self.leader.links[self.node].is_local
         return family_of(self.own_pid) if here else []
 
     def go_on(self) -> None:

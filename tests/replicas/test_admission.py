@@ -1,0 +1,151 @@
+"""Nodes let in only each other. Every socket here is the test's own, on loopback."""
+
+import contextlib
+import queue
+import signal
+import socket
+import stat
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+
+from suite import BadInput
+from suite.engine import disturbance
+from suite.engine.disturbance import Disturbed, Pauses, Watch
+from suite.engine.listener import Listener
+from suite.engine.network import free_port
+from suite.engine.nodes import follower, leader, secret
+from suite.engine.nodes.link import Link
+from suite.engine.nodes.rendezvous import Door, join
+from suite.errors import NodeLost
+from tests.running import COMMAND, plan
+
+HOST = "127.0.0.1"
+
+
+@pytest.fixture
+def meeting(monkeypatch):
+    """Node 0 of three, waiting in a thread. It gives the address and node 0's outcome."""
+    for module in (leader, follower):
+        monkeypatch.setattr(module, "likeness", lambda planned: {})
+    monkeypatch.setattr(leader, "joining_s", lambda timeout: 5)
+    address = HOST, free_port(HOST)
+    planned = plan("pure_torch", nodes=3, rendezvous=f"{HOST}:{address[1]}")
+
+    def lead():
+        with leader.leading(planned, Listener()) as nodes:
+            return sorted(nodes.links)
+
+    def node(rank):
+        own = SimpleNamespace(settings=planned.settings.but(node_rank=rank), gpus=[])
+        return pool.submit(follower.follow, own, Listener())
+
+    with ThreadPoolExecutor() as pool:
+        yield SimpleNamespace(address=address, outcome=pool.submit(lead), node=node)
+
+
+def test_strangers_get_nothing_and_hold_up_no_node(meeting, monkeypatch):
+    with monkeypatch.context() as other:
+        join(meeting.address, 5).close()  # Node 0 now listens, and has read its secret.
+        other.setenv("EPOCHBENCH_SECRET", "another secret, as long as needed")
+        with pytest.raises(BadInput, match="another secret"):
+            join(meeting.address, 5)
+    with (
+        socket.create_connection(meeting.address),
+        socket.create_connection(meeting.address) as odd,
+    ):
+        odd.sendall(b'{"kind": "hello", "rank": 1}'.ljust(64))
+        assert len(odd.makefile("rb").read()) == len(b"epochbench nodes 1\n") + 32
+        nodes = [meeting.node(1), meeting.node(2)]
+        assert meeting.outcome.result() == [1, 2] and not any(node.result() for node in nodes)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(meeting.address)
+
+
+def test_a_rank_that_is_given_twice(meeting):
+    nodes = [meeting.node(1), meeting.node(1)]
+    for each in (meeting.outcome, *nodes):
+        with pytest.raises(BadInput, match="--node-rank 1 is given twice"):
+            each.result()
+
+
+def test_a_node_that_never_joins(meeting, monkeypatch):
+    with pytest.raises(NodeLost, match="Node 2 did not join"):
+        meeting.node(1).result()
+
+
+def test_the_door_is_at_one_address_and_needs_its_port():
+    with contextlib.closing(Door((HOST, 0))) as door:
+        assert door.host == HOST
+        with pytest.raises(BadInput, match="free port"):
+            Door(door.listener.getsockname())
+    with pytest.raises(BadInput, match="every interface"):
+        Door(("0.0.0.0", 1))
+
+
+def test_a_node_takes_no_job_from_a_program_that_only_greets_like_node_0():
+    with socket.create_server((HOST, 0)) as server:
+
+        def pretend():
+            with server.accept()[0] as connection:
+                connection.sendall(b"epochbench nodes 1\n" + bytes(64))
+                connection.makefile("rb").read()
+
+        threading.Thread(target=pretend, daemon=True).start()
+        with pytest.raises(BadInput, match="another program"):
+            join(server.getsockname(), 5)
+
+
+def test_a_message_without_its_signature_ends_the_link():
+    with (
+        socket.create_server((HOST, 0)) as server,
+        socket.create_connection(server.getsockname()) as ours,
+    ):
+        sender, receiver = Link(ours, (b"a", b"b")), Link(server.accept()[0], (b"b", b"a"))
+        receiver.listen((inbox := queue.SimpleQueue()).put)
+        sender.send("port")
+        ours.sendall(b'00 {"kind": "job"}\n')
+        assert inbox.get(timeout=5) == {"kind": "port"}
+        assert "epochbench does not" in inbox.get(timeout=5)["lost"]
+        sender.close(), receiver.close()
+
+
+def test_the_default_secret_is_made_once_for_its_owner_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(secret, "_file", lambda: tmp_path / "new" / "secret")
+    monkeypatch.setenv("EPOCHBENCH_SECRET", "short")
+    with pytest.raises(BadInput, match="too short"):
+        secret.shared_secret()
+    monkeypatch.delenv("EPOCHBENCH_SECRET")
+    assert secret.shared_secret() == secret.shared_secret()
+    (file,) = (tmp_path / "new").iterdir()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_waiting_node_ends_on_sigterm(rank, tmp_path):
+    """For node 1, a silent program holds the port."""
+    with socket.create_server((HOST, 0)) as silent:
+        port = silent.getsockname()[1] if rank else free_port(HOST)
+        flags = ["--nodes", "2", "--node-rank", str(rank), "--rendezvous", f"{HOST}:{port}"]
+        command = [*COMMAND, "check", "pure_torch", "--device", "cpu", *flags]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
+            next(line for line in node.stderr if line.startswith("waiting"))
+            with silent.accept()[0] if rank else contextlib.nullcontext():
+                node.send_signal(signal.SIGTERM)
+                assert node.wait(5) == 130
+
+
+def test_other_programs_on_another_node_disturb_the_round(monkeypatch):
+    monkeypatch.setattr(disturbance, "WINDOW_S", 1e-9)
+    monkeypatch.setattr(disturbance, "busy_cpu_s", iter(range(0, 1000, 100)).__next__)
+    worker, nodes = SimpleNamespace(cpu_s=lambda: 0.0), SimpleNamespace(disturbances=0)
+    link = SimpleNamespace(is_local=False, send=(inbox := queue.SimpleQueue()).put)
+    assert follower._next(inbox, Watch(Pauses(), {"busy"}), link, {0: worker}) == "busy"
+    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
+    (watch := Watch(Pauses(), {"busy"}, nodes=nodes)).check([])
+    nodes.disturbances += 1
+    with pytest.raises(Disturbed):
+        watch.check([])
