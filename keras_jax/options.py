@@ -31,6 +31,7 @@ IMPLEMENTATION = Implementation(
     tasks=TASKS,
     augments=True,
     process_for_each="node",
+    always_syncs_batch_norm=True,
     options=(
         shared.pipeline(
             "how batches reach the device",

@@ -33,8 +33,9 @@ class Trainer:
         if options["layout"] == "channels_last":
             self.model.to(memory_format=torch.channels_last)
         self.forward = self.model
-        if workload.replicas:
+        if workload.replicas.sync_batch_norm:
             self.model = share_batch_norm(self.model, device)
+        if workload.replicas:
             self.forward = nn.parallel.DistributedDataParallel(self.model)
         graph = options["graph"]
         self.optimizer = build_optimizer(self.model, workload, options["fused"] or graph, graph)

@@ -16,7 +16,7 @@ def main(name: str) -> None:
 
     @app.command(epilog=options_help())
     @with_flags(
-        *(flag for flag in WORKLOAD if flag.name != "replicas"),
+        *(flag for flag in WORKLOAD if flag.name not in ("replicas", "sync_batch_norm")),
         *(flag for flag in TIMING if flag.name in ("epochs", "load_only")),
     )
     def train(

@@ -63,6 +63,7 @@ WORKLOAD = (
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
     Flag("replicas", "N", "Train on N devices or shares of the CPU. 1,2,4 measures scaling."),
+    Flag("sync_batch_norm", "", "With replicas, normalise by the whole batch everywhere.", bool),
     Flag("threads", "N", "Threads for one operation, in every contender.", int),
     Flag("timeout", "SECONDS", "End a worker that makes no progress for this long.", float),
 )

@@ -116,6 +116,8 @@ class Implementation:
     augments: bool = False
     #: What it has one process for, if it can train several replicas.
     process_for_each: Literal["replica", "node"] | None = None
+    #: Its BatchNorm sees the whole batch, however many replicas there are.
+    always_syncs_batch_norm: bool = False
     #: By kind of device. On any other kind, `tuned` changes nothing.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.

@@ -9,10 +9,17 @@ import numpy as np
 class Replicas:
     per_node: int = 1
     nodes: int = 1
+    #: BatchNorm uses the statistics of the whole batch, and not of each replica's rows.
+    sync_batch_norm: bool = False
 
     @property
     def count(self) -> int:
         return self.per_node * self.nodes
+
+    @property
+    def normalised_parts(self) -> int:
+        """The parts of a batch that BatchNorm takes its statistics from."""
+        return 1 if self.sync_batch_norm else self.count
 
     def __bool__(self) -> bool:
         return self.count > 1

@@ -124,8 +124,9 @@ class Planner:
             augmentation,
         )
         refuse_too_many_replicas(settings, data.samples, choice.device, choice.gpus)
-        refuse_impossible_batches(workload, choice.device)
-        notices += replica_notices(workload, settings, choice.device)
+        for replicas in dict.fromkeys(contender.replicas for contender in contenders):
+            refuse_impossible_batches(replace(workload, replicas=replicas), choice.device)
+        notices += replica_notices(workload, settings, choice.device, contenders)
         fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
         notices += emulation(settings.precision, choice.device) + further_contenders(settings)
         plan = Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)

@@ -12,6 +12,7 @@ from suite.errors import BadInput
 from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.plan import Plan
+from suite.plan.replicas import has_batch_norm
 from suite.plan.settings import command_line, storable
 from suite.results.facts import DataFacts, Example, Machine, ModelFacts, WorkloadFacts
 from suite.results.privacy import scrub
@@ -31,6 +32,7 @@ def machine_of(plan: Plan) -> Machine:
 def workload_facts(plan: Plan) -> WorkloadFacts:
     workload = plan.workload
     data, model = workload.data, workload.model
+    replicated = any(contender.replicas for contender in plan.contenders)
     return WorkloadFacts(
         data=DataFacts(
             name=scrub(data.name, words=True),
@@ -65,6 +67,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         augment=workload.augmentation.names,
         replicas=list(plan.settings.replicas),
         nodes=plan.settings.nodes,
+        sync_batch_norm=plan.settings.sync_batch_norm and replicated and has_batch_norm(workload),
     )
 
 

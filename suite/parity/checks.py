@@ -70,7 +70,9 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
         _check("logits", _distance(*logits), LOGITS[brief.precision]),
     ]
     if brief.replicas:
-        first, *others = map(np.array, evidence.sketches)
+        # Replicas that normalise their own rows keep their own running statistics.
+        shared = [n in reference.moving or brief.replicas.sync_batch_norm for n in reference.before]
+        first, *others = (np.array(sketch)[shared] for sketch in evidence.sketches)
         apart = {f"replica {n}": _distance(own, first) for n, own in enumerate(others, 1)}
         checks.append(_first_or_worst("replica_weights", apart or {"": 1.0}, REPLICAS))
     if not math.isnan(evidence.loss):

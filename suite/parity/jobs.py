@@ -144,7 +144,7 @@ class TrainBriefly:
 def _sketch(before: Weights, after: Weights) -> list[float]:
     with np.errstate(invalid="ignore"):  # A mask holds infinities.
         updates = (
-            np.nan_to_num(values.ravel() - before[name].ravel()) for name, values in after.items()
+            np.nan_to_num(after[name].ravel() - values.ravel()) for name, values in before.items()
         )
         return [float(update @ np.cos(np.arange(len(update)))) for update in updates]
 

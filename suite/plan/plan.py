@@ -143,10 +143,12 @@ def refuse_impossible_batches(workload: Workload, device: Device) -> None:
             f"Model {model.name}: one batch's output of {largest.name} needs "
             f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
         )
-    if 1 in (batch, workload.data.samples % batch):
+    replicas, sizes = workload.replicas, (batch, workload.data.samples % batch)
+    if any(replicas.filled(size) == replicas.normalised_parts for size in sizes):
         for layer in layers:
             if layer.needs_two_samples:
+                what = "A replica's share of a batch" if replicas else "A batch"
                 raise BadInput(
-                    f"A batch would hold one sample, and {layer.name} cannot normalise a single "
-                    "value. Change --batch-size or --samples by one."
+                    f"{what} would hold one sample, and {layer.name} cannot normalise a single "
+                    "value. Change --batch-size or --samples."
                 )

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from suite.contract import CodeModel, Device, Network, Workload
 from suite.contract.network import walk
+from suite.contract.registry import implementation
 from suite.contract.replicas import Replicas
 from suite.errors import BadInput
 from suite.plan import machine
@@ -37,12 +39,17 @@ def check_nodes(settings: Settings) -> None:
 
 def replicated(contenders: Sequence[Contender], settings: Settings) -> list[Contender]:
     """Several counts take turns in one run, so that their ratios are paired like any others."""
-    scaled = len(settings.replicas) > 1
-    return [
-        replace(each, replicas=Replicas(count, settings.nodes), scaled=scaled)
-        for each in contenders
-        for count in settings.replicas
-    ]
+    found, scaled = [], len(settings.replicas) > 1
+    for each, count in product(contenders, settings.replicas):
+        replicas = Replicas(count, settings.nodes)
+        if replicas and (settings.sync_batch_norm or _always_syncs(each)):
+            replicas = replace(replicas, sync_batch_norm=True)
+        found.append(replace(each, replicas=replicas, scaled=scaled))
+    return found
+
+
+def _always_syncs(contender: Contender) -> bool:
+    return implementation(contender.implementation).always_syncs_batch_norm
 
 
 def refuse_too_many_replicas(settings: Settings, samples: int, device: Device, gpus: int) -> None:
@@ -61,7 +68,9 @@ def refuse_too_many_replicas(settings: Settings, samples: int, device: Device, g
         )
 
 
-def replica_notices(workload: Workload, settings: Settings, device: Device) -> list[str]:
+def replica_notices(
+    workload: Workload, settings: Settings, device: Device, contenders: Sequence[Contender]
+) -> list[str]:
     counts = [each for n in settings.replicas if (each := Replicas(n, settings.nodes))]
     samples, size, notices = workload.data.samples, workload.batch_size, []
     for replicas in counts:
@@ -77,15 +86,21 @@ def replica_notices(workload: Workload, settings: Settings, device: Device) -> l
             "Replicas on a CPU share the cores that one replica has to itself, so they add no "
             "arithmetic power."
         )
-    if counts and _has_batch_norm(workload):
-        notices.append(
-            "BatchNorm uses the statistics of the whole batch in every contender. That costs an "
-            "exchange in each such layer, which torch and TensorFlow do not make by default."
-        )
+    if counts and has_batch_norm(workload):
+        notices.append(_batch_norm_notice(settings, contenders))
     return notices
 
 
-def _has_batch_norm(workload: Workload) -> bool:
+def _batch_norm_notice(settings: Settings, contenders: Sequence[Contender]) -> str:
+    if settings.sync_batch_norm:
+        return "BatchNorm uses the statistics of the whole batch in every contender."
+    text = "BatchNorm works as it does by default, with the statistics of each replica's own rows."
+    for name in dict.fromkeys(each.implementation for each in contenders if _always_syncs(each)):
+        text += f" In {name} that default is the whole batch, which costs an exchange."
+    return f"{text} --sync-batch-norm uses the whole batch everywhere."
+
+
+def has_batch_norm(workload: Workload) -> bool:
     model: Network | CodeModel = workload.model
     if isinstance(model, Network):
         return any(layer.kind == "batch_norm" for layer in walk(model.layers))

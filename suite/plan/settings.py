@@ -90,6 +90,7 @@ class Settings(BaseModel):
         Field(min_length=1),
         AfterValidator(_sorted),
     ] = (1,)
+    sync_batch_norm: bool = False
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
     node_rank: Annotated[int, Field(ge=0)] = 0
     rendezvous: str | None = None

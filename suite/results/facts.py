@@ -6,7 +6,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-_USUAL = {"task": "classification", "augmentation": "none", "replicas": "1", "nodes": 1}
+_USUAL = {
+    "task": "classification",
+    "augmentation": "none",
+    "replicas": "1",
+    "nodes": 1,
+    "sync-batch-norm": False,
+}
 
 
 class Record(BaseModel):
@@ -63,6 +69,8 @@ class WorkloadFacts(Record):
     #: On each node. Several make the run a scaling study.
     replicas: list[PositiveInt] = [1]
     nodes: PositiveInt = 1
+    #: The model has BatchNorm, and every contender's replicas shared its statistics.
+    sync_batch_norm: bool = False
 
     def identity(self) -> dict[str, object]:
         """What must be equal for two runs to have done the same work.
@@ -84,6 +92,7 @@ class WorkloadFacts(Record):
             "augmentation": ",".join(self.augment) or "none",
             "replicas": ",".join(map(str, self.replicas)),
             "nodes": self.nodes,
+            "sync-batch-norm": self.sync_batch_norm,
         }
 
     def differences(self, other: WorkloadFacts) -> list[str]:

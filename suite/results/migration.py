@@ -31,6 +31,7 @@ def _migrate_run(run: Stored) -> None:
     source = run.get("flags", {}).get("data", "sample")
     data["public"] = names_built_in_data(data["name"]) and names_built_in_data(source)
     data.setdefault("notices", [] if data["public"] else warnings)  # Any of them may quote it.
+    run["workload"]["sync_batch_norm"] = any(text.startswith("BatchNorm uses") for text in warnings)
     for text in [text for text in warnings if text.startswith("The CPU is used because")]:
         run["unused_gpu"] = text
         warnings.remove(text)

@@ -64,7 +64,9 @@ def test_two_replicas_do_one_replicas_work_and_faults_show(name):
         mlp = two(name, model="mlp", batch_size=15, augment="flip,crop")
         assert not parity.explain(check(mlp))
         if name != "keras_jax":  # It is slow to compile, and is among the slow tests.
-            assert not parity.explain(check(normalised := two(name, model=EVERY_LAYER)))
+            assert not parity.explain(check(two(name, model=EVERY_LAYER)))
+            normalised = two(name, model=EVERY_LAYER, sync_batch_norm=True)
+            assert not parity.explain(check(normalised))
         assert "batches" in failed(check(mlp, "same rows"))
         if name != "keras_jax":  # There, the compiler places the exchange.
             fault = "no exchange" + " in TensorFlow" * (name == "keras_tf")

@@ -111,12 +111,23 @@ def test_the_run_says_what_replicas_change(monkeypatch):
     planned = plan("pure_torch", replicas="2,3", samples=203, model="resnet20")
     notices = " ".join(planned.notices)
     assert "A batch of 11 does not divide among 2" in notices and "adds 7 to" in notices
-    assert "share the cores" in notices and "statistics of the whole batch" in notices
+    assert "share the cores" in notices and "each replica's own rows" in notices
     assert not any("replica" in text for text in plan("pure_torch", replicas=1).notices)
     assert "steps_per_execution fails" in " ".join(plan("keras_tf:tuned", replicas=2).notices)
     alone = replace(implementation("pure_torch"), process_for_each=None)
     monkeypatch.setattr("suite.plan.fitting.implementation", lambda name: alone)
     assert "several replicas" in plan("pure_torch", replicas=2).contenders[0].unavailable
+
+
+def test_batch_norm_is_each_frameworks_default_unless_a_flag_synchronises_it():
+    usual = plan("keras_tf", "keras_jax", replicas="1,2", model="resnet20")
+    assert [c.replicas.sync_batch_norm for c in usual.contenders] == [False, False, False, True]
+    assert "In keras_jax that default is the whole batch" in " ".join(usual.notices)
+    asked = plan("keras_tf", replicas="1,2", model="resnet20", sync_batch_norm=True)
+    workloads = [new_results(each).workload for each in (usual, asked)]
+    assert workloads[0].differences(workloads[1]) == ["sync-batch-norm (False against True)"]
+    with pytest.raises(BadInput, match="share of a batch would hold one sample"):
+        plan("pure_torch", replicas=2, samples=34, model="tests/fixtures/model-v1.toml")
 
 
 def test_results_hold_no_host_and_a_job_travels_as_plain_values():

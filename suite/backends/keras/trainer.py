@@ -75,7 +75,7 @@ class KerasTrainer(ABC):
         self.model, self.variables = builder.build(workload.model)
         # A model file's layers all lie directly in the model, which takes no private name.
         self.layers = layers(self.model) if workload.code("keras") else self.model.layers
-        for layer in self.layers if workload.replicas else ():
+        for layer in self.layers if workload.replicas.sync_batch_norm else ():
             if isinstance(layer, keras.layers.BatchNormalization):
                 self.share_statistics(layer)
         self.optimizer = optimizer = build_optimizer(workload, optimizers)

@@ -53,9 +53,12 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     In a very deep network it does so even at this one, and gets a `share` of it.
     """
     size = min(workload.batch_size, _affordable(workload), workload.data.samples * 2 // 5)
-    size = max(size, min(workload.batch_size, 2))
+    parts = workload.replicas.normalised_parts
+    size = max(size, min(workload.batch_size, 2 * parts))
     # BatchNorm cannot always train on a batch of one.
     samples = 2 * size + (size // 2 if size > 3 else size - 1 if size == 3 else size)
+    if parts > 1:
+        samples = max(samples, 2 * size + min(size, parts + 1))
     if workload.replicas and (samples - 2 * size) % workload.replicas.count == 0 and size > 3:
         samples += 1  # A last batch that does not divide.
     learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
@@ -122,7 +125,7 @@ def train_reference(
     # Contenders store float32, which visibly rounds steps this small.
     rounds = brief.optimizer.learning_rate < 1e-5
     for step, (x, y) in enumerate(batches, 1):
-        loss, gradients = model.gradients(widen(x), partial(brief.task.loss_and_slope, y=y))
+        loss, gradients = _gradients(model, brief, x, y)
         first_loss += loss * len(x) / brief.epoch_rows if step <= brief.steps_per_epoch else 0
         for name, gradient in gradients.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
@@ -139,6 +142,23 @@ def train_reference(
         if name in moving and steps < np.linalg.norm(np.spacing(before_it).ravel()):
             moving[name] = np.zeros_like(moving[name])  # Its update is lost in that rounding.
     return Reference(logits, before, model.weights, moving, first_loss)
+
+
+def _gradients(
+    model: Model, brief: Workload, x: np.ndarray, y: np.ndarray
+) -> tuple[float, Weights]:
+    """Replicas that normalise their own rows take the mean of their gradients. The running
+    statistics that count are those of the first replica."""
+    count, losses, total = brief.replicas.normalised_parts, [], dict[str, np.ndarray]()
+    for own_x, own_y in zip(np.split(x, count), np.split(y, count), strict=True):
+        loss, found = model.gradients(widen(own_x), partial(brief.task.loss_and_slope, y=own_y))
+        total = {name: total.get(name, 0) + values / count for name, values in found.items()}
+        if not losses:
+            running = {n: values.copy() for n, values in model.weights.items() if n not in found}
+        losses.append(loss)
+    for name, values in running.items():
+        model.weights[name][...] = values
+    return sum(losses) / count, total
 
 
 def _update(
