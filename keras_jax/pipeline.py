@@ -84,16 +84,13 @@ class Pipeline(keras.utils.PyDataset):
         return self._by_sample(np.array(self.data.array("raw_train")).__getitem__)
 
     def files(self) -> Read:
-        """Open and decode a file for each sample."""
-        from PIL import Image
+        """Open, decode and resize a file for each sample."""
+        from suite.backends.pictures import load_picture
 
-        paths = self.data.image_files()
-
-        def decode(row: int) -> np.ndarray:
-            with Image.open(paths[row]) as image:
-                return np.asarray(image).reshape(self.data.shape)
-
-        return self._by_sample(decode)
+        files, shape = self.data.image_files(), self.data.shape
+        return self._by_sample(
+            lambda row: np.asarray(load_picture(*files[row], shape)).reshape(shape)
+        )
 
     def _by_sample(self, read: Callable[[int], np.ndarray]) -> Read:
         scale = self.data.scale

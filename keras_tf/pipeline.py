@@ -6,6 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from keras_tf.augmenting import Augmenter, Batch
+from keras_tf.pictures import decoder
 from keras_tf.replicas import distributed
 from suite.contract import Options, Workload
 
@@ -37,8 +38,9 @@ class Pipeline:
         options: Options,
         prefetch_to: str | None,
         strategy: tf.distribute.Strategy | None = None,
+        for_parity: bool = False,
     ) -> None:
-        self.workload, self.data = workload, workload.data
+        self.workload, self.data, self.for_parity = workload, workload.data, for_parity
         self.augmenter = Augmenter(workload) if workload.augmentation else None
         with (strategy or tf.distribute.get_strategy()).scope():  # Each replica gets a copy.
             self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
@@ -107,21 +109,8 @@ class Pipeline:
         return self._by_sample(lambda row: tf.gather(raw, row))
 
     def files(self) -> tf.data.Dataset:
-        """Read and decode a file for each sample."""
-        paths = tf.constant(self.data.image_files())
-        channels = self.data.shape[2]
-
-        def decode(row: tf.Tensor) -> tf.Tensor:
-            content = tf.io.read_file(tf.gather(paths, row))
-            image = tf.cond(
-                tf.io.is_jpeg(content),
-                # The default method differs from Pillow's by up to four levels.
-                lambda: tf.io.decode_jpeg(content, channels, dct_method="INTEGER_ACCURATE"),
-                lambda: tf.io.decode_png(content, channels),
-            )
-            return tf.ensure_shape(image, self.data.shape)
-
-        return self._by_sample(decode)
+        """Read, decode and resize a file for each sample."""
+        return self._by_sample(decoder(self.data, self.for_parity))
 
     def cached(self) -> tf.data.Dataset:
         """Map, cache, shuffle, batch.

@@ -22,7 +22,7 @@ class Trainer(KerasTrainer):
         self.on_gpu = device != "cpu"
         across = runtime.strategy_for(workload, device)
         # `runtime.configure` leaves the chosen GPUs as the only visible ones.
-        pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None, across)
+        pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None, across, record)
         # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
         xla = {"auto": "auto" if self.on_gpu else False, "on": True, "off": False}[options["xla"]]
         with across.scope() if across else contextlib.nullcontext():

@@ -105,10 +105,13 @@ class Dataset:
         """Scaled training samples and their targets, from disk, in bounded memory."""
         return self.array("x_train")[rows], self.array("y_train")[rows]
 
-    def image_files(self) -> list[str]:
-        """A PNG or JPEG file for each training sample, once `provide_files` has run."""
+    def image_files(self) -> list[tuple[str, bool]]:
+        """A file for each training sample, once `provide_files` has run, and whether it is plain:
+        an upright grey or RGB PNG or JPEG. Its size and channels may differ from the sample's."""
         listed = json.loads((self.folder / "files.json").read_text())
-        return [str(self.folder / path) for path in listed[:: self.stride][: self.samples]]
+        return [
+            (str(self.folder / p), plain) for p, plain in listed[:: self.stride][: self.samples]
+        ]
 
     def thinned(self, samples: int) -> Dataset:
         """Fewer training samples, evenly spread because the files may be sorted by class."""

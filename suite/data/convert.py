@@ -73,7 +73,8 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
         _compare_splits(statistics["train"], statistics["test"], notices)
     scaling = choose_scaling(statistics["train"], dtype, inputs.kind, flags.normalize, notices)
     if raw.train.files and inputs.kind == "images":
-        listed = [str(raw.train.files[row].absolute()) for row in rows["train"]]
+        files = (raw.train.files[row] for row in rows["train"])
+        listed = [(str(path.absolute()), plain) for path, plain in files]
         (folder / "files.json").write_text(json.dumps(listed))
     largest = max(seen.high for seen in statistics.values())
     dataset = Dataset(

@@ -25,7 +25,7 @@ from suite.data.synthetic import synthetic
 from suite.storage import write_text, writing
 
 #: Raise it when the same source and flags would give other files.
-_VERSION = 2
+_VERSION = 3
 _DESCRIPTION = TypeAdapter(Prepared)
 
 
@@ -110,7 +110,7 @@ def provide_files(data: Dataset) -> bool:
         with cache_entry(copies) as partial:
             if partial:
                 _write_pictures(data, [partial / name for name in names])
-        write_text(listing, json.dumps([f"png/{name}" for name in names]))
+        write_text(listing, json.dumps([(f"png/{name}", True) for name in names]))
     return not copies.exists()
 
 

@@ -76,8 +76,8 @@ class Split:
     x: Rows
     #: A label or a number for each sample, or a row of numbers for each. Masks stay on disk.
     y: np.ndarray | Rows
-    #: Each sample's own file, if decoding that file alone gives exactly the sample.
-    files: Sequence[Path] | None = None
+    #: Each sample's own file, and whether that is an upright grey or RGB PNG or JPEG.
+    files: Sequence[tuple[Path, bool]] | None = None
 
 
 @dataclass

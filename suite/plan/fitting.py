@@ -6,6 +6,7 @@ from suite.contract import CodeModel, Dataset, Device, Workload
 from suite.contract.options import Implementation, Option, Options, Situation, Value, device_kind
 from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
+from suite.data.sources import is_public
 from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option
 from suite.plan.settings import Settings
@@ -47,10 +48,14 @@ def fit_options(
     reason = next(filter(None, reasons), None)
     reads_files = described.store(options) == "image_files"
     if reads_files and not reason and not provide_files(workload.data):
-        notices.append(
-            f"{_spell_pipeline(described, options)} reads PNG copies of the samples, in the cache "
-            "folder."
-        )
+        pipeline = _spell_pipeline(described, options)
+        if settings.image_size and not is_public(settings.data):
+            reason = (
+                f"{pipeline} would read copies that are resized already, which leaves out most of "
+                "its cost. Give --data a folder of the image files"
+            )
+        else:
+            notices.append(f"{pipeline} reads PNG copies of the samples, in the cache folder.")
     return replace(contender, options=options, unavailable=reason)
 
 

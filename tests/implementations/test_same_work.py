@@ -79,16 +79,35 @@ def test_every_pipeline_yields_the_same_batches(name, images):
     assert_parity(plans)
 
 
-def test_users_jpeg_files_decode_alike_in_tensorflow(images, tmp_path):
+@pytest.fixture(scope="module")
+def photos(images, tmp_path_factory):
+    """Of many sizes and formats. Some are grey, rotated, or have a palette or alpha."""
     from PIL import Image
 
+    folder, turned = tmp_path_factory.mktemp("photos"), Image.Exif()
+    turned[0x0112] = 6
+    forms = [("RGB", "jpg", {}), ("RGB", "png", {}), ("L", "jpg", {}), ("P", "gif", {})]
+    forms += [("RGB", "jpg", {"exif": turned}), ("RGBA", "png", {}), ("CMYK", "jpg", {})]
     for row, (image, label) in enumerate(zip(*images, strict=True)):
-        (tmp_path / str(label)).mkdir(exist_ok=True)
-        colour = np.stack([image, image.T, image[::-1]], axis=2)
-        Image.fromarray(colour).save(tmp_path / str(label) / f"{row}.jpg")
-    planned = plan("keras_tf:pipeline=files", data=tmp_path, model="mlp")
-    assert planned.workload.data.image_files()[0].startswith(str(tmp_path))
-    assert_parity([planned])
+        (folder / str(label)).mkdir(exist_ok=True)
+        colour = Image.fromarray(np.stack([image, image.T, image[::-1]], axis=2))
+        mode, suffix, extras = forms[row % len(forms)]
+        picture = colour.resize((12 + 4 * row, 16 + row * (row % 3))).convert(mode)
+        picture.save(folder / str(label) / f"{row}.{suffix}", **extras)
+    return folder
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_files_pipeline_decodes_and_resizes_the_users_own_files(name, photos):
+    flags = {"data": photos, "model": "mlp", "image_size": 16, "samples": None}
+    plans = [plan(f"{name}:pipeline=files", channels=count, **flags) for count in (1, 3)]
+    assert all(path.startswith(str(photos)) for path, _ in plans[0].workload.data.image_files())
+    assert_parity(plans)
+
+
+def test_copies_that_are_resized_already_are_not_timed_as_files(images):
+    (contender,) = plan("pure_torch:pipeline=files", data=images, image_size=16).contenders
+    assert "resized already" in contender.unavailable
 
 
 def layer(kind, **fields):

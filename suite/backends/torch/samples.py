@@ -26,9 +26,11 @@ class PerSample(torchdata.Dataset[Sample]):
         from PIL import Image
         from torchvision import transforms
 
+        from suite.backends.pictures import load_picture
+
         self.data, self.augmentation = workload.data, workload.augmentation
         self.targets, scaling = _targets(workload), workload.data.scaling
-        self.from_array, self.open = Image.fromarray, Image.open
+        self.from_array, self.load = Image.fromarray, load_picture
         self.pad = transforms.Pad(self.augmentation.padding)
         self.crop, self.flip = transforms.functional.crop, transforms.functional.hflip
         self.transform = transforms.Compose(
@@ -57,15 +59,14 @@ class PerSample(torchdata.Dataset[Sample]):
 
 
 class Files(PerSample):
-    """What ImageFolder does: opens and decodes a file for each sample."""
+    """What ImageFolder does: opens, decodes and resizes a file for each sample."""
 
     def list_samples(self) -> Any:
         return self.data.image_files()
 
     def image(self, row: int) -> Any:
-        with self.open(self.samples[row]) as image:
-            image.load()
-            return image
+        path, plain = self.samples[row]
+        return self.load(path, plain, self.data.shape)
 
 
 class PerRow(torchdata.Dataset[Sample]):

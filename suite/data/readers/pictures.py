@@ -74,7 +74,8 @@ def read_header(path: Path) -> Header | None:
             grey = image.mode in _GREY_MODES or _stored_as(image) == "LA;16B"
             # A camera's JPEG holds its previews as further frames.
             frames = image.format != "MPO" and getattr(image, "is_animated", False)
-            return Header(height, width, grey, alpha, dtype, plain and dtype == "uint8", frames)
+            plain = plain and dtype == "uint8" and not alpha
+            return Header(height, width, grey, alpha, dtype, plain, frames)
     except UnidentifiedImageError:
         return None
 

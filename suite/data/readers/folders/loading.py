@@ -40,10 +40,6 @@ class Images(_Files):
             raise BadInput(f"The images differ in size: {', '.join(examples)}. Add --image-size N.")
         self.size = (side, side) if side else next(iter(sizes))
         self._channels = flags.channels or (1 if all(h.grey for h in self.distinct) else 3)
-        #: Whether decoding a file alone gives exactly its sample.
-        self.as_they_are = set(sizes) == {self.size} and all(
-            header.plain and header.grey == (self._channels == 1) for header in self.distinct
-        )
 
     def notices(self) -> list[str]:
         animated = [path for header, path in self.distinct.values() if header.frames]

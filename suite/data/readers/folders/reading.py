@@ -27,7 +27,8 @@ def read_folder(tree: Folder, tables: list[Path], given: bool, flags: Flags, scr
             if masks
             else np.array(values, float if listing.column_names else object)
         )
-        return Split(str(tree.path), images.rows(paths), y, paths if images.as_they_are else None)
+        files = [(path, images.headers[path].plain) for path in paths]
+        return Split(str(tree.path), images.rows(paths), y, files)
 
     used = {*labels, *pairs.values(), *listing.label_files}
     return Raw(
