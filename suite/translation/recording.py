@@ -126,7 +126,7 @@ class Recorder(TorchFunctionMode):
         elif any(tensor in self.stacks for tensor in given):
             self._unstack(name, result, *args[:2])
         elif not tracked:
-            self._loose(name, result, args, given)
+            self._loose(name, result, args, kwargs, given)
         elif name in _SAME and _keeps_values(tracked[0], result):
             self.known[result] = self.known[tracked[0]]
         elif name not in self.handlers:
@@ -149,11 +149,15 @@ class Recorder(TorchFunctionMode):
         else:
             raise Untranslatable(f"{name} of a recurrent layer's state")
 
-    def _loose(self, name: str, result: Any, args: Any, given: list[torch.Tensor]) -> None:
+    def _loose(
+        self, name: str, result: Any, args: Any, kwargs: Any, given: list[torch.Tensor]
+    ) -> None:
         """A step that does not involve the batch. Most give a constant, which needs no note."""
         first = given[0] if given else None
         if name == "bernoulli" and len(args) == 2 and not torch.is_tensor(args[1]):
             self.masks[result] = Mask(args[1])
+        elif name == "dropout" and kwargs["training"] and args[0].eq(1).all():
+            self.masks[result] = Mask(1 - kwargs["p"], scaled=True)
         elif name.startswith(_DRAWING):
             raise Untranslatable(f"drawing random numbers with {name}")
         elif any(tensor in self.masks for tensor in given):

@@ -37,6 +37,21 @@ class Parameter(layers.Layer):
         return ops.broadcast_to(self.value, (samples, *self.shape))
 '''
 
+_SHARED_DROPOUT = '''
+
+class SharedDropout(layers.Dropout):
+    """Drops whole channels or samples in one product. On torch, Keras' own takes three passes."""
+
+    def call(self, x: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
+        if not training:
+            return x
+        shape = [size or own for size, own in zip(self.noise_shape, ops.shape(x), strict=True)]
+        ones = ops.ones(shape, self.compute_dtype)
+        return x * keras.random.dropout(ones, self.rate, seed=self.seed_generator)
+'''
+
+_HELPERS = {"Parameter": _PARAMETER, "SharedDropout": _SHARED_DROPOUT}
+
 
 class KerasWriter(Writer):
     channels_last = True
@@ -46,6 +61,7 @@ class KerasWriter(Writer):
         self.names = Names({"inputs", "model"})
         #: The variable that holds each layer that is called more than once.
         self.shared: dict[str, str] = {}
+        self.kinds: set[str] = set()
 
     def write(self, title: str) -> str:
         output = self.forward()
@@ -55,7 +71,7 @@ class KerasWriter(Writer):
             "keras.Input", shape, dtype="int32" if self.nodes[0].op == g.Input(True) else None
         )
         body = block([f"inputs = {start}", *self.body.lines("inputs")], 4)
-        helper = _PARAMETER * any(isinstance(node.op, g.Parameter) for node in self.nodes)
+        helper = "".join(code for name, code in _HELPERS.items() if name in self.kinds)
         imports = ["layers"] + ["ops"] * ("ops." in helper or " = ops." in body)
         numpy = "import numpy as np\n" * (" = np." in body)
         return (
@@ -72,7 +88,8 @@ class KerasWriter(Writer):
         name = self.names.new(node.name) if node.name else None
         self.body.add(*remark(node.name, name) if name else ())
         trainable = False if node.frozen else None
-        kind = kind if kind == "Parameter" else f"layers.{kind}"
+        self.kinds.add(kind)
+        kind = kind if kind in _HELPERS else f"layers.{kind}"
         made = call(kind, *arguments, **keywords, trainable=trainable, name=name)
         if self.uses[node.weights] < 2:
             return made
@@ -163,10 +180,8 @@ class KerasWriter(Writer):
             case g.Softmax(axis):
                 return layer("Softmax", axis=unless(axis, len(shape) - 1))
             case g.Dropout(rate, shared):
-                if shared == tuple(range(1, len(shape) - 1)) != ():
-                    return layer(f"SpatialDropout{rank}", rate)
                 mask = tuple(1 if axis in shared else None for axis in range(len(shape)))
-                return layer("Dropout", rate, noise_shape=mask if shared else None)
+                return layer("SharedDropout", rate, mask) if shared else layer("Dropout", rate)
             case g.Reduce(function, _, keep):
                 kind = "Average" if function == "mean" else "Max"
                 return layer(f"Global{kind}Pooling{rank}", keepdims=keep or None)
