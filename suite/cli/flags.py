@@ -82,8 +82,8 @@ TIMING = (
     Flag("max_minutes", "MINUTES", "Start no round that would end after this time.", float),
     Flag("schedule", "HOW", "turns (default), or serial: one trial after another."),
     Flag("load_only", "", "Time the input pipeline without training.", bool),
-    Flag("unchecked", "", "Time contenders that fail parity, marked as not proven equal.", bool),
-    Flag("skip_parity", "", "Time without the parity check, marked as not proven equal.", bool),
+    Flag("unchecked", "", "Check parity, and rank even the contenders that fail it.", bool),
+    Flag("skip_parity", "", "Do not check parity at all. See --unchecked.", bool),
     SHARE_DATA,
 )
 

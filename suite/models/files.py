@@ -124,7 +124,13 @@ def _explain(error: ValidationError) -> str:
     if path[:1] == ["optimizer"] and len(path) > 1:
         place.append(path.pop(0))
     key = path[0] if path else "type"
-    if problem["type"] == "extra_forbidden":
+    if problem["type"] == "extra_forbidden" and place == ["optimizer"]:
+        known = list(schema.OptimizerEntry.model_fields)
+        message = (
+            f"unknown key '{key}'. {_suggest(key, known)}Its keys are {', '.join(known)}. Adam's "
+            "betas and epsilon are fixed at 0.9, 0.999 and 1e-8."
+        )
+    elif problem["type"] == "extra_forbidden":
         definitions = schema.ModelFile.model_json_schema()
         tables = [definitions, *definitions["$defs"].values()]
         keys = {name for table in tables for name in table["properties"]} - {key}

@@ -21,9 +21,10 @@ def alerts(results: Results, partial: bool = True) -> list[str]:
     """`partial` says whether to mention that the run did not finish."""
     found = [f"GPU UNUSED: {results.unused_gpu}"] if results.unused_gpu else []
     if results.unproven:
+        why = "parity failed, and --unchecked lets the ranking stand"
         found.append(
-            f"UNCHECKED: {'parity was skipped, and ' * results.skip_parity}these contenders are "
-            "not proven equal, so they may do different work."
+            f"UNCHECKED: {'parity was skipped' if results.skip_parity else why}. These contenders "
+            "are not proven equal, so they may do different work."
         )
     if results.unpaired:
         found.append(

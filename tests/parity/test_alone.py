@@ -198,3 +198,46 @@ def test_realistic_pairs_are_the_same_in_every_implementation(name):
     ports = {f"{api}_model": f"{r.__file__}:{api}_{name}" for api in ("torch", "keras")}
     results = Engine().check(plan(**ports))
     assert [c.status for c in results.contenders] == ["ok"] * 3 and results.work == "same"
+
+
+SHAPES = """
+import keras, torch
+
+class Pair(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x.flatten(1)), x
+
+class Masked(torch.nn.Linear):
+    def forward(self, x, mask, scale=1):
+        return super().forward(x.flatten(1) * mask)
+
+def pair():
+    return Pair(784, 10)
+
+def masked():
+    return Masked(784, 10)
+
+def two_inputs():
+    a, b = keras.Input((28, 28, 1), name="left"), keras.Input((28, 28, 1), name="right")
+    return keras.Model([a, b], keras.layers.Dense(10)(keras.layers.Flatten()(a + b)))
+
+def two_outputs():
+    y = keras.layers.Dense(10)(keras.layers.Flatten()(x := keras.Input((28, 28, 1))))
+    return keras.Model(x, {"class": y, "other": 2 * y})
+"""
+
+
+@pytest.mark.parametrize(
+    ("api", "function", "message"),
+    [
+        ("torch", "pair", "returns a tuple, and epochbench trains on one tensor"),
+        ("keras", "two_outputs", "returns a dict"),
+        ("torch", "masked", r"takes 2 inputs \(x, mask\)"),
+        ("keras", "two_inputs", r"takes 2 inputs \(left, right\)"),
+    ],
+)
+def test_several_inputs_or_outputs_are_named_as_the_cause(api, function, message, tmp_path):
+    (tmp_path / "shapes.py").write_text(SHAPES)
+    with pytest.raises(BadInput, match=message) as raised:
+        plan_here(**{f"{api}_model": f"{tmp_path / 'shapes.py'}:{function}"})
+    assert "--image-size" not in str(raised.value)

@@ -38,6 +38,8 @@ def examine(port: Port, data: Dataset, x: np.ndarray, y: np.ndarray) -> Examined
         port.materialize(data.shape, data.sample_type)
         initial = {name: as_array(t).astype(np.float32) for name, t in port.tensors().items()}
         first = port.trace(x, silent=False)
+    except BadInput:
+        raise
     except Exception as error:
         flags = ", --image-size or --channels" if data.inputs == "images" else " or --inputs"
         advice = _mending_flags(port, data) or f"Change the model{flags}."

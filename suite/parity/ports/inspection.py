@@ -24,11 +24,19 @@ from suite.worker.events import Stage
 
 
 def open_port(api: str, source: Source) -> Port:
+    port: Port
     if api == "torch":
-        return TorchPort(source)
-    from suite.parity.ports.keras_port import KerasPort
+        port = TorchPort(source)
+    else:
+        from suite.parity.ports.keras_port import KerasPort
 
-    return KerasPort(source)
+        port = KerasPort(source)
+    if len(inputs := port.inputs()) > 1:
+        raise BadInput(
+            f"{source} takes {len(inputs)} inputs ({', '.join(inputs)}), and epochbench gives it "
+            "one. Wrap it in a model that makes them from one tensor."
+        )
+    return port
 
 
 def inspect_models(

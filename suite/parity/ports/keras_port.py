@@ -12,7 +12,7 @@ from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.parity.ports.graph import Label
 from suite.parity.ports.keras_units import units_of
-from suite.parity.ports.port import Addition, Port
+from suite.parity.ports.port import Addition, Port, required_arguments
 from suite.parity.ports.tracing import Tracer
 
 _MODAL = (keras.layers.Dropout, keras.layers.BatchNormalization)
@@ -48,6 +48,11 @@ class KerasPort(Port):
             )
             for place, layer in enumerate(user_model.layers(self.model))
         ]
+
+    def inputs(self) -> list[str]:
+        if isinstance(self.model, keras.Function):
+            return [each.name for each in self.model.inputs]
+        return required_arguments(self.model.call)
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         return x

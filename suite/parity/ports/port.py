@@ -1,8 +1,9 @@
 """One of the user's models, behind the same methods for torch and for Keras."""
 
 import contextlib
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -16,6 +17,7 @@ from suite.backends.torch.census import Census
 from suite.backends.torch.host_work import host_work
 from suite.contract import Task, Weights
 from suite.contract.code import Code, Source
+from suite.errors import BadInput
 from suite.parity.ports import widening
 from suite.parity.ports.graph import Label, Trace
 from suite.parity.ports.tracing import Tracer, as_array
@@ -32,6 +34,12 @@ class Addition:
     what: str
     #: Whether the other framework can do the like.
     portable: bool = False
+
+
+def required_arguments(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    needed = (p for p in parameters if p.default is p.empty and p.name != "training")
+    return [p.name for p in needed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 class Port(ABC):
@@ -54,6 +62,10 @@ class Port(ABC):
 
     @abstractmethod
     def labels(self) -> list[Label]: ...
+
+    @abstractmethod
+    def inputs(self) -> list[str]:
+        """The names of those that it must be given."""
 
     @abstractmethod
     def layout(self, x: torch.Tensor) -> torch.Tensor:
@@ -150,7 +162,10 @@ class Port(ABC):
             with tracer:
                 output = self.forward(batch, training=True)
             if not isinstance(output, torch.Tensor):
-                raise TypeError(f"the model returns a {type(output).__name__}, not one tensor")
+                raise BadInput(
+                    f"{self.code.source} returns a {type(output).__name__}, and epochbench trains "
+                    "on one tensor. Wrap it in a model that returns only the one that the loss needs."
+                )
             tracer.backward, found.may_branch = True, found.may_branch or census.read_a_value
             found.forward_flops = census.flops - found.rehearsed_flops
             found.last = last if isinstance(last := tracer.makers.get(output), int) else 0

@@ -13,7 +13,7 @@ from suite.backends.torch.losses import channels_last
 from suite.contract.code import Source
 from suite.errors import BadInput
 from suite.parity.ports.graph import Label
-from suite.parity.ports.port import Addition, Port
+from suite.parity.ports.port import Addition, Port, required_arguments
 from suite.parity.ports.torch_units import units_of
 from suite.parity.ports.tracing import Tracer
 
@@ -41,6 +41,9 @@ class TorchPort(Port):
             Label(place, name, type(m).__name__, bool(name and not [*m.children()]), m.extra_repr())
             for place, (name, m) in enumerate(self.model.named_modules())
         ]
+
+    def inputs(self) -> list[str]:
+        return required_arguments(self.model.forward)
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         return user_model.channels_first(x)
