@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from suite.backends.addresses import spell_address
 from suite.backends.gpus import refuse_unless_full
-from suite.backends.keras.internals import keep_tensorflow_out
+from suite.backends.internals.keras import keep_tensorflow_out
 from suite.contract import CPU, Device, Options, Runtime, Workload
 from suite.contract.replicas import local_devices
 

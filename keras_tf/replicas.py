@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_tf.internals import DEVICE_DATASET, DEVICE_ITERATORS
 from suite.backends.addresses import spell_address
+from suite.backends.internals.tensorflow import DEVICE_DATASET, DEVICE_ITERATORS
 from suite.contract import Unavailable
 from suite.contract.replicas import Place
 

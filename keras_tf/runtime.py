@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_tf import internals, replicas
+from keras_tf import replicas
 from suite.backends.gpus import refuse_unless_full
+from suite.backends.internals import tensorflow as internals
 from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
 from suite.contract.replicas import local_devices
 

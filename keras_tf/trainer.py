@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_tf import runtime
 from keras_tf.optimizers import Adam, FusedAdam, FusedSGD
 from keras_tf.pipeline import Pipeline
-from suite.backends.keras.internals import SYMBOLIC_BUILD
+from suite.backends.internals.keras import SYMBOLIC_BUILD
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.backends.keras.internals import keep_tensorflow_out
+from suite.backends.internals.keras import keep_tensorflow_out
 from suite.backends.torch import runtime
 from suite.contract import Options, Workload
 

@@ -8,12 +8,12 @@ import torch
 
 from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
-from suite.backends.keras.internals import MOMENTS, REDUCTION_AXES
+from suite.backends.internals.keras import MOMENTS, REDUCTION_AXES
+from suite.backends.internals.torch import CUDA_GRAPHS, INDUCTOR_CONFIG
 from suite.backends.keras.model import ModelBuilder
 from suite.backends.keras.trainer import KerasTrainer, build_loss
 from suite.backends.torch import replicas, runtime
 from suite.backends.torch.graphs import Replayed
-from suite.backends.torch.internals import CUDA_GRAPHS, INDUCTOR_CONFIG
 from suite.contract import Options, Workload
 
 

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from suite.backends.keras.internals import FLATTEN_LAYERS, INNER_LAYERS
+from suite.backends.internals.keras import FLATTEN_LAYERS, INNER_LAYERS
 from suite.contract.network import Shape
 from suite.errors import BadInput
 

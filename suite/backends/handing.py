@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.backends.keras.internals import FLATTEN_LAYERS
-from suite.backends.torch.internals import UNCOMPILED
+from suite.backends.internals.keras import FLATTEN_LAYERS
+from suite.backends.internals.torch import UNCOMPILED
 from suite.contract.code import Source
 from suite.errors import BadInput
 

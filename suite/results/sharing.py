@@ -36,8 +36,9 @@ def shareable(document: AnyDocument, share_data: bool | None = None) -> AnyDocum
     if share_data is None:
         share_data = bool(document.flags.get("share_data"))
     found = document.model_copy(deep=True)
-    for each in {id(each): each for each in (found, *found.all_runs().values())}.values():
-        _hide_flags(each, share_data)
+    _hide_flags(found, share_data)
+    for run in found.runs.values() if isinstance(found, Study) else ():
+        _hide_flags(run, share_data)
     if share_data:
         return found
     for run in found.all_runs().values():

@@ -9,7 +9,8 @@ import torch
 from keras import layers
 from torch import Tensor
 
-from suite.backends.keras import internals, kinds
+from suite.backends.internals import keras as internals
+from suite.backends.keras import kinds
 from suite.backends.patching import Patches
 from suite.translation import graph as g
 from suite.translation.graph import Untranslatable

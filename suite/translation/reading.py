@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from suite.backends.keras import internals
+from suite.backends.internals import keras as internals
 from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.contract.network import Shape

@@ -15,8 +15,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.backends.keras.internals import unwrapped
-from suite.backends.torch.internals import TREE_MAP
+from suite.backends.internals.keras import unwrapped
+from suite.backends.internals.torch import TREE_MAP
 from suite.parity.ports.tracing import tensors_in
 from suite.translation import graph as g
 from suite.translation.graph import Node, Untranslatable

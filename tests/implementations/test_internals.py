@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from keras_tf import internals as of_tensorflow
-from suite.backends.keras import internals as of_keras
-from suite.backends.private import Private
-from suite.backends.torch import internals as of_torch
+from suite.backends.internals import keras as of_keras
+from suite.backends.internals import tensorflow as of_tensorflow
+from suite.backends.internals import torch as of_torch
+from suite.backends.internals.private import Private
 from suite.contract import Unavailable
 from suite.contract.registry import BUILT_IN
 from suite.engine.process import run_job

@@ -228,7 +228,7 @@ def two_outputs():
 
 
 @pytest.mark.parametrize(
-    ("api", "function", "message"),
+    ("api", "name", "message"),
     [
         ("torch", "pair", "returns a tuple, and epochbench trains on one tensor"),
         ("keras", "two_outputs", "returns a dict"),
@@ -236,8 +236,8 @@ def two_outputs():
         ("keras", "two_inputs", r"takes 2 inputs \(left, right\)"),
     ],
 )
-def test_several_inputs_or_outputs_are_named_as_the_cause(api, function, message, tmp_path):
+def test_several_inputs_or_outputs_are_named_as_the_cause(api, name, message, tmp_path):
     (tmp_path / "shapes.py").write_text(SHAPES)
     with pytest.raises(BadInput, match=message) as raised:
-        plan_here(**{f"{api}_model": f"{tmp_path / 'shapes.py'}:{function}"})
+        plan_here(**{f"{api}_model": f"{tmp_path / 'shapes.py'}:{name}"})
     assert "--image-size" not in str(raised.value)

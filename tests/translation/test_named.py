@@ -222,9 +222,10 @@ def test_a_check_without_a_port_does_not_pass(tmp_path):
 
 
 def test_channel_dropout_becomes_one_product_and_translates_back(tmp_path):
-    model = same("torch", net(tmp_path, "Dropout2d(0.3)"), noise("8x8x3"))
-    assert "SharedDropout(0.3, (None, 1, 1, None)" in model.code["keras"].source.text
-    assert not model.code["keras"].host_work, "Keras' slow path draws a seed on the host"
-    saved(model, tmp_path / "port.py")
-    back = same("keras", f"{tmp_path / 'port.py'}:build", noise("8x8x3"))
-    assert "nn.Dropout2d(0.3)" in back.code["torch"].source.text
+    model = ported("torch", function_in(net(tmp_path, "Dropout2d(0.3)"), "The model"))
+    port = model.code["keras"]
+    assert not port.mismatch and "SharedDropout(0.3, (None, 1, 1, None)" in port.source.text
+    assert not port.host_work, "Keras' slow path draws a seed on the host"
+    assert "nn.Dropout2d(0.3)" in same("keras", saved(port.source.text, tmp_path / "port.py"))
+    (tmp_path / "net.py").unlink()
+    assert_ruff_passes(tmp_path)

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.backends.keras import internals
+from suite.backends.internals import keras as internals
 from suite.contract import Workload, digest_weights
 
 MAX_STEPS = 32

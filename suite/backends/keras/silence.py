@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from suite.backends.keras import internals
+from suite.backends.internals import keras as internals
 from suite.backends.patching import Patches, host_seeded
 from suite.contract.code import Code
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from suite.backends.keras import internals
+from suite.backends.internals import keras as internals
 from suite.backends.keras.model import ModelBuilder, options_of
 from suite.backends.keras.recorder import Recorder
 from suite.backends.keras.user_model import layers

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.backends.keras import internals
+from suite.backends.internals import keras as internals
 from suite.backends.keras.silence import silence
 from suite.backends.patching import Patches
 from suite.backends.user_functions import call

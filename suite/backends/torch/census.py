@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from suite.backends.torch import internals
+from suite.backends.internals import torch as internals
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 
 from suite.backends.gpus import refuse_unless_full
-from suite.backends.torch import internals
+from suite.backends.internals import torch as internals
 from suite.backends.torch.census import Census
 from suite.backends.torch.graphs import Replayed
 from suite.backends.torch.loaders import Loaded

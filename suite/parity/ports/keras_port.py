@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import torch
 
-from suite.backends.keras import internals, kinds, user_model
+from suite.backends.internals import keras as internals
+from suite.backends.keras import kinds, user_model
 from suite.backends.patching import Patches
 from suite.contract.code import Source
 from suite.parity.ports.graph import Label

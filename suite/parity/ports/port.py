@@ -164,7 +164,7 @@ class Port(ABC):
             if not isinstance(output, torch.Tensor):
                 raise BadInput(
                     f"{self.code.source} returns a {type(output).__name__}, and epochbench trains "
-                    "on one tensor. Wrap it in a model that returns only the one that the loss needs."
+                    "on one tensor. Wrap it in a model that returns only the one for the loss."
                 )
             tracer.backward, found.may_branch = True, found.may_branch or census.read_a_value
             found.forward_flops = census.flops - found.rehearsed_flops

@@ -15,9 +15,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.backends.keras.internals import unwrapped
+from suite.backends.internals.keras import unwrapped
+from suite.backends.internals.torch import VIEWED
 from suite.backends.torch.census import Census, Drawn
-from suite.backends.torch.internals import VIEWED
 from suite.contract.code import Piece
 from suite.parity.ports.graph import (
     INPUT,

@@ -149,7 +149,7 @@ def _gradients(
 ) -> tuple[float, Weights]:
     """Replicas that normalise their own rows take the mean of their gradients. The running
     statistics that count are those of the first replica."""
-    count, losses, total = brief.replicas.normalised_parts, [], dict[str, np.ndarray]()
+    count, losses, total = brief.replicas.normalised_parts, list[float](), dict[str, np.ndarray]()
     for own_x, own_y in zip(np.split(x, count), np.split(y, count), strict=True):
         loss, found = model.gradients(widen(own_x), partial(brief.task.loss_and_slope, y=own_y))
         total = {name: total.get(name, 0) + values / count for name, values in found.items()}

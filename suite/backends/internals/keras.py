@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from suite.backends.private import Private
+from suite.backends.internals.private import Private
 from suite.errors import Unavailable
 
 _keras = partial(Private, "Keras")

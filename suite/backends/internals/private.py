@@ -1,7 +1,6 @@
 """A framework's private name, which any upgrade may remove.
 
-Each framework's are listed in its `internals.py`. They are looked up when they are used, so that a
-missing one costs only what needs it.
+It is looked up when it is used, so that a missing one costs only what needs it.
 """
 
 import pkgutil

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from suite.backends.private import Private
+from suite.backends.internals.private import Private
 
 _tensorflow = partial(Private, "TensorFlow")
 
