@@ -52,7 +52,7 @@ def test_no_other_file_uses_a_private_name():
 def missing(module, owners):
     def exists(private):
         if "." in private.name:
-            return private.get()
+            return private.get() is not None
         return any(hasattr(owner, private.name) for owner in owners)
 
     listed = [each for each in vars(module).values() if isinstance(each, Private)]

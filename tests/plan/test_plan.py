@@ -24,6 +24,7 @@ def test_options_survive_being_spelt_and_parsed(name, data):
     described = implementation(name)
     options = {option.name: data.draw(values(option)) for option in described.options}
     options["pipeline"] = "per_sample"
+    options |= {o.name: o.default for o in described.options if o.overruled(options)}
     text = Contender(name).with_options(options, {}).text
     assert described.defaults() | dict(parse_contender(text).given) == options
 

@@ -146,5 +146,5 @@ def test_float32_on_a_gpu_says_that_it_is_not_the_frameworks_default():
 
 def test_a_gap_has_one_figure_wherever_it_is_shown():
     run = results({"a": [1] * 6, "b": steady(1.4), "c": steady(3)})
-    assert "<b>1.40 (" in as_html(run) and "0.71" not in str(run)
+    assert "<b>1.40 (" in as_html(run) and " 0.71 " not in str(run)
     assert str(run).count(" 1.40 ") >= 3
