@@ -2,6 +2,9 @@
 
 They take 8 GB. tox would store them once for each of its environments, and it reinstalls
 everything whenever two of those take turns in one folder. So its own stay empty.
+
+`shared_env.py --oldest COMMAND...` uses a second environment, with the lowest version that
+`pyproject.toml` allows of each dependency.
 """
 
 import hashlib
@@ -9,11 +12,19 @@ import os
 import platform
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDER = ROOT / ".tox" / "shared"
+OLDEST = sys.argv[1:2] == ["--oldest"]
+FOLDER = ROOT / ".tox" / ("shared-oldest" if OLDEST else "shared")
 PROGRAMS = FOLDER / ("Scripts" if sys.platform == "win32" else "bin")
+
+
+def floors() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = project["dependencies"] + project["optional-dependencies"]["jax"]
+    return [requirement.replace(">=", "==", 1) for requirement in needed]
 
 
 def install() -> None:
@@ -33,8 +44,8 @@ def install() -> None:
     create = [sys.executable, "-m", "venv", "--clear", FOLDER]
     if not earlier.startswith(place) and subprocess.call(create):
         sys.exit("Python's venv module failed. On Debian, Ubuntu and Colab, install python3-venv.")
-    pip = [PROGRAMS / "python", "-m", "pip"]
-    if subprocess.call([*pip, "install", "--quiet", "-e", f"{ROOT}[dev,jax]"]):
+    pip, pins = [PROGRAMS / "python", "-m", "pip"], floors() if OLDEST else []
+    if subprocess.call([*pip, "install", "--quiet", "-e", f"{ROOT}[dev,jax]", *pins]):
         sys.exit("The installation failed, as shown above. Check the network and free space.")
     marker.write_text(state)
 
@@ -43,7 +54,8 @@ if __name__ == "__main__":
     install()
     os.environ["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
     os.environ["VIRTUAL_ENV"] = str(FOLDER)
-    command = [str(PROGRAMS / sys.argv[1]), *sys.argv[2:]]
+    program, *arguments = sys.argv[2 if OLDEST else 1 :]
+    command = [str(PROGRAMS / program), *arguments]
     if sys.platform == "win32":  # There, exec returns to the caller at once.
         sys.exit(subprocess.call(command))
     os.execv(command[0], command)
