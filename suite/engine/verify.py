@@ -13,7 +13,7 @@ from suite.engine.peer import OnStage, Peer, WorkerFailed
 from suite.engine.process import run_job
 from suite.engine.team import OtherNodes, hire
 from suite.parity import checks as parity
-from suite.parity import drift
+from suite.parity import drift, rounding
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
 from suite.parity.reference.training import Reference, brief_workload, train_reference
 from suite.plan import machine
@@ -30,7 +30,7 @@ _PROCESS_BYTES = 2 * 10**9
 class Verifier:
     def __init__(self, progress: Listener) -> None:
         self.progress, self.passes = progress, Passes()
-        self.references: dict[tuple[Workload, str], Reference] = {}
+        self.references: dict[tuple[Workload, str, float], Reference] = {}
         self.verified: dict[str, Verification] = {}
         self.nodes: OtherNodes | None = None
 
@@ -82,13 +82,18 @@ class Verifier:
         if (identity := _identity(plan, contender)) in self.verified:
             return self.verified[identity]
         try:
-            evidence, reference, _ = self._train(plan, contender, checker)
+            evidence, reference, brief = self._train(plan, contender, checker)
             workload = plan.assignment(contender).workload
             checks = parity.check_all(evidence, reference, workload, _api(contender))
             if drift.may_be_drift(checks):
                 again = self._train(plan, contender, checker, drift.smaller_steps(reference))
                 tries = (evidence, reference), again[:2]
                 checks = drift.after_second_try(checks, parity.check_training(*again), tries)
+            if rounding.may_be_rounding(checks, brief.precision):
+                api, jitter = _api(contender), rounding.JITTER[brief.precision]
+                self._train_references(plan, brief, [api], jitter)
+                jittered = self.references[brief, api, jitter]
+                checks = rounding.widened(checks, evidence, reference, jittered, brief)
         except WorkerFailed as failure:
             return failure
         checks += parity.check_options(evidence.readback, plan.named_options(contender))
@@ -109,17 +114,19 @@ class Verifier:
             contender, job, lambda s: self.progress.stage(replace(s, text=f"{title}: {s.text}"))
         )
         self._train_references(plan, brief, [api])
-        return evidence, self.references[brief, api], brief
+        return evidence, self.references[brief, api, 0.0], brief
 
-    def _train_references(self, plan: Plan, brief: Workload, apis: Iterable[str]) -> None:
-        missing = tuple(api for api in dict.fromkeys(apis) if (brief, api) not in self.references)
+    def _train_references(
+        self, plan: Plan, brief: Workload, apis: Iterable[str], jitter: float = 0.0
+    ) -> None:
+        stage = self.progress.stage
+        missing = tuple(a for a in dict.fromkeys(apis) if (brief, a, jitter) not in self.references)
         if missing and isinstance(brief.model, CodeModel):
-            trained = run_job(
-                TrainUserReferences(brief, missing), None, plan.patience_s, self.progress.stage
-            )
+            job = TrainUserReferences(brief, missing, jitter)
+            trained = run_job(job, None, plan.patience_s, stage)
         else:
-            trained = [train_reference(brief, api, report=self.progress.stage) for api in missing]
-        self.references |= {(brief, api): r for api, r in zip(missing, trained, strict=True)}
+            trained = [train_reference(brief, api, None, stage, jitter) for api in missing]
+        self.references |= {(brief, a, jitter): r for a, r in zip(missing, trained, strict=True)}
 
 
 class _Checker:

@@ -13,11 +13,12 @@ from suite.parity.reference.training import Reference, brief_batches, brief_work
 from suite.results.schema import Check
 
 # Each tolerance lies between the worst honest error and the smallest planted fault's: see
-# docs/parity.md. The update's direction is too noisy to compare in 16 bits.
+# docs/parity.md.
 LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
 LOSS = {"float32": 0.02, "tf32": 0.2, "float16": 0.2, "bfloat16": 0.2}
 RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
-UPDATE_NORM, TENSOR_NORM, UPDATE_VECTOR, TENSOR_VECTOR = 0.015, 0.5, 0.05, 1.0
+UPDATE_VECTOR = {"float32": 0.05, "tf32": 0.5, "float16": 0.5, "bfloat16": 0.5}
+UPDATE_NORM, TENSOR_NORM, TENSOR_VECTOR = 0.015, 0.5, 1.0
 BATCHES, SETTING, REPLICAS = 1e-4, 1e-6, 0.01
 #: Stands for an error that is not a number, which JSON cannot hold.
 _NOT_FINITE = 1e9
@@ -96,8 +97,8 @@ def check_training(evidence: Evidence, reference: Reference, brief: Workload) ->
     )
     size = _norm(theirs)
     checks.append(_check("update_norm", _relative(_norm(ours) - size, size), UPDATE_NORM))
+    checks.append(_check("update_vector", _distance(ours, theirs), UPDATE_VECTOR[brief.precision]))
     if brief.precision == "float32":
-        checks.append(_check("update_vector", _distance(ours, theirs), UPDATE_VECTOR))
         errors = {name: _distance(found[name], wanted[name]) for name in trained}
         checks.append(_first_or_worst("tensor_update_vector", errors or {"": 0.0}, TENSOR_VECTOR))
     return checks

@@ -47,7 +47,9 @@ def after_second_try(
     direction, while a fault does neither, so an error in a new direction may be a little larger."""
     found = {check.check: check for check in [*first, *second]}
     if (vector := found.get("update_vector")) and _cosine(tries) < _SAME_DIRECTION:
-        found[vector.check] = vector.model_copy(update={"tolerance": _WITH_DRIFT})
+        found[vector.check] = vector.model_copy(
+            update={"tolerance": max(vector.tolerance, _WITH_DRIFT)}
+        )
     return list(found.values())
 
 

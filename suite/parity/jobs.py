@@ -208,10 +208,13 @@ def unless_misread(
 class TrainUserReferences:
     brief: Workload
     apis: tuple[str, ...]
+    jitter: float = 0.0
 
     def run(self, emit: Emit) -> list[Reference]:
         reference = on_torch("suite.parity.ports.reference")
-        return [reference.train_users_model(self.brief, api, emit) for api in self.apis]
+        return [
+            reference.train_users_model(self.brief, api, emit, self.jitter) for api in self.apis
+        ]
 
 
 def on_torch(module: str) -> Any:

@@ -14,12 +14,14 @@ from suite.parity.reference.training import Reference, train_reference
 from suite.worker.events import Stage
 
 
-def train_users_model(brief: Workload, api: str, report: Callable[[Stage], None]) -> Reference:
+def train_users_model(
+    brief: Workload, api: str, report: Callable[[Stage], None], jitter: float = 0.0
+) -> Reference:
     assert isinstance(brief.model, CodeModel)
     model = _InFloat64(brief.model, brief.task, api, brief.seed)
     # A layer that the user put in 16 bits stays there: its rounding is part of the model.
     with model.port.adapted(silent=True), widened(model.port.tensors().values(), (torch.float32,)):
-        return train_reference(brief, api, model, report)
+        return train_reference(brief, api, model, report, jitter)
 
 
 class _InFloat64:

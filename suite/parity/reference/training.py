@@ -110,13 +110,20 @@ def train_reference(
     api: str,
     model: Model | None = None,
     report: Callable[[Stage], None] = lambda stage: None,
+    jitter: float = 0.0,
 ) -> Reference:
-    """`api` chooses between torch's and Keras' conventions for Adam and the running variance."""
+    """`api` chooses between torch's and Keras' conventions for Adam and the running variance.
+
+    `jitter` changes each initial weight by up to that share of it.
+    """
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
     report(Stage(stage))
     if model is None:
         assert isinstance(brief.model, Network)
         model = NumpyModel(brief.model, float64_weights(brief), api == "torch")
+    random = np.random.default_rng(0)
+    for values in model.weights.values() if jitter else ():
+        values[...] = (values * (1 + random.uniform(-jitter, jitter, values.shape))).astype("f4")
     before = {name: values.astype(np.float32) for name, values in model.weights.items()}
     logits = model.logits(widen(brief.data.array("x_train")[: brief.batch_size]))
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
