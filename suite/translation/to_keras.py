@@ -40,13 +40,13 @@ class Parameter(layers.Layer):
 _SHARED_DROPOUT = '''
 
 class SharedDropout(layers.Dropout):
-    """Drops whole channels or samples in one product. On torch, Keras' own takes three passes."""
+    """Drops whole channels or samples. On torch, it is quicker than Keras' own."""
 
     def call(self, x: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
         if not training:
             return x
-        shape = [size or own for size, own in zip(self.noise_shape, ops.shape(x), strict=True)]
-        ones = ops.ones(shape, self.compute_dtype)
+        sizes = zip(self.noise_shape, ops.shape(x), strict=True)
+        ones = ops.ones([shared or own for shared, own in sizes], self.compute_dtype)
         return x * keras.random.dropout(ones, self.rate, seed=self.seed_generator)
 '''
 
