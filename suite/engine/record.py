@@ -140,7 +140,8 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
     # The stored copy lacks what is private, which the fresh one has.
     for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
         old.name = new.name
-    earlier.warnings = list(dict.fromkeys(fresh.workload.data.notices + earlier.warnings))
+    others = [text for text in earlier.warnings if text not in earlier.workload.data.notices]
+    earlier.warnings = list(dict.fromkeys(fresh.workload.data.notices + others))
     earlier.id = earlier.id or fresh.id
     earlier.may_stop_early |= fresh.may_stop_early
     renewed = (
