@@ -78,7 +78,7 @@ def report(
     if files["html"]:
         from suite.report.html import render
 
-        write_text(files["html"], render(page, None if changes else shared[0]))
+        write_text(files["html"], store.signed(render(page, None if changes else shared[0])))
     if files["markdown"]:
         write_text(files["markdown"], page_markdown(page))
     if files["csv"]:

@@ -18,7 +18,7 @@ from suite.results.migration import migrate
 from suite.results.schema import FORMAT_VERSION, Document, Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
-from suite.storage import replacing, write_text, writing
+from suite.storage import write_text, writing
 from suite.text import read_text
 
 RUN_FILE, STUDY_FILE, PAGE_FILE = "results.json", "study.json", "report.html"
@@ -94,15 +94,17 @@ def _flags_file(document: Document) -> Path:
 
 
 def save_page(html: str, folder: Path) -> None:
-    """Its last line is a digest of the rest, by which a later run knows that it may replace it."""
     if _holds_foreign_page(folder):
         raise StorageError(
             f"{folder / PAGE_FILE} appeared during the run, and is left as it is. The results are "
             f"saved, and `epochbench report {folder} --html FILE` writes their page."
         )
-    content = f"{html}\n".encode(errors="backslashreplace")
-    with replacing(folder / PAGE_FILE) as file:
-        file.write(content + _signature(content))
+    write_text(folder / PAGE_FILE, signed(html))
+
+
+def signed(html: str) -> str:
+    """With a digest as its last line, by which a later run knows that it may replace the page."""
+    return f"{html}\n" + _signature(f"{html}\n".encode()).decode()
 
 
 def _signature(content: bytes) -> bytes:
