@@ -1,12 +1,16 @@
 """A container's limits, from stand-ins for the files of its control groups."""
 
+import sys
+
 import pytest
 
 from suite import api
 from suite.engine import disturbance
 from suite.engine.disturbance import Usage
+from suite.engine.process import run_job
 from suite.plan import cgroups, machine
-from tests.running import plan
+from suite.worker.jobs import TimeEpochs
+from tests.running import interpreter, plan
 
 V2, V1 = "0::/pods/job\n", "5:memory:/pods/job\n3:cpu,cpuacct:/pods/job\n0::/\n"
 
@@ -104,3 +108,15 @@ def test_only_load_that_takes_from_the_quota_disturbs(on_host, in_quota, busy, c
 def test_the_quotas_use_is_read_where_it_is_set(membership, files, container):
     container(membership, files)
     assert cgroups.quota_used_s() == 7
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity")
+@pytest.mark.parametrize("name", ["pure_torch", "keras_jax"])
+def test_affinity_decides_the_threads(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    pinned = interpreter(
+        tmp_path / "python", "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    )
+    planned = plan(name, model="mlp", samples=8)
+    job = TimeEpochs(planned.assignment(planned.contenders[0]), 1)
+    assert run_job(job, str(pinned)).readback.options["threads"] == 1

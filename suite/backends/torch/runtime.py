@@ -17,6 +17,8 @@ from suite.backends.torch.replicas import join
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 
 _ALL_THREADS = torch.get_num_threads()
+if hasattr(os, "sched_getaffinity"):  # Builds without MKL count the host's cores.
+    _ALL_THREADS = min(_ALL_THREADS, len(os.sched_getaffinity(0)))
 
 
 def devices() -> list[Device]:
@@ -64,8 +66,10 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     torch.backends.mkldnn.enabled = options["onednn"]
     if options["threads"]:
         torch.set_num_threads(options["threads"])
-    elif device == "cpu" and workload.replicas.per_node > 1:
-        torch.set_num_threads(max(1, _ALL_THREADS // workload.replicas.per_node))
+    else:
+        share = max(1, _ALL_THREADS // (workload.replicas.per_node if device == "cpu" else 1))
+        if share < torch.get_num_threads():
+            torch.set_num_threads(share)
     torch.manual_seed(workload.seed + workload.place.rank)
 
 
