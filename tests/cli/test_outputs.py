@@ -97,7 +97,8 @@ RUN = {"contenders": ["pure_torch"], "device": "cpu", "rounds": 1}
 def test_out_replaces_only_a_page_as_epochbench_left_it(workers, tmp_path):
     (tmp_path / ".lock").write_text("mine")
     api.execute("run", RUN, tmp_path, False)
-    assert not epochbench("report", tmp_path, "--html", page := tmp_path / "report.html").returncode
+    page = tmp_path / "report.html"
+    assert not epochbench("report", tmp_path, "--html", page).returncode
     api.execute("run", {"rounds": 2}, tmp_path, True)
     assert "2 rounds" in page.read_text() and (tmp_path / ".lock").read_text() == "mine"
     page.write_text(edited := page.read_text().replace("<h1>", "<h1>My "))
