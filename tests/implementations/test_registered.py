@@ -49,7 +49,7 @@ def test_it_is_checked_and_ranked(package, tmp_path):
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)
     ours, theirs = results["contenders"]
-    assert (ours["status"], ours["options"], results["work"]) == ("ok", {}, "same")
+    assert (ours["status"], ours["options"], results["work"]) == ("ok", {"malloc": "keep"}, "same")
     assert ours["trials"][0]["loss"] == pytest.approx(theirs["trials"][0]["loss"], rel=1e-4)
     assert results["comparisons"][0]["low"] > 0
     assert "numpy_dense" in (tmp_path / "out" / "report.html").read_text()
