@@ -21,10 +21,13 @@ FOLDER = ROOT / ".tox" / ("shared-oldest" if OLDEST else "shared")
 PROGRAMS = FOLDER / ("Scripts" if sys.platform == "win32" else "bin")
 
 
-def floors() -> list[str]:
+def packages() -> list[str]:
+    if not OLDEST:
+        return ["-e", f"{ROOT}[dev,jax]"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = project["dependencies"] + project["optional-dependencies"]["jax"]
-    return [requirement.replace(">=", "==", 1) for requirement in needed]
+    floors = [requirement.replace(">=", "==", 1) for requirement in needed]
+    return ["-e", str(ROOT), *floors, "pytest", "hypothesis"]  # The linters need later versions.
 
 
 def install() -> None:
@@ -44,8 +47,8 @@ def install() -> None:
     create = [sys.executable, "-m", "venv", "--clear", FOLDER]
     if not earlier.startswith(place) and subprocess.call(create):
         sys.exit("Python's venv module failed. On Debian, Ubuntu and Colab, install python3-venv.")
-    pip, pins = [PROGRAMS / "python", "-m", "pip"], floors() if OLDEST else []
-    if subprocess.call([*pip, "install", "--quiet", "-e", f"{ROOT}[dev,jax]", *pins]):
+    pip = [PROGRAMS / "python", "-m", "pip"]
+    if subprocess.call([*pip, "install", "--quiet", *packages()]):
         sys.exit("The installation failed, as shown above. Check the network and free space.")
     marker.write_text(state)
 
