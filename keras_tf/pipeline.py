@@ -59,7 +59,7 @@ class Pipeline:
         # of the next epoch, for up to as long as the last one took: see docs/method.md.
         tuning = tf.data.Options()
         tuning.autotune.enabled = options["data_autotune"]
-        batches = batches.with_options(tuning)
+        self.on_host = batches = batches.with_options(tuning)
         if strategy:
             self.dataset = distributed(batches.prefetch(AUTOTUNE), strategy, tuning)
         elif prefetch_to:

@@ -23,6 +23,7 @@ class Trainer(KerasTrainer):
         across = runtime.strategy_for(workload, device)
         # `runtime.configure` leaves the chosen GPUs as the only visible ones.
         pipeline = Pipeline(workload, options, "GPU:0" if self.on_gpu else None, across, record)
+        self.batches = pipeline
         # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
         xla = {"auto": "auto" if self.on_gpu else False, "on": True, "off": False}[options["xla"]]
         with across.scope() if across else contextlib.nullcontext():
@@ -54,10 +55,11 @@ class Trainer(KerasTrainer):
             self.model.train_step = lambda data: {k: log[None] for k, log in step(data).items()}
 
     def options_in_effect(self, trained: bool) -> Options:
-        found = {"xla": "on" if self.model.jit_compile else "off"}
-        if isinstance(dataset := self.pipeline.dataset, tf.data.Dataset):
-            found["data_autotune"] = dataset.options().autotune.enabled
-        return {**found, **runtime.options_in_effect(self.options)}
+        return {
+            "xla": "on" if self.model.jit_compile else "off",
+            "data_autotune": self.batches.on_host.options().autotune.enabled,
+            **runtime.options_in_effect(self.options),
+        }
 
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         layer.synchronized = True

@@ -69,12 +69,7 @@ class Trainer(KerasTrainer):
         return runtime.has_compiled(self.options)
 
     def options_in_effect(self, trained: bool) -> Options:
-        found = runtime.options_in_effect(self.options, self.batches.source, self.step, trained)
-        # The compiler or the graph takes the place of the fused update.
-        replaced = self.compiles or (
-            self.options["graph"] and self.workload.optimizer.name != "sgd"
-        )
-        return {**found, "fused": self.options["fused"]} if replaced else found
+        return runtime.options_in_effect(self.options, self.batches.source, self.step, trained)
 
     def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
         # Keras refuses `synchronized=True` on torch.

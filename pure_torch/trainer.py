@@ -124,10 +124,9 @@ class Trainer:
 
     def readback(self) -> Readback:
         group = self.optimizer.param_groups[0]
-        fused = (
-            {} if self.options["graph"] else {"fused": bool(group["fused"])}
-        )  # It includes that.
         options = runtime.options_in_effect(self.options, self.source, self.step, self.steps > 0)
+        if not self.options["graph"]:  # A graph has the fused update whatever the option says.
+            options = {**options, "fused": bool(group["fused"])}
         return Readback(
             device=device_of(next(self.model.parameters())),
             learning_rate=group["lr"],
@@ -139,7 +138,7 @@ class Trainer:
             steps=self.steps,
             loaded=self.loaded,
             replicas=replicas_of(self.forward),
-            options={**options, **options_of(self.model), **fused},
+            options={**options, **options_of(self.model)},
         )
 
 

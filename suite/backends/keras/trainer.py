@@ -132,8 +132,8 @@ class KerasTrainer(ABC):
         steps = int(self.optimizer.iterations.numpy())
         options = {"steps_per_execution": self.model.steps_per_execution}
         options |= {} if nested else options_of(inner)
-        if steps:
-            options["fused"] = bool(getattr(self.optimizer, "fused_steps", 0))
+        if steps and hasattr(self.optimizer, "fused_steps"):
+            options["fused"] = self.optimizer.fused_steps > 0
         options |= self.options_in_effect(trained=steps > 0)
         return Readback(
             device=self.device_of(self.model.trainable_weights[0].value),
