@@ -67,7 +67,7 @@ def in_use() -> Iterator[None]:
     finally:
         with contextlib.suppress(OSError), FileLock(users / "gate"):
             own.release()
-            if all(map(_remove_if_free, list(users.glob("*.lock")))):
+            if all(map(_remove_if_free, list(users.glob("[0-9a-f]" * 32 + ".lock")))):
                 _trim(limit, began_ns)
 
 
@@ -97,9 +97,9 @@ def _limit_bytes() -> float:
 def _trim(limit: float, began_ns: int) -> None:
     """Evicts the least recently used entries, but none that was used since `began_ns`."""
     root = cache_folder()
-    for pattern in ("prepared/*.partial", "prepared/*/*.partial", "downloads/*.partial"):
+    for pattern in ("prepared/*.partial", "prepared/*/png.partial", "downloads/*.partial"):
         for left in list(root.glob(pattern)):
-            _remove(left)
+            shutil.rmtree(left, ignore_errors=True)  # A file of such a name is not ours, and stays.
     entries = [
         (*_usage(path), path)
         for folder, name in _EVICTABLE.items()

@@ -30,11 +30,12 @@ def command(*seeds):
 
 def test_the_least_recently_used_entry_goes_and_the_users_files_stay(own_cache):
     (own_cache / "prepared" / "mine").mkdir(parents=True)
+    (own_cache / "prepared" / "film.partial").touch()
     (first,), (second,) = command(0), command(1)
     command(0)
     (third,) = command(2)
     assert [each.exists() for each in (first, second, third)] == [True, False, True]
-    assert (own_cache / "prepared" / "mine").exists()
+    assert all((own_cache / "prepared" / name).exists() for name in ("mine", "film.partial"))
 
 
 def test_nothing_goes_that_a_command_used_or_may_still_use():

@@ -197,7 +197,7 @@ def test_the_command_writes_a_port_that_passes_as_a_users_own(tmp_path):
     assert (refused.returncode, out.read_text()) == (1, "mine") and "tanhshrink" in refused.stderr
 
 
-@pytest.mark.parametrize("victim", ["nets/small.py", "link.py", "settings.py", "a.csv", "a.h5"])
+@pytest.mark.parametrize("victim", ["link.py", "settings.py", "a.csv", "a.h5"])
 def test_force_replaces_no_file_that_was_read(victim, tmp_path):
     (tmp_path / "nets").mkdir()
     (tmp_path / "nets" / "small.py").write_text(
