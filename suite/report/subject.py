@@ -19,7 +19,8 @@ def subject(runs: Sequence[Results]) -> str:
     precisions, devices = _each(map(_precision, runs)), _each(map(_device, runs))
     found = {_kind(contender) for run in runs for contender in run.contenders}
     kinds = [kind for kind in _KINDS if kind in found]
-    who = f"{'Some' if kinds[1:] else 'All'} contenders {', and some '.join(kinds)}"
+    groups = [f"contenders {kinds[0]}", *(f"some {kind}" for kind in kinds[1:])]
+    who = f"{'Some' if kinds[1:] else 'All'} {listed(groups)}"
     return f"This is about {models}, in batches of {sizes}, in {precisions}, on {devices}. {who}."
 
 

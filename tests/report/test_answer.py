@@ -122,8 +122,8 @@ def test_a_crash_is_no_change_of_winner_and_its_alert_names_the_workload():
     [
         (["a", "a#2", "b:python=x@2"], "All contenders are stock."),
         (["a:tuned", "b:fused=off,tuned"], "All contenders are tuned."),
-        (["a", "a:tuned"], "Some contenders are stock, and some are tuned."),
-        (["a", "a:fused"], "Some contenders are stock, and some have options of their own."),
+        (["a", "a:tuned"], "Some contenders are stock and some are tuned."),
+        (["a", "a:fused"], "Some contenders are stock and some have options of their own."),
     ],
 )
 def test_every_output_begins_with_what_it_is_about(names, kinds):
