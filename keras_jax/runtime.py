@@ -83,7 +83,8 @@ def options_in_effect() -> Options:
         with contextlib.suppress(OSError):  # The thread has ended.
             names.append(file.read_text().strip())
     threads = names.count("tf_XLAEigen")
-    return {"threads": threads} if threads else {}
+    # A GPU may have further pools of that name.
+    return {"threads": threads} if threads and jax.default_backend() == "cpu" else {}
 
 
 def device_of(array: jax.Array) -> str:
