@@ -15,7 +15,7 @@ from suite.engine.turns import lap
 from suite.plan.plan import Plan
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
 
 EPOCHS = 4
 

@@ -27,7 +27,7 @@ from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
 
 
 def one_round(plan: Plan, contender: Contender) -> float:

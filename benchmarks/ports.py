@@ -9,10 +9,10 @@ import contextlib
 import sys
 
 from suite.engine.planner import Planner
-from suite.engine.process import Worker
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import Worker
 
 PAIRS = (
     ("torchvision:resnet50", "keras:ResNet50"),

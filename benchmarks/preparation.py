@@ -24,16 +24,16 @@ from PIL import Image
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.engine.planner import Planner
-from suite.engine.process import Worker
 from suite.plan.settings import Settings
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import Worker
 
 PREPARE = """
 import sys, time
 if not sys.argv[1].endswith(("npz", "pngs")):
     import pandas, suite.data.readers.table_files  # Imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
-from suite.worker.host import peak_rss_bytes
+from suite.workers.host import peak_rss_bytes
 started = time.perf_counter()
 prepare(sys.argv[1], Flags())
 print(time.perf_counter() - started, peak_rss_bytes())

@@ -20,7 +20,7 @@ from suite.plan.plan import Plan
 from suite.plan.rounds import rotation
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
 
 #: A sliced epoch, two serial ones and a sliced one. The symmetry cancels a steady drift.
 BLOCK = 4

@@ -14,7 +14,6 @@ from suite.backends.handing import pack
 from suite.contract.code import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
-from suite.engine.nodes import follower
 from suite.engine.planner import Planner
 from suite.engine.record import refusal
 from suite.errors import BadInput
@@ -27,6 +26,7 @@ from suite.results.study import Study
 from suite.storage import user_path
 from suite.studies import claims, pipelines, sweep, tune
 from suite.studies.study import Session
+from suite.workers.nodes import follower
 
 _COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
     "run": sweep.run,

@@ -10,9 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from suite.engine.listener import Listener
 from suite.text import format_duration, printable
-from suite.worker.events import Stage
+from suite.workers.events import Stage
+from suite.workers.listener import Listener
 
 #: In a log, a stage's progress gets a line this often.
 _LINE_S = 10

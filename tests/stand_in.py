@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from suite.contract import Readback
 from suite.engine.passes import Verification
-from suite.engine.peer import WorkerFailed
 from suite.engine.runner import Outcome, TrialFailed
 from suite.results.schema import Check
-from suite.worker.events import Epoch
-from suite.worker.jobs import Measurement
+from suite.workers.events import Epoch
+from suite.workers.jobs import Measurement
+from suite.workers.peer import WorkerFailed
 
 
 def pass_parity(verifier, plan, contenders, reuse):

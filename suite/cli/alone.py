@@ -25,8 +25,8 @@ def main(name: str) -> None:
         """Train in this one process, without a parity check, and print each epoch."""
         from suite.engine.planner import Planner
         from suite.plan.settings import parse_settings
-        from suite.worker.events import Epoch
-        from suite.worker.jobs import TimeEpochs
+        from suite.workers.events import Epoch
+        from suite.workers.jobs import TimeEpochs
 
         def show(event: object) -> None:
             if isinstance(event, Epoch):

@@ -14,9 +14,7 @@ from suite.contract.code import Source
 from suite.contract.network import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
-from suite.engine.peer import WorkerFailed
 from suite.engine.planner import Planner, examination
-from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.parity.jobs import Reread
 from suite.plan.settings import parse_settings
@@ -25,6 +23,8 @@ from suite.progress import Progress
 from suite.report.terminal import wrap
 from suite.storage import write_text
 from suite.translation.jobs import FindApi, NotingFiles
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import run_job
 
 
 @cache.in_use()

@@ -9,12 +9,12 @@ from itertools import takewhile
 from suite.contract import CPU, Device
 from suite.contract.registry import implementation
 from suite.contract.replicas import local_devices
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import Worker
 from suite.errors import BadInput
 from suite.plan import machine, nvml
 from suite.plan.contenders import Contender
-from suite.worker.jobs import Inventory, Probe
+from suite.workers.jobs import Inventory, Probe
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import Worker
 
 _DOCTOR = "`epochbench doctor` says more."
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import psutil
 
-from suite.engine.peer import Peer
-from suite.engine.team import OtherNodes
-from suite.plan import cgroups, machine, nvml
+from suite.plan import machine, nvml
 from suite.results.schema import Disturbance
+from suite.workers import cgroups
+from suite.workers.peer import Peer
+from suite.workers.team import OtherNodes
 
 #: The load is judged over at least this long, because the kernel counts it in coarse ticks.
 WINDOW_S = 2.0

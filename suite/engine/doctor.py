@@ -9,12 +9,12 @@ from suite.contract import Device
 from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
 from suite.engine.devices import Sight, held_gpus
 from suite.engine.disturbance import load_over
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import run_job
 from suite.errors import BadInput
 from suite.plan import environments, machine
 from suite.plan.contenders import parse_contender
-from suite.worker.jobs import Probe
+from suite.workers.jobs import Probe
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import run_job
 
 
 @dataclass

@@ -8,19 +8,19 @@ from suite.contract import CodeModel
 from suite.engine import forecast
 from suite.engine.disturbance import Pauses
 from suite.engine.ledger import Ledger
-from suite.engine.listener import Listener
 from suite.engine.measure import Measurer
-from suite.engine.nodes.leader import leading
-from suite.engine.peer import WorkerFailed
 from suite.engine.planner import Planner
 from suite.engine.record import continued, new_results, revive
 from suite.engine.setbacks import Setbacks
-from suite.engine.team import OtherNodes
 from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
 from suite.results import store
 from suite.results.schema import Results
 from suite.storage import write_text
+from suite.workers.listener import Listener
+from suite.workers.nodes.leader import leading
+from suite.workers.peer import WorkerFailed
+from suite.workers.team import OtherNodes
 
 
 class Engine:

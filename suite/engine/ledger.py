@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from suite.engine.disturbance import Pauses
-from suite.engine.listener import Listener
-from suite.engine.team import OtherNodes
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.intervals import summarize
 from suite.results.schema import ContenderResult, Results
+from suite.workers.listener import Listener
+from suite.workers.team import OtherNodes
 
 #: A contender, and its part of the results.
 Entry = tuple[Contender, ContenderResult]

@@ -12,15 +12,15 @@ from pydantic import TypeAdapter
 from suite.cache import cache_folder
 from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import run_job
 from suite.engine.record import machine_of
 from suite.errors import StorageError
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.storage import write_text
-from suite.worker.installation import DescribeInstallation
+from suite.workers.installation import DescribeInstallation
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import run_job
 
 
 @dataclass(frozen=True)

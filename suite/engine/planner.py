@@ -13,9 +13,6 @@ from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.data.synthetic import synthetic
 from suite.engine.devices import Choice, find_device, parse_device
-from suite.engine.listener import Listener
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import Answer, run_job
 from suite.errors import BadInput
 from suite.models.files import choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
@@ -38,7 +35,10 @@ from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
 from suite.plan.user_models import check_references, for_data, references
 from suite.translation.jobs import Translate
-from suite.worker.jobs import Job
+from suite.workers.jobs import Job
+from suite.workers.listener import Listener
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import Answer, run_job
 
 FULL_SIZE = 60_000
 DEFAULT_MINUTES = 5.75

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from suite.engine import suspension
-from suite.engine.peer import WorkerFailed
-from suite.engine.team import OtherNodes, hire
-from suite.worker.events import Epoch, Waiting
-from suite.worker.jobs import Measurement, TimeEpochs
+from suite.workers import suspension
+from suite.workers.events import Epoch, Waiting
+from suite.workers.jobs import Measurement, TimeEpochs
+from suite.workers.peer import WorkerFailed
+from suite.workers.team import OtherNodes, hire
 
 #: A turn lasts about this long at least, so that refilling the CPU's caches is a small part of it.
 TURN_S = 0.1

@@ -14,7 +14,7 @@ from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option
 from suite.plan.fitting import within_quota
 from suite.results.schema import Trial
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
 
 
 def entrant(ledger: Ledger, entry: Entry, wants_ceiling: bool) -> Entrant:

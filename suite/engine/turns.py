@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 from suite.contract import Device
 from suite.engine.disturbance import Watch
-from suite.engine.peer import Peer
 from suite.engine.runner import TURN_S, Entrant, Outcome, Runner
 from suite.plan import machine
+from suite.workers.peer import Peer
 
 #: The least share of its slices that a worker's CPU time must account for.
 _COMPUTING_SHARE = 0.75

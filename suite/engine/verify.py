@@ -7,11 +7,7 @@ from dataclasses import replace
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code import Mismatch
 from suite.contract.registry import implementation
-from suite.engine.listener import Listener
 from suite.engine.passes import Passes, Verification
-from suite.engine.peer import OnStage, Peer, WorkerFailed
-from suite.engine.process import run_job
-from suite.engine.team import OtherNodes, hire
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
@@ -20,7 +16,11 @@ from suite.plan import machine
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
-from suite.worker.events import Stage
+from suite.workers.events import Stage
+from suite.workers.listener import Listener
+from suite.workers.peer import OnStage, Peer, WorkerFailed
+from suite.workers.process import run_job
+from suite.workers.team import OtherNodes, hire
 
 Finding = tuple[Contender, Verification | WorkerFailed]
 #: What a framework needs before it has a model, with room to spare.

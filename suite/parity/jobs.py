@@ -19,9 +19,9 @@ from suite.contract.replicas import Place
 from suite.errors import BadInput
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
-from suite.worker.events import Emit, Stage, Waiting
-from suite.worker.host import start, versions
-from suite.worker.jobs import Assignment
+from suite.workers.events import Emit, Stage, Waiting
+from suite.workers.host import start, versions
+from suite.workers.jobs import Assignment
 
 #: Two steps that draw few numbers can draw the same ones by chance.
 _STEPS_TO_VARY = 10

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from suite.plan import cgroups, nvml
+from suite.plan import nvml
 from suite.results.facts import Machine
+from suite.workers import cgroups
 
 _CPU_INFO = Path("/proc/cpuinfo")
 

@@ -11,7 +11,7 @@ from suite.plan.contenders import Contender
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.text import format_bytes
-from suite.worker.jobs import Assignment
+from suite.workers.jobs import Assignment
 
 _LONG_EPOCH_FLOPS = 3e10
 

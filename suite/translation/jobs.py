@@ -11,8 +11,8 @@ from suite.backends.user_functions import module_files
 from suite.contract import CodeModel, Dataset
 from suite.contract.code import Source
 from suite.parity.jobs import Reread, on_torch, unless_misread
-from suite.worker.events import Emit
-from suite.worker.jobs import Job
+from suite.workers.events import Emit
+from suite.workers.jobs import Job
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from suite.translation.reading import read
 from suite.translation.source import as_text
 from suite.translation.to_keras import KerasWriter
 from suite.translation.to_torch import TorchWriter
-from suite.worker.events import Stage
+from suite.workers.events import Stage
 
 OTHER = {"torch": "keras", "keras": "torch"}
 

@@ -9,8 +9,8 @@ import pytest
 from suite import BadInput, cache
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.engine.scratch import scratch_folder
 from suite.storage import write_text
+from suite.workers.scratch import scratch_folder
 
 MEGABYTES_EACH = 5
 
@@ -56,7 +56,7 @@ def test_a_bad_limit(monkeypatch):
 KILLED = """
 import os, pathlib, sys
 from suite import cache
-from suite.engine.scratch import scratch_folder
+from suite.workers.scratch import scratch_folder
 from suite.storage import replacing
 entry = cache.cache_folder() / "prepared" / "entry"
 with cache.in_use(), scratch_folder() as scratch, cache.cache_entry(entry) as partial:

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from suite import BadInput, api
 from suite.data.synthetic import synthetic
 from suite.engine.engine import Engine
-from suite.engine.listener import Listener
 from suite.plan.duration import Duration
+from suite.workers.listener import Listener
 from tests.data.files import read
 from tests.running import epochbench, plan
 

@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from suite.worker.events import Stopwatch, Waiting
-from suite.worker.jobs import Measurement
+from suite.workers.events import Stopwatch, Waiting
+from suite.workers.jobs import Measurement
 
 
 @dataclass

@@ -8,8 +8,8 @@ from suite import api
 from suite.display import as_text
 from suite.engine import disturbance
 from suite.engine.engine import Engine
-from suite.engine.peer import WorkerFailed
 from suite.engine.turns import Crowded, Waited
+from suite.workers.peer import WorkerFailed
 from tests.running import plan
 
 THREE = ("pure_torch", "keras_torch", "keras_tf")

@@ -118,7 +118,7 @@ def test_a_burst_is_noticed_before_a_long_epoch_ends_and_dilutes_it(monkeypatch)
 def test_a_pause_longer_than_the_time_limit_ends_no_worker():
     script = """if True:
         from suite.engine.disturbance import Pauses
-        from suite.engine.process import Worker
+        from suite.workers.process import Worker
         from tests.engine.jobs import Spin
         with (pauses := Pauses()).ticking():
             worker = Worker(Spin(0, sleep_s=4, all_epochs=1))

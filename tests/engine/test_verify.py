@@ -2,11 +2,12 @@
 
 import pytest
 
-from suite.engine import passes, process
+from suite.engine import passes
 from suite.engine.engine import Engine
 from suite.engine.passes import Passes, Verification
 from suite.parity.jobs import TrainBriefly
 from suite.results.schema import Check
+from suite.workers import process
 from tests.running import interpreter, plan
 
 PASSED = Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")

@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from suite.models.weights import initial_weights
-from suite.worker.events import Stopwatch
-from suite.worker.host import start
+from suite.workers.events import Stopwatch
+from suite.workers.host import start
 
 
 @dataclass

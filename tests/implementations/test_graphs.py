@@ -14,8 +14,8 @@ from suite.contract.registry import implementation
 from suite.engine.devices import Choice
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.worker.events import Epoch, Stopwatch
-from suite.worker.host import start
+from suite.workers.events import Epoch, Stopwatch
+from suite.workers.host import start
 from tests.implementations.graph_double import CpuCapturer
 from tests.parity.inspecting import in_keras, in_torch, inspect, plan_here
 from tests.running import GPU, checks_here, failed, plan

@@ -13,8 +13,8 @@ from suite.backends.internals import torch as of_torch
 from suite.backends.internals.private import Private
 from suite.contract import Unavailable
 from suite.contract.registry import BUILT_IN
-from suite.engine.process import run_job
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import run_job
 from tests.running import plan
 
 FRAMEWORKS = ("torch", "torchvision", "keras", "tensorflow", "jax")

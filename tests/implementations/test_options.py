@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from suite import api
-from suite.engine.process import run_job
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import run_job
 from tests.running import plan
 
 TORCH = "threads=1,onednn=off,fused,rand_dropout,pipeline=tensor_dataset,workers=1"

@@ -6,7 +6,7 @@ from pure_torch.trainer import Trainer
 from suite.backends.torch import runtime
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.worker.events import Stopwatch
+from suite.workers.events import Stopwatch
 from tests.running import plan
 
 

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from suite import BadInput
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.engine import Engine
-from suite.engine.process import run_job
 from suite.models import files
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.layers import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights, train_reference
 from suite.plan.contenders import spell_option
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import run_job
 from tests.implementations import probes
 from tests.running import plan
 

@@ -11,11 +11,11 @@ from suite import BadInput
 from suite.backends.handing import pack
 from suite.contract.registry import implementation
 from suite.engine.engine import Engine
-from suite.engine.process import run_job
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload
+from suite.workers.process import run_job
 from tests.implementations import probes
 from tests.parity import realistic as r
 from tests.parity.inspecting import COLOUR, function, in_keras, in_torch, inspect, plan_here

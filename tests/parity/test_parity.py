@@ -9,10 +9,10 @@ from pure_torch import trainer
 from suite.backends.torch import weights
 from suite.backends.torch.preload import Preloaded
 from suite.engine.engine import Engine
-from suite.engine.listener import Listener
 from suite.parity import checks as parity
 from suite.parity.reference.layers import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights
+from suite.workers.listener import Listener
 from tests.running import checks_here, failed, interpreter, plan
 
 

@@ -10,8 +10,8 @@ import pytest
 
 from suite.contract import Implementation, Unavailable, allocator
 from suite.contract.registry import BUILT_IN
-from suite.engine.process import run_job
-from suite.worker.host import start
+from suite.workers.host import start
+from suite.workers.process import run_job
 from tests.invented import results, steady
 from tests.running import plan
 

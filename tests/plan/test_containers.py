@@ -7,9 +7,10 @@ import pytest
 from suite import api
 from suite.engine import disturbance
 from suite.engine.disturbance import Usage
-from suite.engine.process import run_job
-from suite.plan import cgroups, machine
-from suite.worker.jobs import TimeEpochs
+from suite.plan import machine
+from suite.workers import cgroups
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import run_job
 from tests.running import interpreter, plan
 
 V2, V1 = "0::/pods/job\n", "5:memory:/pods/job\n3:cpu,cpuacct:/pods/job\n0::/\n"

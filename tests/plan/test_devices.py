@@ -14,12 +14,12 @@ from suite.contract.registry import implementation
 from suite.engine import doctor
 from suite.engine.devices import Choice, Sight, choose_device
 from suite.engine.planner import Planner
-from suite.engine.process import run_job
 from suite.plan import environments, machine
 from suite.plan.settings import parse_settings
-from suite.worker import host
-from suite.worker.installation import ListVersions
-from suite.worker.jobs import Probe
+from suite.workers import host
+from suite.workers.installation import ListVersions
+from suite.workers.jobs import Probe
+from suite.workers.process import run_job
 from tests.running import GPU, plan
 
 T4 = Device("cuda:0", "Tesla T4", capability=(7, 5))

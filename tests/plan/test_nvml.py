@@ -15,7 +15,7 @@ from suite.engine.disturbance import Pauses, Watch
 from suite.plan import environments, nvml
 from suite.report.markdown import page_markdown
 from suite.studies.pages import page_of
-from suite.worker.jobs import Inventory
+from suite.workers.jobs import Inventory
 from tests.running import GPU, plan
 
 

@@ -15,12 +15,12 @@ import pytest
 from suite import BadInput
 from suite.engine import disturbance
 from suite.engine.disturbance import Disturbed, Pauses, Watch
-from suite.engine.listener import Listener
-from suite.engine.network import free_port
-from suite.engine.nodes import follower, leader, secret
-from suite.engine.nodes.link import Link
-from suite.engine.nodes.rendezvous import Door, join
 from suite.errors import NodeLost
+from suite.workers.listener import Listener
+from suite.workers.network import free_port
+from suite.workers.nodes import follower, leader, secret
+from suite.workers.nodes.link import Link
+from suite.workers.nodes.rendezvous import Door, join
 from tests.running import COMMAND, plan
 
 HOST = "127.0.0.1"

@@ -8,13 +8,13 @@ import pytest
 from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.replicas import Place
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import run_job
-from suite.engine.team import hire
 from suite.parity import checks as parity
 from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload, train_reference
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import run_job
+from suite.workers.team import hire
 from tests.implementations.probes import IteratorThreads, Several
 from tests.replicas.faults import Planted
 from tests.running import failed, plan

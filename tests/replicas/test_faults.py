@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from suite.contract.registry import BUILT_IN
-from suite.engine.network import free_port
-from suite.engine.peer import WorkerFailed
-from suite.engine.team import Team
 from suite.report.replicas import memory
 from suite.results import store
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
+from suite.workers.network import free_port
+from suite.workers.peer import WorkerFailed
+from suite.workers.team import Team
 from tests.running import COMMAND, plan
 
 SMALL = ["--device", "cpu", "--model", "mlp", "--samples", "75", "--batch-size", "16"]

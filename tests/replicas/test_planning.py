@@ -13,15 +13,15 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import Place, Replicas
 from suite.display import as_html
 from suite.engine.devices import Choice, Sight, choose_device
-from suite.engine.nodes import messages
 from suite.engine.record import new_results
-from suite.engine.team import _slowest
 from suite.plan.replicas import rendezvous
 from suite.plan.settings import Settings
 from suite.report import replicas
 from suite.results import scaling
-from suite.worker.events import Epoch
-from suite.worker.jobs import TimeEpochs
+from suite.workers.events import Epoch
+from suite.workers.jobs import TimeEpochs
+from suite.workers.nodes import messages
+from suite.workers.team import _slowest
 from tests.running import GPU, plan
 
 NODES = {"nodes": 2, "rendezvous": "a-private-host:29500"}

@@ -15,8 +15,8 @@ from PIL import Image
 import suite
 from suite import api
 from suite.cli import show
-from suite.engine.peer import WorkerFailed
 from suite.results.sharing import shareable
+from suite.workers.peer import WorkerFailed
 from tests.invented import results, steady
 from tests.running import interpreter
 

@@ -14,7 +14,7 @@ from suite.contract.registry import implementation
 from suite.engine.record import new_results
 from suite.report.rows import as_csv
 from suite.report.run_page import describe_workload, whole_job
-from suite.worker.jobs import TimeEpochs
+from suite.workers.jobs import TimeEpochs
 from tests.parity.inspecting import plan_here
 from tests.running import plan
 from tests.tasks import models

@@ -6,11 +6,11 @@ import torch
 
 from suite.contract import Augmentation, CodeModel
 from suite.contract.registry import BUILT_IN, implementation
-from suite.engine.process import run_job
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.workers.process import run_job
 from tests.implementations.probes import Several
 from tests.running import checks_here, failed, plan
 from tests.tasks.models import plan_task

@@ -20,7 +20,7 @@ from suite.parity.ports.examination import Examined, examine
 from suite.parity.ports.graph import CASTS, REARRANGING, Trace, Unpaired, both
 from suite.parity.ports.port import Port
 from suite.parity.ports.torch_port import TorchPort
-from suite.worker.events import Stage
+from suite.workers.events import Stage
 
 
 def open_port(api: str, source: Source) -> Port:

@@ -11,7 +11,7 @@ from suite.parity.ports.inspection import open_port
 from suite.parity.ports.widening import widened
 from suite.parity.reference.layers import Loss
 from suite.parity.reference.training import Reference, train_reference
-from suite.worker.events import Stage
+from suite.workers.events import Stage
 
 
 def train_users_model(

@@ -12,7 +12,7 @@ from suite.contract import Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.layers import Loss, NumpyModel
-from suite.worker.events import Stage
+from suite.workers.events import Stage
 
 PARITY_EPOCHS = 3
 #: The arithmetic of a brief training that is quick, and of one that is worth waiting for.

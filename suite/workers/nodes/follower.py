@@ -5,18 +5,18 @@ import queue
 import threading
 
 from suite.engine.disturbance import WINDOW_S, Disturbed, Pauses, Watch
-from suite.engine.listener import Listener
-from suite.engine.network import free_port, interface_of
-from suite.engine.nodes import messages
-from suite.engine.nodes.likeness import likeness
-from suite.engine.nodes.link import Link, Message, joining_s
-from suite.engine.nodes.rendezvous import join
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import Worker
 from suite.errors import BadInput, NodeLost
 from suite.plan.plan import Plan
 from suite.plan.replicas import rendezvous
-from suite.worker.events import Failure, Stage
+from suite.workers.events import Failure, Stage
+from suite.workers.listener import Listener
+from suite.workers.network import free_port, interface_of
+from suite.workers.nodes import messages
+from suite.workers.nodes.compatibility import likeness
+from suite.workers.nodes.link import Link, Message, joining_s
+from suite.workers.nodes.rendezvous import join
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import Worker
 
 
 def follow(plan: Plan, progress: Listener) -> None:

@@ -28,6 +28,6 @@ if __name__ in ("__main__", "__mp_main__"):
     OwnPackages.names += BUILT_IN
 
 if __name__ == "__main__":
-    from suite.worker.serve import serve
+    from suite.workers.serve import serve
 
     serve(Path(sys.argv[1]))

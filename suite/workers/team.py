@@ -10,13 +10,13 @@ from typing import Any, Protocol
 import psutil
 
 from suite.contract.replicas import Place
-from suite.engine.network import interface_of
-from suite.engine.peer import PATIENCE_S, Peer, WorkerFailed
-from suite.engine.process import Worker
-from suite.engine.scratch import scratch_folder
 from suite.parity.jobs import TrainBriefly
-from suite.worker.events import Epoch, Finished, Waiting
-from suite.worker.jobs import TimeEpochs
+from suite.workers.events import Epoch, Finished, Waiting
+from suite.workers.jobs import TimeEpochs
+from suite.workers.network import interface_of
+from suite.workers.peer import PATIENCE_S, Peer, WorkerFailed
+from suite.workers.process import Worker
+from suite.workers.scratch import scratch_folder
 
 SharedJob = TimeEpochs | TrainBriefly
 _STEP_S, _GLANCE_S = 0.25, 1e-3

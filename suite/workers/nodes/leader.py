@@ -12,19 +12,19 @@ from typing import Any
 import psutil
 
 from suite.contract.replicas import Place
-from suite.engine.listener import Listener
-from suite.engine.network import free_port, interface_of
-from suite.engine.nodes import messages, secret
-from suite.engine.nodes.likeness import differences, likeness
-from suite.engine.nodes.link import Link, Message, joining_s
-from suite.engine.nodes.rendezvous import Door
-from suite.engine.peer import Peer
-from suite.engine.process import family_of
-from suite.engine.team import SharedJob
 from suite.errors import BadInput, NodeLost
 from suite.plan.plan import Plan
 from suite.plan.replicas import rendezvous
-from suite.worker.events import Failure, Stage, Waiting
+from suite.workers.events import Failure, Stage, Waiting
+from suite.workers.listener import Listener
+from suite.workers.network import free_port, interface_of
+from suite.workers.nodes import messages, secret
+from suite.workers.nodes.compatibility import differences, likeness
+from suite.workers.nodes.link import Link, Message, joining_s
+from suite.workers.nodes.rendezvous import Door
+from suite.workers.peer import Peer
+from suite.workers.process import family_of
+from suite.workers.team import SharedJob
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
 
-from suite.worker.events import Emit
+from suite.workers.events import Emit
 
 #: Variables that can change what a framework computes.
 _PREFIXES = (

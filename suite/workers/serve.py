@@ -13,7 +13,7 @@ from pathlib import Path
 
 from suite.backends.user_functions import describe
 from suite.errors import BadInput, Unavailable
-from suite.worker.events import NEW_JOB, Failure, Finished, Waiting
+from suite.workers.events import NEW_JOB, Failure, Finished, Waiting
 
 _PR_SET_PDEATHSIG = 1
 

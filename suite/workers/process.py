@@ -15,12 +15,12 @@ from typing import IO, Any, TypeVar
 import psutil
 
 from suite.cache import cache_folder
-from suite.engine.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
-from suite.engine.scratch import scratch_folder, writing_scratch
 from suite.plan import environments, machine
-from suite.worker import launch
-from suite.worker.events import GO_ON, NEW_JOB, Failure
-from suite.worker.jobs import Job
+from suite.workers import launch
+from suite.workers.events import GO_ON, NEW_JOB, Failure
+from suite.workers.jobs import Job
+from suite.workers.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
+from suite.workers.scratch import scratch_folder, writing_scratch
 
 Answer = TypeVar("Answer")
 

@@ -3,11 +3,11 @@
 from suite.contract.options import device_kind
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.passes import source_digest
-from suite.engine.peer import WorkerFailed
-from suite.engine.process import run_job
 from suite.engine.record import workload_facts
 from suite.plan.plan import Plan
-from suite.worker.installation import ListVersions
+from suite.workers.installation import ListVersions
+from suite.workers.peer import WorkerFailed
+from suite.workers.process import run_job
 
 
 def likeness(plan: Plan) -> dict[str, str]:

@@ -6,13 +6,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from suite.contract.replicas import Place
-from suite.engine.nodes.link import Message
-from suite.engine.team import SharedJob
 from suite.parity.jobs import Testimony, TrainBriefly
 from suite.parity.reference.training import brief_workload
 from suite.plan.plan import Plan
-from suite.worker.events import Epoch, Failure, Finished, Stage, Waiting
-from suite.worker.jobs import Measurement, TimeEpochs
+from suite.workers.events import Epoch, Failure, Finished, Stage, Waiting
+from suite.workers.jobs import Measurement, TimeEpochs
+from suite.workers.nodes.link import Message
+from suite.workers.team import SharedJob
 
 _EVENTS = {
     kind.__name__: TypeAdapter[Any](kind)

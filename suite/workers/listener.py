@@ -1,6 +1,6 @@
 """What the engine says while it works. Whoever starts it decides how that is shown."""
 
-from suite.worker.events import Stage
+from suite.workers.events import Stage
 
 
 class Listener:

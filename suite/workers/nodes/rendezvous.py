@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 
 from suite.backends.addresses import listen_at, spell_address
-from suite.engine.nodes import secret
-from suite.engine.nodes.link import Link
 from suite.errors import BadInput, NodeLost
+from suite.workers.nodes import secret
+from suite.workers.nodes.link import Link
 
 Address = tuple[str, int]
 

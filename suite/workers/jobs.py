@@ -15,8 +15,8 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import Place, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.worker.events import Emit, Stopwatch, Waiting
-from suite.worker.host import load_runtime, peak_rss_bytes, start, versions
+from suite.workers.events import Emit, Stopwatch, Waiting
+from suite.workers.host import load_runtime, peak_rss_bytes, start, versions
 
 Answer_co = TypeVar("Answer_co", covariant=True)
 

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from suite.engine.network import interface_of
-from suite.engine.peer import PATIENCE_S
+from suite.workers.network import interface_of
+from suite.workers.peer import PATIENCE_S
 
 Message = dict[str, Any]
 #: Each node says every second that it lives, and is given up after this long without a word.

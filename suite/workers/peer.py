@@ -12,7 +12,7 @@ import psutil
 from suite.errors import BadInput
 from suite.results.privacy import scrub
 from suite.results.schema import Status
-from suite.worker.events import Epoch, Failure, Finished, Stage, Waiting
+from suite.workers.events import Epoch, Failure, Finished, Stage, Waiting
 
 OnStage = Callable[[Stage], None]
 #: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
