@@ -21,10 +21,10 @@ from standalone import EPOCHS
 
 from suite.contract.allocator import steady_environment
 from suite.contract.registry import BUILT_IN
-from suite.engine.planner import Planner
 from suite.engine.runner import Entrant, Runner
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
+from suite.plan.planner import Planner
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.workers.jobs import TimeEpochs

@@ -8,7 +8,7 @@ and an epoch at a time. The figure is the ratio of their times for one unit of a
 import contextlib
 import sys
 
-from suite.engine.planner import Planner
+from suite.plan.planner import Planner
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 from suite.workers.jobs import TimeEpochs

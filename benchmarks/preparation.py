@@ -23,7 +23,7 @@ from PIL import Image
 
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
-from suite.engine.planner import Planner
+from suite.plan.planner import Planner
 from suite.plan.settings import Settings
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import Worker

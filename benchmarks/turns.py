@@ -13,10 +13,10 @@ import statistics
 import sys
 from itertools import combinations
 
-from suite.engine.planner import Planner
 from suite.engine.runner import Entrant, Runner
 from suite.engine.turns import lap
 from suite.plan.plan import Plan
+from suite.plan.planner import Planner
 from suite.plan.rounds import rotation
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean

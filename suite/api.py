@@ -14,9 +14,9 @@ from suite.backends.handing import pack
 from suite.contract.code import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
-from suite.engine.planner import Planner
 from suite.engine.record import refusal
 from suite.errors import BadInput
+from suite.plan.planner import Planner
 from suite.plan.resuming import resumed
 from suite.plan.settings import swept_values
 from suite.progress import Progress

@@ -6,10 +6,10 @@ import textwrap
 
 from suite.contract import Device
 from suite.contract.registry import implementation
-from suite.engine.planner import Planner
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 
 GPU = Device("cuda:0", "A GPU", 8 * 10**9, (8, 9))

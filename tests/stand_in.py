@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from suite.contract import Readback
-from suite.engine.passes import Verification
+from suite.engine.parity_cache import Verification
 from suite.engine.runner import Outcome, TrialFailed
 from suite.results.schema import Check
 from suite.workers.events import Epoch

@@ -23,7 +23,7 @@ def main(name: str) -> None:
         options: Annotated[str, typer.Argument(help="Such as tuned,threads=1.")] = "", **given: Any
     ) -> None:
         """Train in this one process, without a parity check, and print each epoch."""
-        from suite.engine.planner import Planner
+        from suite.plan.planner import Planner
         from suite.plan.settings import parse_settings
         from suite.workers.events import Epoch
         from suite.workers.jobs import TimeEpochs

@@ -5,8 +5,8 @@ import sys
 from dataclasses import asdict
 
 from suite.cli.exits import FAILED
-from suite.engine.doctor import Installed, diagnose, fix
 from suite.errors import StorageError
+from suite.plan.doctor import Installed, diagnose, fix
 from suite.report.page import Page, Section, Table
 from suite.report.run_page import describe_machine
 from suite.report.terminal import page_text, wrap

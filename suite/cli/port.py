@@ -14,11 +14,11 @@ from suite.contract.code import Source
 from suite.contract.network import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
-from suite.engine.planner import Planner, examination
 from suite.errors import BadInput
 from suite.parity.jobs import Reread
+from suite.plan.model_flags import for_data, function_in, named_model
+from suite.plan.planner import Planner, examination
 from suite.plan.settings import parse_settings
-from suite.plan.user_models import for_data, function_in, named_model
 from suite.progress import Progress
 from suite.report.terminal import wrap
 from suite.storage import write_text

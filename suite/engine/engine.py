@@ -9,11 +9,11 @@ from suite.engine import forecast
 from suite.engine.disturbance import Pauses
 from suite.engine.ledger import Ledger
 from suite.engine.measure import Measurer
-from suite.engine.planner import Planner
 from suite.engine.record import continued, new_results, revive
-from suite.engine.setbacks import Setbacks
+from suite.engine.retry_policy import Setbacks
 from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
+from suite.plan.planner import Planner
 from suite.results import store
 from suite.results.schema import Results
 from suite.storage import write_text

@@ -4,8 +4,8 @@ from suite.contract.options import Turn
 from suite.engine import forecast, trials
 from suite.engine.disturbance import Disturbed, Watch
 from suite.engine.ledger import Entry, Ledger
+from suite.engine.retry_policy import Setbacks
 from suite.engine.runner import TrialFailed
-from suite.engine.setbacks import Setbacks
 from suite.engine.turns import Crowded, Waited, take_turns
 from suite.plan.rounds import rotation
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code import Mismatch
 from suite.contract.registry import implementation
-from suite.engine.passes import Passes, Verification
+from suite.engine.parity_cache import Passes, Verification
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
 from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences

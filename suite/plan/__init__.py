@@ -1,1 +1,1 @@
-"""What was asked for, checked and fitted to this machine. Nothing here starts a worker."""
+"""Turns flags into a Plan: the checked settings, contenders and device of one run."""

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from suite.contract.options import Options
 from suite.contract.registry import implementation
-from suite.engine.planner import Planner
 from suite.errors import BadInput
 from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option
 from suite.plan.plan import Plan, usable_implementations
+from suite.plan.planner import Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
 from suite.studies.study import OpenStudy, Session

@@ -11,11 +11,11 @@ import pytest
 
 from suite.contract import Device
 from suite.engine import disturbance
-from suite.engine.devices import CPU
 from suite.engine.disturbance import Disturbed, Pauses, Watch
 from suite.engine.runner import Entrant
 from suite.engine.turns import Crowded, Waited, take_turns
 from suite.plan import machine
+from suite.plan.devices import CPU
 from tests.engine.jobs import Spin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers")

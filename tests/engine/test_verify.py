@@ -2,9 +2,9 @@
 
 import pytest
 
-from suite.engine import passes
+from suite.engine import parity_cache
 from suite.engine.engine import Engine
-from suite.engine.passes import Passes, Verification
+from suite.engine.parity_cache import Passes, Verification
 from suite.parity.jobs import TrainBriefly
 from suite.results.schema import Check
 from suite.workers import process
@@ -88,7 +88,7 @@ def test_a_pass_is_forgotten(change, tmp_path, monkeypatch, own_cache):
     if change == "package":
         (tmp_path / "site" / "numpy-9.0.dist-info").mkdir()
     elif change == "source":
-        monkeypatch.setattr(passes, "source_digest", lambda package: "edited")
+        monkeypatch.setattr(parity_cache, "source_digest", lambda package: "edited")
     elif change == "variable":
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     elif change == "damage":

@@ -11,9 +11,9 @@ from torch import nn
 
 from suite.backends.torch import graphs
 from suite.contract.registry import implementation
-from suite.engine.devices import Choice
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
+from suite.plan.devices import Choice
 from suite.workers.events import Epoch, Stopwatch
 from suite.workers.host import start
 from tests.implementations.graph_double import CpuCapturer
@@ -30,7 +30,7 @@ CudaCapturer = graphs.CudaCapturer
 def double(monkeypatch):
     """Plans are made for a GPU, and then carried out on the CPU."""
     monkeypatch.setattr(graphs, "CudaCapturer", CpuCapturer)
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
     yield
     import keras
 

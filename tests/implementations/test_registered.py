@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, api
-from suite.engine import doctor
 from suite.engine.engine import Engine
-from suite.plan import machine
+from suite.plan import doctor, machine
 from tests.running import QUICK, epochbench, plan
 
 pytestmark = pytest.mark.alone

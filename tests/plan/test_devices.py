@@ -11,10 +11,9 @@ from suite import BadInput, StorageError
 from suite.backends.torch import runtime
 from suite.contract import CPU, Device, Runtime, Unavailable
 from suite.contract.registry import implementation
-from suite.engine import doctor
-from suite.engine.devices import Choice, Sight, choose_device
-from suite.engine.planner import Planner
-from suite.plan import environments, machine
+from suite.plan import doctor, environments, machine
+from suite.plan.devices import Choice, Sight, choose_device
+from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 from suite.workers import host
 from suite.workers.installation import ListVersions
@@ -94,7 +93,7 @@ def test_an_emulated_precision_gets_a_notice(
 ):
     (tmp_path / "cpuinfo").write_text(flags)
     monkeypatch.setattr(machine, "_CPU_INFO", tmp_path / "cpuinfo")
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(device))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(device))
     notices = plan("keras_tf", data="sample", precision=precision).notices
     assert any("emulate" in notice for notice in notices) == emulated
 
@@ -109,7 +108,7 @@ def test_autotune_off_reaches_xla_beside_the_users_own_flags(name, monkeypatch):
 
 
 def test_on_mps_a_fused_optimizer_is_not_trusted_with_loss_scaling(monkeypatch):
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(Device("mps", "M1")))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(Device("mps", "M1")))
     full, half = (
         plan("pure_torch:tuned", data="sample", precision=p) for p in ("float32", "float16")
     )
@@ -121,7 +120,7 @@ def test_mps_reports_no_peak():
 
 
 def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_the_sample_is_repeated(monkeypatch):
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
     planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
     assert planned.workload.data.samples == 60_000
     assert planned.contenders[0].options["autotune"]

@@ -9,10 +9,10 @@ import pytest
 from suite import BadInput, api
 from suite.contract import CPU
 from suite.display import as_html
-from suite.engine import devices, disturbance, verify
-from suite.engine.devices import Choice
+from suite.engine import disturbance, verify
 from suite.engine.disturbance import Pauses, Watch
-from suite.plan import environments, nvml
+from suite.plan import devices, environments, nvml
+from suite.plan.devices import Choice
 from suite.report.markdown import page_markdown
 from suite.studies.pages import page_of
 from suite.workers.jobs import Inventory
@@ -103,7 +103,7 @@ def test_other_programs_on_the_gpu_disturb(before, during, samples, disturbed, d
 
 @pytest.fixture
 def on_gpu(monkeypatch, workers):
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
     workers.changes = {name: {"device": GPU.id} for name in ("pure_torch", "keras_tf")}
     return {"contenders": ["pure_torch", "keras_tf"], "data": "sample", "rounds": 2}
 
@@ -123,7 +123,7 @@ def test_an_exclusive_gpu_gets_one_process_at_a_time(driver, on_gpu, workers, tm
 
 def test_parity_on_an_exclusive_gpu_starts_one_worker_at_a_time(driver, monkeypatch):
     driver.exclusive, together = True, []
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
     monkeypatch.setattr(verify.Verifier, "_side_by_side", lambda *a: together.append(a[2]) or ())
     planned = plan(data="sample")
     list(verify.Verifier(None).verify(planned, planned.contenders, reuse=False))

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from suite import BadInput
 from suite.contract.registry import BUILT_IN, implementation
-from suite.engine import doctor
-from suite.plan import machine
+from suite.plan import doctor, machine
 from suite.plan.contenders import Contender, parse_contender, parse_contenders
 from suite.plan.settings import command_line, parse_settings
 from tests.running import checks_here, failed, plan

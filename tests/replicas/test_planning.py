@@ -12,8 +12,8 @@ from suite.contract import CPU
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place, Replicas
 from suite.display import as_html
-from suite.engine.devices import Choice, Sight, choose_device
 from suite.engine.record import new_results
+from suite.plan.devices import Choice, Sight, choose_device
 from suite.plan.replicas import rendezvous
 from suite.plan.settings import Settings
 from suite.report import replicas
@@ -98,7 +98,7 @@ def test_gpus_follow_the_chosen_one(monkeypatch):
     gpus = [replace(GPU, id=f"cuda:{n}") for n in range(4)]
     seen = [Sight("a", "pure_torch", [CPU, *gpus]), Sight("b", "keras_tf", [CPU, *gpus[:3]])]
     assert [choose_device(wanted, seen).gpus for wanted in ("auto", "cuda:1")] == [3, 2]
-    monkeypatch.setattr("suite.engine.planner.find_device", lambda *_: Choice(gpus[1], gpus=2))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(gpus[1], gpus=2))
     planned = plan("pure_torch:tuned", "keras_tf:xla=on", data="sample", replicas=2, **NODES)
     work = planned.assignment(planned.contenders[0])
     assert [work.at(Place(rank, 4)).device for rank in range(4)] == ["cuda:1", "cuda:2"] * 2

@@ -11,9 +11,9 @@ from suite import BadInput, api
 from suite.backends.user_functions import call
 from suite.contract.code import Source
 from suite.contract.registry import BUILT_IN
-from suite.engine import planner
 from suite.engine.engine import Engine
-from suite.plan.user_models import function_in
+from suite.plan import planner
+from suite.plan.model_flags import function_in
 from suite.studies.pages import page_of
 from tests.parity import realistic
 from tests.running import epochbench, plan

@@ -6,7 +6,7 @@ import sys
 
 from suite.backends.handing import pack
 from suite.contract.code import Source
-from suite.plan.user_models import for_data, named_model
+from suite.plan.model_flags import for_data, named_model
 from suite.translation.translating import with_port
 from tests.data.files import read
 

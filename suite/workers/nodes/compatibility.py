@@ -2,7 +2,7 @@
 
 from suite.contract.options import device_kind
 from suite.contract.registry import BUILT_IN, implementation
-from suite.engine.passes import source_digest
+from suite.engine.parity_cache import source_digest
 from suite.engine.record import workload_facts
 from suite.plan.plan import Plan
 from suite.workers.installation import ListVersions

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from suite.cache import cache_folder
 from suite.contract import Device
 from suite.contract.registry import BUILT_IN, EXTRAS, implementation, missing, names
-from suite.engine.devices import Sight, held_gpus
 from suite.engine.disturbance import load_over
 from suite.errors import BadInput
 from suite.plan import environments, machine
 from suite.plan.contenders import parse_contender
+from suite.plan.devices import Sight, held_gpus
 from suite.workers.jobs import Probe
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job

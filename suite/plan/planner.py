@@ -12,15 +12,16 @@ from suite.data.inputs import INPUT_WORDS
 from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.data.synthetic import synthetic
-from suite.engine.devices import Choice, find_device, parse_device
 from suite.errors import BadInput
 from suite.models.files import choose_optimizer, read_model_file
 from suite.models.schema import OptimizerEntry
 from suite.parity.jobs import InspectCode, Reread
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders
+from suite.plan.devices import Choice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.fitting import fit_options
+from suite.plan.model_flags import check_references, for_data, references
 from suite.plan.plan import (
     Plan,
     default_contenders,
@@ -33,7 +34,6 @@ from suite.plan.replicas import check_nodes, refuse_too_many_replicas, replica_n
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
-from suite.plan.user_models import check_references, for_data, references
 from suite.translation.jobs import Translate
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
