@@ -1,1 +1,1 @@
-"""Model files, their shapes and their initial weights."""
+"""Everything about the model to train: its file or code, its inspection and its translation."""

@@ -13,8 +13,8 @@ from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
 from suite.data.synthetic import synthetic
 from suite.errors import BadInput
-from suite.models.files import choose_optimizer, read_model_file
-from suite.models.schema import OptimizerEntry
+from suite.models.files.reader import choose_optimizer, read_model_file
+from suite.models.files.schema import OptimizerEntry
 from suite.parity.jobs import InspectCode, Reread
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders

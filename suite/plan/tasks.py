@@ -5,8 +5,8 @@ from suite.contract.augmentation import AUGMENTATIONS
 from suite.contract.network import describe
 from suite.data.inputs import INPUT_WORDS
 from suite.errors import BadInput
-from suite.models.files import build_network, read_model_file
-from suite.models.schema import OptimizerEntry
+from suite.models.files.reader import build_network, read_model_file
+from suite.models.files.schema import OptimizerEntry
 from suite.plan.settings import Settings
 
 _GIVE_ONE = "Give your own with --torch-model or --keras-model."

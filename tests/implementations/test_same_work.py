@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from suite import BadInput
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.engine import Engine
-from suite.models import files
+from suite.models.files import reader
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.layers import NumpyModel
@@ -227,7 +227,7 @@ def test_every_built_in_model_input_and_optimizer(name, preset):
     assert_parity(
         [
             plan(name + preset, model=model, optimizer=optimizer, batch_size=16, **shape)
-            for model in files.BUILT_IN
+            for model in reader.BUILT_IN
             for optimizer in ("sgd", "adam", "adamw")
             for shape in ({}, COLOUR)
         ]

@@ -1,7 +1,7 @@
 import pytest
 
 from suite import BadInput
-from suite.models.files import build_network, read_model_file
+from suite.models.files.reader import build_network, read_model_file
 from tests.running import plan
 
 DENSE = '{type="flatten"}, {type="dense", units="classes"}'

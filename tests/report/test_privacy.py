@@ -36,7 +36,7 @@ def private(tmp_path_factory):
     rows = [f"{row},{row * 0.7},{MARKER}-cell{row % 3},{MARKER}-{row % 2}" for row in range(30)]
     header = ",".join(f"{MARKER}_{name}" for name in ("key", "dose", "kind", "outcome"))
     (root / f"{MARKER}.csv").write_text("\n".join([header, *rows]))
-    (model := root / "net.toml").write_text(Path("suite/models/builtin/mlp.toml").read_text())
+    (model := root / "net.toml").write_text(Path("suite/models/files/builtin/mlp.toml").read_text())
     contenders = ["pure_torch", f"pure_torch:python={interpreter(root / 'python', '')}"]
     common = {"contenders": contenders, "model": model, "device": "cpu", "rounds": 2}
     columns = {"label": f"{MARKER}_outcome", "drop": f"{MARKER}_key"}

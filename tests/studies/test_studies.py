@@ -4,7 +4,7 @@ import pytest
 
 from suite import BadInput, api, load
 from suite.contract.registry import implementation
-from suite.models.files import BUILT_IN
+from suite.models.files.reader import BUILT_IN
 from suite.studies import tune
 from suite.studies.pages import page_of
 from tests.invented import noisy, results, steady

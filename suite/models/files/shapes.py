@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from suite.contract.network import Layer, Shape, describe, walk
 from suite.errors import BadInput
-from suite.models import schema
+from suite.models.files import schema
 
 
 def resolve(entries: Sequence[schema.LayerEntry], shape: Shape, classes: int) -> tuple[Layer, ...]:

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from suite.contract.network import Network, Optimizer, Shape
 from suite.errors import BadInput
-from suite.models import schema
-from suite.models.shapes import resolve
+from suite.models.files import schema
+from suite.models.files.shapes import resolve
 from suite.storage import user_path
 from suite.text import read_text
 

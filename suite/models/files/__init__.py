@@ -1,0 +1,1 @@
+"""Model files, which describe a network in TOML."""
