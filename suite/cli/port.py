@@ -22,7 +22,7 @@ from suite.plan.settings import parse_settings
 from suite.progress import Progress
 from suite.report.terminal import wrap
 from suite.storage import write_text
-from suite.translation.jobs import FindApi, NotingFiles
+from suite.workers.model_jobs import FindApi, NotingFiles
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job
 

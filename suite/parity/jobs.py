@@ -180,7 +180,7 @@ class InspectCode:
     compare: bool
 
     def run(self, emit: Emit) -> CodeModel | Reread:
-        inspect = on_torch("suite.parity.ports.inspection").inspect_models
+        inspect = on_torch("suite.models.inspect.inspection").inspect_models
         return unless_misread(
             self.sources, self.data, lambda: inspect(self.sources, self.data, self.compare, emit)
         )
@@ -190,7 +190,7 @@ def unless_misread(
     sources: Mapping[str, Source], data: Dataset, examine: Callable[[], CodeModel]
 ) -> CodeModel | Reread:
     """What is plainly pictures is questioned only if the model fails on it."""
-    wanted = on_torch("suite.parity.ports.readings").other_reading
+    wanted = on_torch("suite.models.inspect.input_kind").other_reading
     plain = (data.inputs, data.raw_type) == ("images", "uint8") and "tokens" not in dict(
         data.readings
     )
@@ -211,7 +211,7 @@ class TrainUserReferences:
     jitter: float = 0.0
 
     def run(self, emit: Emit) -> list[Reference]:
-        reference = on_torch("suite.parity.ports.reference")
+        reference = on_torch("suite.parity.reference.user_model")
         return [
             reference.train_users_model(self.brief, api, emit, self.jitter) for api in self.apis
         ]

@@ -34,9 +34,9 @@ from suite.plan.replicas import check_nodes, refuse_too_many_replicas, replica_n
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
-from suite.translation.jobs import Translate
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
+from suite.workers.model_jobs import Translate
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import Answer, run_job
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suite.backends.torch.graphs import Graph
-from suite.backends.torch.host_work import refused_by_capture
+from suite.models.inspect.host_work import refused_by_capture
 
 
 def tensors_in(value):

@@ -4,7 +4,7 @@ import functools
 from unittest import mock
 
 from suite.backends.handing import pack
-from suite.parity.ports.inspection import inspect_models
+from suite.models.inspect.inspection import inspect_models
 from suite.plan import planner
 from tests.data.files import read
 from tests.running import plan

@@ -13,8 +13,8 @@ from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
-from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload
+from suite.parity.reference.user_model import train_users_model
 from suite.workers.process import run_job
 from tests.implementations import probes
 from tests.parity import realistic as r

@@ -5,7 +5,7 @@ import pytest
 from suite import BadInput, run
 from suite.contract.code import Source
 from suite.engine.engine import Engine
-from suite.parity.ports.inspection import inspect_models
+from suite.models.inspect.inspection import inspect_models
 from tests.data.files import read
 from tests.parity import ports
 from tests.parity.inspecting import COLOUR

@@ -9,8 +9,8 @@ from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.replicas import Place
 from suite.parity import checks as parity
-from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.parity.reference.user_model import train_users_model
 from suite.workers.jobs import TimeEpochs
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job

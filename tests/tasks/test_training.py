@@ -8,8 +8,8 @@ from suite.contract import Augmentation, CodeModel
 from suite.contract.registry import BUILT_IN, implementation
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
-from suite.parity.ports.reference import train_users_model
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.parity.reference.user_model import train_users_model
 from suite.workers.process import run_job
 from tests.implementations.probes import Several
 from tests.running import checks_here, failed, plan

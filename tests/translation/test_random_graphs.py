@@ -4,7 +4,7 @@ import itertools
 import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 
-from suite.translation.translating import OTHER
+from suite.models.translate.translating import OTHER
 from tests.translation import random_models
 from tests.translation.translating import assert_ruff_passes, same, saved
 

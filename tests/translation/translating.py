@@ -6,8 +6,8 @@ import sys
 
 from suite.backends.handing import pack
 from suite.contract.code import Source
+from suite.models.translate.translating import with_port
 from suite.plan.model_flags import for_data, named_model
-from suite.translation.translating import with_port
 from tests.data.files import read
 
 

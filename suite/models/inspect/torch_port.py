@@ -1,0 +1,88 @@
+"""A user's torch model."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from suite.backends.patching import Patches
+from suite.backends.torch import user_model
+from suite.backends.torch.losses import channels_last
+from suite.contract.code import Source
+from suite.errors import BadInput
+from suite.models.inspect.graph import Label
+from suite.models.inspect.port import Addition, Port, required_arguments
+from suite.models.inspect.torch_units import units_of
+from suite.models.inspect.tracing import Tracer
+
+
+class TorchPort(Port):
+    api, backend = "torch", user_model
+    model: nn.Module
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
+            raise BadInput(
+                f"{source} returns TorchScript, whose layers cannot be examined. Return the "
+                "module as it is before torch.jit."
+            )
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return user_model.tensors(self.model)
+
+    def parameters(self) -> dict[str, torch.Tensor]:
+        return {name: t for name, t in self.tensors().items() if isinstance(t, nn.Parameter)}
+
+    def labels(self) -> list[Label]:
+        return [
+            Label(place, name, type(m).__name__, bool(name and not [*m.children()]), m.extra_repr())
+            for place, (name, m) in enumerate(self.model.named_modules())
+        ]
+
+    def inputs(self) -> list[str]:
+        return required_arguments(self.model.forward)
+
+    def layout(self, x: torch.Tensor) -> torch.Tensor:
+        return user_model.channels_first(x)
+
+    def outputs(self, given: torch.Tensor) -> torch.Tensor:
+        return super().outputs(channels_last(given))
+
+    def forward(self, x: torch.Tensor, training: bool) -> Any:
+        self.model.train(training)
+        return self.model(x)
+
+    def watch(self, tracer: Tracer, patches: Patches) -> None:
+        names = {id(tensor): name for name, tensor in self.tensors().items()}
+
+        def report(label: Label, module: nn.Module, run: Any, /, *args: Any, **kwargs: Any) -> Any:
+            units = units_of(label, module, names)
+            return tracer.layer(label, units, partial(run, *args, **kwargs), (args, kwargs))
+
+        for label, module in self.layers():
+            patches.set(module, "forward", partial(report, label, module, module.forward))
+
+    def additions(self) -> list[Addition]:
+        what = "a weight that is computed from another, as by weight or spectral normalisation"
+        return [
+            Addition(label, "constraint", what, portable=True)
+            for label, module in self.layers()
+            if any(
+                hasattr(module, name) for name in ("parametrizations", "weight_orig", "weight_g")
+            )
+        ]
+
+    def can_leave_out(self, layer: Any, function: str) -> bool:
+        return type(layer) is {"softmax": nn.Softmax, "sigmoid": nn.Sigmoid}[function]
+
+    def takes_channels_last(self, x: np.ndarray) -> bool:
+        """This changes the model for good."""
+        try:
+            self.model.to(memory_format=torch.channels_last)
+            self.gradients(self.forward(self.layout(torch.tensor(x)), training=True).sum())
+        except RuntimeError:
+            return False
+        return True
