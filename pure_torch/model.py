@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 from suite.backends.rewrites import MAY_OVERWRITE, rewrite
-from suite.backends.torch import user_model, weights
+from suite.backends.torch import weights
 from suite.backends.torch.weights import View
 from suite.contract import CodeModel, Layer, Model, Options
+from suite.models.code import torch_model
 
 
 class Residual(nn.Module):
@@ -45,7 +46,7 @@ class RandDropout(nn.Dropout):
 def build_model(network: Model, options: Options) -> tuple[nn.Module, Callable[[], Iterator[View]]]:
     """The model, and a function that finds its weights on whatever device they then are."""
     if isinstance(network, CodeModel):
-        model = user_model.ready(network)
+        model = torch_model.ready(network)
         return model, partial(weights.of_code, model, network.code["torch"])
     modules: list[tuple[Layer, nn.Module]] = []
 

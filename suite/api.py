@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from suite import cache
-from suite.backends.handing import pack
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.display import ShownResults, ShownStudy, as_html, shown
 from suite.engine.engine import Engine
 from suite.engine.record import refusal
 from suite.errors import BadInput
+from suite.models.code.serialization import pack
 from suite.plan.planner import Planner
 from suite.plan.resuming import resumed
 from suite.plan.settings import swept_values

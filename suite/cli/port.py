@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from suite import cache
-from suite.backends.catalogs import APIS
 from suite.cli.exits import FAILED, leave
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.contract import Dataset
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.network import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
 from suite.errors import BadInput
+from suite.models.code.catalogs import APIS
 from suite.parity.jobs import Reread
 from suite.plan.model_flags import for_data, function_in, named_model
 from suite.plan.planner import Planner, examination

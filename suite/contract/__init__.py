@@ -7,7 +7,7 @@ Arrays cross this interface in one layout: images are (N, H, W, C), convolution 
 """
 
 from suite.contract.augmentation import Augmentation
-from suite.contract.code import CodeModel
+from suite.contract.code_model import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
     CPU,

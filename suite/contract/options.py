@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from suite.contract import allocator
-from suite.contract.code import Code
+from suite.contract.code_model import Code
 from suite.contract.workload import Workload
 
 #: For messages.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from suite.contract.augmentation import Augmentation
-from suite.contract.code import Code, CodeModel
+from suite.contract.code_model import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer
 from suite.contract.replicas import Place, Replicas, positions

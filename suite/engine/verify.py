@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
-from suite.contract.code import Mismatch
+from suite.contract.code_model import Mismatch
 from suite.contract.registry import implementation
 from suite.engine.parity_cache import Passes, Verification
 from suite.parity import checks as parity

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from suite.contract import CodeModel, Model
-from suite.contract.code import Origin, Tensor
+from suite.contract.code_model import Origin, Tensor
 from suite.contract.network import Weights, walk
 
 

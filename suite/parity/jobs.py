@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from suite.backends.catalogs import APIS
 from suite.contract import Dataset
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.registry import implementation
 from suite.errors import BadInput
+from suite.models.code.catalogs import APIS
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings
 from suite.storage import user_path

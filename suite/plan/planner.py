@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.registry import implementation
 from suite.data.inputs import INPUT_WORDS
 from suite.data.named import SAMPLE

@@ -16,7 +16,7 @@ from pydantic import (
     ValidationError,
 )
 
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.data.raw import Flags
 from suite.errors import BadInput
 from suite.results.command import flag, fraction, spell_command

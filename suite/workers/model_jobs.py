@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from suite.backends.user_functions import module_files
 from suite.contract import CodeModel, Dataset
-from suite.contract.code import Source
+from suite.contract.code_model import Source
+from suite.models.code.loading import module_files
 from suite.parity.jobs import Reread, on_torch, unless_misread
 from suite.workers.events import Emit
 from suite.workers.jobs import Job

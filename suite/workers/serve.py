@@ -11,8 +11,8 @@ import threading
 import traceback
 from pathlib import Path
 
-from suite.backends.user_functions import describe
 from suite.errors import BadInput, Unavailable
+from suite.models.code.loading import describe
 from suite.workers.events import NEW_JOB, Failure, Finished, Waiting
 
 _PR_SET_PDEATHSIG = 1

@@ -3,7 +3,7 @@
 import functools
 from unittest import mock
 
-from suite.backends.handing import pack
+from suite.models.code.serialization import pack
 from suite.models.inspect.inspection import inspect_models
 from suite.plan import planner
 from tests.data.files import read

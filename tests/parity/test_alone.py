@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional as F
 
 from suite import BadInput
-from suite.backends.handing import pack
 from suite.contract.registry import implementation
 from suite.engine.engine import Engine
+from suite.models.code.serialization import pack
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload

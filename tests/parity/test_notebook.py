@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from suite import BadInput, run
-from suite.backends.handing import pack, unpack
+from suite.models.code.serialization import pack, unpack
 from tests.parity import realistic as r
 from tests.parity.inspecting import inspect, verdict
 
@@ -81,7 +81,7 @@ WITHOUT_CLOUDPICKLE = """
 import importlib.machinery as machinery, pickle, sys
 find = machinery.PathFinder.find_spec
 machinery.PathFinder.find_spec = lambda n, *rest: None if n == "cloudpickle" else find(n, *rest)
-from suite.backends.handing import unpack
+from suite.models.code.serialization import unpack
 print(unpack(pickle.load(sys.stdin.buffer))()())
 """
 

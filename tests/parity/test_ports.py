@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, run
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.engine.engine import Engine
 from suite.models.inspect.inspection import inspect_models
 from tests.data.files import read

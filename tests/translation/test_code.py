@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.models.translate import source, to_keras, to_torch
 from tests.parity import realistic
 from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved

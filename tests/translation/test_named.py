@@ -8,10 +8,10 @@ from unittest import mock
 import pytest
 
 from suite import BadInput, api
-from suite.backends.user_functions import call
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
+from suite.models.code.loading import call
 from suite.plan import planner
 from suite.plan.model_flags import function_in
 from suite.studies.pages import page_of

@@ -4,8 +4,8 @@ import functools
 import subprocess
 import sys
 
-from suite.backends.handing import pack
-from suite.contract.code import Source
+from suite.contract.code_model import Source
+from suite.models.code.serialization import pack
 from suite.models.translate.translating import with_port
 from suite.plan.model_flags import for_data, named_model
 from tests.data.files import read

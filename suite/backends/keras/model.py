@@ -6,10 +6,11 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from suite.backends.keras import user_model, weights
+from suite.backends.keras import weights
 from suite.backends.rewrites import MAY_OVERWRITE, rewrite
 from suite.contract import CodeModel, Layer, Model, Options
 from suite.contract.network import ACTIVATIONS
+from suite.models.code import keras_model
 
 
 class Bias(layers.Layer):
@@ -55,7 +56,7 @@ class ModelBuilder:
 
     def build(self, network: Model) -> tuple[keras.Model, weights.Variables]:
         if isinstance(network, CodeModel):
-            model = user_model.ready(network)
+            model = keras_model.ready(network)
             return model, weights.of_code(model, network.code["keras"])
         x = inputs = keras.Input(network.input_shape)
         if self.data_format == "channels_first" and len(network.input_shape) == 3:

@@ -12,7 +12,6 @@ import numpy as np
 from suite.backends.internals import keras as internals
 from suite.backends.keras.model import ModelBuilder, options_of
 from suite.backends.keras.recorder import Recorder
-from suite.backends.keras.user_model import layers
 from suite.backends.keras.weights import get_weights, set_weights
 from suite.contract import (
     COMPUTE_TYPES,
@@ -24,6 +23,7 @@ from suite.contract import (
     Weights,
     Workload,
 )
+from suite.models.code.keras_model import layers
 
 
 class Pipeline(Protocol):

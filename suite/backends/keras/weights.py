@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from suite.backends.keras.user_model import tensors
 from suite.contract import Layer, Weights
-from suite.contract.code import Code
+from suite.contract.code_model import Code
 from suite.contract.network import Shape
+from suite.models.code.keras_model import tensors
 
 #: Each variable by the name and shape that it has in `Weights`.
 Variables = dict[str, tuple[Shape, keras.Variable]]

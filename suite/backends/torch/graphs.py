@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import torch
 
-from suite.backends.user_functions import describe
 from suite.contract import Unavailable, Workload
+from suite.models.code.loading import describe
 
 Step = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]

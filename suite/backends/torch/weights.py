@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from suite.backends.torch.user_model import tensors
 from suite.contract import Layer, Weights
-from suite.contract.code import Code
+from suite.contract.code_model import Code
 from suite.contract.network import Shape
+from suite.models.code.torch_model import tensors
 
 #: A tensor's name and shape in `Weights`, and a view of it whose values are in that order.
 View = tuple[str, Shape, torch.Tensor]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from suite.contract.code import Mismatch, Origin, Tensor
+from suite.contract.code_model import Mismatch, Origin, Tensor
 from suite.models.inspect import value_differences as values
 from suite.models.inspect import work_differences as work
 from suite.models.inspect.draw_differences import compare_draws

@@ -2,7 +2,7 @@
 
 import math
 
-from suite.contract.code import Mismatch
+from suite.contract.code_model import Mismatch
 from suite.models.inspect.graph import CASTS, INPUT, RECURRENT, Draw, Trace, both
 from suite.models.inspect.pairing import Pairing
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from suite.backends.user_functions import describe as describe_error
 from suite.contract import Dataset
-from suite.contract.code import Mismatch, Origin
+from suite.contract.code_model import Mismatch, Origin
 from suite.contract.network import Randomness, describe
 from suite.errors import BadInput
+from suite.models.code.loading import describe as describe_error
 from suite.models.inspect.graph import Trace
 from suite.models.inspect.outputs import check_outputs, leave_out_probabilities
 from suite.models.inspect.port import Port

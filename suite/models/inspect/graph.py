@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from suite.backends.torch.census import Drawn
-from suite.contract.code import Piece
+from suite.contract.code_model import Piece
 from suite.contract.network import Shape
 
 #: Stands for the batch, among the keys of units.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from suite.contract import Dataset
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.dataset import sample_type
 from suite.contract.network import Shape
 from suite.models.inspect.inspection import open_port

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from suite.backends.user_functions import imported_text
 from suite.contract import CodeModel, Dataset
-from suite.contract.code import Mismatch, Source
+from suite.contract.code_model import Mismatch, Source
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
+from suite.models.code.loading import imported_text
 from suite.models.inspect.comparison import Comparison
 from suite.models.inspect.examination import Examined, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace, Unpaired, both

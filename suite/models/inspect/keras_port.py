@@ -8,9 +8,10 @@ import keras
 import torch
 
 from suite.backends.internals import keras as internals
-from suite.backends.keras import kinds, user_model
-from suite.backends.patching import Patches
-from suite.contract.code import Source
+from suite.backends.keras import kinds
+from suite.contract.code_model import Source
+from suite.models.code import keras_model
+from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
 from suite.models.inspect.keras_units import units_of
 from suite.models.inspect.port import Addition, Port, required_arguments
@@ -32,7 +33,7 @@ class KerasPort(Port):
         super().__init__(source)
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return {name: v.value for name, v in user_model.tensors(self.model).items()}
+        return {name: v.value for name, v in keras_model.tensors(self.model).items()}
 
     def parameters(self) -> dict[str, torch.Tensor]:
         return self.tensors()
@@ -47,7 +48,7 @@ class KerasPort(Port):
                 ", ".join(f"{key}={getattr(layer, key)}" for key in _SHOWN if hasattr(layer, key)),
                 layer.compute_dtype,
             )
-            for place, layer in enumerate(user_model.layers(self.model))
+            for place, layer in enumerate(keras_model.layers(self.model))
         ]
 
     def inputs(self) -> list[str]:
@@ -73,7 +74,7 @@ class KerasPort(Port):
         ]
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
-        names = {id(variable): name for name, variable in user_model.tensors(self.model).items()}
+        names = {id(variable): name for name, variable in keras_model.tensors(self.model).items()}
 
         def report(label: Label, layer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
             units = units_of(label, layer, names, kwargs.get("training"))

@@ -7,7 +7,7 @@ from typing import Any
 from keras import layers
 
 from suite.backends.keras import kinds
-from suite.contract.code import Piece
+from suite.contract.code_model import Piece
 from suite.models.inspect.graph import Label, Part, Unit, first_result
 
 _CELLS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "rnn"}

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from suite.contract.code import Mismatch
+from suite.contract.code_model import Mismatch
 from suite.contract.network import describe
 from suite.models.inspect.graph import Trace, Unit, Unpaired, both
 from suite.models.inspect.pairing import Pairing, children

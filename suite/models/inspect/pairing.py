@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from suite.contract.code import Move
+from suite.contract.code_model import Move
 from suite.models.inspect.graph import INPUT, Trace, Unit
 
 #: Kinds whose weights have no fixed order of axes.

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from suite.backends.patching import Patches
-from suite.backends.torch import user_model
 from suite.backends.torch.losses import channels_last
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.errors import BadInput
+from suite.models.code import torch_model
+from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
 from suite.models.inspect.port import Addition, Port, required_arguments
 from suite.models.inspect.torch_units import units_of
@@ -31,7 +31,7 @@ class TorchPort(Port):
             )
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return user_model.tensors(self.model)
+        return torch_model.tensors(self.model)
 
     def parameters(self) -> dict[str, torch.Tensor]:
         return {name: t for name, t in self.tensors().items() if isinstance(t, nn.Parameter)}
@@ -46,7 +46,7 @@ class TorchPort(Port):
         return required_arguments(self.model.forward)
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
-        return user_model.channels_first(x)
+        return torch_model.channels_first(x)
 
     def outputs(self, given: torch.Tensor) -> torch.Tensor:
         return super().outputs(channels_last(given))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from suite.contract.code import Move, Piece
+from suite.contract.code_model import Move, Piece
 from suite.models.inspect.graph import Label, Part, Unit
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)

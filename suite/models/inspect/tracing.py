@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from suite.backends.internals.keras import unwrapped
 from suite.backends.internals.torch import VIEWED
 from suite.backends.torch.census import Census, Drawn
-from suite.contract.code import Piece
+from suite.contract.code_model import Piece
 from suite.models.inspect.graph import (
     INPUT,
     RECURRENT,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.contract.code import Mismatch, Tensor
+from suite.contract.code_model import Mismatch, Tensor
 from suite.models.inspect import operations
 from suite.models.inspect.graph import (
     REARRANGING,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from suite.contract import Weights
-from suite.contract.code import Move, Origin, Piece, Tensor
+from suite.contract.code_model import Move, Origin, Piece, Tensor
 from suite.models.inspect.graph import Trace, Unit, distance
 from suite.models.inspect.pairing import Pairing
 from suite.models.inspect.port import Port

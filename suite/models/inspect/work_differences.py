@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from suite.contract.code import Mismatch
+from suite.contract.code_model import Mismatch
 from suite.models.inspect import operations
 from suite.models.inspect.graph import CASTS, Label, Step, Trace, Unit, Unpaired, both
 from suite.models.inspect.layer_differences import compare_settings

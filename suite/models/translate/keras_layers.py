@@ -11,7 +11,7 @@ from torch import Tensor
 
 from suite.backends.internals import keras as internals
 from suite.backends.keras import kinds
-from suite.backends.patching import Patches
+from suite.models.code.patching import Patches
 from suite.models.translate import graph as g
 from suite.models.translate.graph import Untranslatable
 from suite.models.translate.recording import Recorder

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from suite.backends.internals import keras as internals
-from suite.backends.patching import Patches
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.network import Shape
+from suite.models.code.patching import Patches
 from suite.models.inspect.inspection import open_port
 from suite.models.inspect.port import Port
 from suite.models.translate import graph as g

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import torch
 
-from suite.backends.user_functions import call, describe
 from suite.contract import CodeModel, Dataset
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.contract.network import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
+from suite.models.code.loading import call, describe
 from suite.models.inspect.inspection import inspect_models
 from suite.models.translate.graph import Untranslatable
 from suite.models.translate.reading import read

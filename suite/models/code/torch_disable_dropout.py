@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from suite.backends.patching import Patches, host_seeded
-from suite.contract.code import Code
+from suite.contract.code_model import Code
+from suite.models.code.patching import Patches, host_seeded
 
 
 def silence(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:

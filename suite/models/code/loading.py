@@ -13,11 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from suite.backends.catalogs import CATALOGS
-from suite.backends.handing import unpack
-from suite.backends.patching import host_seeded
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.errors import BadInput
+from suite.models.code.catalogs import CATALOGS
+from suite.models.code.patching import host_seeded
+from suite.models.code.serialization import unpack
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _folders: set[Path] = set()

@@ -8,11 +8,11 @@ import numpy as np
 from keras import ops
 
 from suite.backends.internals import keras as internals
-from suite.backends.keras.silence import silence
-from suite.backends.patching import Patches
-from suite.backends.user_functions import call
 from suite.contract import CodeModel
-from suite.contract.code import NEARLY_CERTAIN, Code, Source
+from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.models.code.keras_disable_dropout import silence
+from suite.models.code.loading import call
+from suite.models.code.patching import Patches
 
 
 def build(source: Source) -> keras.Model:

@@ -18,7 +18,7 @@ from typing import Any
 
 from suite.backends.internals.keras import FLATTEN_LAYERS
 from suite.backends.internals.torch import UNCOMPILED
-from suite.contract.code import Source
+from suite.contract.code_model import Source
 from suite.errors import BadInput
 
 

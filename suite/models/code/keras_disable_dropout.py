@@ -7,8 +7,8 @@ import keras
 from keras import ops
 
 from suite.backends.internals import keras as internals
-from suite.backends.patching import Patches, host_seeded
-from suite.contract.code import Code
+from suite.contract.code_model import Code
+from suite.models.code.patching import Patches, host_seeded
 
 
 def silence(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:

@@ -3,11 +3,11 @@
 import torch
 from torch import nn
 
-from suite.backends.patching import Patches
-from suite.backends.torch.silence import silence
-from suite.backends.user_functions import call
 from suite.contract import CodeModel
-from suite.contract.code import NEARLY_CERTAIN, Code, Source
+from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.models.code.loading import call
+from suite.models.code.patching import Patches
+from suite.models.code.torch_disable_dropout import silence
 
 
 def build(source: Source) -> nn.Module:

@@ -1,0 +1,1 @@
+"""Loads the models that code builds: the user's own, and standard ones given by name."""
