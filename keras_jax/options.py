@@ -2,9 +2,9 @@
 
 import sys
 
-from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset
 from suite.contract.task import TASKS
+from suite.frameworks import options as shared
 
 
 def environment(options: Options, device: str) -> dict[str, str]:

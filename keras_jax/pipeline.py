@@ -85,7 +85,7 @@ class Pipeline(keras.utils.PyDataset):
 
     def files(self) -> Read:
         """Open, decode and resize a file for each sample."""
-        from suite.backends.pictures import load_picture
+        from suite.frameworks.image_files import load_picture
 
         files, shape = self.data.image_files(), self.data.shape
         return self._by_sample(

@@ -8,11 +8,11 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from suite.backends.addresses import spell_address
-from suite.backends.gpus import refuse_unless_full
-from suite.backends.internals.keras import keep_tensorflow_out
 from suite.contract import CPU, Device, Options, Runtime, Workload
 from suite.contract.replicas import local_devices
+from suite.frameworks.addresses import spell_address
+from suite.frameworks.gpu_errors import refuse_unless_full
+from suite.frameworks.keras.internals import keep_tensorflow_out
 
 
 def _gpus() -> dict[str, jax.Device]:

@@ -1,4 +1,4 @@
-"""Keras' `fit` on JAX. The model and the call are in `suite.backends.keras`."""
+"""Keras' `fit` on JAX. The model and the call are in `suite.frameworks.keras`."""
 
 import jax
 import keras
@@ -7,9 +7,9 @@ import numpy as np
 from keras_jax import runtime
 from keras_jax.pipeline import Pipeline
 from keras_jax.pooling import SlicedMaxPool
-from suite.backends.keras.model import ModelBuilder
-from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload
+from suite.frameworks.keras.model import ModelBuilder
+from suite.frameworks.keras.trainer import KerasTrainer
 
 
 class Trainer(KerasTrainer):

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from suite.backends.internals.keras import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
+from suite.frameworks.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
 
 
 class Adam(keras.optimizers.Adam):

@@ -3,9 +3,9 @@
 import sys
 from dataclasses import replace
 
-from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Options, Preset, Situation, Turn, Value
 from suite.contract.task import TASKS
+from suite.frameworks import options as shared
 
 
 def environment(options: Options, device: str) -> dict[str, str]:

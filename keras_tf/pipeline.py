@@ -6,7 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from keras_tf.augmenting import Augmenter, Batch
-from keras_tf.pictures import decoder
+from keras_tf.image_files import decoder
 from keras_tf.replicas import distributed
 from suite.contract import Options, Workload
 

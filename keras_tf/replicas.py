@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from suite.backends.addresses import spell_address
-from suite.backends.internals.tensorflow import DEVICE_DATASET, DEVICE_ITERATORS
+from keras_tf.internals import DEVICE_DATASET, DEVICE_ITERATORS
 from suite.contract import Unavailable
 from suite.contract.replicas import Place
+from suite.frameworks.addresses import spell_address
 
 
 @functools.cache

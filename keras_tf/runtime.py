@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from keras_tf import replicas
-from suite.backends.gpus import refuse_unless_full
-from suite.backends.internals import tensorflow as internals
+from keras_tf import internals, replicas
 from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
 from suite.contract.replicas import local_devices
+from suite.frameworks.gpu_errors import refuse_unless_full
 
 
 def _gpus() -> dict[str, tf.config.PhysicalDevice]:

@@ -1,4 +1,4 @@
-"""Keras' `fit` on TensorFlow. The model and the call are in `suite.backends.keras`."""
+"""Keras' `fit` on TensorFlow. The model and the call are in `suite.frameworks.keras`."""
 
 import contextlib
 
@@ -9,10 +9,10 @@ import tensorflow as tf
 from keras_tf import runtime
 from keras_tf.optimizers import Adam, FusedAdam, FusedSGD
 from keras_tf.pipeline import Pipeline
-from suite.backends.internals.keras import SYMBOLIC_BUILD
-from suite.backends.keras.model import ModelBuilder
-from suite.backends.keras.trainer import KerasTrainer
 from suite.contract import Options, Workload
+from suite.frameworks.keras.internals import SYMBOLIC_BUILD
+from suite.frameworks.keras.model import ModelBuilder
+from suite.frameworks.keras.trainer import KerasTrainer
 
 
 class Trainer(KerasTrainer):

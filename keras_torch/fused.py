@@ -7,7 +7,7 @@ import torch
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from suite.backends.internals.keras import MOMENTUMS, UPDATE_ALL, VARIABLE_INDEX, VELOCITIES
+from suite.frameworks.keras.internals import MOMENTUMS, UPDATE_ALL, VARIABLE_INDEX, VELOCITIES
 
 
 def _like(tensors: list[torch.Tensor], weights: list[torch.Tensor]) -> list[torch.Tensor]:

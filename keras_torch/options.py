@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from suite.backends import options as shared
 from suite.contract.options import Implementation, Options, Preset, Situation, Value
 from suite.contract.task import TASKS
+from suite.frameworks import options as shared
 
 
 def environment(options: Options, device: str) -> dict[str, str]:

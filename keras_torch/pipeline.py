@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from suite.backends.torch.augmenting import Batch
-from suite.backends.torch.loaders import Loaded
-from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload
+from suite.frameworks.torch.augmenting import Batch
+from suite.frameworks.torch.loaders import Loaded
+from suite.frameworks.torch.preload import Preloaded
 
 
 class Pipeline(IterableDataset[Batch]):

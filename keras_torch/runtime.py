@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from suite.backends.internals.keras import keep_tensorflow_out
-from suite.backends.torch import runtime
 from suite.contract import Options, Workload
+from suite.frameworks.keras.internals import keep_tensorflow_out
+from suite.frameworks.torch import runtime
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:

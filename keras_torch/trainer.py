@@ -1,4 +1,4 @@
-"""Keras' `fit` on torch. The model and the call are in `suite.backends.keras`."""
+"""Keras' `fit` on torch. The model and the call are in `suite.frameworks.keras`."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,13 @@ import torch
 
 from keras_torch.fused import FusedAdam, FusedSGD
 from keras_torch.pipeline import Pipeline
-from suite.backends.internals.keras import MOMENTS, REDUCTION_AXES
-from suite.backends.internals.torch import CUDA_GRAPHS, INDUCTOR_CONFIG
-from suite.backends.keras.model import ModelBuilder
-from suite.backends.keras.trainer import KerasTrainer, build_loss
-from suite.backends.torch import replicas, runtime
-from suite.backends.torch.graphs import Replayed
 from suite.contract import Options, Workload
+from suite.frameworks.keras.internals import MOMENTS, REDUCTION_AXES
+from suite.frameworks.keras.model import ModelBuilder
+from suite.frameworks.keras.trainer import KerasTrainer, build_loss
+from suite.frameworks.torch import replicas, runtime
+from suite.frameworks.torch.graphs import Replayed
+from suite.frameworks.torch.internals import CUDA_GRAPHS, INDUCTOR_CONFIG
 
 
 def capturable(loss: keras.Loss) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import nn
 
-from suite.backends.rewrites import MAY_OVERWRITE, rewrite
-from suite.backends.torch import weights
-from suite.backends.torch.weights import View
 from suite.contract import CodeModel, Layer, Model, Options
+from suite.frameworks.rewrites import MAY_OVERWRITE, rewrite
+from suite.frameworks.torch import weights
+from suite.frameworks.torch.weights import View
 from suite.models.code import torch_model
 
 

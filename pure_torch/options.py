@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from suite.backends import options as shared
 from suite.contract.options import Implementation, Option, Preset, Situation, Value
 from suite.contract.task import TASKS
+from suite.frameworks import options as shared
 
 
 def _fails_on_channels_last(value: Value, situation: Situation) -> str | None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from suite.backends.torch.augmenting import Batch
-from suite.backends.torch.loaders import Loaded
-from suite.backends.torch.losses import channels_last
-from suite.backends.torch.preload import Preloaded
 from suite.contract import Options, Workload, digest_weights
+from suite.frameworks.torch.augmenting import Batch
+from suite.frameworks.torch.loaders import Loaded
+from suite.frameworks.torch.losses import channels_last
+from suite.frameworks.torch.preload import Preloaded
 
 
 def build_pipeline(workload: Workload, device: str, options: Options) -> Preloaded | Loaded:

@@ -1,5 +1,5 @@
 """Process-wide settings, which are torch's."""
 
-from suite.backends.torch.runtime import RUNTIME
+from suite.frameworks.torch.runtime import RUNTIME
 
 __all__ = ["RUNTIME"]

@@ -8,16 +8,16 @@ from torch import nn
 
 from pure_torch.model import build_model, options_of
 from pure_torch.pipeline import Recorded, build_pipeline
-from suite.backends.torch import runtime
-from suite.backends.torch.census import Census
-from suite.backends.torch.graphs import Replayed
-from suite.backends.torch.loaders import to_tensor
-from suite.backends.torch.losses import channels_last, loss_function
-from suite.backends.torch.replicas import replicas_of, share_batch_norm
-from suite.backends.torch.runtime import device_of, synchronize, tf32_allowed
-from suite.backends.torch.weights import get_weights, set_weights
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Clock, Options, Readback, Weights, Workload
 from suite.errors import Unavailable
+from suite.frameworks.torch import runtime
+from suite.frameworks.torch.graphs import Replayed
+from suite.frameworks.torch.loaders import to_tensor
+from suite.frameworks.torch.losses import channels_last, loss_function
+from suite.frameworks.torch.op_counter import Census
+from suite.frameworks.torch.replicas import replicas_of, share_batch_norm
+from suite.frameworks.torch.runtime import device_of, synchronize, tf32_allowed
+from suite.frameworks.torch.weights import get_weights, set_weights
 
 
 class Trainer:

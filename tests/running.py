@@ -51,5 +51,5 @@ def interpreter(path, code):
 
 def in_trials(path, statement):
     """A Python whose workers pass parity, then run `statement` in place of a trial."""
-    code = f"from suite.worker import jobs\ndef run(self, emit):\n    {statement}\n"
+    code = f"from suite.workers import jobs\ndef run(self, emit):\n    {statement}\n"
     return interpreter(path, f"{code}jobs.TimeEpochs.run = run")

@@ -1,6 +1,6 @@
 """What a model learns: the targets' shape, the loss and the score.
 
-The loss here is the reference's, in NumPy. Each framework has its own in `suite.backends`.
+The loss here is the reference's, in NumPy. Each framework has its own in `suite.frameworks`.
 """
 
 from __future__ import annotations

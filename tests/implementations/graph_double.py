@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from suite.backends.torch.graphs import Graph
+from suite.frameworks.torch.graphs import Graph
 from suite.models.inspect.host_work import refused_by_capture
 
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from suite.backends.torch import graphs
 from suite.contract.registry import implementation
 from suite.errors import Unavailable
+from suite.frameworks.torch import graphs
 from suite.models.weights import initial_weights
 from suite.plan.devices import Choice
 from suite.workers.events import Epoch, Stopwatch
@@ -124,7 +124,7 @@ def eager():
 def test_an_epsilon_that_is_frozen_on_the_host_shows(monkeypatch):
     """This is why Keras' `fused` Adam is not used in a graph."""
     from keras_torch.fused import FusedAdam
-    from suite.backends.keras import trainer
+    from suite.frameworks.keras import trainer
 
     build = trainer.build_optimizer
     monkeypatch.setattr(trainer, "build_optimizer", lambda w, _: build(w, {"adam": FusedAdam}))

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from suite.backends.internals import keras as of_keras
-from suite.backends.internals import tensorflow as of_tensorflow
-from suite.backends.internals import torch as of_torch
-from suite.backends.internals.private import Private
+from keras_tf import internals as of_tensorflow
 from suite.contract import Unavailable
 from suite.contract.registry import BUILT_IN
+from suite.frameworks.keras import internals as of_keras
+from suite.frameworks.private import Private
+from suite.frameworks.torch import internals as of_torch
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.running import plan

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from pure_torch.trainer import Trainer
-from suite.backends.torch import runtime
 from suite.errors import Unavailable
+from suite.frameworks.torch import runtime
 from suite.models.weights import initial_weights
 from suite.workers.events import Stopwatch
 from tests.running import plan

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from pure_torch import trainer
-from suite.backends.torch import weights
-from suite.backends.torch.preload import Preloaded
 from suite.engine.engine import Engine
+from suite.frameworks.torch import weights
+from suite.frameworks.torch.preload import Preloaded
 from suite.parity import checks as parity
 from suite.parity.reference.layers import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from suite import BadInput, StorageError
-from suite.backends.torch import runtime
 from suite.contract import CPU, Device, Runtime, Unavailable
 from suite.contract.registry import implementation
+from suite.frameworks.torch import runtime
 from suite.plan import doctor, environments, machine
 from suite.plan.devices import Choice, Sight, choose_device
 from suite.plan.planner import Planner

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms import functional
 
-from suite.backends.torch.losses import loss_function
 from suite.contract import Augmentation, Task
+from suite.frameworks.torch.losses import loss_function
 
 TASKS = [
     Task("classification", 4),

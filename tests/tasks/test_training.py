@@ -116,7 +116,7 @@ def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["no flip", "the first epoch's moves", "grey padding"])
 def test_other_augmentation_fails(fault, monkeypatch):
-    from suite.backends.torch import augmenting, preload
+    from suite.frameworks.torch import augmenting, preload
 
     moved, augmented = augmenting._moved, augmenting.augmented
     place, wrong = {
@@ -129,7 +129,7 @@ def test_other_augmentation_fails(fault, monkeypatch):
 
 
 def test_masks_that_stay_where_they_were_fail(images, monkeypatch):
-    from suite.backends.torch import augmenting
+    from suite.frameworks.torch import augmenting
 
     moved = augmenting._moved
     monkeypatch.setattr(augmenting, "_moved", lambda x, *r: moved(x, *r) if x.ndim == 4 else x)
@@ -142,7 +142,7 @@ def test_masks_that_stay_where_they_were_fail(images, monkeypatch):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_augmented_batches_keep_the_memory_layout(channels):
-    from suite.backends.torch.preload import Preloaded
+    from suite.frameworks.torch.preload import Preloaded
 
     workloads = [
         plan("pure_torch", channels=channels, augment=how).workload

@@ -10,9 +10,9 @@ import statistics
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from suite.backends.internals.keras import FLATTEN_LAYERS, INNER_LAYERS
 from suite.contract.network import Shape
 from suite.errors import BadInput
+from suite.frameworks.keras.internals import FLATTEN_LAYERS, INNER_LAYERS
 
 
 def _library(name: str) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from suite.backends.internals import keras as internals
 from suite.contract.code_model import Code
+from suite.frameworks.keras import internals
 from suite.models.code.patching import Patches, host_seeded
 
 

@@ -1,4 +1,4 @@
-"""A user's Keras model. `backends.torch.user_model` has the same functions."""
+"""A user's Keras model. `torch_model.py` has the same functions."""
 
 from collections import Counter
 from typing import Any
@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.backends.internals import keras as internals
 from suite.contract import CodeModel
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.frameworks.keras import internals
 from suite.models.code.keras_disable_dropout import silence
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.backends.internals.keras import FLATTEN_LAYERS
-from suite.backends.internals.torch import UNCOMPILED
 from suite.contract.code_model import Source
 from suite.errors import BadInput
+from suite.frameworks.keras.internals import FLATTEN_LAYERS
+from suite.frameworks.torch.internals import UNCOMPILED
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A user's torch model. `backends.keras.user_model` has the same functions."""
+"""A user's torch model. `keras_model.py` has the same functions."""
 
 import torch
 from torch import nn

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from suite.backends.torch.census import Drawn
 from suite.contract.code_model import Piece
 from suite.contract.network import Shape
+from suite.frameworks.torch.op_counter import Drawn
 
 #: Stands for the batch, among the keys of units.
 INPUT = "input"

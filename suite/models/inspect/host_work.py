@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from suite.backends.internals.torch import TREE_LEAVES, dispatch_mode
+from suite.frameworks.torch.internals import TREE_LEAVES, dispatch_mode
 
 _COPIES = "copies values from the host in every step"
 _FACTORIES = (

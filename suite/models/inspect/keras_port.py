@@ -7,9 +7,8 @@ from typing import Any
 import keras
 import torch
 
-from suite.backends.internals import keras as internals
-from suite.backends.keras import kinds
 from suite.contract.code_model import Source
+from suite.frameworks.keras import internals, layer_types
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
@@ -22,7 +21,7 @@ _SHOWN = ("pool_size", "strides", "padding", "axis", "size", "interpolation")
 
 
 class KerasPort(Port):
-    api, backend = "keras", user_model
+    api, backend = "keras", keras_model
     model: keras.Model
 
     def __init__(self, source: Source) -> None:
@@ -81,7 +80,7 @@ class KerasPort(Port):
             call = partial(
                 tracer.layer, label, units, partial(run, *args, **kwargs), (args, kwargs)
             )
-            if not units or not isinstance(layer, kinds.FUSING) or not layer.activation:
+            if not units or not isinstance(layer, layer_types.FUSING) or not layer.activation:
                 return call()
             # torch's layers have no activation of their own, so this one is a step apart.
             with Patches() as apart:

@@ -6,8 +6,8 @@ from typing import Any
 
 from keras import layers
 
-from suite.backends.keras import kinds
 from suite.contract.code_model import Piece
+from suite.frameworks.keras import layer_types
 from suite.models.inspect.graph import Label, Part, Unit, first_result
 
 _CELLS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "rnn"}
@@ -24,7 +24,7 @@ def units_of(label: Label, layer: Any, names: Mapping[int, str], training: Any) 
             label, kind, parts, trainable=any(v.trainable for v in known.values()), **fields
         )
 
-    if isinstance(layer, kinds.CONVOLUTIONS):
+    if isinstance(layer, layer_types.CONVOLUTIONS):
         units = _convolution(layer, unit)
     else:
         units = list(filter(None, [_single(layer, unit, training)]))
@@ -82,15 +82,15 @@ def _convolution(layer: Any, unit: MakeUnit) -> list[Unit]:
             "padding": layer.padding,
         },
     }
-    if isinstance(layer, kinds.SEPARABLE):
+    if isinstance(layer, layer_types.SEPARABLE):
         units = [
             unit("conv", {"kernel": layer.depthwise_kernel}, pick=None, **fields),
             unit("conv", {"kernel": layer.pointwise_kernel, "bias": layer.bias}, stage=1),
         ]
     else:
-        kind = "transposed" if isinstance(layer, kinds.TRANSPOSED) else "conv"
+        kind = "transposed" if isinstance(layer, layer_types.TRANSPOSED) else "conv"
         units = [unit(kind, {"kernel": layer.kernel, "bias": layer.bias}, **fields)]
-    if isinstance(layer, (*kinds.DEPTHWISE, *kinds.SEPARABLE)) and units[0].parts:
+    if isinstance(layer, (*layer_types.DEPTHWISE, *layer_types.SEPARABLE)) and units[0].parts:
         # It holds a grouped convolution's values, in the same order and another shape.
         shape, pieces = units[0].main.shape, units[0].main.pieces
         units[0].parts["kernel"] = Part((*shape[:-2], 1, math.prod(shape[-2:])), pieces)

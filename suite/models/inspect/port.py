@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite.backends.torch.census import Census
 from suite.contract import Task, Weights
 from suite.contract.code_model import Code, Source
 from suite.errors import BadInput
+from suite.frameworks.torch.op_counter import Census
 from suite.models.code.patching import Patches
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from suite.backends.torch.losses import channels_last
 from suite.contract.code_model import Source
 from suite.errors import BadInput
+from suite.frameworks.torch.losses import channels_last
 from suite.models.code import torch_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
@@ -19,7 +19,7 @@ from suite.models.inspect.tracing import Tracer
 
 
 class TorchPort(Port):
-    api, backend = "torch", user_model
+    api, backend = "torch", torch_model
     model: nn.Module
 
     def __init__(self, source: Source) -> None:

@@ -15,10 +15,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.backends.internals.keras import unwrapped
-from suite.backends.internals.torch import VIEWED
-from suite.backends.torch.census import Census, Drawn
 from suite.contract.code_model import Piece
+from suite.frameworks.keras.internals import unwrapped
+from suite.frameworks.torch.internals import VIEWED
+from suite.frameworks.torch.op_counter import Census, Drawn
 from suite.models.inspect.graph import (
     INPUT,
     RECURRENT,

@@ -9,8 +9,7 @@ import torch
 from keras import layers
 from torch import Tensor
 
-from suite.backends.internals import keras as internals
-from suite.backends.keras import kinds
+from suite.frameworks.keras import internals, layer_types
 from suite.models.code.patching import Patches
 from suite.models.translate import graph as g
 from suite.models.translate.graph import Untranslatable
@@ -20,7 +19,7 @@ from suite.models.translate.tensor_functions import dropout
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization, layers.GroupNormalization)
 _RECURRENT = (layers.LSTM, layers.GRU, layers.Bidirectional)
 _KNOWN = (
-    *(*kinds.FUSING, *_NORMS, *kinds.POOLING, layers.UpSampling2D),
+    *(*layer_types.FUSING, *_NORMS, *layer_types.POOLING, layers.UpSampling2D),
     *(layers.Dropout, layers.MultiHeadAttention, layers.Embedding),
     *_RECURRENT,
 )
@@ -36,7 +35,7 @@ def record_call(
             raise Untranslatable(type(layer).__name__)
         return call(*args, **kwargs)
     with r.pause(), Patches() as patches:
-        if isinstance(layer, kinds.FUSING):
+        if isinstance(layer, layer_types.FUSING):
             patches.set(layer, "activation", keras.activations.linear)
         y = call(*args, **kwargs)
         if isinstance(layer, layers.MultiHeadAttention):
@@ -45,7 +44,7 @@ def record_call(
             _recurrent(r, layer, y, *args, **kwargs)
         else:
             _record(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
-    if not (isinstance(layer, kinds.FUSING) and layer.activation):
+    if not (isinstance(layer, layer_types.FUSING) and layer.activation):
         return y
     with r.inside(replace(r.frames[-1], name=f"{layer.name}_activation", leaf=True)):
         return layer.activation(y)
@@ -61,9 +60,11 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
     match layer:
         case layers.Dense():
             r.add(y, g.Dense(layer.use_bias), inputs, weight=layer.kernel.value)
-        case _ if isinstance(layer, (*kinds.CONV, *kinds.DEPTHWISE, *kinds.SEPARABLE)):
+        case _ if isinstance(
+            layer, (*layer_types.CONV, *layer_types.DEPTHWISE, *layer_types.SEPARABLE)
+        ):
             _convolution(r, layer, y, x, channel)
-        case _ if isinstance(layer, kinds.TRANSPOSED):
+        case _ if isinstance(layer, layer_types.TRANSPOSED):
             if layer.output_padding or max(layer.dilation_rate) > 1:
                 raise Untranslatable(f"{type(layer).__name__} with these settings")
             spare = [k - s for k, s in zip(layer.kernel_size, layer.strides, strict=True)]
@@ -76,14 +77,14 @@ def _record(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None
             )
         case layers.Embedding() if not layer.mask_zero:
             r.add(y, g.Embedding(layer.input_dim), inputs, weight=layer.embeddings.value)
-        case _ if isinstance(layer, kinds.POOLING):
+        case _ if isinstance(layer, layer_types.POOLING):
             window = _window(layer, layer.pool_size, (1,) * (x.ndim - 2), x, channel)
             r.add(y, g.Pool(channel, window, layer.pool_mode == "max"), inputs)
         case layers.UpSampling2D() if layer.interpolation in ("nearest", "bilinear"):
             bilinear = layer.interpolation == "bilinear"
             r.add(y, g.Upsample(channel, tuple(layer.size), bilinear), inputs)
         case layers.Dropout():
-            spatial = isinstance(layer, kinds.SPATIAL_DROPOUT)
+            spatial = isinstance(layer, layer_types.SPATIAL_DROPOUT)
             wanted = internals.NOISE_SHAPE.of(layer)(x) if spatial else layer.noise_shape or x.shape
             mask = [
                 own if size is None else size
@@ -111,8 +112,8 @@ def _window(layer: Any, size: g.Axes, dilation: g.Axes, x: Tensor, channel: int)
 
 def _convolution(r: Recorder, layer: Any, y: Tensor, x: Tensor, channel: int) -> None:
     window, inputs = _window(layer, layer.kernel_size, layer.dilation_rate, x, channel), [r.node(x)]
-    groups = layer.groups if isinstance(layer, kinds.CONV) else x.shape[channel]
-    if not isinstance(layer, kinds.SEPARABLE):
+    groups = layer.groups if isinstance(layer, layer_types.CONV) else x.shape[channel]
+    if not isinstance(layer, layer_types.SEPARABLE):
         r.add(y, g.Conv(channel, window, groups, layer.use_bias), inputs, weight=layer.kernel.value)
         return
     shape, ones = list(y.shape), (1,) * len(window.size)

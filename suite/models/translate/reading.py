@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from suite.backends.internals import keras as internals
 from suite.contract.code_model import Source
 from suite.contract.network import Shape
+from suite.frameworks.keras import internals
 from suite.models.code.patching import Patches
 from suite.models.inspect.inspection import open_port
 from suite.models.inspect.port import Port

@@ -15,8 +15,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.backends.internals.keras import unwrapped
-from suite.backends.internals.torch import TREE_MAP
+from suite.frameworks.keras.internals import unwrapped
+from suite.frameworks.torch.internals import TREE_MAP
 from suite.models.inspect.tracing import tensors_in
 from suite.models.translate import graph as g
 from suite.models.translate.graph import Node, Untranslatable

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from suite.backends.addresses import listen_at, spell_address
 from suite.errors import BadInput, NodeLost
+from suite.frameworks.addresses import listen_at, spell_address
 from suite.workers.nodes import secret
 from suite.workers.nodes.link import Link
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from suite.backends.internals.private import Private
+from suite.frameworks.private import Private
 
 _torch = partial(Private, "torch")
 _OWN_MODEL, _COMPILE = "a model from code", "the option compile"

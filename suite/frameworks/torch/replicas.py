@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import distributed, nn
 
-from suite.backends.addresses import listen_at
 from suite.contract import Unavailable, Workload
+from suite.frameworks.addresses import listen_at
 
 
 def join(workload: Workload, device: str) -> None:

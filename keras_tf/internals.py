@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from suite.backends.internals.private import Private
+from suite.frameworks.private import Private
 
 _tensorflow = partial(Private, "TensorFlow")
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import torch
 
-from suite.backends.torch.augmenting import Batch, augmented
-from suite.backends.torch.loaders import to_tensor
 from suite.contract import Workload
+from suite.frameworks.torch.augmenting import Batch, augmented
+from suite.frameworks.torch.loaders import to_tensor
 
 
 class Preloaded:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from suite.backends.internals import torch as internals
+from suite.frameworks.torch import internals
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import sys
 from functools import partial
 from typing import Any
 
-from suite.backends.internals.private import Private
 from suite.errors import Unavailable
+from suite.frameworks.private import Private
 
 _keras = partial(Private, "Keras")
 _OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"

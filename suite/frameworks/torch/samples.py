@@ -26,7 +26,7 @@ class PerSample(torchdata.Dataset[Sample]):
         from PIL import Image
         from torchvision import transforms
 
-        from suite.backends.pictures import load_picture
+        from suite.frameworks.image_files import load_picture
 
         self.data, self.augmentation = workload.data, workload.augmentation
         self.targets, scaling = _targets(workload), workload.data.scaling

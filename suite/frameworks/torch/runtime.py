@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import torch
 
-from suite.backends.gpus import refuse_unless_full
-from suite.backends.internals import torch as internals
-from suite.backends.torch.census import Census
-from suite.backends.torch.graphs import Replayed
-from suite.backends.torch.loaders import Loaded
-from suite.backends.torch.replicas import join
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
+from suite.frameworks.gpu_errors import refuse_unless_full
+from suite.frameworks.torch import internals
+from suite.frameworks.torch.graphs import Replayed
+from suite.frameworks.torch.loaders import Loaded
+from suite.frameworks.torch.op_counter import Census
+from suite.frameworks.torch.replicas import join
 
 _ALL_THREADS = torch.get_num_threads()
 if hasattr(os, "sched_getaffinity"):  # Builds without MKL count the host's cores.

@@ -19,7 +19,7 @@ def decoder(data: Dataset, for_parity: bool) -> Callable[[tf.Tensor], tf.Tensor]
 
     def with_pillow(row: np.ndarray) -> np.ndarray:
         """TensorFlow has no EXIF rotation, and reads fewer formats."""
-        from suite.backends.pictures import load_picture
+        from suite.frameworks.image_files import load_picture
 
         return np.asarray(load_picture(*files[row], data.shape)).reshape(data.shape)
 

@@ -9,10 +9,6 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from suite.backends.internals import keras as internals
-from suite.backends.keras.model import ModelBuilder, options_of
-from suite.backends.keras.recorder import Recorder
-from suite.backends.keras.weights import get_weights, set_weights
 from suite.contract import (
     COMPUTE_TYPES,
     LOSS_SCALE,
@@ -23,6 +19,10 @@ from suite.contract import (
     Weights,
     Workload,
 )
+from suite.frameworks.keras import internals
+from suite.frameworks.keras.model import ModelBuilder, options_of
+from suite.frameworks.keras.recorder import Recorder
+from suite.frameworks.keras.weights import get_weights, set_weights
 from suite.models.code.keras_model import layers
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from suite.backends.keras import weights
-from suite.backends.rewrites import MAY_OVERWRITE, rewrite
 from suite.contract import CodeModel, Layer, Model, Options
 from suite.contract.network import ACTIVATIONS
+from suite.frameworks.keras import weights
+from suite.frameworks.rewrites import MAY_OVERWRITE, rewrite
 from suite.models.code import keras_model
 
 

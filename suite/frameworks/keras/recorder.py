@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.backends.internals import keras as internals
 from suite.contract import Workload, digest_weights
+from suite.frameworks.keras import internals
 
 MAX_STEPS = 32
 

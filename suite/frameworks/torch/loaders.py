@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch.utils import data as torchdata
 
-from suite.backends.torch.augmenting import Batch, augmented
-from suite.backends.torch.samples import Files, PerRow, PerSample
 from suite.contract import Dataset, Options, Workload
+from suite.frameworks.torch.augmenting import Batch, augmented
+from suite.frameworks.torch.samples import Files, PerRow, PerSample
 
 
 def to_tensor(x: np.ndarray, channels_first: bool, device: str = "cpu") -> torch.Tensor:

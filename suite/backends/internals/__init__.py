@@ -1,1 +1,0 @@
-"""The private names that epochbench uses, in one file for each framework. JAX has none."""
