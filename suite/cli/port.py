@@ -15,14 +15,13 @@ from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
-from suite.parity.jobs import Reread
 from suite.plan.model_flags import for_data, function_in, named_model
 from suite.plan.planner import Planner, examination
 from suite.plan.settings import parse_settings
 from suite.progress import Progress
 from suite.report.terminal import wrap
 from suite.storage import write_text
-from suite.workers.model_jobs import FindApi, NotingFiles
+from suite.workers.model_jobs import FindApi, NotingFiles, Reread
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job
 

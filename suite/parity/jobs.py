@@ -1,27 +1,24 @@
 """What workers do for the parity check."""
 
 import contextlib
-import importlib
 import math
-import os
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from suite.contract import CodeModel, Dataset, DrawCounter, Readback, Trainer, Weights, Workload
-from suite.contract.code_model import Source
+from suite.contract import DrawCounter, Readback, Trainer, Weights, Workload
 from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place
-from suite.errors import BadInput
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
 from suite.workers.events import Emit, Stage, Waiting
 from suite.workers.host import start, versions
 from suite.workers.jobs import Assignment
+from suite.workers.model_jobs import on_torch
 
 #: Two steps that draw few numbers can draw the same ones by chance.
 _STEPS_TO_VARY = 10
@@ -165,46 +162,6 @@ def _probe(
 
 
 @dataclass(frozen=True)
-class Reread:
-    """The user's model takes another kind of input than the data was prepared as."""
-
-    inputs: str
-
-
-@dataclass(frozen=True)
-class InspectCode:
-    """Build the user's models and, if asked to, find the first difference between two."""
-
-    sources: Mapping[str, Source]
-    data: Dataset
-    compare: bool
-
-    def run(self, emit: Emit) -> CodeModel | Reread:
-        inspect = on_torch("suite.models.inspect.inspection").inspect_models
-        return unless_misread(
-            self.sources, self.data, lambda: inspect(self.sources, self.data, self.compare, emit)
-        )
-
-
-def unless_misread(
-    sources: Mapping[str, Source], data: Dataset, examine: Callable[[], CodeModel]
-) -> CodeModel | Reread:
-    """What is plainly pictures is questioned only if the model fails on it."""
-    wanted = on_torch("suite.models.inspect.input_kind").other_reading
-    plain = (data.inputs, data.raw_type) == ("images", "uint8") and "tokens" not in dict(
-        data.readings
-    )
-    if not plain and (kind := wanted(sources, data)):
-        return Reread(kind)
-    try:
-        return examine()
-    except BadInput:
-        if plain and (kind := wanted(sources, data)):
-            return Reread(kind)
-        raise
-
-
-@dataclass(frozen=True)
 class TrainUserReferences:
     brief: Workload
     apis: tuple[str, ...]
@@ -215,9 +172,3 @@ class TrainUserReferences:
         return [
             reference.train_users_model(self.brief, api, emit, self.jitter) for api in self.apis
         ]
-
-
-def on_torch(module: str) -> Any:
-    """Imported by name, as implementations are, because the parent imports this file too."""
-    os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
-    return importlib.import_module(module)

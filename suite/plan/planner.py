@@ -15,7 +15,6 @@ from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.models.files.reader import choose_optimizer, read_model_file
 from suite.models.files.schema import OptimizerEntry
-from suite.parity.jobs import InspectCode, Reread
 from suite.plan import environments
 from suite.plan.contenders import Contender, numbered, parse_contenders
 from suite.plan.devices import Choice, find_device, parse_device
@@ -36,7 +35,7 @@ from suite.plan.settings import Settings
 from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
-from suite.workers.model_jobs import Translate
+from suite.workers.model_jobs import InspectCode, Reread, Translate
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import Answer, run_job
 
@@ -47,12 +46,9 @@ _SAMPLES_TO_EXAMINE = 32
 
 def examination(
     code: Mapping[str, Source], data: Dataset, translate: bool, compare: bool
-) -> InspectCode | Translate:
+) -> InspectCode:
     sources = {api: for_data(source, api, data) for api, source in code.items()}
-    if translate:
-        ((api, source),) = sources.items()
-        return Translate(api, source, data, compare)
-    return InspectCode(sources, data, compare)
+    return (Translate if translate else InspectCode)(sources, data, compare)
 
 
 class Planner:

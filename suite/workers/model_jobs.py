@@ -1,40 +1,76 @@
-"""What a worker does for a translation."""
+"""Jobs that examine or translate a user's model. They run in a worker, on the torch backend."""
 
+import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import Source
+from suite.errors import BadInput
 from suite.models.code.loading import module_files
-from suite.parity.jobs import Reread, on_torch, unless_misread
-from suite.workers.events import Emit
+from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
 
+def on_torch(module: str) -> Any:
+    """Imports a module that needs torch. The parent imports this file too, and has no framework."""
+    os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+    return importlib.import_module(module)
+
+
 @dataclass(frozen=True)
-class Translate:
-    #: The original's.
-    api: str
-    source: Source
+class Reread:
+    """The user's model takes another kind of input than the data was prepared as."""
+
+    inputs: str
+
+
+@dataclass(frozen=True)
+class InspectCode:
+    """Builds the user's models and, with `compare`, finds the first difference between two."""
+
+    sources: Mapping[str, Source]
     data: Dataset
     compare: bool
 
     def run(self, emit: Emit) -> CodeModel | Reread:
+        input_kind = on_torch("suite.models.inspect.input_kind").other_reading
+        data = self.data
+        # Asking the model costs a forward pass, so plain pictures are doubted only if it fails.
+        pictures = (data.inputs, data.raw_type) == ("images", "uint8")
+        certain = pictures and "tokens" not in dict(data.readings)
+        if not certain and (kind := input_kind(self.sources, data)):
+            return Reread(kind)
+        try:
+            return self.examine(lambda text: emit(Stage(text)))
+        except BadInput:
+            if certain and (kind := input_kind(self.sources, data)):
+                return Reread(kind)
+            raise
+
+    def examine(self, report: Callable[[str], None]) -> CodeModel:
+        inspect_models = on_torch("suite.models.inspect.inspection").inspect_models
+        model: CodeModel = inspect_models(self.sources, self.data, self.compare, report)
+        return model
+
+
+class Translate(InspectCode):
+    """Writes the port of the one model in `sources`, and examines the two as a pair."""
+
+    def examine(self, report: Callable[[str], None]) -> CodeModel:
         with_port = on_torch("suite.models.translate.translating").with_port
-        return unless_misread(
-            {self.api: self.source},
-            self.data,
-            lambda: with_port(self.api, self.source, self.data, self.compare, emit),
-        )
+        ((api, source),) = self.sources.items()
+        model: CodeModel = with_port(api, source, self.data, self.compare, report)
+        return model
 
 
 @dataclass(frozen=True)
 class FindApi:
-    """Whose model does the function build? Each source has that API's shape of input."""
+    """Finds whether a function builds a torch or a Keras model. `sources` has it for each."""
 
     sources: Mapping[str, Source]
 
@@ -45,7 +81,7 @@ class FindApi:
 
 @dataclass(frozen=True)
 class NotingFiles:
-    """A job's answer, and every file that Python opened or imported for it."""
+    """Gives a job's answer, and every file that Python opened or imported for it."""
 
     job: Job[CodeModel | Reread]
 

@@ -140,7 +140,7 @@ def _users_line(error: BaseException) -> str:
     """The innermost line of the user's own, ready to append to a message; or nothing."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
-        ours = "site-packages" in path.parts or Path(__file__).parents[1] in path.parents
+        ours = "site-packages" in path.parts or Path(__file__).parents[2] in path.parents
         if not ours and _folders.intersection(path.parents):
             return f" ({path.name}, line {frame.lineno}: {frame.line})"
     return ""

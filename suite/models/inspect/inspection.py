@@ -20,7 +20,6 @@ from suite.models.inspect.examination import Examined, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace, Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.torch_port import TorchPort
-from suite.workers.events import Stage
 
 
 def open_port(api: str, source: Source) -> Port:
@@ -43,7 +42,7 @@ def inspect_models(
     sources: Mapping[str, Source],
     data: Dataset,
     compare: bool = True,
-    report: Callable[[Stage], None] = lambda stage: None,
+    report: Callable[[str], None] = lambda stage: None,
 ) -> CodeModel:
     """With two ports, torch's is the model, and the Keras one is held against it.
 
@@ -55,7 +54,7 @@ def inspect_models(
     x, y = data.thinned(samples).read_batch(np.arange(samples))
     models: dict[str, Examined] = {}
     for api, source in sources.items():
-        report(Stage(f"examining the {API_NAMES[api]} model"))
+        report(f"examining the {API_NAMES[api]} model")
         models[api] = examine(open_port(api, source), data, x, y)
     main = models.get("torch") or models["keras"]
     if len({each.port.task for each in models.values()}) > 1:
@@ -65,7 +64,7 @@ def inspect_models(
     notices = [text for api, each in models.items() if api != generated for text in each.notices]
     unpaired = None
     if len(models) == 2 and compare and not any(m.port.code.mismatch for m in models.values()):
-        report(Stage("comparing the two models layer by layer"))
+        report("comparing the two models layer by layer")
         comparison, port = Comparison(main, models["keras"], origins, (x, y)), models["keras"].port
         outcome = comparison.outcome()
         mismatch = outcome.finding if isinstance(outcome.finding, Mismatch) else None

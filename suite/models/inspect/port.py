@@ -21,8 +21,9 @@ from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
 from suite.models.inspect.host_work import host_work
 from suite.models.inspect.tracing import Tracer, as_array
-from suite.parity.reference.layers import Loss
-from suite.parity.reference.training import widen
+
+#: From a batch's outputs: the loss, and its gradient by those outputs.
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,8 @@ class Port(ABC):
         """A pass in training mode. With labels, a backward pass follows."""
         self.materialize(x.shape[1:], x.dtype.name)
         tracer = Tracer(self.parameters(), census := Census(), sketches)
-        batch, found = self.layout(torch.tensor(widen(x) if wide else x)), tracer.found
+        dtype = torch.float64 if wide and x.dtype.kind == "f" else None
+        batch, found = self.layout(torch.tensor(x, dtype=dtype)), tracer.found
         tracer.begin(batch)
         with contextlib.ExitStack() as stack:
             self.watch(tracer, stack.enter_context(self.adapted(silent)))

@@ -18,7 +18,6 @@ from suite.models.translate.reading import read
 from suite.models.translate.source import as_text
 from suite.models.translate.to_keras import KerasWriter
 from suite.models.translate.to_torch import TorchWriter
-from suite.workers.events import Stage
 
 OTHER = {"torch": "keras", "keras": "torch"}
 
@@ -34,10 +33,10 @@ def with_port(
     source: Source,
     data: Dataset,
     compare: bool = True,
-    report: Callable[[Stage], None] = lambda stage: None,
+    report: Callable[[str], None] = lambda stage: None,
 ) -> CodeModel:
     """Without a port, and with the reason, if none can be written."""
-    report(Stage(f"translating the {API_NAMES[api]} model"))
+    report(f"translating the {API_NAMES[api]} model")
     try:
         port = Source("build", text=translate(api, source, data.shape, data.sample_type))
     except Untranslatable as error:
