@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_jax.augmenting import batch_augmenter
+from suite.contract import Batch as NamedBatch
 from suite.contract import Options, Workload
 
 Batch = tuple[Any, Any]
@@ -56,7 +57,8 @@ class Pipeline(keras.utils.PyDataset):
             return x, y
         if not self.per_sample_moves:
             return self.augment_batch(x, y, self.moves[here])
-        return self.workload.augmented_each(x, y, self.moves[here])
+        moved = self.workload.augmented_batch(NamedBatch.of(x, y), self.moves[here])
+        return moved.x, moved.y
 
     def preload(self) -> Read:
         """One gather for each batch, on the device."""
@@ -77,7 +79,7 @@ class Pipeline(keras.utils.PyDataset):
 
     def stream(self) -> Read:
         """Whole batches from the prepared file."""
-        return self.data.read_batch
+        return lambda rows: tuple(self.data.read_batch(rows).arrays.values())
 
     def per_sample(self) -> Read:
         """Scale each sample, then stack."""

@@ -97,7 +97,9 @@ class Pipeline:
 
         def read(rows: tf.Tensor) -> Batch:
             types = [tf.as_dtype(self.data.sample_type), self.y.dtype]
-            x, y = tf.numpy_function(self.data.read_batch, [rows], types)
+            x, y = tf.numpy_function(
+                lambda rows: [*self.data.read_batch(rows).arrays.values()], [rows], types
+            )
             shapes = (None, *self.data.shape), (None, *self.y.shape[1:])
             return tf.ensure_shape(x, shapes[0]), tf.ensure_shape(y, shapes[1])
 

@@ -47,7 +47,9 @@ class Trainer(KerasTrainer):
     def _prepare_fit(self) -> None:
         """For two steps of `fit` that fail across machines."""
         # It would build the optimizer from a mean of the replicas' first batches.
-        SYMBOLIC_BUILD.of(self.model)(data_batch=self.workload.data.read_batch([0, 0]))
+        SYMBOLIC_BUILD.of(self.model)(
+            data_batch=(*self.workload.data.read_batch([0, 0]).arrays.values(),)
+        )
         SYMBOLIC_BUILD.set(self.model, lambda iterator: None)
         if self.workload.place.addresses:
             # It averages each log along an axis, which a single number does not have.

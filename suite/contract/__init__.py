@@ -7,6 +7,7 @@ Arrays cross this interface in one layout: images are (N, H, W, C), convolution 
 """
 
 from suite.contract.augmentation import Augmentation
+from suite.contract.batch import Batch, digest_weights
 from suite.contract.code_model import CodeModel
 from suite.contract.dataset import Dataset
 from suite.contract.interface import (
@@ -17,7 +18,6 @@ from suite.contract.interface import (
     Readback,
     Runtime,
     Trainer,
-    digest_weights,
 )
 from suite.contract.network import Layer, Network, Optimizer, Weights
 from suite.contract.options import Implementation, Option, Options, Preset
@@ -30,6 +30,7 @@ __all__ = [
     "CPU",
     "LOSS_SCALE",
     "Augmentation",
+    "Batch",
     "Clock",
     "CodeModel",
     "Dataset",

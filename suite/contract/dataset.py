@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from suite.contract.batch import Batch
 from suite.contract.task import Task
 
 INPUTS = ("images", "table", "sequence", "tokens")
@@ -71,6 +71,10 @@ class Dataset:
     notices: tuple[str, ...] = ()
     #: Use every `stride`-th training sample of the files.
     stride: int = 1
+    #: The arrays of a batch, each in `NAME_SPLIT.npy`. `x` holds the samples that `shape`
+    #: describes. A further input, such as an attention mask, reaches the model as it is stored.
+    input_names: tuple[str, ...] = ("x",)
+    target_names: tuple[str, ...] = ("y",)
 
     @property
     def sample_type(self) -> str:
@@ -78,9 +82,7 @@ class Dataset:
 
     @property
     def preload_bytes(self) -> int:
-        x = math.prod(self.shape) * np.dtype(self.sample_type).itemsize
-        y = math.prod(self.task.target_shape) * np.dtype(self.task.target_type).itemsize
-        return self.samples * (x + y)
+        return self.samples * sum(array[:1].nbytes for array in self.split("train").arrays.values())
 
     def scale(self, raw: np.ndarray) -> np.ndarray:
         """Samples as training gets them. Token ids stay as they are."""
@@ -101,9 +103,17 @@ class Dataset:
         mapped = np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
         return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
 
-    def read_batch(self, rows: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """Scaled training samples and their targets, from disk, in bounded memory."""
-        return self.array("x_train")[rows], self.array("y_train")[rows]
+    def split(self, name: str) -> Batch[np.ndarray]:
+        """All of "train" or "test" as one batch, mapped from disk."""
+        inputs, targets = (
+            {each: self.array(f"{each}_{name}") for each in names}
+            for names in (self.input_names, self.target_names)
+        )
+        return Batch(inputs, targets)
+
+    def read_batch(self, rows: np.ndarray | list[int]) -> Batch[np.ndarray]:
+        """Training samples from disk, in bounded memory."""
+        return self.split("train").take(rows)
 
     def image_files(self) -> list[tuple[str, bool]]:
         """A file for each training sample, once `provide_files` has run, and whether it is plain:

@@ -84,8 +84,8 @@ class Trainer(Protocol):
     def load(self, epochs: int, clock: Clock) -> None:
         """Draw every batch of each epoch without training."""
 
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """The outputs in inference mode, with their channels last."""
+    def predict(self, x: Any) -> np.ndarray:
+        """The outputs for a `Batch.x` of NumPy arrays, in inference mode and with channels last."""
 
     def set_weights(self, weights: Weights) -> None: ...
 
@@ -93,8 +93,8 @@ class Trainer(Protocol):
 
     def readback(self) -> Readback: ...
 
-    def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each step: every sample's dot product with `digest_weights`, and its target's."""
+    def batches_seen(self) -> list[tuple[np.ndarray, ...]]:
+        """For each step and each of its `Batch.arrays`: the digest of every sample."""
 
 
 class Replicated(Trainer, Protocol):
@@ -118,13 +118,3 @@ class Runtime:
     draw_counter: Callable[[str, Options], DrawCounter | None] = lambda device, options: None
     #: Meets the other processes of a workload with replicas. It is called before anything else.
     join: Callable[[Workload, str], None] = lambda workload, device: None
-
-
-def digest_weights(shape: tuple[int, ...]) -> np.ndarray:
-    """A different weight for every position in a sample, so that a moved value shows.
-
-    A single label has the weight 1.
-    """
-    if not shape:
-        return np.ones((), np.float32)
-    return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)

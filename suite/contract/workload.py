@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from suite.contract.augmentation import Augmentation
+from suite.contract.batch import Batch
 from suite.contract.code_model import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer
@@ -77,16 +79,28 @@ class Workload:
             return plan
         return plan[positions(self.data.samples, self.batch_size, self.replicas, self.place)]
 
+    @property
+    def padding_values(self) -> dict[str, np.ndarray]:
+        """The arrays that augmentation moves, each with the value that fills a crop's border.
+
+        A segmentation mask moves with its image.
+        """
+        mask = {"y": np.zeros((), self.task.target_type)} if self.task.places else {}
+        return {"x": self.data.black} | mask
+
     def augmented(
         self, x: np.ndarray, y: np.ndarray, move: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """One scaled image and its target. A mask moves with its image."""
-        moved = self.augmentation.moved
-        return moved(x, move, self.data.black), moved(y, move) if self.data.task.places else y
+        """One scaled image and its target, after a move."""
+        moved = self.augmented_batch(Batch.of(x, y).map(lambda each: np.array([each])), move[None])
+        return moved.x[0], moved.y[0]
 
-    def augmented_each(
-        self, x: np.ndarray, y: np.ndarray, moves: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A batch, one sample after another."""
-        images, targets = zip(*map(self.augmented, x, y, moves), strict=True)
-        return np.stack(images), np.stack(targets)
+    def augmented_batch(self, batch: Batch[np.ndarray], moves: np.ndarray) -> Batch[np.ndarray]:
+        """Moves one sample after another."""
+        moved = {
+            name: np.stack(
+                [*map(partial(self.augmentation.moved, fill=fill), batch.arrays[name], moves)]
+            )
+            for name, fill in self.padding_values.items()
+        }
+        return batch.updated(moved)

@@ -120,11 +120,12 @@ def check_randomness(found: Probed | None, wanted: Randomness) -> list[Check]:
     return checks
 
 
-def _check_batches(seen: Sequence[tuple[np.ndarray, np.ndarray]], brief: Workload) -> Check:
-    errors = {
-        f"step {step}": max(map(_digest_error, found, wanted)) if found and wanted else 1.0
-        for step, (found, wanted) in enumerate(zip_longest(seen, brief_batches(brief)), 1)
-    }
+def _check_batches(seen: Sequence[tuple[np.ndarray, ...]], brief: Workload) -> Check:
+    errors = {}
+    for step, (found, wanted) in enumerate(zip_longest(seen, brief_batches(brief)), 1):
+        whole = found and wanted and len(found) == len(wanted.arrays)
+        error = max(map(_digest_error, found, wanted.arrays.values())) if whole else 1.0
+        errors[f"step {step}"] = error
     return _first_or_worst("batches", errors, BATCHES)
 
 

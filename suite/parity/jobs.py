@@ -39,7 +39,7 @@ class Probed:
 class Evidence:
     logits: np.ndarray
     weights: Weights
-    batches: list[tuple[np.ndarray, np.ndarray]]
+    batches: list[tuple[np.ndarray, ...]]
     #: Of the model as it will be timed, with its randomness and its real learning rate.
     readback: Readback
     probed: Probed | None
@@ -55,7 +55,7 @@ class Testimony:
     """What the processes after the first add to the evidence. It is small, and plain enough to
     come from another machine as JSON."""
 
-    batches: list[tuple[list[float], list[float]]]
+    batches: list[list[list[float]]]
     loss: float
     sketches: tuple[list[float], ...]
 
@@ -98,10 +98,7 @@ class TrainBriefly:
         steps = zip(*(each.batches for each in every), strict=False)
         return replace(
             first,
-            batches=[
-                (np.concatenate([x for x, _ in s]), np.concatenate([y for _, y in s]))
-                for s in steps
-            ],
+            batches=[tuple(map(np.concatenate, zip(*step, strict=True))) for step in steps],
             loss=statistics.fmean(each.loss for each in every),
             sketches=tuple(sketch for each in every for sketch in each.sketches),
         )
@@ -124,7 +121,8 @@ class TrainBriefly:
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(weights)
-        logits = brief.task.shaped(trainer.predict(brief.data.array("x_train")[: brief.batch_size]))
+        first_batch = brief.data.split("train").take(slice(brief.batch_size))
+        logits = brief.task.shaped(trainer.predict(first_batch.x))
         trainer.fit(PARITY_EPOCHS, clock := _Observer(emit))
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
         sketches = tuple(_sketch(weights, after) for after in copies)
@@ -132,7 +130,7 @@ class TrainBriefly:
         # Some options show only in a model that has trained.
         readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
-            return Testimony([(x.tolist(), y.tolist()) for x, y in batches], loss, sketches)
+            return Testimony([[each.tolist() for each in step] for step in batches], loss, sketches)
         return Evidence(
             logits, after, batches, readback, probed, versions(described), loss, sketches
         )

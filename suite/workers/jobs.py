@@ -149,8 +149,8 @@ def _score(trainer: Trainer, workload: Workload) -> float | None:
     data, task, size = workload.data, workload.task, max(workload.batch_size, 32)
     tallies = []
     for first in range(0, data.test_samples, size):
-        x, y = (data.array(name)[first : first + size] for name in ("x_test", "y_test"))
-        tallies.append(task.tally(task.shaped(trainer.predict(x)), y))
+        batch = data.split("test").take(slice(first, first + size))
+        tallies.append(task.tally(task.shaped(trainer.predict(batch.x)), batch.y))
     return task.score(np.sum(tallies, 0)) if tallies else None
 
 

@@ -39,7 +39,7 @@ def test_the_device_has_finished_before_the_clock_stops(monkeypatch):
 def test_the_epochs_loss_is_weighted_by_batch_size():
     built = trainer("pure_torch", "cpu", model="mlp", samples=33, learning_rate=1e-12)
     built.set_weights(initial_weights(built.workload.model, 0))
-    x, y = built.workload.data.read_batch(np.arange(33))
+    x, y = built.workload.data.read_batch(np.arange(33)).arrays.values()
     wanted = torch.nn.functional.cross_entropy(torch.tensor(built.predict(x)), torch.tensor(y))
     assert built.train_epoch(0).item() == pytest.approx(wanted.item(), rel=1e-5)
 

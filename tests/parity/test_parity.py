@@ -124,7 +124,7 @@ def test_the_reference_keeps_no_patches_and_large_images_get_a_small_batch():
     )
     assert brief.batch_size == 4
     model = NumpyModel(brief.model, float64_weights(brief), True)
-    x, y = brief.data.read_batch([0])
+    x, y = brief.data.read_batch([0]).arrays.values()
     tracemalloc.start()
     model.gradients(x.astype(float), lambda outputs: brief.task.loss_and_slope(outputs, y))
     peak = tracemalloc.get_traced_memory()[1]

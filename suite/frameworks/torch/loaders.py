@@ -38,7 +38,7 @@ class Stream(torchdata.Dataset[Batch]):
         self.data, self.channels_first = data, channels_first
 
     def __getitem__(self, rows: list[int]) -> Batch:
-        x, y = self.data.read_batch(rows)
+        x, y = self.data.read_batch(rows).arrays.values()
         return to_tensor(x, self.channels_first), torch.from_numpy(y)
 
 

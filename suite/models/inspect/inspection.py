@@ -51,7 +51,8 @@ def inspect_models(
     generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
     samples = min(data.samples, max(2, min(16, 600_000 // math.prod(data.shape))))
-    x, y = data.thinned(samples).read_batch(np.arange(samples))
+    batch = data.thinned(samples).read_batch(np.arange(samples))
+    x, y = batch.x, batch.y
     models: dict[str, Examined] = {}
     for api, source in sources.items():
         report(f"examining the {API_NAMES[api]} model")

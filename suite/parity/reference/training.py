@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from suite.contract import Network, Optimizer, Weights, Workload
+from suite.contract import Batch, Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.layers import Loss, NumpyModel
@@ -22,13 +22,16 @@ _OUTPUT_BYTES = 1.2e9
 
 
 class Model(Protocol):
-    """Computes from `weights` as they are at each call, and keeps its running statistics there."""
+    """Computes from `weights` as they are at each call, and keeps its running statistics there.
+
+    `x` is a `Batch.x`.
+    """
 
     weights: Weights
 
-    def logits(self, x: np.ndarray) -> np.ndarray: ...
+    def logits(self, x: Any) -> np.ndarray: ...
 
-    def gradients(self, x: np.ndarray, loss: Loss) -> tuple[float, Weights]: ...
+    def gradients(self, x: Any, loss: Loss) -> tuple[float, Weights]: ...
 
     def constrain(self) -> None:
         """Called after each update."""
@@ -79,13 +82,13 @@ def _affordable(workload: Workload) -> int:
     return int(min(128, in_time, in_memory))
 
 
-def brief_batches(brief: Workload) -> list[tuple[np.ndarray, np.ndarray]]:
+def brief_batches(brief: Workload) -> list[Batch[np.ndarray]]:
     batches, size = [], brief.step_rows
     for epoch in range(PARITY_EPOCHS):
-        x, y = brief.data.read_batch(brief.order(epoch))
+        rows = brief.data.read_batch(brief.order(epoch))
         if brief.augmentation:
-            x, y = brief.augmented_each(x, y, brief.moves(epoch))
-        batches += [(x[s : s + size], y[s : s + size]) for s in range(0, len(x), size)]
+            rows = brief.augmented_batch(rows, brief.moves(epoch))
+        batches += [rows.take(slice(start, start + size)) for start in range(0, rows.size, size)]
     return batches
 
 
@@ -125,15 +128,15 @@ def train_reference(
     for values in model.weights.values() if jitter else ():
         values[...] = (values * (1 + random.uniform(-jitter, jitter, values.shape))).astype("f4")
     before = {name: values.astype(np.float32) for name, values in model.weights.items()}
-    logits = model.logits(widen(brief.data.array("x_train")[: brief.batch_size]))
+    logits = model.logits(brief.data.split("train").take(slice(brief.batch_size)).map(widen).x)
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
     peaks: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
     rounds = brief.optimizer.learning_rate < 1e-5
-    for step, (x, y) in enumerate(batches, 1):
-        loss, gradients = _gradients(model, brief, x, y)
-        first_loss += loss * len(x) / brief.epoch_rows if step <= brief.steps_per_epoch else 0
+    for step, batch in enumerate(batches, 1):
+        loss, gradients = _gradients(model, brief, batch)
+        first_loss += loss * batch.size / brief.epoch_rows if step <= brief.steps_per_epoch else 0
         for name, gradient in gradients.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
             _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
@@ -151,14 +154,13 @@ def train_reference(
     return Reference(logits, before, model.weights, moving, first_loss)
 
 
-def _gradients(
-    model: Model, brief: Workload, x: np.ndarray, y: np.ndarray
-) -> tuple[float, Weights]:
+def _gradients(model: Model, brief: Workload, batch: Batch[np.ndarray]) -> tuple[float, Weights]:
     """Replicas that normalise their own rows take the mean of their gradients. The running
     statistics that count are those of the first replica."""
     count, losses, total = brief.replicas.normalised_parts, list[float](), dict[str, np.ndarray]()
-    for own_x, own_y in zip(np.split(x, count), np.split(y, count), strict=True):
-        loss, found = model.gradients(widen(own_x), partial(brief.task.loss_and_slope, y=own_y))
+    for rows in np.split(np.arange(batch.size), count):
+        own = batch.take(rows)
+        loss, found = model.gradients(own.map(widen).x, partial(brief.task.loss_and_slope, y=own.y))
         total = {name: total.get(name, 0) + values / count for name, values in found.items()}
         if not losses:
             running = {n: values.copy() for n, values in model.weights.items() if n not in found}
