@@ -5,6 +5,7 @@ import os
 import pickle
 import queue
 import signal
+import site
 import subprocess
 import sys
 import threading
@@ -15,14 +16,16 @@ from typing import IO, Any, TypeVar
 import psutil
 
 from suite.cache import cache_folder
-from suite.plan import environments, machine
-from suite.workers import launch
+from suite.workers import launch, limits
 from suite.workers.events import GO_ON, NEW_JOB, Failure
 from suite.workers.jobs import Job
 from suite.workers.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
 from suite.workers.scratch import scratch_folder, writing_scratch
 
 Answer = TypeVar("Answer")
+
+#: The variable through which an implementation's own environment sees the main one's packages.
+MAIN_PACKAGES = "EPOCHBENCH_MAIN_PACKAGES"
 
 
 class Worker(Peer):
@@ -79,12 +82,18 @@ def run_job(
         return answer
 
 
+def main_packages() -> dict[str, str]:
+    """Return the variable that lets another interpreter find what a user's model imports."""
+    folders = [*site.getsitepackages(), *([site.USER_SITE] if site.ENABLE_USER_SITE else [])]
+    return {MAIN_PACKAGES: os.pathsep.join(filter(None, folders))}
+
+
 def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
     # Workers are killed, not asked to exit, so their temporary files go where we clean up.
     environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor")}
-    environment |= environments.main_packages()
-    if machine.cpu_quota():  # For the libraries that no option reaches.
-        environment["OMP_NUM_THREADS"] = str(machine.cores())
+    environment |= main_packages()
+    if limits.cpu_quota():  # For the libraries that no option reaches.
+        environment["OMP_NUM_THREADS"] = str(limits.cores())
     try:
         return subprocess.Popen(
             [python, launch.__file__, scratch / "job"],
