@@ -6,13 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-Shape = tuple[int, ...]
-#: Arrays by "LAYER/ROLE", where the role is kernel, bias, scale, mean or variance.
-Weights = dict[str, np.ndarray]
-
-ACTIVATIONS = ("relu", "gelu", "tanh", "sigmoid")
+from suite.contract.layers import ACTIVATIONS as ACTIVATIONS
+from suite.contract.layers import LAYER_TYPES, Layer, Shape
+from suite.contract.layers import Weights as Weights
+from suite.contract.layers import describe as describe
 
 
 @dataclass(frozen=True)
@@ -24,50 +21,6 @@ class Optimizer:
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One layer. Shapes are of one sample: (H, W, C) or (F,)."""
-
-    kind: str
-    name: str
-    input_shape: Shape
-    output_shape: Shape
-    size: int = 0
-    stride: int = 1
-    padding: int = 0
-    groups: int = 1
-    bias: bool = True
-    rate: float = 0.0
-    #: The weight of the new batch in the running statistics, as torch counts it.
-    momentum: float = 0.1
-    epsilon: float = 1e-5
-    body: tuple[Layer, ...] = ()
-    shortcut: tuple[Layer, ...] = ()
-    #: The image that this layer's input was flattened from, while features keep that order.
-    flattened_from: Shape = ()
-
-    @property
-    def width(self) -> int:
-        return self.output_shape[-1]
-
-    def weight_shapes(self) -> dict[str, Shape]:
-        """Shapes by role, in the order in which Keras lists a layer's weights."""
-        if self.kind == "batch_norm":
-            return dict.fromkeys(("scale", "bias", "mean", "variance"), (self.width,))
-        if self.kind == "bias":
-            return {"bias": (self.width,)}
-        if self.kind not in ("conv", "dense"):
-            return {}
-        window = (self.size, self.size) if self.kind == "conv" else ()
-        kernel = (*window, self.input_shape[-1] // self.groups, self.width)
-        return {"kernel": kernel} | ({"bias": (self.width,)} if self.bias else {})
-
-    @property
-    def parameters(self) -> int:
-        shapes = self.weight_shapes()
-        return sum(math.prod(shapes[role]) for role in shapes.keys() - {"mean", "variance"})
 
 
 @dataclass(frozen=True)
@@ -126,12 +79,9 @@ class Network:
 
     @property
     def flops_per_sample(self) -> int:
-        """Multiplies and adds of convolutions and dense layers, forward and backward."""
-        forward = [
-            2 * math.prod(layer.weight_shapes()["kernel"]) * math.prod(layer.output_shape[:-1])
-            for layer in walk(self.layers)
-            if layer.kind in ("conv", "dense")
-        ]
+        """The multiplies and adds of matrix products, forward and backward."""
+        by_layer = (LAYER_TYPES[layer.kind].flops(layer) for layer in walk(self.layers))
+        forward = [flops for flops in by_layer if flops]
         # Backward costs twice the forward pass, but nothing needs the gradient of the data.
         return 3 * sum(forward) - sum(forward[:1])
 
@@ -168,7 +118,3 @@ def _without_dropout(layers: Sequence[Layer]) -> tuple[Layer, ...]:
         )
         for layer in layers
     )
-
-
-def describe(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import difflib
 import hashlib
 import tomllib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from suite.contract.layers import LayerType, Residual
 from suite.contract.network import Network, Optimizer, Shape
 from suite.errors import BadInput
 from suite.models.files import schema
-from suite.models.files.shapes import resolve
+from suite.models.files.shapes import fit_layers
 from suite.storage import user_path
 from suite.text import read_text
 
@@ -74,10 +76,10 @@ def _excess(value: object, depth: int = 0) -> str | None:
     return _TOO_LARGE if isinstance(value, int) and abs(value) > MAX_NUMBER else None
 
 
-def _count(entries: list[schema.LayerEntry]) -> int:
+def _count(entries: Sequence[LayerType]) -> int:
     return sum(
-        entry.repeat * (1 + _count(entry.layers + entry.shortcut))
-        if isinstance(entry, schema.Residual)
+        entry.repeat * (1 + _count(entry.layers) + _count(entry.shortcut))
+        if isinstance(entry, Residual)
         else 1
         for entry in entries
     )
@@ -85,7 +87,7 @@ def _count(entries: list[schema.LayerEntry]) -> int:
 
 def build_network(file: schema.ModelFile, input_shape: Shape, classes: int) -> Network:
     try:
-        layers = resolve(file.layers, input_shape, classes)
+        layers = fit_layers(file.layers, input_shape, classes)
     except BadInput as error:
         raise BadInput(f"Model {file.name}: {error}") from None
     # Only what differs from the defaults, so that a new optional key leaves old digests valid.
@@ -131,9 +133,8 @@ def _explain(error: ValidationError) -> str:
             "betas and epsilon are fixed at 0.9, 0.999 and 1e-8."
         )
     elif problem["type"] == "extra_forbidden":
-        definitions = schema.ModelFile.model_json_schema()
-        tables = [definitions, *definitions["$defs"].values()]
-        keys = {name for table in tables for name in table["properties"]} - {key}
+        tables = [schema.ModelFile, schema.OptimizerEntry, *schema.LAYER_TABLES]
+        keys = {name for table in tables for name in table.model_fields} - {key}
         message = f"unknown key '{key}'. {_suggest(key, sorted(keys)) or 'Remove it.'}"
     elif problem["type"] == "union_tag_invalid":
         tag, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "")
