@@ -1,7 +1,6 @@
 """The user's cache folder: making entries in it, and keeping it within its size limit."""
 
 import contextlib
-import math
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from suite.errors import BadInput
 from suite.storage import user_path, writing
 
 _DEFAULT_GB = 10
+_REMEDY = "Free some space, or set EPOCHBENCH_CACHE to another folder."
 #: The entries that can be made again, by subfolder. Nothing of another name is ever deleted.
 _EVICTABLE = {
     "prepared": r"[0-9a-f]{16}-[0-9a-f]{16}|object-[0-9a-f]{32}",
@@ -31,12 +31,12 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def cache_entry(folder: Path) -> Iterator[Path | None]:
-    """An empty folder to fill, which becomes `folder` on success; None if that exists already.
+    """Yield an empty folder that becomes `folder` on success, or None if that exists already.
 
     A second process that wants the same entry waits, and then finds it there.
     """
     partial = folder.with_name(f"{folder.name}.partial")
-    with writing(folder, "Free some space, or set EPOCHBENCH_CACHE to another folder."):
+    with writing(folder, _REMEDY):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f"{folder.name}.lock")):
             if folder.exists():
@@ -54,10 +54,14 @@ def cache_entry(folder: Path) -> Iterator[Path | None]:
 
 @contextlib.contextmanager
 def in_use() -> Iterator[None]:
-    """Around a command. The last one to end trims the cache, so none loses a file that it needs."""
-    limit, users = _limit_bytes(), cache_folder() / "users"
+    """Mark the cache as in use by a command.
+
+    Only the last command to end trims the cache, so that none loses a file that it needs.
+    """
+    limit_bytes = _limit_bytes()
+    users = cache_folder() / "users"
     own = FileLock(users / f"{uuid.uuid4().hex}.lock")
-    with writing(users, "Free some space, or set EPOCHBENCH_CACHE to another folder."):
+    with writing(users, _REMEDY):
         users.mkdir(parents=True, exist_ok=True)
         with FileLock(users / "gate"):
             own.acquire()
@@ -68,11 +72,11 @@ def in_use() -> Iterator[None]:
         with contextlib.suppress(OSError), FileLock(users / "gate"):
             own.release()
             if all(map(_remove_if_free, list(users.glob("[0-9a-f]" * 32 + ".lock")))):
-                _trim(limit, began_ns)
+                _trim(limit_bytes, began_ns)
 
 
 def is_free(lock: Path) -> bool:
-    """The system releases a process's locks however it ends."""
+    """Return whether no living process holds the lock. The system releases a dead one's."""
     try:
         with FileLock(lock, blocking=False):
             return True
@@ -89,17 +93,17 @@ def _remove_if_free(lock: Path) -> bool:
 def _limit_bytes() -> float:
     text = os.environ.get("EPOCHBENCH_CACHE_GB") or _DEFAULT_GB
     with contextlib.suppress(ValueError):
-        if 0 <= float(text) <= math.inf:
+        if float(text) >= 0:
             return float(text) * 1e9
     raise BadInput(f"EPOCHBENCH_CACHE_GB cannot be {text}. Give a number of gigabytes.")
 
 
-def _trim(limit: float, began_ns: int) -> None:
-    """Evicts the least recently used entries, but none that was used since `began_ns`."""
+def _trim(limit_bytes: float, began_ns: int) -> None:
+    """Evict the least recently used entries, but none that was used since `began_ns`."""
     root = cache_folder()
     for pattern in ("prepared/*.partial", "prepared/*/png.partial", "downloads/*.partial"):
-        for left in list(root.glob(pattern)):
-            shutil.rmtree(left, ignore_errors=True)  # A file of such a name is not ours, and stays.
+        for leftover in list(root.glob(pattern)):
+            shutil.rmtree(leftover, ignore_errors=True)  # A file of that name is not ours.
     entries = [
         (*_usage(path), path)
         for folder, name in _EVICTABLE.items()
@@ -108,14 +112,14 @@ def _trim(limit: float, began_ns: int) -> None:
     ]
     total = sum(size for _, size, _ in entries)
     for used_ns, size, path in sorted(entries):
-        if total > limit and used_ns < began_ns:
+        if total > limit_bytes and used_ns < began_ns:
             _remove(path)
             _remove(path.with_name(f"{path.name}.lock"))
             total -= size
 
 
 def _usage(entry: Path) -> tuple[int, int]:
-    """When it was last used, and its bytes."""
+    """Return when the entry was last used, in nanoseconds, and its size in bytes."""
     files = [path.lstat() for path in (entry, *entry.rglob("*"))]
     return max(each.st_mtime_ns for each in files), sum(each.st_size for each in files)
 

@@ -16,14 +16,14 @@ from suite.errors import BadInput, StorageError
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """A path that the user gave, with `~` expanded if it names a home. It need not exist."""
+    """Return a path that the user gave, with `~` expanded. It must be valid, but need not exist."""
     path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
         pass
     except (OSError, ValueError) as error:
-        shown = str(path)[:100] + "..." * (len(str(path)) > 100)
+        shown = f"{str(path)[:100]}..." if len(str(path)) > 100 else path
         cause = getattr(error, "strerror", None) or error
         raise BadInput(f"Cannot use {shown}: {cause}. Check the path.") from None
     return path
@@ -31,6 +31,7 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def writing(path: Path, remedy: str = "Free some space or choose another place.") -> Iterator[None]:
+    """Turn an OSError into a StorageError that names `path`."""
     try:
         yield
     except OSError as error:
@@ -39,7 +40,7 @@ def writing(path: Path, remedy: str = "Free some space or choose another place."
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place only once it is whole and on the disk.
+    """Open a file that takes `path`'s place only once it is complete and on the disk.
 
     A link stays, and its target is replaced. A pipe or a device is written to as it is.
     """
@@ -64,17 +65,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _partial_file(target: Path) -> Path:
-    """This process's. Those that killed processes on this machine left behind are removed."""
+    """Return this process's temporary name for `target`, and remove those of dead processes."""
     stem = f".{target.name[:40]}.{zlib.crc32(os.fsencode(socket.gethostname())):08x}"
-    for left in target.parent.glob(f"{glob.escape(stem)}.*.partial"):
-        pid = left.name.split(".")[-2]
+    for leftover in target.parent.glob(f"{glob.escape(stem)}.*.partial"):
+        pid = leftover.name.split(".")[-2]
         if pid.isdecimal() and not psutil.pid_exists(int(pid)):
-            left.unlink(missing_ok=True)
+            leftover.unlink(missing_ok=True)
     return target.with_name(f"{stem}.{os.getpid()}.partial")
 
 
 def _is_stream(path: Path) -> bool:
-    """Standard output counts even when it is a file, which the shell holds open."""
+    """Return whether it is a pipe, a device, or the file that the shell opened as stdout."""
     if not path.exists():
         return False
     with contextlib.suppress(OSError):

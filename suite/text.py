@@ -1,4 +1,4 @@
-"""Users' text: decoding their files however they were saved, and showing their words safely."""
+"""Decodes users' text files, and formats text, sizes and durations for display."""
 
 import codecs
 import re
@@ -10,10 +10,12 @@ _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def encoding_of(path: Path) -> str:
+    """Guess whether a file is in UTF-16, UTF-8 or else Windows-1252."""
     with path.open("rb") as file:
         head = file.read(4096)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             return "utf-16"
+        # Without a byte order mark, UTF-16 shows as zeros in every second byte.
         for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
             if len(head) / 4 < high_bytes.count(0) == head.count(0):
                 return encoding
@@ -35,12 +37,14 @@ def read_text(path: Path) -> str:
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey. Line breaks stay."""
+    """Escape the control characters that a terminal would act on, except line breaks."""
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def format_bytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+    if count >= 1e9:
+        return f"{count / 1e9:,.1f} GB"
+    return f"{count / 1e6:.1f} MB" if count < 1e7 else f"{count / 1e6:.0f} MB"
 
 
 def format_duration(seconds: float) -> str:
