@@ -5,6 +5,9 @@
 
 from __future__ import annotations
 
+# suite.api is imported by name and on use, because workers import this package under
+# interpreters that have only NumPy.
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from suite.errors import BadInput, StorageError
@@ -12,34 +15,22 @@ from suite.errors import BadInput, StorageError
 if TYPE_CHECKING:
     from os import PathLike
 
-    from suite.display import ShownResults, ShownStudy
+    from suite.api import ShownResults, ShownStudy
 
 __all__ = ["BadInput", "StorageError", "load", "run"]
 
 
 def run(
-    *contenders: str,
-    out: str | PathLike[str] | None = None,
-    resume: bool = False,
-    **flags: Any,
+    *contenders: str, out: str | PathLike[str] | None = None, resume: bool = False, **flags: Any
 ) -> ShownResults | ShownStudy:
     """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
 
     `data` also takes `(x, y)`, a DataFrame, a torch Dataset, or a `(train, test)` pair of those.
     `torch_model` and `keras_model` also take a model, or a function that builds one.
     """
-    # By name, because workers import this package under interpreters that have only NumPy.
-    from importlib import import_module
-
-    found: ShownResults | ShownStudy = import_module("suite.api").run(
-        contenders, out, resume, flags
-    )
-    return found
+    return import_module("suite.api").run(contenders, out, resume, flags)
 
 
 def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
     """Read stored results from their file or folder."""
-    from importlib import import_module
-
-    found: ShownResults | ShownStudy = import_module("suite.api").load(path)
-    return found
+    return import_module("suite.api").load(path)

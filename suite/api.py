@@ -1,94 +1,78 @@
-"""What the commands, `suite.run` and `tox -e bench` have in common."""
+"""The code behind `suite.run` and `suite.load`, whose results print and show in a notebook."""
 
-import contextlib
+from __future__ import annotations
+
+import html
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from suite import cache
-from suite.contract.code_model import Source
-from suite.display import ShownResults, ShownStudy, as_html, shown
-from suite.engine.engine import Engine
-from suite.engine.record import refusal
+from pydantic import Field
+
+from suite.cli.progress import Progress
 from suite.errors import BadInput
 from suite.models.code.serialization import pack
-from suite.plan.planner import Planner
-from suite.plan.resuming import resumed
-from suite.plan.settings import swept_values
-from suite.progress import Progress
+from suite.report.rows import COLUMNS, epoch_rows
 from suite.results import store
 from suite.results.schema import Document, Results
 from suite.results.study import Study
 from suite.storage import user_path
-from suite.studies import claims, pipelines, sweep, tune
-from suite.studies.study import Session
-from suite.workers.nodes import follower
+from suite.studies import commands
+from suite.studies.commands import Interrupted, succeeded  # noqa: F401
 
-_COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
-    "run": sweep.run,
-    "pipelines": pipelines.run,
-    "tune": tune.run,
-    "claims": claims.run,
-}
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-class Interrupted(KeyboardInterrupt):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(f"What was measured is in {folder}")
-        self.folder = folder
+class Shown(Document):
+    """Results that print as their report, and that a notebook displays as their page."""
+
+    def __str__(self) -> str:
+        return commands.as_text(self)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and the notebook's apart.
+        content = html.escape(commands.as_html(self))
+        style = "width:100%;height:42em;border:0"
+        return f'<iframe sandbox srcdoc="{content}" style="{style}"></iframe>'
+
+    def to_dataframe(self) -> pd.DataFrame:
+        """Return one row for each timed epoch, with the columns of `report --csv`."""
+        import pandas as pd
+
+        return pd.DataFrame(epoch_rows(self), columns=COLUMNS)
 
 
-@cache.in_use()
+class ShownResults(Shown, Results):
+    pass
+
+
+class ShownStudy(Shown, Study):
+    runs: dict[str, ShownResults] = Field(default_factory=dict)  # type: ignore[assignment]
+
+
+def shown(document: Results | Study) -> ShownResults | ShownStudy:
+    kind = ShownStudy if isinstance(document, Study) else ShownResults
+    return kind.model_validate(document.model_dump())
+
+
+def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
+    return shown(store.load(user_path(path)))
+
+
 def execute(
-    command: str, given: Mapping[str, Any], out: str | PathLike[str] | None, resume: bool
+    command: str, flags: Mapping[str, Any], out: str | PathLike[str] | None, resume: bool
 ) -> tuple[ShownResults | ShownStudy, Path]:
-    """Run a measuring command into a folder, and write its page there."""
-    folder = store.choose_folder(None if out is None else user_path(out), resume, command)
-    given = {key: value for key, value in given.items() if value is not None}
-    earlier = store.load(folder) if resume else None
-    if earlier:
-        kind = earlier.kind if isinstance(earlier, Study) else "run"
-        if kind.replace("sweep", "run") != command:
-            raise refusal([f"its command ({kind})"])
-        given = resumed(earlier, given)
-    if command != "run" and len(swept_values(given.get("replicas", 1))) > 1:
-        raise BadInput(f"{command} takes one number for --replicas. For several, use run.")
-    with contextlib.closing(Progress()) as progress, contextlib.ExitStack() as stack:
-        engine = Engine(progress)
-        for workload in (run.workload for run in earlier.all_runs().values()) if earlier else ():
-            engine.planner.sizes[workload.model.sha256, workload.batch_size] = workload.data.samples
-
-        def hold() -> None:
-            stack.enter_context(store.holding(folder, resume))
-
-        try:
-            document = _COMMANDS[command](Session(engine, command, given, folder, earlier, hold))
-        except KeyboardInterrupt:
-            if store.find(folder):
-                raise Interrupted(folder) from None
-            raise
-        store.save_page(as_html(document), folder)
+    """Run a measuring command with progress on standard error. Return its results and folder."""
+    with Progress() as progress:
+        document, folder = commands.execute(command, flags, out, resume, progress)
     return shown(document), folder
-
-
-@cache.in_use()
-def follow(given: Mapping[str, Any]) -> None:
-    """The part of a node after the first, in `run` and `check`."""
-    with contextlib.closing(Progress()) as progress:
-        follower.follow(Planner(progress).plan(sweep.expand(given)[""]), progress)
-
-
-def succeeded(document: Document) -> bool:
-    """A contender that this machine cannot run is no failure, unless none could run."""
-    contenders = [c for run in document.all_runs().values() for c in run.contenders]
-    statuses = ["failed" if contender.gave_up else contender.status for contender in contenders]
-    if isinstance(document, Study) and document.claims and not statuses:
-        return True
-    return "ok" in statuses and not {"failed", "parity_failed"} & set(statuses)
 
 
 def run(
@@ -101,24 +85,21 @@ def run(
         raise BadInput("A node after the first has no results to return. Use the command there.")
     for key in ("torch_model", "keras_model"):
         if given.get(key) is not None and not isinstance(given[key], str):
-            given[key] = _reference(key, given[key])
+            given[key] = _importable_name(given[key]) or pack(key, given[key])
     return execute("run", given, out, resume)[0]
 
 
-def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:
-    return shown(store.load(user_path(path)))
+def _importable_name(build: Any) -> str | None:
+    """Return FILE.py:FUNCTION if workers can import this function from its file.
 
-
-def _reference(key: str, given: Any) -> str | Source:
-    """A function that workers can find in its file goes by name, so that results can name it."""
-    module = sys.modules.get(getattr(given, "__module__", ""))
-    file = inspect.getsourcefile(given) if inspect.isfunction(given) else None
-    named = file and getattr(module, given.__qualname__, None) is given and Path(file).is_file()
-    # Workers would run a script again, and a package's module may use relative imports.
-    if named and given.__module__ != "__main__" and not _imports_relatively(Path(str(file))):
-        return f"{file}:{given.__name__}"
-    return pack(key, given)
-
-
-def _imports_relatively(file: Path) -> bool:
-    return bool(re.search(rb"^\s*from\s+\.", file.read_bytes(), re.MULTILINE))
+    Results can record such a name, which they cannot do for a pickled function.
+    """
+    # Workers would run a script again.
+    if not inspect.isfunction(build) or build.__module__ == "__main__":
+        return None
+    file, name = inspect.getsourcefile(build), build.__name__
+    is_global = getattr(sys.modules.get(build.__module__), build.__qualname__, None) is build
+    if not (file and is_global and Path(file).is_file()):
+        return None
+    imports_relatively = re.search(rb"^\s*from\s+\.", Path(file).read_bytes(), re.MULTILINE)
+    return None if imports_relatively else f"{file}:{name}"

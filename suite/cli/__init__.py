@@ -1,8 +1,8 @@
-"""The command line. It parses arguments and prints; it computes nothing."""
+"""The command line. It parses arguments, shows progress, prints and chooses the exit status."""
 
 
 def main() -> None:
     from suite.cli.commands import app
-    from suite.cli.exits import guarded
+    from suite.cli.exits import run_command
 
-    guarded(lambda: app(prog_name="epochbench"))
+    run_command(lambda: app(prog_name="epochbench"))

@@ -1,11 +1,11 @@
-"""`python -m IMPLEMENTATION`: one trial in this process, for a profiler."""
+"""`python -m IMPLEMENTATION` runs one trial in this process, so that a profiler can see it."""
 
 from typing import Annotated, Any
 
 import typer
 
 from suite import cache
-from suite.cli.exits import guarded
+from suite.cli.exits import run_command
 from suite.cli.flags import TIMING, WORKLOAD, options_help, with_flags
 from suite.contract.task import SCORES
 from suite.errors import Unavailable
@@ -28,7 +28,7 @@ def main(name: str) -> None:
         from suite.workers.events import Epoch
         from suite.workers.jobs import TimeEpochs
 
-        def show(event: object) -> None:
+        def print_epoch(event: object) -> None:
             if isinstance(event, Epoch):
                 loss = "" if event.loss is None else f", loss {event.loss:.4f}"
                 print(f"epoch: {event.seconds:.4f} s{loss}", flush=True)
@@ -38,7 +38,7 @@ def main(name: str) -> None:
         if contender.unavailable:
             raise Unavailable(contender.unavailable)
         job = TimeEpochs(plan.assignment(contender), plan.epochs, not plan.settings.load_only)
-        if (score := job.run(show).test_score) is not None:
+        if (score := job.run(print_epoch).test_score) is not None:
             print(f"test {SCORES[plan.workload.task.name]}: {score:.4f}")
 
-    guarded(cache.in_use()(lambda: app(prog_name=f"python -m {name}")))
+    run_command(cache.in_use()(lambda: app(prog_name=f"python -m {name}")))

@@ -31,15 +31,15 @@ FailSlower = Annotated[
         metavar="PERCENT", help="Exit 1 unless the new is shown to be less than this much slower."
     ),
 ]
-_FOR_A_PORT = ("data", "image_size", "channels", "label", "drop", "task", "inputs", "timeout")
+_PORT_FLAGS = ("data", "image_size", "channels", "label", "drop", "task", "inputs", "timeout")
 
 
-def _checked(path: Path | None) -> Path | None:
+def _expand_path(path: Path | None) -> Path | None:
     return path and user_path(path)
 
 
-def _file(help: str) -> Any:
-    return Option(metavar="FILE", help=help, callback=_checked)
+def _file_option(help: str) -> Any:
+    return Option(metavar="FILE", help=help, callback=_expand_path)
 
 
 @app.command(epilog=options_help())
@@ -119,10 +119,10 @@ def claims(
 
 
 @app.command()
-@with_flags(*(flag for flag in WORKLOAD if flag.name in _FOR_A_PORT))
+@with_flags(*(flag for flag in WORKLOAD if flag.name in _PORT_FLAGS))
 def port(
     model: Annotated[str, Argument(metavar="MODEL", show_default=False)],
-    out: Annotated[Path | None, _file("Default: standard output.")] = None,
+    out: Annotated[Path | None, _file_option("Default: standard output.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     **given: Any,
 ) -> None:
@@ -140,8 +140,8 @@ def port(
 @with_flags(*READING)
 def data(
     source: Annotated[str, Argument(metavar="SOURCE", help="As for --data.")] = "sample",
-    plot: Annotated[Path | None, _file("Draw a labelled grid of samples.")] = None,
-    export: Annotated[Path | None, _file("Write the arrays as read, as .npz.")] = None,
+    plot: Annotated[Path | None, _file_option("Draw a labelled grid of samples.")] = None,
+    export: Annotated[Path | None, _file_option("Write the arrays as read, as .npz.")] = None,
     json: Json = False,
     **given: Any,
 ) -> None:
@@ -154,14 +154,15 @@ def data(
 @app.command()
 def report(
     results: Annotated[
-        Path, Argument(metavar="RESULTS", help="A results file or its folder.", callback=_checked)
+        Path,
+        Argument(metavar="RESULTS", help="A results file or its folder.", callback=_expand_path),
     ],
     other: Annotated[
-        Path | None, Argument(metavar="[OTHER]", help="A newer run.", callback=_checked)
+        Path | None, Argument(metavar="[OTHER]", help="A newer run.", callback=_expand_path)
     ] = None,
-    html: Annotated[Path | None, _file("Write a self-contained page.")] = None,
-    markdown: Annotated[Path | None, _file("Write Markdown.")] = None,
-    csv: Annotated[Path | None, _file("Write one row for each timed epoch.")] = None,
+    html: Annotated[Path | None, _file_option("Write a self-contained page.")] = None,
+    markdown: Annotated[Path | None, _file_option("Write Markdown.")] = None,
+    csv: Annotated[Path | None, _file_option("Write one row for each timed epoch.")] = None,
     fail_slower: FailSlower = None,
     share_data: Annotated[bool, Option(SHARE_DATA.spelling, help=SHARE_DATA.help)] = False,
     json: Json = False,
@@ -183,6 +184,6 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Show versions, devices and noise, and each problem's remedy."""
-    from suite.cli import examine
+    from suite.cli import doctor
 
-    examine.doctor(names or [], fix, quiet, json)
+    doctor.doctor(names or [], fix, quiet, json)

@@ -16,13 +16,14 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 OUT_OF_MEMORY = "Out of memory. Close other programs, or lower --samples or --image-size."
 
 
-def leave(status: int, message: str) -> NoReturn:
+def exit_with(status: int, message: str) -> NoReturn:
     with contextlib.suppress(OSError):
         print(printable(message), file=sys.stderr)
     sys.exit(status)
 
 
-def guarded(command: Callable[[], object]) -> None:
+def run_command(command: Callable[[], object]) -> None:
+    """Call `command`, and turn each expected failure into one message and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A closed terminal ends the run as Ctrl-C does, unless nohup has said otherwise.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
@@ -36,15 +37,15 @@ def guarded(command: Callable[[], object]) -> None:
         finally:
             sys.stdout.flush()
     except BadInput as error:
-        leave(BAD_INPUT, f"Error: {error}")
+        exit_with(BAD_INPUT, f"Error: {error}")
     except (StorageError, Unavailable) as error:
-        leave(FAILED, f"Error: {error}")
+        exit_with(FAILED, f"Error: {error}")
     except OSError as error:
-        leave(FAILED, f"Error: {_explain(error)}")
+        exit_with(FAILED, f"Error: {_explain(error)}")
     except MemoryError:
-        leave(FAILED, f"Error: {OUT_OF_MEMORY}")
+        exit_with(FAILED, f"Error: {OUT_OF_MEMORY}")
     except KeyboardInterrupt:
-        leave(INTERRUPTED, "Interrupted.")
+        exit_with(INTERRUPTED, "Interrupted.")
 
 
 def _explain(error: OSError) -> str:

@@ -1,7 +1,9 @@
 """The flags that the commands and `tox -e bench` share. `Settings` checks their values."""
 
+import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -9,6 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from suite.contract.registry import BUILT_IN, implementation
+from suite.contract.task import TASKS
+from suite.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,7 @@ READING = (
     Flag("channels", "1|3", "Convert images to grey or RGB.", int),
     Flag("label", "COLUMN", "The labels' column or array. Separate several columns by commas."),
     Flag("drop", "COLUMNS", "A table's columns to leave out, separated by commas."),
-    Flag(
-        "task",
-        "TASK",
-        "classification, binary, multilabel, regression or segmentation. By default the targets "
-        "decide.",
-    ),
+    Flag("task", "TASK", f"{', '.join(TASKS[:-1])} or {TASKS[-1]}. By default the targets decide."),
     Flag("inputs", "KIND", "images, table, sequence or tokens. By default the data decides."),
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
@@ -89,7 +88,7 @@ TIMING = (
 
 
 def with_flags(*flags: Flag) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Declares `flags` to typer as a command's `**given`. It gets those that were given."""
+    """Add `flags` to a typer command, whose `**given` then gets those that the user gave."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         signature = inspect.signature(command)
@@ -114,7 +113,18 @@ def with_flags(*flags: Flag) -> Callable[[Callable[..., None]], Callable[..., No
     return decorate
 
 
+def parse_fail_slower(text: str | None) -> float | None:
+    """Return the percentage that `--fail-slower` gives."""
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
+            return percent
+    raise BadInput(f"--fail-slower cannot be {text}. Give a percentage, such as 10.")
+
+
 def options_help() -> str:
+    """Return the end of `--help`, which lists each built-in implementation's options."""
     paragraphs = [
         "A contender is IMPLEMENTATION[:ITEM,...]. An item is tuned, python=PATH or an option; "
         "a switch is turned off with =off."
@@ -122,7 +132,7 @@ def options_help() -> str:
     for name in BUILT_IN:
         lines = ["\b", f"{name}:"]  # \b keeps the lines as they are.
         for option in implementation(name).options:
-            usage = option.usage() + "=off" * (option.default is True)
+            usage = f"{option.usage()}=off" if option.default is True else option.usage()
             gap = " " * (24 - len(usage)) if len(usage) < 23 else "\n" + " " * 26
             lines.append(f"  {usage}{gap}{option.help}")
         paragraphs.append("\n".join(lines))

@@ -1,20 +1,18 @@
-"""The commands that start workers."""
+"""The bodies of `run`, `pipelines`, `tune`, `claims` and `check`."""
 
-import contextlib
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
-from suite import api, cache
-from suite.cli.exits import FAILED, INTERRUPTED, leave
-from suite.cli.show import percent
+from suite import cache
+from suite.cli.exits import FAILED, INTERRUPTED, exit_with
+from suite.cli.flags import parse_fail_slower
+from suite.cli.progress import Progress
 from suite.contract import CodeModel
-from suite.display import as_text
 from suite.engine.engine import Engine
 from suite.engine.record import now
 from suite.errors import BadInput
-from suite.progress import Progress
 from suite.report.run_page import check_page
 from suite.report.terminal import page_text, wrap
 from suite.results import store
@@ -22,23 +20,9 @@ from suite.results.change import within_run
 from suite.results.schema import Document
 from suite.results.sharing import shareable
 from suite.results.study import Study
+from suite.studies import commands
 from suite.studies.sweep import expand
 from suite.text import printable
-
-
-def _given(contenders: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
-    return {"contenders": contenders} | flags if contenders else flags
-
-
-def _follow_if_asked(contenders: list[str] | None, flags: dict[str, Any]) -> None:
-    if flags.get("node_rank"):
-        api.follow(_given(contenders, flags))
-        leave(0, f"Node {flags['node_rank']} is done. Node 0 has the results.")
-
-
-def _show(document: Document, json: bool) -> None:
-    text = store.as_json(shareable(document)) if json else f"{as_text(document)}\n"
-    print(text, end="", flush=True)
 
 
 def measure(
@@ -47,47 +31,64 @@ def measure(
     flags: dict[str, Any],
     out: Path | None,
     resume: bool,
-    json: bool,
+    as_json: bool,
     fail_slower: str | None = None,
 ) -> None:
-    limit = percent(fail_slower)
+    limit = parse_fail_slower(fail_slower)
     if limit is not None and len(contenders or ()) < 2 and not resume:
         raise BadInput("--fail-slower compares contenders with the first one. Give two: OLD NEW.")
-    _follow_if_asked(contenders, flags)
+    flags = {"contenders": contenders} | flags if contenders else flags
+    _exit_after_following(flags)
     try:
-        document, folder = api.execute(command, _given(contenders, flags), out, resume)
-    except api.Interrupted as interrupted:
-        _show(store.load(interrupted.folder), json)
+        with Progress() as progress:
+            document, folder = commands.execute(command, flags, out, resume, progress)
+    except commands.Interrupted as interrupted:
+        _print_results(store.load(interrupted.folder), as_json)
         again = shlex.join(["epochbench", command, "--out", str(interrupted.folder), "--resume"])
-        leave(INTERRUPTED, f"Interrupted. Continue with: {again}")
+        exit_with(INTERRUPTED, f"Interrupted. Continue with: {again}")
     try:
-        _show(document, json)
+        _print_results(document, as_json)
     finally:
         print(printable(f"\nResults and report.html are in {folder}"), file=sys.stderr)
-    passed = api.succeeded(document)
-    for results in document.all_runs().values() if limit is not None else ():
-        changes = within_run(results)
-        changes.gate(limit or 0)
-        for text in changes.failures:
-            print(wrap(f"FAILED: {text}"), file=sys.stderr)
-        passed = passed and not changes.failures
-    sys.exit(0 if passed else FAILED)
+    failures = []
+    if limit is not None:
+        for results in document.all_runs().values():
+            changes = within_run(results)
+            changes.gate(limit)
+            failures += changes.failures
+    for failure in failures:
+        print(wrap(f"FAILED: {failure}"), file=sys.stderr)
+    sys.exit(0 if commands.succeeded(document) and not failures else FAILED)
 
 
 @cache.in_use()
-def check(contenders: list[str] | None, flags: dict[str, Any], json: bool) -> None:
-    _follow_if_asked(contenders, flags)
-    with contextlib.closing(Progress()) as progress:
+def check(contenders: list[str] | None, flags: dict[str, Any], as_json: bool) -> None:
+    flags = {"contenders": contenders} | flags if contenders else flags
+    _exit_after_following(flags)
+    with Progress() as progress:
         engine = Engine(progress)
-        plans = {n: engine.planner.plan(s) for n, s in expand(_given(contenders, flags)).items()}
+        plans = {name: engine.planner.plan(settings) for name, settings in expand(flags).items()}
         runs = {name: engine.check(plan) for name, plan in plans.items()}
     machine = next(iter(runs.values())).machine
     document = runs.get("") or Study(kind="sweep", created=now(), machine=machine, runs=runs)
-    if json:
-        _show(document, json)
+    if as_json:
+        _print_results(document, as_json)
     else:
         print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
     models = (plan.workload.model for plan in plans.values())
     if any(isinstance(model, CodeModel) and model.untranslated for model in models):
-        leave(FAILED, "FAILED: no port could be written, so there was none to check.")
-    sys.exit(0 if api.succeeded(document) else FAILED)
+        exit_with(FAILED, "FAILED: no port could be written, so there was none to check.")
+    sys.exit(0 if commands.succeeded(document) else FAILED)
+
+
+def _exit_after_following(flags: dict[str, Any]) -> None:
+    """On any node but the first, work for node 0 and then exit."""
+    if flags.get("node_rank"):
+        with Progress() as progress:
+            commands.follow(flags, progress)
+        exit_with(0, f"Node {flags['node_rank']} is done. Node 0 has the results.")
+
+
+def _print_results(document: Document, as_json: bool) -> None:
+    text = store.as_json(shareable(document)) if as_json else f"{commands.as_text(document)}\n"
+    print(text, end="", flush=True)

@@ -1,4 +1,4 @@
-"""Keeps a flag that writes a file from replacing one that must stay."""
+"""Keeps the flags that write files from overwriting inputs, results or each other's files."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -10,9 +10,9 @@ from suite.results import store
 
 
 def data_files(source: str | None) -> list[Path]:
-    """Those that are read for this `--data`."""
-    found = locate(source or "sample")
-    return list(set(found.files) - set(found.skipped))
+    """Return the files that are read for this `--data`."""
+    located = locate(source or "sample")
+    return list(set(located.files) - set(located.skipped))
 
 
 def refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
@@ -22,12 +22,12 @@ def refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -
             raise BadInput(f"{target} is a folder. Give the name of a file to write.")
         if target.exists() and not target.is_file():
             continue  # A pipe or a device holds nothing that could be lost.
-        if (place := os.path.realpath(target)) in seen:
+        if (real_path := os.path.realpath(target)) in seen:
             raise BadInput(f"{target} is given for two outputs. Give each its own name.")
-        seen.add(place)
+        seen.add(real_path)
         if not target.exists():
             continue
         if any(path.is_file() and path.samefile(target) for path in inputs):
             raise BadInput(f"{target} is a file that is being read. Write to another name.")
-        if Path(place).name in (store.RUN_FILE, store.STUDY_FILE):
+        if Path(real_path).name in (store.RUN_FILE, store.STUDY_FILE):
             raise BadInput(f"{target} holds results. Write to another name.")

@@ -1,7 +1,6 @@
-"""The commands that show data and stored results."""
+"""The bodies of `data` and `report`, which start no worker."""
 
 import json
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from suite import cache
 from suite.cli.exits import FAILED
+from suite.cli.flags import parse_fail_slower
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
@@ -26,20 +26,11 @@ from suite.storage import write_text
 from suite.studies.pages import page_of
 
 
-def percent(text: str | None) -> float | None:
-    try:
-        value = None if text is None else float(text.removesuffix("%"))
-    except ValueError:
-        value = math.nan
-    if value is not None and not 0 <= value < math.inf:
-        raise BadInput(f"--fail-slower cannot be {text}. Give a percentage, such as 10.")
-    return value
-
-
 @cache.in_use()
 def data(
     source: str, flags: dict[str, Any], plot: Path | None, export: Path | None, as_json: bool
 ) -> None:
+    # These imports are slow, and `report` does without them.
     from suite.data.export import export_arrays
     from suite.data.prepare import prepare
     from suite.plan.settings import parse_settings
@@ -66,9 +57,10 @@ def report(
     share_data: bool,
     as_json: bool,
 ) -> None:
-    limit, documents = percent(fail_slower), [store.load(each) for each in (path, other) if each]
-    inputs = [found for given in (path, other) if given for found in (given, store.find(given))]
-    refuse_overwriting(files.values(), list(filter(None, inputs)))
+    limit = parse_fail_slower(fail_slower)
+    paths = [path, other] if other else [path]
+    documents = [store.load(each) for each in paths]
+    refuse_overwriting(files.values(), [*paths, *filter(None, map(store.find, paths))])
     if other and files["csv"]:
         raise BadInput("--csv lists the epochs of one run. Give it one results file.")
     if limit is not None and not other:
@@ -91,6 +83,7 @@ def report(
 
 
 def _page(documents: Sequence[Document], limit: float | None) -> tuple[Page, Changes | None]:
+    """Return the page of one document, or the changes between two and the page of those."""
     if len(documents) == 1:
         return page_of(documents[0]), None
     changes = between_runs(*documents)

@@ -1,1 +1,1 @@
-"""Turns flags into a Plan: the checked settings, contenders and device of one run."""
+"""Turns flags into a Plan: the settings, workload, contenders and device of one run."""

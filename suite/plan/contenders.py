@@ -1,95 +1,125 @@
-"""Contender strings: `IMPLEMENTATION[:tuned,OPTION=VALUE,SWITCH,python=PATH]`."""
+"""Parses contenders, and chooses the default ones.
+
+A contender is written `IMPLEMENTATION[:tuned,OPTION=VALUE,SWITCH,python=PATH]`.
+"""
 
 import difflib
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from suite.contract.options import Option, Options, Value
-from suite.contract.registry import BUILT_IN, implementation, names
+from suite.contract.registry import BUILT_IN, DEFAULTS, EXTRAS, implementation, missing, names
 from suite.contract.replicas import Replicas
 from suite.errors import BadInput
+from suite.plan.settings import Settings
 from suite.results.privacy import scrub
 from suite.storage import user_path
 
-_SWITCH = {"on": True, "true": True, "yes": True, "1": True} | dict.fromkeys(
-    ("off", "false", "no", "0"), False
-)
+_ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
 
 
 @dataclass(frozen=True)
 class Contender:
     implementation: str
     tuned: bool = False
-    #: The options that it sets itself.
+    #: The options that its string sets.
     given: Mapping[str, Value] = field(default_factory=dict)
     given_python: str | None = None
-    #: As the user typed it. Empty for one that a study made.
+    #: Its string as the user typed it. A contender that a study made has none.
     typed: str = ""
-    #: From 2 on, for the same contender given again.
+    #: Counts from 2 on when the same contender is given again.
     number: int = 1
     #: The part that it plays in a study's experiment.
     role: str | None = None
     replicas: Replicas = field(default_factory=Replicas)
-    #: The run also has it with other numbers of replicas.
+    #: Whether the run also has it with other numbers of replicas.
     scaled: bool = False
-    #: Filled in by the plan: its interpreter, every option's value, and why it cannot run.
+    #: The planner fills these in: its interpreter, every option's value, and why it cannot run.
     python: str | None = None
     options: Options = field(default_factory=dict)
     unavailable: str | None = None
 
     @property
     def text(self) -> str:
-        """The string that gives this contender."""
-        items = ["tuned"] * self.tuned + [spell_option(*item) for item in self.given.items()]
-        items += [f"python={self.given_python}"] * bool(self.given_python)
+        """The string that parses to this contender."""
+        items = ["tuned"] if self.tuned else []
+        items += [spell_option(key, value) for key, value in self.given.items()]
+        if self.given_python:
+            items.append(f"python={self.given_python}")
         return self.typed or f"{self.implementation}:{','.join(items)}".removesuffix(":")
 
     @property
     def name(self) -> str:
-        suffix = f"@{self.replicas.count}" * self.scaled
-        return scrub(self.text) + f"#{self.number}" * (self.number > 1) + suffix
+        """Its name in results, which is unique within a run and holds no private path."""
+        number = f"#{self.number}" if self.number > 1 else ""
+        replicas = f"@{self.replicas.count}" if self.scaled else ""
+        return scrub(self.text) + number + replicas
 
     def with_preset(self) -> "Contender":
         separator = "," if ":" in self.text else ":"
         return replace(self, tuned=True, typed=f"{self.text}{separator}tuned")
 
     def with_options(self, options: Options, flags: Options) -> "Contender":
-        """The shortest contender that has these options, in a run whose flags set others."""
+        """Return the shortest contender that has `options` in a run whose flags set `flags`."""
         described = implementation(self.implementation)
         from_flags = described.from_flags(flags)
-        given = {
-            option.name: value
-            for option in described.options
-            for value in [options[option.name]]
-            if {option.default, from_flags.get(option.name, value)} != {value}
-            and not option.overruled(options)
-        }
+        given = {}
+        for option in described.options:
+            value = options[option.name]
+            implied = value == option.default and value == from_flags.get(option.name, value)
+            if not implied and not option.overruled(options):
+                given[option.name] = value
         return Contender(self.implementation, given=given, given_python=self.given_python)
 
 
+def default_contenders(settings: Settings) -> Sequence[str]:
+    if _only_torch_model(settings):
+        return ("pure_torch", "pure_torch:tuned", "pure_torch:pipeline=per_sample")
+    return usable_implementations(settings)
+
+
+def usable_implementations(settings: Settings) -> list[str]:
+    """Return the default implementations that will have a model to train."""
+    own = settings.own_models()
+    if settings.port or not any(own.values()):
+        return list(DEFAULTS)
+    return [name for name in DEFAULTS if own[implementation(name).api]]
+
+
+def extras_notices(settings: Settings) -> list[str]:
+    """Return a notice for each installed extra that the default contenders leave out."""
+    if settings.contenders or _only_torch_model(settings):
+        return []
+    return [
+        f"{name} is installed too. To add it, name all the contenders: "
+        f"{' '.join([*default_contenders(settings), name])}."
+        for name in EXTRAS
+        if not missing(implementation(name))
+    ]
+
+
+def _only_torch_model(settings: Settings) -> bool:
+    return bool(settings.torch_model) and not (settings.keras_model or settings.port)
+
+
 def numbered(contenders: Iterable[Contender]) -> list[Contender]:
-    """With names that differ."""
-    seen: Counter[str] = Counter()
-    found = []
+    """Number the contenders that are given more than once, so that all names differ."""
+    texts, result = [], []
     for contender in contenders:
-        seen[key := scrub(contender.text)] += 1
-        found.append(replace(contender, number=seen[key]))
-    return found
-
-
-def parse_contenders(texts: Sequence[str]) -> list[Contender]:
-    return numbered(map(parse_contender, texts))
+        texts.append(scrub(contender.text))
+        result.append(replace(contender, number=texts.count(texts[-1])))
+    return result
 
 
 def parse_contender(text: str) -> Contender:
     name, _, items = text.strip().partition(":")
     if name not in BUILT_IN and name not in names():
-        raise BadInput(f"Unknown contender {name!r}. {_choices(name, names())}")
+        raise BadInput(f"Unknown contender {name!r}. {_suggest(name, names())}")
     known = {option.name: option for option in implementation(name).options}
-    tuned, python, given = False, None, {}
+    tuned, python = False, None
+    given: dict[str, Value] = {}
     for item in filter(None, map(str.strip, items.split(","))):
         key, equals, value = map(str.strip, item.partition("="))
         if item == "tuned":
@@ -101,12 +131,12 @@ def parse_contender(text: str) -> Contender:
             python = str(Path(python).absolute())
         elif key not in known:
             raise BadInput(
-                f"{name} has no option {key!r}. {_choices(key, ['tuned', *known, 'python'])}"
+                f"{name} has no option {key!r}. {_suggest(key, ['tuned', *known, 'python'])}"
             )
         elif key in given:
             raise BadInput(f"{text} gives {key} twice. Keep one.")
         else:
-            given[key] = _value(known[key], value if equals else "on", text)
+            given[key] = _parse_value(known[key], value if equals else "on", text)
     for key, setting in given.items():
         clash = known[key].useless_with
         if setting and clash and known[key].overruled(implementation(name).defaults() | given):
@@ -124,17 +154,17 @@ def spell_option(key: str, value: Value) -> str:
     return f"{key}={value}"
 
 
-def _value(option: Option, text: str, contender: str) -> Value:
+def _parse_value(option: Option, text: str, contender: str) -> Value:
     word = text.lower()
     if option.choices:
-        if word not in option.choices and word in _SWITCH:
-            word = "on" if _SWITCH[word] else "off"
+        if word not in option.choices and word in _ON + _OFF:
+            word = "on" if word in _ON else "off"
         if word in option.choices:
             return word
         wanted = f"one of {', '.join(option.choices)}"
     elif isinstance(option.default, bool):
-        if word in _SWITCH:
-            return _SWITCH[word]
+        if word in _ON + _OFF:
+            return word in _ON
         wanted = "on or off"
     else:
         if word.isdecimal() and len(word) < 7 and int(word) >= option.minimum:
@@ -143,7 +173,7 @@ def _value(option: Option, text: str, contender: str) -> Value:
     raise BadInput(f"{contender}: {option.name} cannot be {text!r}. Give {wanted}.")
 
 
-def _choices(word: str, known: Iterable[str]) -> str:
-    known = list(known)
+def _suggest(word: str, known: Sequence[str]) -> str:
     close = difflib.get_close_matches(word, known, 1)
-    return f"{f'Did you mean {close[0]}? ' if close else ''}Choose from: {', '.join(known)}."
+    guess = f"Did you mean {close[0]}? " if close else ""
+    return f"{guess}Choose from: {', '.join(known)}."

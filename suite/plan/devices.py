@@ -1,8 +1,8 @@
-"""Chooses the device that a run uses, which with replicas is the first of several."""
+"""Asks each implementation which devices it finds, and chooses the one that a run uses."""
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -16,33 +16,41 @@ from suite.workers.jobs import Inventory, Probe
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import Worker
 
-_DOCTOR = "`epochbench doctor` says more."
-
 
 @dataclass(frozen=True)
-class Sight:
-    """The devices that one implementation finds under one interpreter."""
+class Installation:
+    """What one implementation finds under one interpreter. `doctor --json` prints these fields."""
 
-    label: str
-    implementation: str
-    devices: Sequence[Device]
-    unusable: Mapping[str, str] = field(default_factory=dict)
+    name: str
+    versions: dict[str, str] = field(default_factory=dict)
+    devices: list[Device] = field(default_factory=list)
+    python: str | None = None
+    #: Why it does not start.
+    error: str | None = None
+    #: The GPUs that it cannot compute on, with the reason.
+    unusable: dict[str, str] = field(default_factory=dict)
 
-    def has(self, device: str) -> bool:
-        return any(found.id == device for found in self.devices)
+    @property
+    def has_cuda(self) -> bool:
+        return any(device.id.startswith("cuda") for device in self.devices)
 
-    def remedy(self, device: str) -> str:
-        if device in self.unusable:
-            return f"{self.unusable[device]}."
-        return implementation(self.implementation).gpu_advice(device)
+    def has(self, device_id: str) -> bool:
+        return any(device.id == device_id for device in self.devices)
+
+    def remedy(self, device_id: str) -> str:
+        if device_id in self.unusable:
+            return f"{self.unusable[device_id]}."
+        return implementation(self.name).gpu_advice(device_id)
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The device of a run, which with replicas is the first of several."""
+
     device: Device
     #: If the machine has a GPU and the choice is the CPU: why, and the remedy.
     unused_gpu: str | None = None
-    #: The GPUs that follow each other from that device on.
+    #: How many consecutive GPUs can be used, starting with `device`.
     gpus: int = 1
 
 
@@ -53,99 +61,107 @@ def parse_device(text: str) -> str:
     return "cuda:0" if text == "cuda" else text
 
 
-def probe(asked: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFailed]:
-    """Starts each implementation under its interpreter, side by side if the GPUs allow that."""
-    if len(asked) > 1 and any(gpu.exclusive for gpu in nvml.visible()):
-        return [probe([each])[0] for each in asked]
-    found: dict[int, Inventory | WorkerFailed] = {}
-    with contextlib.ExitStack() as stack:
-        workers = {}
-        for number, (name, python) in enumerate(asked):
-            try:
-                workers[number] = Worker(Probe(name), python)
-                stack.callback(workers[number].close)
-            except WorkerFailed as failure:
-                found[number] = failure
-        for number, worker in workers.items():
-            try:
-                found[number] = worker.finish()
-            except WorkerFailed as failure:
-                found[number] = failure
-    return [found[number] for number in range(len(asked))]
-
-
-def held_gpus() -> dict[str, str]:
-    """With the reason. A framework's own error would blame its installation."""
-    return {
+def examine(targets: Sequence[tuple[str, str | None]]) -> list[Installation]:
+    """Start each pair of implementation and interpreter, and return what it finds."""
+    answers = _probe(targets)
+    # A framework's own error for a GPU that is taken would blame its installation.
+    taken = {
         f"cuda:{index}": f"Another program holds cuda:{index}, which is in exclusive-process mode. "
         "Wait for that program, or choose another GPU"
         for index, gpu in enumerate(nvml.visible())
         if gpu.exclusive and gpu.computing()
     }
+    return [
+        Installation(name, python=python, error=answer.reason)
+        if isinstance(answer, WorkerFailed)
+        else Installation(
+            name, answer.versions, answer.devices, python, None, answer.unusable | taken
+        )
+        for (name, python), answer in zip(targets, answers, strict=True)
+    ]
+
+
+def _probe(targets: Sequence[tuple[str, str | None]]) -> list[Inventory | WorkerFailed]:
+    """Run the probes side by side, unless a GPU allows only one process."""
+    if len(targets) > 1 and any(gpu.exclusive for gpu in nvml.visible()):
+        return [_probe([target])[0] for target in targets]
+    answers: dict[int, Inventory | WorkerFailed] = {}
+    with contextlib.ExitStack() as stack:
+        workers = {}
+        for number, (name, python) in enumerate(targets):
+            try:
+                workers[number] = Worker(Probe(name), python)
+                stack.callback(workers[number].close)
+            except WorkerFailed as failure:
+                answers[number] = failure
+        for number, worker in workers.items():
+            try:
+                answers[number] = worker.finish()
+            except WorkerFailed as failure:
+                answers[number] = failure
+    return [answers[number] for number in range(len(targets))]
 
 
 def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
-    seen: list[Sight] = []
-    if wanted != "cpu" and machine.may_have_accelerator():
-        asked = dict.fromkeys((c.implementation, c.python) for c in contenders)
-        for (name, python), found in zip(asked, probe(list(asked)), strict=True):
-            # The parity check will explain a failure, which must not hold the others back.
-            if isinstance(found, Inventory):
-                again = any(sight.implementation == name for sight in seen)
-                label = f"{name} under {python}" if again else name
-                seen.append(Sight(label, name, found.devices, found.unusable | held_gpus()))
-    return choose_device(wanted, seen)
+    if wanted == "cpu" or not machine.may_have_accelerator():
+        return choose_device(wanted, [])
+    targets = list(dict.fromkeys((c.implementation, c.python) for c in contenders))
+    # The parity check will explain a failure, which must not hold the others back.
+    return choose_device(wanted, [each for each in examine(targets) if each.error is None])
 
 
-def choose_device(wanted: str, seen: Sequence[Sight]) -> Choice:
-    gpus = _gpus(seen)
+def choose_device(wanted: str, installed: Sequence[Installation]) -> Choice:
+    """Choose the wanted device. For auto, that is the first GPU that all can use, or the CPU."""
     if wanted == "cpu":
         return _cpu("--device cpu asks for that. Leave that flag out to use the GPU.")
-    if wanted in gpus:
-        return Choice(gpus[wanted], gpus=_in_a_row(wanted, seen))
-    if wanted != "auto":
-        reasons = [sight.remedy(wanted) for sight in seen if wanted in sight.unusable]
+    gpus = _merged_gpus(installed)
+    shared = [id for id in gpus if all(each.has(id) for each in installed)]
+    if wanted == "auto" and not shared:
+        return _fall_back_to_cpu(installed, gpus)
+    first = shared[0] if wanted == "auto" else wanted
+    if first not in gpus:
+        reasons = [each.remedy(wanted) for each in installed if wanted in each.unusable]
         cause = reasons[0] if reasons else "no contender finds such a GPU on this machine."
         raise BadInput(
             f"--device {wanted}: {cause} Use --device {' or '.join([*gpus, 'cpu'])}, or run "
             "`epochbench doctor`."
         )
-    for id, device in gpus.items():
-        if all(sight.has(id) for sight in seen):
-            return Choice(device, gpus=_in_a_row(id, seen))
-    best = next(iter([*gpus, *(id for sight in seen for id in sight.unusable)]), None)
+    users = [each for each in installed if each.has(first)]
+    following = dict.fromkeys(local_devices(first, len(gpus)))
+    consecutive = list(takewhile(lambda id: all(each.has(id) for each in users), following))
+    return Choice(gpus[first], gpus=len(consecutive))
+
+
+def _fall_back_to_cpu(installed: Sequence[Installation], gpus: dict[str, Device]) -> Choice:
+    """Choose the CPU, and explain who cannot use the GPU."""
+    best = next(iter([*gpus, *(id for each in installed for id in each.unusable)]), None)
     if best is None:
         if nvml.gpus() and not nvml.visible():
             return _cpu("CUDA_VISIBLE_DEVICES hides it. Unset that variable.")
-        advice = dict.fromkeys(sight.remedy("cuda:0") for sight in seen)
-        return _cpu(" ".join(["no contender finds it.", *filter(None, advice), _DOCTOR]))
-    lacking = [sight for sight in seen if not sight.has(best)]
+        advice = filter(None, dict.fromkeys(each.remedy("cuda:0") for each in installed))
+        return _cpu(" ".join(["no contender finds it.", *advice, "`epochbench doctor` says more."]))
+    lacking = [each for each in installed if not each.has(best)]
+    first_of = {each.name: each for each in reversed(installed)}
+    names = [e.name if e is first_of[e.name] else f"{e.name} under {e.python}" for e in lacking]
     sentences = [
-        f"{' and '.join(sight.label for sight in lacking)} cannot use {best}.",
-        *dict.fromkeys(sight.remedy(best) for sight in lacking),
+        f"{' and '.join(names)} cannot use {best}.",
+        *dict.fromkeys(each.remedy(best) for each in lacking),
         f"--device {best} ranks those that can." if best in gpus else "",
     ]
     return _cpu(" ".join(filter(None, sentences)), gpus[best].name if best in gpus else best)
 
 
-def _cpu(because: str, found: str | None = None) -> Choice:
-    gpu = machine.gpu_name() or found
+def _cpu(because: str, gpu_name: str | None = None) -> Choice:
+    gpu = machine.gpu_name() or gpu_name
     return Choice(CPU, gpu and f"The CPU is used and not the GPU ({gpu}), because {because}")
 
 
-def _in_a_row(first: str, seen: Sequence[Sight]) -> int:
-    """Those that everyone finds who finds the first."""
-    able = [sight for sight in seen if sight.has(first)]
-    wanted = dict.fromkeys(local_devices(first, len(_gpus(seen))))
-    return len(list(takewhile(lambda id: all(sight.has(id) for sight in able), wanted)))
-
-
-def _gpus(seen: Sequence[Sight]) -> dict[str, Device]:
-    """Each with the least free memory that anyone reports."""
-    found: dict[str, Device] = {}
-    for device in (device for sight in seen for device in sight.devices if device.id != "cpu"):
-        known = found.setdefault(device.id, device)
+def _merged_gpus(installed: Sequence[Installation]) -> dict[str, Device]:
+    """Return every GPU that anyone finds, by id, with the least free memory that anyone reports."""
+    gpus: dict[str, Device] = {}
+    for device in (device for each in installed for device in each.devices if device.id != "cpu"):
+        known = gpus.setdefault(device.id, device)
         free_bytes = min(filter(None, (known.free_bytes, device.free_bytes)), default=None)
         capability = known.capability or device.capability
-        found[device.id] = replace(known, free_bytes=free_bytes, capability=capability)
-    return found
+        gpus[device.id] = replace(known, free_bytes=free_bytes, capability=capability)
+    return gpus

@@ -1,11 +1,9 @@
-"""An implementation's own environment, for CUDA wheels that would overwrite those of torch."""
+"""Virtual environments for the implementations whose CUDA wheels would overwrite torch's."""
 
 import contextlib
 import importlib.metadata
 import importlib.util
-import os
 import shutil
-import site
 import subprocess
 import sys
 import sysconfig
@@ -19,12 +17,12 @@ from suite.contract.registry import implementation
 from suite.errors import StorageError
 from suite.plan import nvml
 from suite.storage import writing
+from suite.workers.process import MAIN_PACKAGES
 
-_MAIN_PACKAGES = "EPOCHBENCH_MAIN_PACKAGES"
-#: A .pth file's line. It puts the main environment's packages after the environment's own.
+#: This line of a .pth file puts the main environment's packages after the environment's own.
 _SEE_MAIN_PACKAGES = (
     "import os, site; list(map(site.addsitedir, filter(None, "
-    f"os.environ.get({_MAIN_PACKAGES!r}, '').split(os.pathsep))))\n"
+    f"os.environ.get({MAIN_PACKAGES!r}, '').split(os.pathsep))))\n"
 )
 
 
@@ -37,7 +35,7 @@ def _python(name: str) -> Path:
 
 
 def requirements(name: str) -> list[str]:
-    """With the versions of this environment, so that all Keras contenders run the same Keras."""
+    """Return what to install, pinned to our versions so that all contenders run the same Keras."""
 
     def pin(requirement: str) -> str:
         try:
@@ -49,7 +47,7 @@ def requirements(name: str) -> list[str]:
 
 
 def interpreter(name: str) -> str | None:
-    """The implementation's own, if `doctor --fix` built it for today's versions and driver."""
+    """Return the environment's Python, if it was built for the present versions and driver."""
     with contextlib.suppress(OSError):
         built = (_folder(name) / "ready").read_text().splitlines()
         if built and built == requirements(name) and _python(name).exists():
@@ -57,22 +55,17 @@ def interpreter(name: str) -> str | None:
     return None
 
 
-def main_packages() -> dict[str, str]:
-    """The variable through which such an interpreter finds what a user's model imports."""
-    folders = [*site.getsitepackages(), *([site.USER_SITE] if site.ENABLE_USER_SITE else [])]
-    return {_MAIN_PACKAGES: os.pathsep.join(filter(None, folders))}
-
-
 def _steps(name: str, wanted: Sequence[str]) -> list[tuple[list[str], str]]:
-    """Each command, with the remedy for its failure.
+    """Return each command that builds the environment, with the remedy for its failure.
 
     Colab and Debian's Python cannot put pip into a new environment, so the present pip installs
     into it from outside. Only an environment that has no pip needs that ability.
     """
-    python, create = str(_python(name)), [sys.executable, "-m", "venv", "--clear"]
-    pip = [python, "-m", "pip"]
+    create = [sys.executable, "-m", "venv", "--clear"]
+    pip = [str(_python(name)), "-m", "pip"]
     if importlib.util.find_spec("pip"):
-        create, pip = [*create, "--without-pip"], [sys.executable, "-m", "pip", "--python", python]
+        create.append("--without-pip")
+        pip = [sys.executable, "-m", "pip", "--python", str(_python(name))]
     lacks_venv = "Install Python's venv module, which Debian, Ubuntu and Colab call python3-venv"
     return [
         ([*create, str(_folder(name))], lacks_venv),
@@ -80,8 +73,8 @@ def _steps(name: str, wanted: Sequence[str]) -> list[tuple[list[str], str]]:
     ]
 
 
-def build_environment(name: str) -> None:
-    # A virtual environment cannot be renamed into place, so a marker says that it is whole.
+def build(name: str) -> None:
+    # A virtual environment cannot be renamed into place, so a marker says that it is complete.
     folder = _folder(name)
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)

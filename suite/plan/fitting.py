@@ -1,4 +1,4 @@
-"""Fits a contender's options to the device, the data and the model."""
+"""Gives each of a contender's options its value, or finds why the contender cannot run."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from suite.plan.contenders import Contender, spell_option
 from suite.plan.settings import Settings
 from suite.results.command import flag
 from suite.text import format_bytes
+from suite.workers import limits
 
 #: The share of free memory that preloaded data may take. Loading holds it twice for a moment.
 PRELOAD_SHARE = 0.4
@@ -20,9 +21,13 @@ PRELOAD_SHARE = 0.4
 def fit_options(
     contender: Contender, workload: Workload, device: Device, settings: Settings, notices: list[str]
 ) -> Contender:
-    """Give every option its value on this device, for this data and this model."""
+    """Return the contender with `options` and `unavailable` filled in, and add to `notices`.
+
+    The contender's own options win over flags, those over its preset, and that over defaults.
+    """
     described = implementation(contender.implementation)
-    model, workload = workload.model, replace(workload, replicas=contender.replicas)
+    workload = replace(workload, replicas=contender.replicas)
+    model = workload.model
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     situation = Situation(workload, device_kind(device.id), workload.code(described.api))
@@ -60,14 +65,15 @@ def fit_options(
 
 
 def within_quota(contender: Contender) -> dict[str, Value]:
-    """The threads for each of its processes, if a CPU quota allows fewer than they would take."""
+    """Return the option that keeps the contender's threads within a CPU quota, if there is one."""
     described = implementation(contender.implementation)
     sharing = contender.replicas.per_node if described.process_for_each == "replica" else 1
-    threads = max(1, machine.cores() // sharing)
-    return described.from_flags({"threads": threads}) if machine.cpu_quota() else {}
+    threads = max(1, limits.cores() // sharing)
+    return described.from_flags({"threads": threads}) if limits.cpu_quota() else {}
 
 
 def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:
+    """Return why the option cannot have this value here, or None if it can."""
     if value == option.default:
         return None
     if situation.device not in (devices := option.devices_for(value)):
@@ -83,9 +89,9 @@ def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:
 def _preset(
     described: Implementation, given: Options, situation: Situation, notices: list[str]
 ) -> dict[str, Value]:
-    """Those of its options that can be used."""
-    name, preset = f"{described.name}:tuned", described.tuned.get(situation.device)
-    if preset is None:
+    """Return those options of the `tuned` preset that can be used here."""
+    name = f"{described.name}:tuned"
+    if (preset := described.tuned.get(situation.device)) is None:
         notices.append(f"{name} has no preset for {situation.device}, so it is the same as stock.")
         return {}
     if not preset.measured:
@@ -107,10 +113,10 @@ def _fit_memory(
     device: Device,
     notices: list[str],
 ) -> str | None:
-    """Streams data that is too large to keep in memory, or says why the contender cannot run."""
+    """Switch `options` to streaming if the data is too large, or return why that cannot be."""
     described = implementation(contender.implementation)
-    store, free = described.store(options), machine.available_bytes()
-    free //= contender.replicas.per_node  # Each has its own copy.
+    store = described.store(options)
+    free = machine.available_bytes() // contender.replicas.per_node  # Each has its own copy.
     if store == "device":
         free = min(free, device.free_bytes or free)
     if store in ("disk", "image_files") or data.preload_bytes <= PRELOAD_SHARE * free:

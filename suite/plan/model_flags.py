@@ -1,34 +1,71 @@
-"""Models that code builds, on the parent's side: the user's own, and those given by name."""
+"""Resolves `--model`, `--torch-model` and `--keras-model` to a network or to sources of code.
 
-import os
+The parent process only locates code. Workers import it, through `examination_job`.
+"""
+
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from suite.contract import Dataset
+from suite.contract import Dataset, Network
 from suite.contract.code_model import Source
+from suite.contract.network import describe
 from suite.contract.registry import implementation
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
+from suite.models.files.reader import build_network, read_model_file
+from suite.models.files.schema import OptimizerEntry
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings
 from suite.storage import user_path
+from suite.workers.model_jobs import InspectCode, Translate
+
+_GIVE_ONE = "Give your own with --torch-model or --keras-model."
+
+
+def network_from_file(name: str | None, data: Dataset) -> tuple[Network, OptimizerEntry]:
+    """Build a built-in model or a TOML file's. The default is the built-in that fits the inputs."""
+    task = data.task
+    cannot = f"--model {name} cannot" if name else "No built-in model can"
+    if task.places:
+        raise BadInput(
+            f"{cannot} give the {describe(task.output_shape)} values that {task.name} needs for "
+            f"each sample of {data.name}. {_GIVE_ONE}"
+        )
+    if data.inputs == "tokens":
+        raise BadInput(f"{cannot} take token ids, which need an embedding. {_GIVE_ONE}")
+    file = read_model_file(name or ("convnet" if data.inputs == "images" else "mlp"))
+    network = build_network(file, data.shape, task.outputs)
+    task = task.for_outputs(network.outputs)
+    if network.outputs != task.outputs:
+        raise BadInput(
+            f"Model {network.name} has one output, and {task.name} on {data.name} needs two. End "
+            'it with units = "classes".'
+        )
+    if task.loss == "binary_cross_entropy" and network.layers[-1].kind == "sigmoid":
+        raise BadInput(
+            f"Model {network.name} ends in a sigmoid, which the loss for {task.name} applies "
+            "itself. Remove that layer."
+        )
+    return network, file.optimizer
 
 
 def named_model(text: str | None) -> Source | None:
-    """What `--model` gives, unless that is a model file."""
-    catalog, colon, name = (text or "").partition(":")
-    if text and text.lower().endswith(".keras"):
+    """Return the source for a .keras file or for LIBRARY:NAME, and None for any other `--model`."""
+    text = text or ""
+    if text.lower().endswith(".keras"):
         if not user_path(text).is_file():
             raise BadInput(f"--model: {text} does not exist. Check the path.")
         return Source("", str(user_path(text).absolute()), catalog="saved")
-    if colon and catalog in APIS.keys() - {"saved"} and not user_path(text or "").is_file():
+    catalog, colon, name = text.partition(":")
+    if colon and catalog in APIS.keys() - {"saved"} and not user_path(text).is_file():
         return Source(name, catalog=catalog)
     return None
 
 
 def function_in(text: str, flag: str) -> Source:
+    """Parse FILE.py:FUNCTION or package.module:FUNCTION. Messages name it as `flag`."""
     place, _, function = text.rpartition(":")
     if not place or not function.isidentifier():
         raise BadInput(
@@ -38,42 +75,47 @@ def function_in(text: str, flag: str) -> Source:
         return Source(function, str(user_path(place).absolute()))
     if place.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", place):
         raise BadInput(f"{flag}: {place} does not exist. Check the path.")
-    return Source(function, module=place, folder=os.fspath(Path.cwd()))
+    return Source(function, module=place, folder=str(Path.cwd()))
 
 
-def references(settings: Settings) -> dict[str, Source]:
-    """By API."""
-    given = {"torch": settings.torch_model, "keras": settings.keras_model}
-    found = {
-        api: text if isinstance(text, Source) else function_in(text, f"--{api}-model")
-        for api, text in given.items()
-        if text is not None
+def code_sources(settings: Settings) -> dict[str, Source]:
+    """Return the code that builds the model, by API. A built-in model or a TOML file has none."""
+    sources = {
+        api: given if isinstance(given, Source) else function_in(given, f"--{api}-model")
+        for api, given in settings.own_models().items()
+        if given is not None
     }
-    if found and settings.model:
+    if sources and settings.model:
         raise BadInput("--model and a model from your own code exclude each other. Give one.")
     named = named_model(settings.model)
-    return {APIS[named.catalog]: named} if named else found
+    return {APIS[named.catalog]: named} if named else sources
 
 
-def for_data(source: Source, api: str, data: Dataset) -> Source:
-    return replace(source.for_samples(api, data.shape), classes=data.task.outputs)
-
-
-def translates(settings: Settings) -> bool:
-    """Whether a missing port is to be generated."""
-    return settings.port or named_model(settings.model) is not None
-
-
-def check_references(settings: Settings, contenders: Sequence[Contender]) -> None:
-    code = references(settings)
-    if settings.port and len(code) != 1:
+def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:
+    """Refuse a contender whose API has no model, unless its port will be generated."""
+    sources = code_sources(settings)
+    if settings.port and len(sources) != 1:
         raise BadInput(
             "--port writes the missing one of two ports. Give --torch-model or --keras-model "
             "alone, or leave it out."
         )
-    for contender in contenders if code and not translates(settings) else ():
-        api = implementation(contender.implementation).api
-        if api not in code:
+    if not sources or settings.port or named_model(settings.model):
+        return
+    for contender in contenders:
+        if (api := implementation(contender.implementation).api) not in sources:
             raise BadInput(
                 f"{contender.name} has no model. Add --{api}-model or --port, or leave it out."
             )
+
+
+def for_data(source: Source, api: str, data: Dataset) -> Source:
+    """Return the source with the data's shape and number of outputs filled in."""
+    return replace(source.for_samples(api, data.shape), classes=data.task.outputs)
+
+
+def examination_job(
+    sources: Mapping[str, Source], data: Dataset, translate: bool, compare: bool
+) -> InspectCode:
+    """Return the job that builds these models, and with `translate` writes the missing port."""
+    filled = {api: for_data(source, api, data) for api, source in sources.items()}
+    return (Translate if translate else InspectCode)(filled, data, compare)

@@ -1,4 +1,4 @@
-"""What NVIDIA's management library knows of the GPUs. Without a driver, it knows of none."""
+"""Asks NVML, NVIDIA's management library, about the GPUs. Without a driver it finds none."""
 
 import contextlib
 import functools
@@ -26,36 +26,34 @@ class Gpu:
     exclusive: bool
 
     def computing(self) -> set[int]:
-        """The processes that hold it, by their numbers outside any container."""
-        with contextlib.suppress(pynvml.NVMLError):
-            return {each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)}
-        return set()
-
-    def drawing(self) -> set[int]:
-        with contextlib.suppress(pynvml.NVMLError):
-            return {each.pid for each in pynvml.nvmlDeviceGetGraphicsRunningProcesses(self.handle)}
-        return set()
+        """Return the ids of the processes that hold the GPU, as seen from outside any container."""
+        return self._pids(pynvml.nvmlDeviceGetComputeRunningProcesses)
 
     def working(self, since_s: float) -> set[int]:
-        """Those of its processes that kept it busy. If it cannot tell, all that compute count."""
+        """Return the processes that kept the GPU busy, or all that hold it if NVML cannot tell."""
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, int(since_s * 1e6))
         except pynvml.NVMLError as error:
             return set() if error.value == pynvml.NVML_ERROR_NOT_FOUND else self.computing()
         busy = {sample.pid for sample in samples if sample.smUtil >= _BUSY_PERCENT}
-        return busy & (self.computing() | self.drawing())
+        return busy & (self.computing() | self._pids(pynvml.nvmlDeviceGetGraphicsRunningProcesses))
+
+    def _pids(self, query: Any) -> set[int]:
+        with contextlib.suppress(pynvml.NVMLError):
+            return {process.pid for process in query(self.handle)}
+        return set()
 
 
 @functools.cache
 def gpus() -> tuple[Gpu, ...]:
-    """All of the machine's, whatever CUDA_VISIBLE_DEVICES says."""
-    found = []
+    """Return all of the machine's GPUs, whatever CUDA_VISIBLE_DEVICES says."""
+    described = []
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         for index in range(pynvml.nvmlDeviceGetCount()):
             with contextlib.suppress(pynvml.NVMLError):  # It may belong to another job.
-                found.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
-    return tuple(found)
+                described.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
+    return tuple(described)
 
 
 def _describe(handle: Any) -> Gpu:
@@ -69,7 +67,7 @@ def _describe(handle: Any) -> Gpu:
 
 
 def visible() -> list[Gpu]:
-    """In the order of `cuda:N`, if they are all of one kind."""
+    """Return the GPUs that CUDA sees, in the order of `cuda:N` if they are all of one model."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(gpus())
     return [
@@ -80,21 +78,22 @@ def visible() -> list[Gpu]:
     ]
 
 
-def behind(device: Device, count: int = 1) -> Sequence[Gpu]:
-    """The GPUs that so many replicas use from `device` on.
+def gpus_for(device: Device, count: int = 1) -> Sequence[Gpu]:
+    """Return the GPUs that `count` replicas use, starting with `device`.
 
-    CUDA puts faster kinds first and NVML does not. If they disagree, it is any of that kind.
+    CUDA puts faster models first and NVML does not. If they disagree, all of that model count.
     """
     by_id = {f"cuda:{index}": gpu for index, gpu in enumerate(visible())}
-    found = [by_id[id] for id in local_devices(device.id, count) if id in by_id]
-    if device.id.startswith("cuda") and not (found and found[0].name == device.name):
+    used = [by_id[id] for id in local_devices(device.id, count) if id in by_id]
+    if device.id.startswith("cuda") and not (used and used[0].name == device.name):
         return [gpu for gpu in gpus() if gpu.name == device.name]
-    return found
+    return used
 
 
 def newest_cuda() -> int:
-    """The major version that the driver and every GPU support. CUDA 13 begins with Turing."""
+    """Return the newest major version of CUDA that the driver and every GPU support."""
     with contextlib.suppress(pynvml.NVMLError):
+        # CUDA 13 dropped the GPUs before Turing.
         recent = gpus() and all(gpu.capability >= (7, 5) for gpu in gpus())
         if recent and pynvml.nvmlSystemGetCudaDriverVersion() >= 13_000:
             return 13

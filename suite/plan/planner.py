@@ -1,12 +1,9 @@
-"""Turns settings into a workload and contenders. Bad input is found here, before any trial."""
+"""Turns settings into a Plan. Bad input is found here, before any trial."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
-from suite.contract.code_model import Source
 from suite.contract.registry import implementation
 from suite.data.inputs import INPUT_WORDS
 from suite.data.named import SAMPLE
@@ -15,101 +12,91 @@ from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.models.files.reader import choose_optimizer, read_model_file
 from suite.models.files.schema import OptimizerEntry
-from suite.plan import environments
-from suite.plan.contenders import Contender, numbered, parse_contenders
+from suite.plan import environments, validation
+from suite.plan.contenders import (
+    Contender,
+    default_contenders,
+    extras_notices,
+    numbered,
+    parse_contender,
+)
 from suite.plan.devices import Choice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.fitting import fit_options
-from suite.plan.model_flags import check_references, for_data, references
-from suite.plan.plan import (
-    Plan,
-    default_contenders,
-    emulation,
-    further_contenders,
-    refuse_impossible_batches,
-    refuse_too_many_parameters,
-)
-from suite.plan.replicas import check_nodes, refuse_too_many_replicas, replica_notices, replicated
+from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
+from suite.plan.plan import Plan
+from suite.plan.replicas import check_nodes, check_replica_count, replica_notices, replicated
 from suite.plan.rounds import StoppingRule
-from suite.plan.settings import Settings
-from suite.plan.tasks import check_augmentation, described_model, parse_augment, task_notices
+from suite.plan.settings import Settings, parse_augment
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
-from suite.workers.model_jobs import InspectCode, Reread, Translate
+from suite.workers.model_jobs import Reread
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import Answer, run_job
 
-FULL_SIZE = 60_000
 DEFAULT_MINUTES = 5.75
-_SAMPLES_TO_EXAMINE = 32
-
-
-def examination(
-    code: Mapping[str, Source], data: Dataset, translate: bool, compare: bool
-) -> InspectCode:
-    sources = {api: for_data(source, api, data) for api, source in code.items()}
-    return (Translate if translate else InspectCode)(sources, data, compare)
+#: Synthetic data has this size while only its shape matters.
+SAMPLES_TO_EXAMINE = 32
+#: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
+_SAMPLES_ON_GPU = 60_000
 
 
 class Planner:
-    """Remembers what is slow to find out, for the runs of one command."""
+    """Makes the plans of one command, and caches the datasets, models and devices they share."""
 
-    def __init__(self, progress: Listener | None = None) -> None:
-        self.progress = progress or Listener()
+    def __init__(self, listener: Listener | None = None) -> None:
+        self.listener = listener or Listener()
         self.devices: dict[str, Choice] = {}
         self.datasets: dict[object, Dataset] = {}
-        self.inspected: dict[object, CodeModel | Reread] = {}
-        #: The samples of synthetic data, by the model's digest and the batch size.
-        self.sizes: dict[tuple[str, int], int] = {}
+        self.examined: dict[object, CodeModel | Reread] = {}
+        #: The number of synthetic samples, by the model's digest and the batch size.
+        self.synthetic_sizes: dict[tuple[str, int], int] = {}
 
     def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
-        """`chosen` holds a study's contenders, which take the place of those in the settings."""
-        given = settings
+        """Plan one run. A study's `chosen` contenders take the place of those in the settings."""
         if chosen:
             settings = settings.but(contenders=tuple(contender.text for contender in chosen))
+        original = settings
+        texts = settings.contenders or default_contenders(settings)
         contenders = [
             replace(c, python=c.given_python or environments.interpreter(c.implementation))
-            for c in numbered(chosen)
-            or parse_contenders(settings.contenders or default_contenders(settings))
+            for c in numbered(chosen or map(parse_contender, texts))
         ]
-        wanted, augmentation = parse_device(settings.device), parse_augment(settings.augment)
+        wanted_device = parse_device(settings.device)
+        augmentation = parse_augment(settings.augment)
         check_nodes(settings)
         contenders = replicated(contenders, settings)
-        check_references(settings, contenders)
-        code = references(settings)
-        if settings.model and not code:
+        check_sources(settings, contenders)
+
+        # Problems with a model file or the data are quicker to find than the devices are.
+        from_file = not code_sources(settings)
+        if from_file and settings.model:
             read_model_file(settings.model)
-        unsized = synthetic(settings.data) is not None and not settings.samples
-        settings = settings.but(samples=_SAMPLES_TO_EXAMINE) if unsized else settings
-        # Problems with the data or a model file are quicker to find than the devices are.
+        needs_size = synthetic(settings.data) is not None and not settings.samples
+        if needs_size:
+            settings = settings.but(samples=SAMPLES_TO_EXAMINE)
         data = self.dataset(settings, "cpu")
-        if not code:
-            self.model(settings, data, contenders)
-            check_augmentation(augmentation, data)
-        if wanted not in self.devices:
-            self.devices[wanted] = find_device(wanted, contenders)
-        choice = self.devices[wanted]
-        model, optimizer = self.model(
-            settings, self.dataset(settings, choice.device.id), contenders
-        )
+        if from_file:
+            self._model(settings, data, contenders)
+            validation.check_augmentation(augmentation, data)
+
+        if wanted_device not in self.devices:
+            self.devices[wanted_device] = find_device(wanted_device, contenders)
+        choice = self.devices[wanted_device]
+        device = choice.device
+        model, optimizer = self._model(settings, self.dataset(settings, device.id), contenders)
         if isinstance(model, Reread):
-            # With --inputs there is no other reading, so this happens once.
-            plan = self.plan(given.but(inputs=model.inputs), chosen)
+            # With --inputs set, the data has no other reading, so this recurses only once.
+            plan = self.plan(original.but(inputs=model.inputs), chosen)
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
-        rule = StoppingRule(
-            settings.resolution, 60 * (settings.max_minutes or DEFAULT_MINUTES), settings.rounds
-        )
-        if unsized:
-            fitting = synthetic_samples(
-                model, choice.device, settings, len(contenders), rule.budget_s
-            )
-            samples = self.sizes.setdefault((model.sha256, settings.batch_size), fitting)
+
+        budget_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
+        if needs_size:
+            samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
+            samples = self.synthetic_sizes.setdefault((model.sha256, settings.batch_size), samples)
             settings = settings.but(samples=samples)
-        data = self.dataset(settings, choice.device.id)
-        notices = list(data.notices)
-        notices += model.notices if isinstance(model, CodeModel) else ()
-        notices += task_notices(model, data, settings) + check_augmentation(augmentation, data)
+        data = self.dataset(settings, device.id)
         workload = Workload(
             data,
             model,
@@ -119,48 +106,61 @@ class Planner:
             settings.seed,
             augmentation,
         )
-        refuse_too_many_replicas(settings, data.samples, choice.device, choice.gpus)
-        for replicas in dict.fromkeys(contender.replicas for contender in contenders):
-            refuse_impossible_batches(replace(workload, replicas=replicas), choice.device)
-        notices += replica_notices(workload, settings, choice.device, contenders)
-        fitted = [fit_options(c, workload, choice.device, settings, notices) for c in contenders]
-        notices += emulation(settings.precision, choice.device) + further_contenders(settings)
-        plan = Plan(settings, workload, choice.device, tuple(fitted), tuple(notices), rule)
-        return replace(plan, unused_gpu=choice.unused_gpu)
+        notices = _check_workload(workload, settings, choice, contenders)
+        fitted = tuple(fit_options(c, workload, device, settings, notices) for c in contenders)
+        notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
+        rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
+        return Plan(settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu)
 
     def dataset(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
         if source is None:
-            # On an accelerator, the sample's own epochs are too short to time.
-            samples = flags.samples or (None if device == "cpu" else FULL_SIZE)
+            samples = flags.samples or (None if device == "cpu" else _SAMPLES_ON_GPU)
             source, flags = SAMPLE, replace(flags, samples=samples, repeat=samples is not None)
         key = (source if isinstance(source, str) else id(source), flags)
         if key not in self.datasets:
             self.datasets[key] = prepare(source, flags).dataset
         return self.datasets[key]
 
-    def model(
-        self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
-    ) -> tuple[Model | Reread, Optimizer]:
-        model: Model | Reread
-        if code := references(settings):
-            apis = {implementation(contender.implementation).api for contender in contenders}
-            job = examination(
-                code, data, translate=bool(apis - code.keys()), compare=not settings.skip_parity
-            )
-            fits = data.shape, data.classes, data.inputs, data.readings, data.task.name
-            key = type(job), tuple(code.items()), settings.skip_parity, fits, data.vocabulary
-            if key not in self.inspected:
-                self.inspected[key] = self.examine(job, settings.timeout)
-            model, entry = self.inspected[key], OptimizerEntry()
-        else:
-            model, entry = described_model(settings.model, data)
-        if not isinstance(model, Reread):
-            refuse_too_many_parameters(model)
-        return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
-
-    def examine(self, job: Job[Answer], timeout: float | None) -> Answer:
+    def examine(self, job: Job[Answer], timeout_s: float | None = None) -> Answer:
+        """Run a job on the user's model in a worker, whose failure counts as bad input."""
         try:
-            return run_job(job, None, timeout or 600, self.progress.stage)
+            return run_job(job, None, timeout_s or 600, self.listener.stage)
         except WorkerFailed as failure:
             raise BadInput(f"Your model could not be examined: {failure.reason}.") from None
+
+    def _model(
+        self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
+    ) -> tuple[Model | Reread, Optimizer]:
+        """Return the model, or a Reread if it takes the data as another kind of input."""
+        model: Model | Reread
+        if sources := code_sources(settings):
+            apis = {implementation(contender.implementation).api for contender in contenders}
+            translate, compare = bool(apis - sources.keys()), not settings.skip_parity
+            facts = data.shape, data.classes, data.inputs, data.readings, data.task.name
+            key = tuple(sources.items()), translate, compare, facts, data.vocabulary
+            if key not in self.examined:
+                job = examination_job(sources, data, translate, compare)
+                self.examined[key] = self.examine(job, settings.timeout)
+            model, entry = self.examined[key], OptimizerEntry()
+        else:
+            model, entry = network_from_file(settings.model, data)
+        if not isinstance(model, Reread):
+            validation.check_parameters_fit_memory(model)
+        return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
+
+
+def _check_workload(
+    workload: Workload, settings: Settings, choice: Choice, contenders: Sequence[Contender]
+) -> list[str]:
+    """Refuse a workload that cannot run. Return the notices about one that can."""
+    data, model = workload.data, workload.model
+    notices = list(data.notices)
+    if isinstance(model, CodeModel):
+        notices += model.notices
+    notices += validation.check_task(model, data, settings)
+    notices += validation.check_augmentation(workload.augmentation, data)
+    check_replica_count(settings, data.samples, choice.device, choice.gpus)
+    for replicas in dict.fromkeys(contender.replicas for contender in contenders):
+        validation.check_batches(replace(workload, replicas=replicas), choice.device)
+    return notices + replica_notices(workload, settings, choice.device, contenders)

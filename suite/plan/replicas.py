@@ -1,30 +1,30 @@
-"""`--replicas` and `--nodes`: what they allow, and what a run must say about them."""
+"""Checks `--replicas` and `--nodes`, and words the notices that a run with them gives."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
-from suite.contract import CodeModel, Device, Network, Workload
+from suite.contract import Device, Network, Workload
 from suite.contract.network import walk
 from suite.contract.registry import implementation
 from suite.contract.replicas import Replicas
 from suite.errors import BadInput
-from suite.plan import machine
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings
+from suite.workers import limits
 
 
 def rendezvous(settings: Settings) -> tuple[str, int]:
-    found = re.fullmatch(
-        r"\[?([\w.:-]+?)\]?:(\d{1,5})", (settings.rendezvous or "").strip(), re.ASCII
-    )
-    if not found or not 0 < int(found[2]) < 65536:
+    """Return the host and the port at which node 0 listens."""
+    text = (settings.rendezvous or "").strip()
+    match = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", text, re.ASCII)
+    if not match or not 0 < int(match[2]) < 65536:
         raise BadInput(
             "Several nodes need --rendezvous HOST:PORT, with node 0's name or address and a free "
             "port there, as in --rendezvous gpu01:29500."
         )
-    return found[1], int(found[2])
+    return match[1], int(match[2])
 
 
 def check_nodes(settings: Settings) -> None:
@@ -38,27 +38,30 @@ def check_nodes(settings: Settings) -> None:
 
 
 def replicated(contenders: Sequence[Contender], settings: Settings) -> list[Contender]:
-    """Several counts take turns in one run, so that their ratios are paired like any others."""
-    found, scaled = [], len(settings.replicas) > 1
-    for each, count in product(contenders, settings.replicas):
+    """Return each contender once for each count in `--replicas`.
+
+    The counts take turns in one run, so that their ratios are paired like any others.
+    """
+    copies = []
+    for contender, count in product(contenders, settings.replicas):
         replicas = Replicas(count, settings.nodes)
-        if replicas and (settings.sync_batch_norm or _always_syncs(each)):
+        if replicas and (settings.sync_batch_norm or _always_syncs(contender)):
             replicas = replace(replicas, sync_batch_norm=True)
-        found.append(replace(each, replicas=replicas, scaled=scaled))
-    return found
+        copies.append(replace(contender, replicas=replicas, scaled=len(settings.replicas) > 1))
+    return copies
 
 
 def _always_syncs(contender: Contender) -> bool:
     return implementation(contender.implementation).always_syncs_batch_norm
 
 
-def refuse_too_many_replicas(settings: Settings, samples: int, device: Device, gpus: int) -> None:
+def check_replica_count(settings: Settings, samples: int, device: Device, gpus: int) -> None:
     most, batch = max(settings.replicas), min(settings.batch_size, samples)
-    if most > (there := machine.cores() if device.id == "cpu" else gpus):
+    if most > (available := limits.cores() if device.id == "cpu" else gpus):
         what = "cores" if device.id == "cpu" else f"GPUs from {device.id} on"
         raise BadInput(
-            f"--replicas {most} needs {most} {what}, and this machine has {there}. Give at most "
-            f"--replicas {there}, or add machines with --nodes."
+            f"--replicas {most} needs {most} {what}, and this machine has {available}. Give at "
+            f"most --replicas {available}, or add machines with --nodes."
         )
     if (count := most * settings.nodes) > batch:
         remedy = "--batch-size" if settings.batch_size <= samples else "--samples"
@@ -72,7 +75,8 @@ def replica_notices(
     workload: Workload, settings: Settings, device: Device, contenders: Sequence[Contender]
 ) -> list[str]:
     counts = [each for n in settings.replicas if (each := Replicas(n, settings.nodes))]
-    samples, size, notices = workload.data.samples, workload.batch_size, []
+    samples, size = workload.data.samples, workload.batch_size
+    notices = []
     for replicas in counts:
         if repeats := replace(workload, replicas=replicas).epoch_rows - samples:
             uneven = [n for n in (min(size, samples), samples % size) if n % replicas.count]
@@ -101,7 +105,7 @@ def _batch_norm_notice(settings: Settings, contenders: Sequence[Contender]) -> s
 
 
 def has_batch_norm(workload: Workload) -> bool:
-    model: Network | CodeModel = workload.model
+    model = workload.model
     if isinstance(model, Network):
         return any(layer.kind == "batch_norm" for layer in walk(model.layers))
     return any(origin.role == "variance" for origin in model.origins.values())

@@ -1,4 +1,4 @@
-"""The order of trials, and when to stop."""
+"""The order of the trials in a round, and the rule for when a run has had enough rounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def rotation(contenders: Sequence[T], round: int) -> list[T]:
-    """Each contender takes each place in turn, so that none always follows an idle machine."""
+    """Return this round's order. It rotates, so that none always follows an idle machine."""
     shift = round % len(contenders) if contenders else 0
     return [*contenders[shift:], *contenders[:shift]]
 
@@ -25,6 +25,7 @@ class StoppingRule:
 
     @property
     def certain_rounds(self) -> int:
+        """The rounds that run whatever the results are."""
         return self.fixed_rounds or self.min_rounds
 
     @property
@@ -34,7 +35,10 @@ class StoppingRule:
     def done(
         self, rounds: int, comparisons: Sequence[Comparison], elapsed_s: float, round_s: float
     ) -> bool:
-        """Looks at widths only. Stopping once a difference shows would manufacture differences."""
+        """Return whether the confidence intervals are narrow enough, or the time is used up.
+
+        Only their widths count. Stopping once a difference shows would manufacture differences.
+        """
         if self.fixed_rounds or rounds < self.min_rounds:
             return rounds >= self.certain_rounds
         narrow = all(resolved(c.low, c.high, self.resolution) for c in comparisons)

@@ -1,9 +1,10 @@
-"""What the user asked for, checked. The commands, `suite.run` and `tox -e bench` all use it."""
+"""Validates the flags of the commands, `suite.run` and `tox -e bench`, and stores them."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -16,19 +17,21 @@ from pydantic import (
     ValidationError,
 )
 
+from suite.contract.augmentation import AUGMENTATIONS, Augmentation
 from suite.contract.code_model import Source
+from suite.contract.task import TASKS
 from suite.data.raw import Flags
 from suite.errors import BadInput
 from suite.results.command import flag, fraction, spell_command
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
-#: Results hold no host's name.
-_OF_ONE_NODE = ("node_rank", "rendezvous")
+#: These differ between nodes or name a host, so results do not hold them.
+_NOT_STORED = ("node_rank", "rendezvous")
 
 
 def _resolution(value: Any) -> float:
-    """A bare 0.05 can only mean 5%, since no run resolves 0.05%. A bare 0.5 can mean either."""
+    # A bare 0.05 can only mean 5%, since no run resolves 0.05%. A bare 0.5 can mean either.
     if "%" not in str(value) and 0.1 < fraction(value) == float(value):
         raise BadInput(
             f"--resolution {value} can mean {float(value):g}% or {100 * float(value):g}%. Give "
@@ -41,23 +44,22 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _joined(value: Any) -> Any:
+def _comma_separated(value: Any) -> Any:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
-def _listed(value: Any) -> Any:
-    return swept_values(value)
-
-
-def _sorted(counts: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(sorted(set(counts)))
+def swept_values(value: Any) -> list[Any]:
+    """Return the distinct values in a list or in text with commas, or else the value alone."""
+    # Path.is_file raises for a list that is longer than a file's name can be.
+    if isinstance(value, str) and not os.path.isfile(value):  # noqa: PTH113
+        value = [part.strip() for part in value.split(",")]
+    return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
 
 
 Count = Annotated[int, Field(ge=1, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_path_as_text)]
-Columns = Annotated[str, BeforeValidator(_joined)]
-TaskName = Literal["classification", "binary", "multilabel", "regression", "segmentation"]
+Columns = Annotated[str, BeforeValidator(_comma_separated)]
 
 
 class Settings(BaseModel):
@@ -71,7 +73,7 @@ class Settings(BaseModel):
     channels: Literal[1, 3] | None = None
     label: Columns | None = None
     drop: Columns | None = None
-    task: TaskName | None = None
+    task: Literal[TASKS] | None = None  # type: ignore[valid-type]
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     augment: Columns | None = None
     model: Text | None = None
@@ -86,9 +88,9 @@ class Settings(BaseModel):
     device: str = "auto"
     replicas: Annotated[
         tuple[Annotated[int, Field(ge=1, le=4096)], ...],
-        BeforeValidator(_listed),
+        BeforeValidator(swept_values),
         Field(min_length=1),
-        AfterValidator(_sorted),
+        AfterValidator(lambda counts: tuple(sorted(set(counts)))),
     ] = (1,)
     sync_batch_norm: bool = False
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
@@ -107,26 +109,22 @@ class Settings(BaseModel):
     share_data: bool = False
 
     def data_flags(self) -> Flags:
-        return Flags(
-            self.samples,
-            self.seed,
-            self.normalize,
-            self.image_size,
-            self.channels,
-            self.label,
-            self.drop,
-            self.task,
-            self.inputs,
-        )
+        names = [field.name for field in fields(Flags) if field.name in Settings.model_fields]
+        return Flags(**{name: getattr(self, name) for name in names})
+
+    def own_models(self) -> dict[str, str | Source | None]:
+        """Return `--torch-model` and `--keras-model` by API."""
+        return {"torch": self.torch_model, "keras": self.keras_model}
 
     def options(self) -> dict[str, Any]:
-        """The flags that stand for an option of every contender."""
+        """Return the flags that stand for an option of every contender."""
         return {"threads": self.threads} if self.threads else {}
 
     def but(self, **changes: Any) -> Settings:
         return self.model_copy(update=changes)
 
     def given(self) -> dict[str, Any]:
+        """Return the settings that were set, without those left at their defaults."""
         return {
             key: getattr(self, key) for key in Settings.model_fields if key in self.model_fields_set
         }
@@ -152,30 +150,33 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         raise BadInput(f"{flag(key)} cannot be {given[key]}: it should {wanted}.") from None
 
 
-def swept_values(value: Any) -> list[Any]:
-    # Path.is_file raises for a list that is longer than a file's name can be.
-    if isinstance(value, str) and not os.path.isfile(value):  # noqa: PTH113
-        value = [part.strip() for part in value.split(",")]
-    return list(dict.fromkeys(value)) if isinstance(value, list | tuple) else [value]
+def parse_augment(text: str | None) -> Augmentation:
+    names = {name.strip().lower() for name in (text or "").split(",")} - {"", "none"}
+    if names - {*AUGMENTATIONS}:
+        raise BadInput(f"--augment cannot be {text}. Give flip, crop or flip,crop.")
+    return Augmentation("flip" in names, "crop" in names)
 
 
-def _plain(value: Any) -> Any:
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else _path_as_text(value)
+def _json_value(value: Any) -> Any:
+    return (
+        list(map(_json_value, value)) if isinstance(value, list | tuple) else _path_as_text(value)
+    )
 
 
 def _in_memory(given: Mapping[str, Any]) -> list[str]:
+    """Return the flags whose values are Python objects, such as arrays or models."""
     keys = [key for key in ("data", "torch_model", "keras_model") if given.get(key) is not None]
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
 
 
 def storable(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags as JSON holds them. What was handed over in memory cannot be kept."""
+    """Return the flags as results store them, which is without Python objects."""
     if len(models := swept_values(given.get("model"))) > 1:
         given = {**given, "model": models}
     return {
-        key: _plain(value)
+        key: _json_value(value)
         for key, value in given.items()
-        if value is not None and key not in (*_in_memory(given), *_OF_ONE_NODE)
+        if value is not None and key not in (*_in_memory(given), *_NOT_STORED)
     }
 
 

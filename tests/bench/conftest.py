@@ -13,6 +13,7 @@ from suite.cli.exits import OUT_OF_MEMORY
 from suite.cli.flags import TIMING, WORKLOAD
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.results.sharing import shareable
+from suite.studies.commands import Interrupted, succeeded
 
 FLAGS = (*WORKLOAD, *TIMING)
 OUTCOME, CASES = pytest.StashKey(), pytest.StashKey()
@@ -59,7 +60,7 @@ def pytest_collection(session):
         pytest.exit(str(error), returncode=2 if isinstance(error, BadInput) else 1)
     except MemoryError:
         pytest.exit(OUT_OF_MEMORY, returncode=1)
-    except api.Interrupted as stop:
+    except Interrupted as stop:
         pytest.exit(f"Interrupted. Continue with --out {stop.folder} --resume", returncode=130)
 
 
@@ -67,9 +68,9 @@ def pytest_generate_tests(metafunc):
     document, _ = metafunc.config.stash.get(OUTCOME, (None, None))
     runs = shareable(document).all_runs().values() if document else ()
     # --benchmark-compare matches by id, so the id must tell workloads apart.
-    found = {f"{c.name}-{workload_id(run)}": (run, c) for run in runs for c in run.contenders}
-    metafunc.config.stash[CASES] = found
-    metafunc.parametrize("case", list(found), indirect=True)
+    cases = {f"{c.name}-{workload_id(run)}": (run, c) for run in runs for c in run.contenders}
+    metafunc.config.stash[CASES] = cases
+    metafunc.parametrize("case", list(cases), indirect=True)
 
 
 @pytest.fixture
@@ -81,7 +82,8 @@ def workload_id(results):
     workload = results.workload
     digest = hashlib.sha256(repr(workload.identity()).encode()).hexdigest()[:6]
     parts = [workload.model.name, f"b{workload.batch_size}", workload.precision, results.device]
-    return "-".join([*parts, digest, *["unchecked"] * (results.unchecked or results.skip_parity)])
+    suffix = "-unchecked" if results.unchecked or results.skip_parity else ""
+    return "-".join([*parts, digest]) + suffix
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
@@ -96,7 +98,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 
 def pytest_sessionfinish(session):
     outcome = session.config.stash.get(OUTCOME, None)
-    if outcome and session.exitstatus == 0 and not api.succeeded(outcome[0]):
+    if outcome and session.exitstatus == 0 and not succeeded(outcome[0]):
         session.exitstatus = 1
 
 

@@ -33,9 +33,11 @@ def test_epoch(benchmark, case, pytestconfig):
     benchmark.group = (
         f"{workload.model.name}, {workload.data.name}, batch {workload.batch_size}, "
         f"{workload.precision}, {contender.device}"
-        + ", not proven equal" * results.unproven
-        + ", only comparable" * bool(results.unpaired)
     )
+    if results.unproven:
+        benchmark.group += ", not proven equal"
+    if results.unpaired:
+        benchmark.group += ", only comparable"
     benchmark.extra_info.update(contender.model_dump(exclude={"trials"}))
     wanted = [trial.median_s for trial in contender.trials]
     medians = iter(wanted)

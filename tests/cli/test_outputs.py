@@ -67,7 +67,8 @@ def test_a_device_gets_the_text_and_stays():
     device = Path(os.ttyname(theirs))
     write_text(device, "text")
     assert os.read(ours, 4) == b"text" and device.is_char_device()
-    os.close(ours), os.close(theirs)
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_a_name_of_the_greatest_length_can_be_written(tmp_path):

@@ -1,5 +1,6 @@
 """A container's limits, from stand-ins for the files of its control groups."""
 
+import os
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ from suite import api
 from suite.engine import disturbance
 from suite.engine.disturbance import Usage
 from suite.plan import machine
-from suite.workers import cgroups
+from suite.workers import cgroups, limits
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.running import interpreter, plan
@@ -27,7 +28,7 @@ def container(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cgroups, "ROOT", tmp_path / "cgroup")
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "cgroup" / "membership")
-    monkeypatch.setattr(machine, "visible_cores", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
     return limit
 
 
@@ -72,7 +73,7 @@ def test_the_tightest_quota_gives_the_cores(membership, files, cores, container)
 )
 def test_the_tightest_memory_limit_counts(membership, files, container):
     container(membership, files)
-    assert machine.available_bytes() == 700
+    assert limits.available_bytes() == 700
 
 
 def test_a_quota_decides_the_threads(container):

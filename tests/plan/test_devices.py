@@ -12,7 +12,7 @@ from suite.contract import CPU, Device, Runtime, Unavailable
 from suite.contract.registry import implementation
 from suite.frameworks.torch import runtime
 from suite.plan import doctor, environments, machine
-from suite.plan.devices import Choice, Sight, choose_device
+from suite.plan.devices import Choice, Installation, choose_device
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 from suite.workers import host
@@ -24,13 +24,13 @@ from tests.running import GPU, plan
 T4 = Device("cuda:0", "Tesla T4", capability=(7, 5))
 
 
-def sights(**devices):
-    return [Sight(name, name, [CPU, *gpus]) for name, gpus in devices.items()]
+def installed(**devices):
+    return [Installation(name, devices=[CPU, *gpus]) for name, gpus in devices.items()]
 
 
 def test_auto_is_the_best_device_that_everyone_has():
-    assert choose_device("auto", sights(pure_torch=[GPU], keras_tf=[GPU])).device == GPU
-    lacking = sights(pure_torch=[GPU], keras_tf=[])
+    assert choose_device("auto", installed(pure_torch=[GPU], keras_tf=[GPU])).device == GPU
+    lacking = installed(pure_torch=[GPU], keras_tf=[])
     choice = choose_device("auto", lacking)
     assert choice.device == CPU and "keras_tf cannot use cuda:0" in choice.unused_gpu
     assert choose_device("cuda:0", lacking).device == GPU
@@ -38,15 +38,21 @@ def test_auto_is_the_best_device_that_everyone_has():
         choose_device("cuda:1", lacking)
 
 
+def test_a_second_interpreter_that_lacks_the_gpu_is_named():
+    second = Installation("pure_torch", devices=[CPU], python="/other/python")
+    notice = choose_device("auto", [*installed(pure_torch=[GPU]), second]).unused_gpu
+    assert "pure_torch under /other/python cannot use cuda:0" in notice
+
+
 def test_the_least_free_memory_counts():
     views = {"pure_torch": [replace(GPU, free_bytes=5)], "keras_tf": [GPU]}
     views["keras_torch"] = [replace(GPU, free_bytes=None)]
-    assert choose_device("auto", sights(**views)).device.free_bytes == 5
+    assert choose_device("auto", installed(**views)).device.free_bytes == 5
 
 
 def test_nobody_is_sent_to_the_metal_plug_in():
     apple = Device("mps", "Apple GPU")
-    notice = choose_device("auto", sights(pure_torch=[apple], keras_tf=[])).unused_gpu
+    notice = choose_device("auto", installed(pure_torch=[apple], keras_tf=[])).unused_gpu
     assert "Do not install the tensorflow-metal" in notice and "--device mps" in notice
 
 
@@ -60,7 +66,7 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_not_chosen(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (6, 1))
     monkeypatch.setattr(torch, "ones", no_kernel)
     found = Probe("pure_torch").run(lambda event: None)
-    seen = [Sight("pure_torch", "pure_torch", found.devices, found.unusable)]
+    seen = [Installation("pure_torch", devices=found.devices, unusable=found.unusable)]
     choice = choose_device("auto", seen)
     assert (
         choice.device == CPU and "(CUDA error: no kernel image is available)" in choice.unused_gpu
@@ -135,7 +141,7 @@ def driver(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(machine, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(doctor, "_examine", lambda name: doctor.Installed(name, devices=[CPU]))
+    monkeypatch.setattr(doctor, "_examine", lambda name: Installation(name, devices=[CPU]))
 
 
 def empty_wheel(folder):
@@ -159,14 +165,14 @@ def test_doctor_builds_an_environment_once_and_plans_use_it(driver, tmp_path, mo
     assert [built.name for built in doctor.fix()] == ["keras_tf"] and not doctor.fix()
     ours, theirs = plan("pure_torch", "keras_tf").contenders
     assert ours.python is None and theirs.python.startswith(str(tmp_path))
-    installed = [path.name for path in tmp_path.glob("environments/*/lib/*/site-packages/*-info")]
-    assert installed == ["empty-1.dist-info"], "it must not need ensurepip, which Colab lacks"
+    packages = [path.name for path in tmp_path.glob("environments/*/lib/*/site-packages/*-info")]
+    assert packages == ["empty-1.dist-info"], "it must not need ensurepip, which Colab lacks"
     versions = run_job(ListVersions(("empty", "pandas")), theirs.python)
     assert versions["empty"] == "1" and versions["pandas"] != "missing"
 
     wanted["keras_tf"] *= 2  # As after an upgrade.
     assert plan("keras_tf").contenders[0].python is None
-    monkeypatch.setattr(doctor, "_examine", lambda name: doctor.Installed(name, error="it crashed"))
+    monkeypatch.setattr(doctor, "_examine", lambda name: Installation(name, error="it crashed"))
     assert doctor.fix()[0].error and not list(tmp_path.glob("environments/*/ready"))
 
 

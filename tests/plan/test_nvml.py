@@ -8,12 +8,12 @@ import pytest
 
 from suite import BadInput, api
 from suite.contract import CPU
-from suite.display import as_html
 from suite.engine import disturbance, verify
 from suite.engine.disturbance import Pauses, Watch
 from suite.plan import devices, environments, nvml
 from suite.plan.devices import Choice
 from suite.report.markdown import page_markdown
+from suite.studies.commands import as_html
 from suite.studies.pages import page_of
 from suite.workers.jobs import Inventory
 from tests.running import GPU, plan
@@ -54,7 +54,7 @@ def driver(monkeypatch):
 @pytest.fixture
 def blind(monkeypatch):
     """No framework finds a GPU."""
-    monkeypatch.setattr(devices, "probe", lambda asked: [Inventory({}, [CPU]) for _ in asked])
+    monkeypatch.setattr(devices, "_probe", lambda asked: [Inventory({}, [CPU]) for _ in asked])
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_other_programs_on_the_gpu_disturb(before, during, samples, disturbed, d
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
     worker = SimpleNamespace(cpu_s=lambda: 0.0, family=lambda: [SimpleNamespace(pid=10)])
     driver.load, driver.samples = before, samples
-    watch = Watch(Pauses(), set(), nvml.behind(GPU))
+    watch = Watch(Pauses(), set(), nvml.gpus_for(GPU))
     driver.load = during
     watch.check([worker], last=True)
     assert watch.found == ("busy" if disturbed else None)
@@ -144,8 +144,8 @@ def test_an_exclusive_gpu_that_is_held_is_not_blamed_on_the_installation(driver,
 def test_which_gpus_a_run_uses(visible, device, count, handles, driver, monkeypatch):
     driver.names = [GPU.name, "A slower GPU", GPU.name]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert [gpu.handle for gpu in nvml.behind(replace(GPU, id=device), count)] == handles
-    assert not nvml.behind(CPU)
+    assert [gpu.handle for gpu in nvml.gpus_for(replace(GPU, id=device), count)] == handles
+    assert not nvml.gpus_for(CPU)
 
 
 @pytest.mark.parametrize(

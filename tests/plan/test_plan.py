@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from suite import BadInput
 from suite.contract.registry import BUILT_IN, implementation
 from suite.plan import doctor, machine
-from suite.plan.contenders import Contender, parse_contender, parse_contenders
+from suite.plan.contenders import Contender, numbered, parse_contender
 from suite.plan.settings import command_line, parse_settings
 from tests.running import checks_here, failed, plan
 
@@ -54,7 +54,10 @@ def test_bad_contenders(text, message):
 
 
 def test_the_same_contender_twice_gets_two_names():
-    assert [c.name for c in parse_contenders(["keras_tf"] * 2)] == ["keras_tf", "keras_tf#2"]
+    assert [c.name for c in numbered([parse_contender("keras_tf")] * 2)] == [
+        "keras_tf",
+        "keras_tf#2",
+    ]
 
 
 @pytest.mark.parametrize("text", ["5%", "5", 0.05])

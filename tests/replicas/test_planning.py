@@ -11,13 +11,13 @@ from suite import BadInput, api
 from suite.contract import CPU
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place, Replicas
-from suite.display import as_html
 from suite.engine.record import new_results
-from suite.plan.devices import Choice, Sight, choose_device
+from suite.plan.devices import Choice, Installation, choose_device
 from suite.plan.replicas import rendezvous
 from suite.plan.settings import Settings
 from suite.report import replicas
 from suite.results import scaling
+from suite.studies.commands import as_html
 from suite.workers.events import Epoch
 from suite.workers.jobs import TimeEpochs
 from suite.workers.nodes import messages
@@ -29,7 +29,7 @@ NODES = {"nodes": 2, "rendezvous": "a-private-host:29500"}
 
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch):
-    monkeypatch.setattr("suite.plan.machine.cores", lambda: 4)
+    monkeypatch.setattr("suite.workers.limits.cores", lambda: 4)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,10 @@ def test_any_address_can_be_the_rendezvous(address, port):
 
 def test_gpus_follow_the_chosen_one(monkeypatch):
     gpus = [replace(GPU, id=f"cuda:{n}") for n in range(4)]
-    seen = [Sight("a", "pure_torch", [CPU, *gpus]), Sight("b", "keras_tf", [CPU, *gpus[:3]])]
+    seen = [
+        Installation("pure_torch", devices=[CPU, *gpus]),
+        Installation("keras_tf", devices=[CPU, *gpus[:3]]),
+    ]
     assert [choose_device(wanted, seen).gpus for wanted in ("auto", "cuda:1")] == [3, 2]
     monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(gpus[1], gpus=2))
     planned = plan("pure_torch:tuned", "keras_tf:xla=on", data="sample", replicas=2, **NODES)

@@ -1,0 +1,121 @@
+"""Carries out the commands that start workers, for the command line and for Python alike."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from suite import cache
+from suite.engine.engine import Engine
+from suite.engine.record import refusal
+from suite.errors import BadInput
+from suite.plan.planner import Planner
+from suite.plan.settings import swept_values
+from suite.report.terminal import page_text
+from suite.results import store
+from suite.results.command import flag, with_percent
+from suite.results.schema import Document, Results
+from suite.results.sharing import shareable
+from suite.results.study import Study
+from suite.storage import user_path
+from suite.studies import claims, pipelines, sweep, tune
+from suite.studies.pages import page_of
+from suite.studies.study import Session
+from suite.workers.listener import Listener
+from suite.workers.nodes import follower
+
+_COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
+    "run": sweep.run,
+    "pipelines": pipelines.run,
+    "tune": tune.run,
+    "claims": claims.run,
+}
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C came after some results had been saved in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(f"What was measured is in {folder}")
+        self.folder = folder
+
+
+@cache.in_use()
+def execute(
+    command: str,
+    flags: Mapping[str, Any],
+    out: str | PathLike[str] | None,
+    resume: bool,
+    listener: Listener,
+) -> tuple[Results | Study, Path]:
+    """Run a measuring command. Return its results, and the folder with them and their page."""
+    folder = store.choose_folder(None if out is None else user_path(out), resume, command)
+    flags = {key: value for key, value in flags.items() if value is not None}
+    earlier = store.load(folder) if resume else None
+    engine = Engine(listener)
+    if earlier:
+        flags = _resumed_flags(earlier, command, flags)
+        for run in earlier.all_runs().values():  # Synthetic data must keep the size that it had.
+            key = run.workload.model.sha256, run.workload.batch_size
+            engine.planner.synthetic_sizes[key] = run.workload.data.samples
+    if command != "run" and len(swept_values(flags.get("replicas", 1))) > 1:
+        raise BadInput(f"{command} takes one number for --replicas. For several, use run.")
+    with contextlib.ExitStack() as stack:
+
+        def lock_folder() -> None:
+            stack.enter_context(store.holding(folder, resume))
+
+        session = Session(engine, command, flags, folder, earlier, lock_folder)
+        try:
+            document = _COMMANDS[command](session)
+        except KeyboardInterrupt:
+            if store.find(folder):
+                raise Interrupted(folder) from None
+            raise
+        store.save_page(as_html(document), folder)
+    return document, folder
+
+
+def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags of the earlier run, overridden by those that are given now."""
+    kind = earlier.kind if isinstance(earlier, Study) else "run"
+    if kind.replace("sweep", "run") != command:
+        raise refusal([f"its command ({kind})"])
+    known = store.hidden_flags(earlier) | dict(given)
+    if unknown := [key for key in earlier.hidden_flags if key not in known]:
+        what = " and ".join("the contenders" if k == "contenders" else flag(k) for k in unknown)
+        raise BadInput(
+            "Cannot resume: results hold no private names, and this cache does not have them. "
+            f"Give {what} again."
+        )
+    stored = with_percent(earlier.flags)
+    for run in earlier.all_runs().values():
+        stored.setdefault("epochs", run.epochs)  # The default depends on the schedule.
+    return stored | known
+
+
+@cache.in_use()
+def follow(flags: Mapping[str, Any], listener: Listener) -> None:
+    """Run workers for node 0 until it has finished. The other nodes do this in any command."""
+    follower.follow(Planner(listener).plan(sweep.expand(flags)[""]), listener)
+
+
+def succeeded(document: Document) -> bool:
+    """Return whether no contender failed. Unavailable ones count only if none could run."""
+    contenders = [c for run in document.all_runs().values() for c in run.contenders]
+    statuses = {"failed" if contender.gave_up else contender.status for contender in contenders}
+    if isinstance(document, Study) and document.claims and not statuses:
+        return True
+    return "ok" in statuses and not {"failed", "parity_failed"} & statuses
+
+
+def as_text(document: Document) -> str:
+    return page_text(page_of(document))
+
+
+def as_html(document: Document) -> str:
+    from suite.report.html import render  # It imports matplotlib, which is slow.
+
+    document = shareable(document)
+    return render(page_of(document), document)
