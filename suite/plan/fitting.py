@@ -41,26 +41,11 @@ def fit_options(
         if option.default_notice and options[option.name] == option.default
     ]
     reasons = [_obstacle(described.option(n), v, situation) for n, v in contender.given.items()]
-    obeyed = {option.flag for option in described.options}
-    reasons += [f"it cannot obey {flag(key)}" for key in settings.options() if key not in obeyed]
-    if workload.task.name not in described.tasks:
-        reasons.append(f"it has no loss for {workload.task.name}")
-    if workload.augmentation and not described.augments:
-        reasons.append("it cannot obey --augment")
-    if workload.replicas and not described.process_for_each:
-        reasons.append("it cannot train with several replicas")
+    reasons.append(_lacking_feature(described, workload, settings))
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
-    reads_files = described.store(options) == "image_files"
-    if reads_files and not reason and not provide_files(workload.data):
-        pipeline = _spell_pipeline(described, options)
-        if settings.image_size and not is_public(settings.data):
-            reason = (
-                f"{pipeline} would read copies that are resized already, which leaves out most of "
-                "its cost. Give --data a folder of the image files"
-            )
-        else:
-            notices.append(f"{pipeline} reads PNG copies of the samples, in the cache folder.")
+    if not reason and described.store(options) == "image_files":
+        reason = _provide_image_files(described, options, workload.data, settings, notices)
     return replace(contender, options=options, unavailable=reason)
 
 
@@ -70,6 +55,22 @@ def within_quota(contender: Contender) -> dict[str, Value]:
     sharing = contender.replicas.per_node if described.process_for_each == "replica" else 1
     threads = max(1, limits.cores() // sharing)
     return described.from_flags({"threads": threads}) if limits.cpu_quota() else {}
+
+
+def _lacking_feature(
+    described: Implementation, workload: Workload, settings: Settings
+) -> str | None:
+    """Return why the implementation cannot do this run with any options, or None if it can."""
+    for key in settings.options():
+        if all(option.flag != key for option in described.options):
+            return f"it cannot obey {flag(key)}"
+    if workload.task.name not in described.tasks:
+        return f"it has no loss for {workload.task.name}"
+    if workload.augmentation and not described.augments:
+        return "it cannot obey --augment"
+    if workload.replicas and not described.process_for_each:
+        return "it cannot train with several replicas"
+    return None
 
 
 def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:
@@ -133,6 +134,23 @@ def _fit_memory(
     return None
 
 
-def _spell_pipeline(described: Implementation, options: Options) -> str:
+def _provide_image_files(
+    described: Implementation,
+    options: Options,
+    data: Dataset,
+    settings: Settings,
+    notices: list[str],
+) -> str | None:
+    """Write PNG copies of data that has no image files, or return why copies would be unfair."""
+    if (data.folder / "files.json").exists() and not (data.folder / "png").exists():
+        return None  # The listed files are the user's own.
     assert described.pipeline
-    return spell_option(described.pipeline.name, options[described.pipeline.name])
+    pipeline = spell_option(described.pipeline.name, options[described.pipeline.name])
+    if settings.image_size and not is_public(settings.data):
+        return (
+            f"{pipeline} would read copies that are resized already, which leaves out most of "
+            "its cost. Give --data a folder of the image files"
+        )
+    provide_files(data)
+    notices.append(f"{pipeline} reads PNG copies of the samples, in the cache folder.")
+    return None

@@ -102,6 +102,15 @@ def test_data_too_large_to_preload_is_streamed(monkeypatch):
     assert not failed(checks_here(planned))
 
 
+def test_no_png_copies_are_written_for_a_contender_that_may_not_read_them(images):
+    planned = plan("pure_torch:pipeline=files", data=images, image_size=11)
+    assert "resized already" in planned.contenders[0].unavailable
+    assert not list(planned.workload.data.folder.rglob("*.png"))
+    planned = plan("pure_torch:pipeline=files", data=images)
+    assert "reads PNG copies" in planned.notices[-1]
+    assert len(list(planned.workload.data.folder.rglob("*.png"))) == planned.workload.data.samples
+
+
 def test_a_last_batch_of_one_is_refused_where_batch_norm_cannot_take_it(tmp_path):
     (tmp_path / "m.toml").write_text(
         'format_version = 1\nlayers = [{type="batch_norm"}, {type="dense", units="classes"}]'
