@@ -64,7 +64,7 @@ class Layer:
 
 
 class Bounds:
-    """Limits on a key's value, such as `gt=0`. Workers lack pydantic, so its `Field` won't do."""
+    """Limits on a key's value, such as `gt=0`. Unlike `Field`, it needs no pydantic to import."""
 
     def __init__(self, **limits: int) -> None:
         self.limits = limits

@@ -25,21 +25,21 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class Footprint:
-    """What one layer needs of the machine."""
+    """The size of one layer, from which a run's memory and time are estimated."""
 
     name: str
     parameters: int
-    #: In its output for one sample.
+    #: The number of values in its output for one sample.
     values: int
-    #: It is a BatchNorm to which each sample gives a single value of each channel.
+    #: Whether it is a BatchNorm to which each sample gives a single value of each channel.
     needs_two_samples: bool = False
 
 
 @dataclass(frozen=True)
 class Randomness:
-    """What a training step draws."""
+    """The random numbers that a training step draws."""
 
-    #: Random numbers for each sample, and for the batch as a whole. None if that varies.
+    #: How many for each sample, and how many for the batch as a whole. None if that varies.
     draws: tuple[int, int] | None = (0, 0)
     #: Whether they move the loss enough that two steps from the same weights must differ.
     shows: bool = False
@@ -90,18 +90,17 @@ class Network:
         return [layer.rate for layer in walk(self.layers) if layer.rate]
 
     def randomness(self, api: str) -> Randomness:
-        sizes = [
-            (math.prod(each.input_shape), each.rate) for each in walk(self.layers) if each.rate
-        ]
-        unusual = sum(size * min(rate, 1 - rate) for size, rate in sizes)
-        return Randomness((sum(size for size, _ in sizes), 0), shows=unusual >= 1)
+        masks = [(math.prod(d.input_shape), d.rate) for d in walk(self.layers) if d.rate]
+        # Masks differ only if some value is expected to get the rarer of dropped and kept.
+        rare_outcomes = sum(size * min(rate, 1 - rate) for size, rate in masks)
+        return Randomness((sum(size for size, _ in masks), 0), shows=rare_outcomes >= 1)
 
     def without_randomness(self) -> Network:
         return replace(self, layers=_without_dropout(self.layers))
 
 
 def walk(layers: Sequence[Layer]) -> Iterator[Layer]:
-    """Every layer, those inside residual blocks included."""
+    """Yields every layer, those inside residual blocks included."""
     for layer in layers:
         yield layer
         yield from walk(layer.body + layer.shortcut)

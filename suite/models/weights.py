@@ -12,9 +12,10 @@ from suite.contract.network import Weights, walk
 
 
 def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = False) -> Weights:
-    """Glorot-uniform kernels, zero biases and neutral normalisation. A `CodeModel` needs `api`.
+    """Returns Glorot-uniform kernels, zero biases and neutral normalisation.
 
-    `distinct` makes the rest random too: zeros and ones would hide a swapped or missing tensor.
+    A `CodeModel` needs `api`. `distinct` makes every tensor random, because zeros and ones would
+    hide a swapped or missing one.
     """
     if isinstance(model, CodeModel):
         return draw_tensors(model.code[api].tensors, model.origins, seed, distinct)
@@ -29,6 +30,7 @@ def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = 
 def draw_tensors(
     tensors: Sequence[Tensor], origins: Mapping[str, Origin], seed: int, distinct: bool
 ) -> Weights:
+    """Draws a `CodeModel`'s weights. Each origin has its own stream, so both ports get the same."""
     streams = {name: number for number, name in enumerate(origins)}
 
     @functools.lru_cache(4)
@@ -39,7 +41,7 @@ def draw_tensors(
 
 
 def fans_of(shape: tuple[int, ...]) -> int:
-    """Fan-in plus fan-out of a kernel in the contract's layout."""
+    """Returns the fan-in plus the fan-out of a kernel in the contract's layout."""
     return math.prod(shape[:-2]) * sum(shape[-2:])
 
 
@@ -55,4 +57,6 @@ def _draw(origin: Origin, random: np.random.Generator, distinct: bool) -> np.nda
         limit = math.sqrt(6 / origin.fans)
         return random.uniform(-limit, limit, origin.shape).astype(np.float32)
     centre = {"scale": 1.0, "variance": 1.0, "slope": 0.25}.get(origin.role, 0.0)
-    return (centre + random.uniform(-0.1, 0.1, origin.shape) * distinct).astype(np.float32)
+    # The noise is drawn even if it is 0, so that later kernels do not depend on `distinct`.
+    spread = 0.1 if distinct else 0.0
+    return (centre + random.uniform(-spread, spread, origin.shape)).astype(np.float32)

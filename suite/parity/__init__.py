@@ -1,1 +1,1 @@
-"""The proof that contenders do the same work: the reference, the checks and users' ports."""
+"""Parity, the check that contenders do the same work: each is compared with a reference."""

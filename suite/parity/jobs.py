@@ -1,4 +1,4 @@
-"""What workers do for the parity check."""
+"""The jobs that workers run for parity, and what they send back."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place
 from suite.models.weights import initial_weights
-from suite.parity.reference.training import PARITY_EPOCHS, Reference, probe_workload
+from suite.parity.reference.training import PARITY_EPOCHS, Reference
 from suite.workers.events import Emit, Stage, Waiting
 from suite.workers.host import start, versions
 from suite.workers.jobs import Assignment
@@ -25,44 +25,45 @@ _STEPS_TO_VARY = 10
 
 
 @dataclass(frozen=True)
-class Probed:
+class RandomnessProbe:
     """What single steps of the timed model showed, each from the same weights on the same batch."""
 
     samples: int
-    #: Whether their losses differed.
-    varies: bool
-    #: The random numbers of one step, where they can be counted.
+    loss_varies: bool
+    #: How many random numbers one step drew, if they can be counted.
     drawn: int | None
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """What a contender computed in the brief training."""
+
     logits: np.ndarray
     weights: Weights
+    #: For each step, the digests of the batch that it received.
     batches: list[tuple[np.ndarray, ...]]
-    #: Of the model as it will be timed, with its randomness and its real learning rate.
+    #: Read from the model as it will be timed, with its randomness and its real learning rate.
     readback: Readback
-    probed: Probed | None
+    randomness: RandomnessProbe | None
     versions: dict[str, str]
-    #: Of the first epoch. Not a number if the trainer reports none.
-    loss: float = math.nan
+    #: The first epoch's loss, or NaN if the trainer reports none.
+    loss: float
     #: For each replica, a weighted sum of each tensor's update.
-    sketches: tuple[list[float], ...] = ()
+    checksums: tuple[list[float], ...]
 
 
 @dataclass(frozen=True)
 class Testimony:
-    """What the processes after the first add to the evidence. It is small, and plain enough to
-    come from another machine as JSON."""
+    """What each process after the first adds to `Evidence`. It can cross the network as JSON."""
 
     batches: list[list[list[float]]]
     loss: float
-    sketches: tuple[list[float], ...]
+    checksums: tuple[list[float], ...]
 
 
 @dataclass
-class _Observer:
-    """A clock that keeps the losses, and can count the draws of the next epoch."""
+class _LossRecorder:
+    """A clock that keeps the losses, and counts the first epoch's draws with `counter`."""
 
     emit: Emit = lambda event: None
     counter: DrawCounter | None = None
@@ -81,7 +82,7 @@ class _Observer:
 
 @dataclass(frozen=True)
 class TrainBriefly:
-    """The contender's side of the parity check."""
+    """Runs the brief training with a contender's own trainer."""
 
     assignment: Assignment
     brief: Workload
@@ -94,73 +95,81 @@ class TrainBriefly:
         )
 
     def combined(self, first: Evidence, others: Sequence[Testimony]) -> Evidence:
+        """Merges the answers of the processes that trained together."""
         every: list[Evidence | Testimony] = [first, *others]
         steps = zip(*(each.batches for each in every), strict=False)
         return replace(
             first,
             batches=[tuple(map(np.concatenate, zip(*step, strict=True))) for step in steps],
             loss=statistics.fmean(each.loss for each in every),
-            sketches=tuple(sketch for each in every for sketch in each.sketches),
+            checksums=tuple(sums for each in every for sums in each.checksums),
         )
 
     def run(self, emit: Emit) -> Evidence | Testimony:
         work, brief = self.assignment, self.brief
         described = implementation(work.implementation)
         runtime, build = start(work.implementation, brief, work.device, work.options)
-        timed = probe_workload(work.workload, brief)
+
+        # First comes the model as it is timed, with its randomness and its real learning rate.
+        size = min(brief.batch_size, brief.data.samples)
+        timed = replace(work.workload, data=brief.data.thinned(size), batch_size=size)
         trainer = build(timed, work.device, work.options)
         readback = trainer.readback()
         emit(Waiting())
         weights = initial_weights(brief.model, brief.seed, described.api, distinct=True)
-        probed, wanted = None, timed.model.randomness(described.api)
-        if self.probe and (wanted.shows or wanted.in_batch(timed.batch_size)):
+        probe, expected = None, timed.model.randomness(described.api)
+        if self.probe and (expected.shows or expected.in_batch(size)):
             emit(Stage("randomness"))
             counter = runtime.draw_counter(work.device, work.options)
-            probed = _probe(trainer, weights, counter, timed)
+            probe = _probe_randomness(trainer, weights, counter, timed)
         del trainer
+
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(weights)
         first_batch = brief.data.split("train").take(slice(brief.batch_size))
         logits = brief.task.shaped(trainer.predict(first_batch.x))
-        trainer.fit(PARITY_EPOCHS, clock := _Observer(emit))
+        clock = _LossRecorder(emit)
+        trainer.fit(PARITY_EPOCHS, clock)
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
-        sketches = tuple(_sketch(weights, after) for after in copies)
+        checksums = tuple(_update_checksums(weights, copy) for copy in copies)
         after, batches, loss = trainer.get_weights(), trainer.batches_seen(), clock.losses[0]
         # Some options show only in a model that has trained.
         readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
-            return Testimony([[each.tolist() for each in step] for step in batches], loss, sketches)
+            return Testimony([[a.tolist() for a in step] for step in batches], loss, checksums)
         return Evidence(
-            logits, after, batches, readback, probed, versions(described), loss, sketches
+            logits, after, batches, readback, probe, versions(described), loss, checksums
         )
 
 
-def _sketch(before: Weights, after: Weights) -> list[float]:
+def _update_checksums(before: Weights, after: Weights) -> list[float]:
     with np.errstate(invalid="ignore"):  # A mask holds infinities.
-        updates = (
-            np.nan_to_num(after[name].ravel() - values.ravel()) for name, values in before.items()
-        )
+        updates = (np.nan_to_num(after[name].ravel() - before[name].ravel()) for name in before)
         return [float(update @ np.cos(np.arange(len(update)))) for update in updates]
 
 
-def _probe(
+def _probe_randomness(
     trainer: Trainer, weights: Weights, counter: DrawCounter | None, timed: Workload
-) -> Probed:
-    clock, varies = _Observer(counter=counter), False
+) -> RandomnessProbe:
+    """Repeats one step until its loss varies. `timed` holds a single batch."""
+    clock = _LossRecorder(counter=counter)
+    varies = False
     with clock.counting:
         # Processes that train together must take as many steps, whatever each of them sees.
         while (not varies or timed.place.processes > 1) and len(clock.losses) < _STEPS_TO_VARY:
             trainer.set_weights(weights)
             trainer.fit(1, clock)
-            # Not the first: a step that is replayed from then on may have frozen its draws.
+            # A CUDA graph may freeze the draws, but only of the steps after the first.
             later = clock.losses[1:]
             varies |= bool(later) and abs(later[-1] - later[0]) > 1e-6 * abs(later[0])
-    return Probed(timed.step_rows, varies, None if counter is None else counter.drawn)
+    return RandomnessProbe(timed.step_rows, varies, None if counter is None else counter.drawn)
 
 
 @dataclass(frozen=True)
 class TrainUserReferences:
+    """Trains the reference for each API of a user's model. That needs torch, and so a worker."""
+
     brief: Workload
     apis: tuple[str, ...]
     jitter: float = 0.0

@@ -1,7 +1,5 @@
 """Reads a model file, built in or the user's, and explains what is wrong with it."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 import tomllib
@@ -26,7 +24,9 @@ OPTIMIZERS = {
     "adamw": Optimizer("adamw", weight_decay=0.01),
     "sgd": Optimizer("sgd", learning_rate=0.01, momentum=0.9),
 }
-MAX_LAYERS, MAX_DEPTH, MAX_NUMBER = 100_000, 100, 10**12
+MAX_LAYERS = 100_000
+MAX_DEPTH = 100
+MAX_NUMBER = 10**12
 _TOO_DEEP = f"blocks are nested over {MAX_DEPTH} deep, which is the limit. Use repeat instead."
 _TOO_LARGE = f"a whole number is over {MAX_NUMBER:,}, which is the limit. Correct it."
 
@@ -40,14 +40,13 @@ def read_model_file(model: str) -> schema.ModelFile:
         )
     try:
         content = tomllib.loads(read_text(path))
+        _check_limits(content)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct that line.") from None
     except RecursionError:
         raise BadInput(f"{path}: {_TOO_DEEP}") from None
-    except ValueError:  # Python refuses to read a number of thousands of digits.
+    except ValueError:  # Python itself refuses to read a number of thousands of digits.
         raise BadInput(f"{path}: {_TOO_LARGE}") from None
-    if excess := _excess(content):
-        raise BadInput(f"{path}: {excess}")
     version = content.get("format_version")
     if isinstance(version, int) and version > schema.FORMAT_VERSION:
         raise BadInput(f"{path} has model format {version}. Upgrade epochbench to read it.")
@@ -57,7 +56,7 @@ def read_model_file(model: str) -> schema.ModelFile:
         file = schema.ModelFile.model_validate(content)
     except ValidationError as error:
         raise BadInput(f"{path}: {_explain(error)}") from None
-    if _count(file.layers) > MAX_LAYERS:
+    if _count_layers(file.layers) > MAX_LAYERS:
         raise BadInput(
             f"{path}: with its repeats it has over {MAX_LAYERS:,} layers, which is the limit. "
             "Lower a repeat."
@@ -66,19 +65,21 @@ def read_model_file(model: str) -> schema.ModelFile:
     return file
 
 
-def _excess(value: object, depth: int = 0) -> str | None:
+def _check_limits(value: object, depth: int = 0) -> None:
+    """Raises the errors that the TOML parser raises at its own, higher limits."""
     # A block adds a list and a table, and so does the file around its outermost layers.
     if depth > 2 * MAX_DEPTH + 3:
-        return _TOO_DEEP
+        raise RecursionError
+    if isinstance(value, int) and abs(value) > MAX_NUMBER:
+        raise ValueError
     if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return next(filter(None, (_excess(item, depth + 1) for item in inner)), None)
-    return _TOO_LARGE if isinstance(value, int) and abs(value) > MAX_NUMBER else None
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_limits(item, depth + 1)
 
 
-def _count(entries: Sequence[LayerType]) -> int:
+def _count_layers(entries: Sequence[LayerType]) -> int:
     return sum(
-        entry.repeat * (1 + _count(entry.layers) + _count(entry.shortcut))
+        entry.repeat * (1 + _count_layers([*entry.layers, *entry.shortcut]))
         if isinstance(entry, Residual)
         else 1
         for entry in entries
@@ -99,7 +100,7 @@ def build_network(file: schema.ModelFile, input_shape: Shape, classes: int) -> N
 def choose_optimizer(
     entry: schema.OptimizerEntry, name: str | None, learning_rate: float | None
 ) -> Optimizer:
-    """The file's optimizer, overridden by the flags."""
+    """Returns the file's optimizer, overridden by the flags."""
     if name not in (None, entry.name):
         optimizer = OPTIMIZERS[name]
     else:
@@ -114,11 +115,13 @@ def choose_optimizer(
 
 
 def _explain(error: ValidationError) -> str:
+    """Words one of pydantic's problems with its place in the file and a remedy."""
     problems = error.errors()
     # A misspelt key also makes the right one missing; the typo is the better message.
     problem: Any = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     path = list(problem["loc"])
     place = []
+    # Each level of nesting adds a list's key, an index and a layer type to the path.
     while len(path) > 1 and isinstance(path[1], int):
         kind = f" ({path[2]})" if len(path) > 2 else ""
         place.append(f"{'shortcut' if path[0] == 'shortcut' else 'layer'} {path[1] + 1}{kind}")
@@ -133,15 +136,15 @@ def _explain(error: ValidationError) -> str:
             "betas and epsilon are fixed at 0.9, 0.999 and 1e-8."
         )
     elif problem["type"] == "extra_forbidden":
-        tables = [schema.ModelFile, schema.OptimizerEntry, *schema.LAYER_TABLES]
-        keys = {name for table in tables for name in table.model_fields} - {key}
-        message = f"unknown key '{key}'. {_suggest(key, sorted(keys)) or 'Remove it.'}"
+        keys = {name for table in schema.Table.__subclasses__() for name in table.model_fields}
+        message = f"unknown key '{key}'. {_suggest(key, sorted(keys - {key})) or 'Remove it.'}"
     elif problem["type"] == "union_tag_invalid":
         tag, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "")
         message = f"unknown type '{tag}'. {_suggest(tag, known.split(', '))}The types: {known}."
     elif problem["type"] in ("missing", "union_tag_not_found"):
         message = f"'{key}' is missing. Add it."
     else:
+        # A key that takes several types has one problem for each of them.
         same = [
             p["msg"] for p in problems if p["loc"][:-1] == problem["loc"][:-1] and len(path) > 1
         ]

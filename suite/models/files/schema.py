@@ -25,8 +25,8 @@ def _layer_table(kind: str, layer_type: type[LayerType]) -> type[Table]:
     return create_model(kind, __base__=bases, __module__=__name__, **keys)
 
 
-LAYER_TABLES = [_layer_table(kind, layer_type) for kind, layer_type in LAYER_TYPES.items()]
-LayerEntry: Any = Annotated[Union[*LAYER_TABLES], Field(discriminator="type")]
+_LAYER_TABLES = [_layer_table(kind, layer_type) for kind, layer_type in LAYER_TYPES.items()]
+LayerEntry: Any = Annotated[Union[*_LAYER_TABLES], Field(discriminator="type")]
 
 
 class OptimizerEntry(Table):

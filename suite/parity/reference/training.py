@@ -1,4 +1,4 @@
-"""The brief training that parity compares, and its float64 result."""
+"""Defines the brief training that parity compares, and runs it in float64 as the reference."""
 
 import math
 from collections.abc import Callable
@@ -15,17 +15,15 @@ from suite.parity.reference.layers import Loss, NumpyModel
 from suite.workers.events import Stage
 
 PARITY_EPOCHS = 3
-#: The arithmetic of a brief training that is quick, and of one that is worth waiting for.
+#: The FLOPs that a brief training aims for, and those that it may spend to keep a batch of 16.
 _QUICK_FLOPS, _SLOW_FLOPS = 3e10, 4e11
-#: For the float64 outputs of all layers for one batch.
+#: The memory that the float64 outputs of all layers may take for one batch.
 _OUTPUT_BYTES = 1.2e9
 
 
-class Model(Protocol):
-    """Computes from `weights` as they are at each call, and keeps its running statistics there.
-
-    `x` is a `Batch.x`.
-    """
+class ReferenceModel(Protocol):
+    """A float64 model of `Batch.x`. It reads `weights` anew at each call, and updates its
+    running statistics there."""
 
     weights: Weights
 
@@ -34,48 +32,55 @@ class Model(Protocol):
     def gradients(self, x: Any, loss: Loss) -> tuple[float, Weights]: ...
 
     def constrain(self) -> None:
-        """Called after each update."""
+        """Applies the model's constraints to its weights, after each update."""
 
 
 @dataclass(frozen=True)
 class Reference:
+    """The untrained logits, and the weights before and after the brief training."""
+
     logits: np.ndarray
     before: Weights
     after: Weights
     #: For each trained tensor, which of its values have a real gradient. A bias before BatchNorm
     #: has none, and Adam turns such rounding noise into full steps, which cannot be compared.
     moving: Weights
-    #: The first epoch's mean over its samples.
+    #: The first epoch's mean loss over its samples.
     loss: float = math.nan
+
+    def change(self, name: str, weights: Weights) -> np.ndarray:
+        """Returns how far a tensor has moved in `weights`, or 0 where that cannot be compared."""
+        before = self.before[name]
+        compared = self.moving.get(name, np.isfinite(before))  # A mask holds infinities.
+        change = np.zeros(before.shape)
+        return np.subtract(weights[name], before, out=change, where=compared, dtype=float)
 
 
 def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
-    """Epochs of two batches and a short one, without randomness, at a tiny learning rate.
+    """Cuts epochs to two batches and a short one, without randomness, at a tiny learning rate.
 
-    At a real learning rate, rounding makes two honest runs drift further apart than a fault does.
-    In a very deep network it does so even at this one, and gets a `share` of it.
+    At a real learning rate, rounding makes two correct runs drift further apart than a fault does.
+    A very deep network drifts even at this one, and is tried again at a `share` of it.
     """
-    size = min(workload.batch_size, _affordable(workload), workload.data.samples * 2 // 5)
     parts = workload.replicas.normalised_parts
-    size = max(size, min(workload.batch_size, 2 * parts))
-    # BatchNorm cannot always train on a batch of one.
-    samples = 2 * size + (size // 2 if size > 3 else size - 1 if size == 3 else size)
-    if parts > 1:
-        samples = max(samples, 2 * size + min(size, parts + 1))
-    if workload.replicas and (samples - 2 * size) % workload.replicas.count == 0 and size > 3:
-        samples += 1  # A last batch that does not divide.
+    affordable = min(_affordable_batch_size(workload), workload.data.samples * 2 // 5)
+    # BatchNorm cannot always train on one sample, so no batch leaves it only one.
+    size = min(workload.batch_size, max(affordable, 2 * parts))
+    last_size = max(size // 2, min(size, parts + 1))
+    if workload.replicas and last_size % workload.replicas.count == 0 and size > 3:
+        last_size += 1  # This also checks a batch that does not divide among the replicas.
     learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
     return replace(
         workload,
-        data=workload.data.thinned(min(samples, workload.data.samples)),
+        data=workload.data.thinned(min(2 * size + last_size, workload.data.samples)),
         model=workload.model.without_randomness(),
         optimizer=replace(workload.optimizer, learning_rate=learning_rate * share),
         batch_size=size,
     )
 
 
-def _affordable(workload: Workload) -> int:
-    """The largest batch. One below 16 is a last resort: there BatchNorm magnifies rounding."""
+def _affordable_batch_size(workload: Workload) -> int:
+    """A batch below 16 is a last resort, because there BatchNorm magnifies rounding."""
     flops = 2.5 * PARITY_EPOCHS * max(1, workload.model.flops_per_sample)
     in_time = max(_QUICK_FLOPS / flops, min(16, _SLOW_FLOPS / flops), 4)
     in_memory = _OUTPUT_BYTES / (8 * sum(layer.values for layer in workload.model.footprints))
@@ -83,6 +88,7 @@ def _affordable(workload: Workload) -> int:
 
 
 def brief_batches(brief: Workload) -> list[Batch[np.ndarray]]:
+    """Returns the batch of each step, through all epochs."""
     batches, size = [], brief.step_rows
     for epoch in range(PARITY_EPOCHS):
         rows = brief.data.read_batch(brief.order(epoch))
@@ -90,17 +96,6 @@ def brief_batches(brief: Workload) -> list[Batch[np.ndarray]]:
             rows = brief.augmented_batch(rows, brief.moves(epoch))
         batches += [rows.take(slice(start, start + size)) for start in range(0, rows.size, size)]
     return batches
-
-
-def widen(x: np.ndarray) -> np.ndarray:
-    """Token ids stay integers."""
-    return x.astype(np.float64 if x.dtype.kind == "f" else x.dtype)
-
-
-def probe_workload(workload: Workload, brief: Workload) -> Workload:
-    """One batch for the model as it is timed, with its randomness and its real learning rate."""
-    size = min(brief.batch_size, brief.data.samples)
-    return replace(workload, data=brief.data.thinned(size), batch_size=size)
 
 
 def float64_weights(brief: Workload) -> Weights:
@@ -111,12 +106,13 @@ def float64_weights(brief: Workload) -> Weights:
 def train_reference(
     brief: Workload,
     api: str,
-    model: Model | None = None,
+    model: ReferenceModel | None = None,
     report: Callable[[Stage], None] = lambda stage: None,
     jitter: float = 0.0,
 ) -> Reference:
-    """`api` chooses between torch's and Keras' conventions for Adam and the running variance.
+    """Trains `model`, or else the workload's model file, with the optimizer below.
 
+    `api` chooses between torch's and Keras' conventions for Adam and the running variance.
     `jitter` changes each initial weight by up to that share of it.
     """
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
@@ -124,55 +120,78 @@ def train_reference(
     if model is None:
         assert isinstance(brief.model, Network)
         model = NumpyModel(brief.model, float64_weights(brief), api == "torch")
-    random = np.random.default_rng(0)
-    for values in model.weights.values() if jitter else ():
-        values[...] = (values * (1 + random.uniform(-jitter, jitter, values.shape))).astype("f4")
-    before = {name: values.astype(np.float32) for name, values in model.weights.items()}
-    logits = model.logits(brief.data.split("train").take(slice(brief.batch_size)).map(widen).x)
+    weights = model.weights
+    if jitter:
+        random = np.random.default_rng(0)
+        for values in weights.values():
+            factors = 1 + random.uniform(-jitter, jitter, values.shape)
+            values[...] = (values * factors).astype(np.float32)
+    before = {name: values.astype(np.float32) for name, values in weights.items()}
+    logits = model.logits(_float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
+
     moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
     peaks: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
-    rounds = brief.optimizer.learning_rate < 1e-5
+    round_steps = brief.optimizer.learning_rate < 1e-5
     for step, batch in enumerate(batches, 1):
-        loss, gradients = _gradients(model, brief, batch)
-        first_loss += loss * batch.size / brief.epoch_rows if step <= brief.steps_per_epoch else 0
+        loss, gradients = _mean_over_replicas(model, brief, batch)
+        if step <= brief.steps_per_epoch:
+            first_loss += loss * batch.size / brief.epoch_rows
         for name, gradient in gradients.items():
             peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
-            _update(model.weights[name], gradient, moments[name], step, brief.optimizer, api)
-            if rounds:
-                model.weights[name][...] = model.weights[name].astype(np.float32)
+            _update(weights[name], gradient, moments[name], step, brief.optimizer, api)
+            if round_steps:
+                weights[name][...] = weights[name].astype(np.float32)
         model.constrain()
         report(Stage(stage, step, len(batches)))
+
+    moving = _real_gradients(peaks)
+    for name, start in before.items():
+        if round_steps and name in moving and norm(weights[name] - start) < norm(np.spacing(start)):
+            moving[name] = np.zeros_like(moving[name])  # Its update is lost in the rounding.
+    return Reference(logits, before, weights, moving, first_loss)
+
+
+def norm(values: np.ndarray) -> float:
+    return float(np.linalg.norm(values.ravel()))
+
+
+def _real_gradients(peaks: Weights) -> Weights:
+    """Marks the values whose largest gradient over all steps is more than rounding noise."""
     sizes = {name: math.sqrt(np.mean(np.square(p, dtype=float))) for name, p in peaks.items()}
     floor = 1e-6 * max(sizes.values(), default=0)
-    moving = {name: (p > floor / 1000) & (sizes[name] > floor) for name, p in peaks.items()}
-    for name, before_it in before.items() if rounds else ():
-        steps = np.linalg.norm((model.weights[name] - before_it).ravel())
-        if name in moving and steps < np.linalg.norm(np.spacing(before_it).ravel()):
-            moving[name] = np.zeros_like(moving[name])  # Its update is lost in that rounding.
-    return Reference(logits, before, model.weights, moving, first_loss)
+    return {name: (p > floor / 1000) & (sizes[name] > floor) for name, p in peaks.items()}
 
 
-def _gradients(model: Model, brief: Workload, batch: Batch[np.ndarray]) -> tuple[float, Weights]:
-    """Replicas that normalise their own rows take the mean of their gradients. The running
-    statistics that count are those of the first replica."""
-    count, losses, total = brief.replicas.normalised_parts, list[float](), dict[str, np.ndarray]()
-    for rows in np.split(np.arange(batch.size), count):
-        own = batch.take(rows)
-        loss, found = model.gradients(own.map(widen).x, partial(brief.task.loss_and_slope, y=own.y))
-        total = {name: total.get(name, 0) + values / count for name, values in found.items()}
+def _float64_inputs(batch: Batch[np.ndarray]) -> Any:
+    """Returns `batch.x` in float64, except that token ids stay integers."""
+    return batch.map(lambda x: x.astype(np.float64 if x.dtype.kind == "f" else x.dtype)).x
+
+
+def _mean_over_replicas(
+    model: ReferenceModel, brief: Workload, batch: Batch[np.ndarray]
+) -> tuple[float, Weights]:
+    """Returns the loss and the gradients. Where each replica normalises its own rows, only the
+    first one's running statistics are kept."""
+    count, losses = brief.replicas.normalised_parts, list[float]()
+    mean: Weights = {}
+    for part in map(batch.take, np.split(np.arange(batch.size), count)):
+        loss_of = partial(brief.task.loss_and_slope, y=part.y)
+        loss, gradients = model.gradients(_float64_inputs(part), loss_of)
+        mean = {name: mean.get(name, 0) + values / count for name, values in gradients.items()}
         if not losses:
-            running = {n: values.copy() for n, values in model.weights.items() if n not in found}
+            running = {name: w.copy() for name, w in model.weights.items() if name not in mean}
         losses.append(loss)
     for name, values in running.items():
         model.weights[name][...] = values
-    return sum(losses) / count, total
+    return sum(losses) / count, mean
 
 
 def _update(
     weight: np.ndarray, gradient: np.ndarray, moments: np.ndarray, step: int, o: Optimizer, api: str
 ) -> None:
+    """Takes one step of SGD, Adam or AdamW, in place."""
     if o.name == "sgd":
         moments[0] = o.momentum * moments[0] + gradient
         weight -= o.learning_rate * moments[0]
