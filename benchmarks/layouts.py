@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 from scipy.io import savemat
 
-# Processor time, which other work on the machine disturbs less.
+# This measures processor time, which other work on the machine disturbs less than wall time.
 PREPARE = """
 import sys, time
 from suite.data.prepare import Flags, prepare
@@ -37,10 +37,11 @@ FOLDERS = {
 
 
 def sources(count: int, folder: Path) -> Iterator[tuple[str, Path]]:
+    """Write `count` images in each layout, and yield its name and its path."""
     x = np.random.default_rng(0).integers(0, 4, (count, 28, 28), np.uint8)
-    y, picture = np.arange(count) % 10, io.BytesIO()
+    y = np.arange(count) % 10
     labels = [chr(ord("a") + label) for label in y]
-    Image.fromarray(x[0]).save(picture, "PNG")
+    Image.fromarray(x[0]).save(picture := io.BytesIO(), "PNG")
     for kind, patterns in FOLDERS.items():
         for row, label in enumerate(labels):
             for pattern in patterns:
@@ -63,6 +64,7 @@ def sources(count: int, folder: Path) -> Iterator[tuple[str, Path]]:
 
 
 def measure(path: Path) -> list[float]:
+    """Prepare it in a fresh process, and return the processor seconds and the peak bytes."""
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"EPOCHBENCH_CACHE": cache}
         output = subprocess.check_output([sys.executable, "-c", PREPARE, path], env=environment)
@@ -70,7 +72,8 @@ def measure(path: Path) -> list[float]:
 
 
 if __name__ == "__main__":
-    images, passed = int(sys.argv[1]) if sys.argv[1:] else 60_000, True
+    images = int(sys.argv[1]) if sys.argv[1:] else 60_000
+    passed = True
     with tempfile.TemporaryDirectory() as folder:
         small, large = (dict(sources(n, Path(folder, str(n)))) for n in (images // 10, images))
         for kind in small:

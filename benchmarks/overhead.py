@@ -1,11 +1,11 @@
 """Is any implementation handicapped?
 
 Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle Linux machine. In
-each round, a fresh worker and a fresh `standalone.py` take turns by epochs. The script has a
-quiet heap: it gets the steady allocator through its environment.
+each round, a fresh worker and a fresh `standalone.py` take turns by epochs. The script gets the
+workers' allocator settings through its environment.
 
 It exits 1 if an implementation's epoch is over 10% slower than the script's, or if the parent uses
-2% of a core. With `--replicas`, two replicas are held against `standalone_replicas.py`.
+2% of a core. With `--replicas`, two replicas are compared with `standalone_replicas.py`.
 """
 
 import contextlib
@@ -17,21 +17,20 @@ import sys
 import time
 from pathlib import Path
 
+from runners import started
 from standalone import EPOCHS
 
 from suite.contract.allocator import steady_environment
 from suite.contract.registry import BUILT_IN
-from suite.engine.runner import Entrant, Runner
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
-from suite.workers.jobs import TimeEpochs
 
 
 def one_round(plan: Plan, contender: Contender) -> float:
-    """The contender's median epoch over the script's, without their first epochs."""
+    """Return the contender's median epoch over the script's, without their first epochs."""
     file = Path(__file__).with_name(f"standalone{'_replicas' if contender.replicas else ''}.py")
     with contextlib.ExitStack() as stack:
         script = subprocess.Popen(
@@ -43,10 +42,7 @@ def one_round(plan: Plan, contender: Contender) -> float:
         )
         stack.enter_context(script)
         stack.callback(os.killpg, script.pid, signal.SIGKILL)
-        job = TimeEpochs(plan.assignment(contender), EPOCHS - 1)
-        runner = Runner(Entrant(contender.name, job, None, 600), shares_machine=True)
-        stack.callback(runner.worker.close)
-        runner.await_start(beside=1)
+        (runner,) = stack.enter_context(started([plan.assignment(contender)], EPOCHS - 1))
         theirs = []
         for _ in range(EPOCHS):
             os.waitid(os.P_PID, script.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
@@ -58,7 +54,8 @@ def one_round(plan: Plan, contender: Contender) -> float:
 
 
 def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
-    plan, passed = Planner().plan(Settings(contenders=names, device="cpu", replicas=replicas)), True
+    plan = Planner().plan(Settings(contenders=names, device="cpu", replicas=replicas))
+    passed = True
     for contender in plan.contenders:
         cpu_s, began = time.process_time(), time.perf_counter()
         ratio = geometric_mean([one_round(plan, contender) for _ in range(rounds)])
@@ -74,4 +71,5 @@ def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
 
 if __name__ == "__main__":
     rounds, *names = [word for word in sys.argv[1:] if word != "--replicas"] or ["6"]
-    sys.exit(not main(int(rounds), tuple(names) or BUILT_IN, 1 + ("--replicas" in sys.argv)))
+    replicas = 2 if "--replicas" in sys.argv else 1
+    sys.exit(not main(int(rounds), tuple(names) or BUILT_IN, replicas))

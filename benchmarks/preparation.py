@@ -41,14 +41,14 @@ print(time.perf_counter() - started, peak_rss_bytes())
 
 
 def measure(path: Path, folder: str) -> list[float]:
-    """The seconds and the peak bytes of preparing it, in a process of its own."""
+    """Prepare it in a fresh process, and return the seconds and the peak bytes."""
     environment = os.environ | {"EPOCHBENCH_CACHE": f"{folder}/cache"}
     output = subprocess.check_output([sys.executable, "-c", PREPARE, path], env=environment)
     return [float(word) for word in output.split()]
 
 
 def table(rows: int, columns: int) -> pd.DataFrame:
-    """Numbers with gaps, and a few words in every fifth column."""
+    """Return a table of numbers with gaps, with a few words in every fifth column."""
     random = np.random.default_rng(0)
     cells = {}
     for column in range(columns):
@@ -92,7 +92,7 @@ GROWING: list[tuple[str, int, Callable[[int], pd.DataFrame], tuple[str, ...]]] =
 ]
 
 
-def growth() -> bool:
+def check_growth() -> bool:
     passed = True
     for noun, count, make, kinds in GROWING:
         frames = make(count // 10), make(count)
@@ -113,7 +113,7 @@ def growth() -> bool:
     return passed
 
 
-def write(x: np.ndarray, y: np.ndarray, folder: Path) -> dict[str, Path]:
+def save_in_each_format(x: np.ndarray, y: np.ndarray, folder: Path) -> dict[str, Path]:
     paths = {kind: folder / f"{len(x)}.{kind}" for kind in ("npz", "csv", "parquet", "pngs")}
     np.savez_compressed(paths["npz"], x_train=x, y_train=y)
     frame = pd.DataFrame(x.reshape(len(x), -1)).add_prefix("pixel").assign(label=y)
@@ -125,11 +125,11 @@ def write(x: np.ndarray, y: np.ndarray, folder: Path) -> dict[str, Path]:
     return paths
 
 
-def scaling(x: np.ndarray, y: np.ndarray) -> bool:
+def check_formats(x: np.ndarray, y: np.ndarray) -> bool:
     passed = True
+    sizes = len(x) // 10, len(x)
     with tempfile.TemporaryDirectory() as folder:
-        small, large = (write(x[:n], y[:n], Path(folder)) for n in (len(x) // 10, len(x)))
-
+        small, large = (save_in_each_format(x[:n], y[:n], Path(folder)) for n in sizes)
         for kind in small:
             (small_s, _), (large_s, peak), (again_s, _) = (
                 measure(path, folder) for path in (small[kind], large[kind], large[kind])
@@ -143,7 +143,7 @@ def scaling(x: np.ndarray, y: np.ndarray) -> bool:
     return passed
 
 
-def loading(source: str) -> bool:
+def check_preload(source: str) -> bool:
     contenders = ("pure_torch", "pure_torch:pipeline=per_sample")
     plan = Planner().plan(Settings(contenders=contenders, data=source, device="cpu"))
     x = np.array(plan.workload.data.array("x_train"))
@@ -160,8 +160,11 @@ def loading(source: str) -> bool:
 
 
 if __name__ == "__main__":
-    outcomes = [growth()]
+    outcomes = [check_growth()]
     for source in sys.argv[1:]:
         data = prepare(source, Flags()).dataset
-        outcomes += [scaling(data.array("raw_train"), data.array("y_train")), loading(source)]
+        outcomes += [
+            check_formats(data.array("raw_train"), data.array("y_train")),
+            check_preload(source),
+        ]
     sys.exit(not all(outcomes))

@@ -37,12 +37,12 @@ def main() -> bool:
         python.chmod(0o755)
         contenders = (*DEFAULTS, f"pure_torch:python={python}")
         results = suite.run(*contenders, device="cpu", out=Path(folder, "out"))
-    found = results.comparison(results.contenders[-1].name, "pure_torch")
+    comparison = results.comparison(results.contenders[-1].name, "pure_torch")
     print(
-        f"The copy takes {found.ratio:.2f} times as long (95% interval {found.low:.2f}-"
-        f"{found.high:.2f}) in {found.rounds} rounds: {found.verdict}."
+        f"The copy takes {comparison.ratio:.2f} times as long (95% interval {comparison.low:.2f}-"
+        f"{comparison.high:.2f}) in {comparison.rounds} rounds: {comparison.verdict}."
     )
-    return found.verdict == "slower"
+    return comparison.verdict == "slower"
 
 
 if __name__ == "__main__":

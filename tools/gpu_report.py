@@ -17,14 +17,14 @@ from suite.results.privacy import scrub
 from suite.results.schema import Results
 from suite.storage import write_text
 
-#: Each tuned contender, what it is held against, and the speed-up that it must reach on an H100.
+#: Each tuned contender, what it is compared with, and the speed-up that it must reach on an H100.
 TARGETS = (
     ("pure_torch:tuned", "pure_torch", 4),
     ("keras_torch:tuned", "keras_torch", 8),
     ("keras_jax:tuned", "keras_jax:pipeline=host", 2),
     ("keras_tf:tuned", "keras_tf", None),
 )
-#: For an interrupted command to end its workers and print what it has.
+#: The time that an interrupted command gets to end its workers and print what it has.
 _GRACE_S = 15
 
 
@@ -32,12 +32,12 @@ _GRACE_S = 15
 class Step:
     name: str
     arguments: list[str]
-    #: The most of the whole time that it may take.
+    #: The largest share of the whole time that it may take.
     share: float = 1.0
 
 
 def steps(device: str, folder: Path) -> list[Step]:
-    """The most telling first, since a slow machine may not get through them all."""
+    """Return the steps, the most useful first, since a slow machine may not finish them all."""
     tuned = [target[0] for target in TARGETS]
     timed = [name for target in TARGETS for name in target[:2]]
     timing = ["--device", device, "--rounds", "3", "--epochs", "2", "--out", str(folder / "run")]
@@ -54,11 +54,13 @@ def steps(device: str, folder: Path) -> list[Step]:
     ]
 
 
-def take(step: Step, limit_s: float) -> dict[str, Any]:
+def run_step(step: Step, limit_s: float) -> dict[str, Any]:
+    """Run the step's command within the time limit, and return its entry for the report."""
     record: dict[str, Any] = {"name": step.name, "arguments": step.arguments}
     if limit_s <= 0:
         return record | {"outcome": "not run: out of time"}
-    began, command = time.monotonic(), [sys.executable, "-m", "suite", *step.arguments, "--json"]
+    began = time.monotonic()
+    command = [sys.executable, "-m", "suite", *step.arguments, "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             output, messages = process.communicate(timeout=limit_s)
@@ -75,10 +77,10 @@ def take(step: Step, limit_s: float) -> dict[str, Any]:
         document = json.loads(output)
     except ValueError:
         document = None
-    # Those are no failure of the command, and here they would pass for having been checked.
+    # An unavailable contender does not fail the command, and must not seem to have passed.
     left_out = [c["name"] for c in (document or {}).get("contenders", ()) if c["status"] != "ok"]
     return record | {
-        "outcome": outcome + f", without {', '.join(left_out)}" * bool(left_out),
+        "outcome": f"{outcome}, without {', '.join(left_out)}" if left_out else outcome,
         "seconds": round(time.monotonic() - began),
         "messages": messages.decode(errors="replace").splitlines()[-20:],
         "output": document,
@@ -86,14 +88,15 @@ def take(step: Step, limit_s: float) -> dict[str, Any]:
 
 
 def speed_ups(document: dict[str, Any] | None) -> list[str]:
-    results, lines = Results.model_validate(document) if document else None, []
+    results = Results.model_validate(document) if document else None
+    lines = []
     for tuned, stock, target in TARGETS:
-        found = results.comparison(stock, tuned) if results else None
+        speed_up = results.comparison(stock, tuned) if results else None
         text = "not measured"
-        if found:
-            bounds = interval(found.low, found.high)
-            text = f"{ratio(found.ratio)} times as fast (95% interval {bounds})"
-        wanted = f"; the target on an H100 is {target}" * bool(target)
+        if speed_up:
+            bounds = interval(speed_up.low, speed_up.high)
+            text = f"{ratio(speed_up.ratio)} times as fast (95% interval {bounds})"
+        wanted = f"; the target on an H100 is {target}" if target else ""
         lines.append(f"{tuned} against {stock}: {text}{wanted}")
     return lines
 
@@ -120,7 +123,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for step in steps(given.device, Path(folder)):
             print(f"{step.name}: ", end="", flush=True)
-            record = take(step, min(step.share * budget_s, deadline - time.monotonic()))
+            record = run_step(step, min(step.share * budget_s, deadline - time.monotonic()))
             print(record["outcome"])
             report["steps"].append(record)
             if step.name == "speed":

@@ -31,7 +31,7 @@ def packages() -> list[str]:
 
 
 def install() -> None:
-    """Once, and again when the project's file changes or the project or its Python has moved."""
+    """Install once, and again if pyproject.toml changes or the project or its Python moves."""
     place = ascii((str(ROOT), sys.base_prefix, sys.version))
     state = f"{place} {hashlib.sha256((ROOT / 'pyproject.toml').read_bytes()).hexdigest()}"
     marker = FOLDER / "installed"
