@@ -118,7 +118,8 @@ def parse_contender(text: str) -> Contender:
     if name not in BUILT_IN and name not in names():
         raise BadInput(f"Unknown contender {name!r}. {_suggest(name, names())}")
     known = {option.name: option for option in implementation(name).options}
-    tuned, python = False, None
+    tuned = False
+    python = None
     given: dict[str, Value] = {}
     for item in filter(None, map(str.strip, items.split(","))):
         key, equals, value = map(str.strip, item.partition("="))

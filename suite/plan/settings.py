@@ -1,4 +1,4 @@
-"""Validates the flags of the commands, `suite.run` and `tox -e bench`, and stores them."""
+"""Validates the flags of the commands, `suite.run` and `tox -e bench`."""
 
 from __future__ import annotations
 
@@ -158,9 +158,9 @@ def parse_augment(text: str | None) -> Augmentation:
 
 
 def _json_value(value: Any) -> Any:
-    return (
-        list(map(_json_value, value)) if isinstance(value, list | tuple) else _path_as_text(value)
-    )
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    return _path_as_text(value)
 
 
 def _in_memory(given: Mapping[str, Any]) -> list[str]:
