@@ -69,7 +69,7 @@ def workers(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def jax_is_not_left_hidden():
-    """A job that runs in this process hides it, as it would in a worker."""
+    """A job that runs in this process hides JAX, as it would in a worker."""
     yield
     if sys.modules.get("jax", True) is None:
         del sys.modules["jax"]

@@ -4,29 +4,38 @@ from dataclasses import replace
 
 from suite.contract import Readback
 from suite.engine.parity_cache import Verification
-from suite.engine.runner import Outcome, TrialFailed
+from suite.engine.runner import TrialFailed, TrialOutcome
 from suite.results.schema import Check
 from suite.workers.events import Epoch
 from suite.workers.jobs import Measurement
 from suite.workers.peer import WorkerFailed
 
 
-def pass_parity(verifier, plan, contenders, reuse):
+def pass_parity(verifier, plan, contenders, reuse, nodes):
     passed = Verification([Check(check="logits", error=0, tolerance=1)], None, "cpu")
     yield from ((contender, passed) for contender in contenders)
 
 
 class Workers:
-    """Stands for `take_turns`. `before` is called with each job, and may raise."""
+    """Stands in for `take_turns`. A test sets its attributes to say what the trials report."""
 
     def __init__(self):
-        self.order, self.changes, self.versions, self.loss = [], {}, {"x": "1"}, 1.0
-        self.seconds, self.before, self.ceiling = 1.0, lambda job: None, 100.0
+        self.seconds = 1.0
+        self.loss = 1.0
+        self.ceiling = 100.0
+        self.versions = {"x": "1"}
+        #: By implementation, the fields of its readback that differ from the right ones.
+        self.changes = {}
+        #: This is called with each job, and may raise.
+        self.before = lambda job: None
+        #: The implementation of each trial so far.
+        self.order = []
         #: How many ran together in the latest call.
         self.together = 0
 
     def __call__(self, entrants, device, watch, *, slices, start_alone, on_first_epoch):
-        self.together, outcomes = len(entrants), []
+        self.together = len(entrants)
+        outcomes = []
         for entrant in entrants:
             job = entrant.job
             try:
@@ -34,16 +43,17 @@ class Workers:
             except WorkerFailed as failure:
                 raise TrialFailed(entrant.name, failure) from None
             self.order.append(name := job.assignment.implementation)
-            steps = (1 + job.epochs) * job.assignment.workload.steps_per_epoch * job.train
-            loaded = job.all_epochs * job.assignment.workload.steps_per_epoch - steps
+            workload = job.assignment.workload
+            steps = (1 + job.epochs) * workload.steps_per_epoch if job.train else 0
+            loaded = job.all_epochs * workload.steps_per_epoch - steps
             readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps, loaded)
-            replicas = job.assignment.workload.replicas.count
+            replicas = workload.replicas.count
             readback = replace(readback, **{"replicas": replicas} | self.changes.get(name, {}))
             on_first_epoch(self.seconds)
             ceiling = self.ceiling if job.measure_ceiling else None
-            found = Measurement(readback, self.versions, 1, None, 0.5, ceiling)
+            measured = Measurement(readback, self.versions, 1, None, 0.5, ceiling)
             epochs = [Epoch(self.seconds, self.loss)] * job.all_epochs
             startup_s = len(self.order) if start_alone or len(entrants) == 1 else None
-            outcomes.append(Outcome(found, epochs, startup_s, 5.0, slices))
+            outcomes.append(TrialOutcome(measured, epochs, startup_s, 5.0, slices))
         watch.check([], last=True)
         return outcomes

@@ -1,4 +1,4 @@
-"""The parent process at work: it starts workers, checks their parity and times their rounds.
+"""Carries out a plan in the parent process: checks parity, then times rounds of trials.
 
-It is not called `run`, because importing a subpackage would replace the function `suite.run`.
+The package is not called `run`, because importing it would replace the function `suite.run`.
 """

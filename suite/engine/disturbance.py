@@ -1,4 +1,4 @@
-"""Notices what spoils a measurement: other programs at work, and pauses."""
+"""Detects what spoils a measurement: load from other programs, and pauses of the whole run."""
 
 import contextlib
 import ctypes
@@ -6,25 +6,26 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import psutil
 
-from suite.plan import machine, nvml
+from suite.plan import nvml
 from suite.results.schema import Disturbance
-from suite.workers import cgroups
-from suite.workers.peer import Peer
+from suite.workers import cgroups, limits
+from suite.workers.peer import WorkerHandle
 from suite.workers.team import OtherNodes
 
 #: The load is judged over at least this long, because the kernel counts it in coarse ticks.
 WINDOW_S = 2.0
 _BUSY_SHARE = 0.15
-_TICK_S, _PAUSE_S = 0.25, 1.5
+_TICK_S = 0.25
+_PAUSE_S = 1.5
 
 
 def busy_cpu_s() -> float:
-    """CPU time that other processes have used on our cores, or that a hypervisor took."""
+    """Return the CPU time that other processes, or a hypervisor, have taken from our cores."""
     each = psutil.cpu_times(percpu=True)
     ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(each))
     fields = ("user", "nice", "system", "steal")
@@ -34,7 +35,7 @@ def busy_cpu_s() -> float:
 
 @dataclass(frozen=True)
 class Usage:
-    """Other programs' CPU time up to one moment: on our cores, and out of our quota."""
+    """Other programs' CPU time up to the moment `at`, on our cores and out of our quota."""
 
     at: float
     on_cores_s: float
@@ -46,16 +47,17 @@ class Usage:
         return Usage(time.perf_counter(), busy_cpu_s() - workers_cpu_s, of_quota_s)
 
     def taken_since(self, before: "Usage") -> float:
-        """Under a quota, the host's other cores are not ours, and may be as busy as they like."""
+        """Return the CPU time that other programs have taken from us since then."""
         taken_s = self.on_cores_s - before.on_cores_s
-        if quota := machine.cpu_quota():
-            spare_s = (machine.visible_cores() - quota) * (self.at - before.at)
+        if quota := limits.cpu_quota():
+            # The cores beyond the quota are not ours, so load on those does no harm.
+            spare_s = (limits.visible_cores() - quota) * (self.at - before.at)
             taken_s = max(taken_s - spare_s, self.of_quota_s - before.of_quota_s)
         return max(0.0, taken_s)
 
 
 def slept_s() -> float:
-    """A clock that advances only while the machine is suspended."""
+    """Read a clock that advances only while the machine is suspended."""
     if sys.platform == "win32":  # There, the monotonic clock counts sleep too.
         ticks = ctypes.c_ulonglong()
         ctypes.windll.kernel32.QueryUnbiasedInterruptTime(ctypes.byref(ticks))
@@ -65,11 +67,11 @@ def slept_s() -> float:
 
 def is_busy(load: float) -> bool:
     """`load` is the number of cores that other programs use."""
-    return load > min(1.0, _BUSY_SHARE * machine.cores())
+    return load > min(1.0, _BUSY_SHARE * limits.cores())
 
 
 def load_over(seconds: float) -> float:
-    """While no worker runs."""
+    """Measure how many cores other programs keep busy. No worker may be running."""
     before = Usage.now()
     time.sleep(seconds)
     return Usage.now().taken_since(before) / seconds
@@ -85,13 +87,14 @@ def wait_for_quiet(limit_s: int, gpus: Sequence[nvml.Gpu]) -> None:
 class Pauses:
     """Adds up the time in which this process did not run: Ctrl-Z, or a sleeping machine.
 
-    It ticks, and takes a late tick for a pause. A signal handler would miss SIGSTOP and a
-    suspended virtual machine, and cannot be set from a library's thread.
+    A thread ticks, and a late tick counts as a pause. A signal handler would miss SIGSTOP and a
+    suspended virtual machine, and cannot be set outside the main thread.
     """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.last, self.slept_s, self.gaps_s = time.monotonic(), slept_s(), 0.0
+        self.last_tick, self.slept_s = time.monotonic(), slept_s()
+        self.paused_s = 0.0
         self.count = 0
 
     @contextlib.contextmanager
@@ -109,19 +112,21 @@ class Pauses:
             over.set()
 
     def tick(self) -> int:
-        """Returns how many pauses there have been."""
+        """Return how many pauses there have been."""
         with self.lock:
             now, slept = time.monotonic(), slept_s()
-            late = now - self.last > _PAUSE_S
-            self.gaps_s += (now - self.last) * late
-            self.count += late or slept - self.slept_s > _PAUSE_S
-            self.last, self.slept_s = now, slept
+            if now - self.last_tick > _PAUSE_S:
+                self.paused_s += now - self.last_tick
+                self.count += 1
+            elif slept - self.slept_s > _PAUSE_S:
+                self.count += 1
+            self.last_tick, self.slept_s = now, slept
             return self.count
 
     def awake_s(self) -> float:
-        """A clock that stands still during pauses."""
+        """Read a clock that stands still during pauses."""
         self.tick()
-        return self.last - self.gaps_s
+        return self.last_tick - self.paused_s
 
 
 class Disturbed(Exception):
@@ -131,7 +136,7 @@ class Disturbed(Exception):
 
 
 class Watch:
-    """Watches while clocks run. It raises `Disturbed` for the causes in `redoable`."""
+    """Looks out for disturbances during trials. Those in `redoable` raise `Disturbed`."""
 
     def __init__(
         self,
@@ -140,37 +145,41 @@ class Watch:
         gpus: Sequence[nvml.Gpu] = (),
         nodes: OtherNodes | None = None,
     ) -> None:
-        """No worker has been started yet."""
-        self.pauses, self.earlier_pauses, self.redoable = pauses, pauses.tick(), redoable
+        """Create it before any worker starts, so that it can tell who else is on the GPUs."""
+        self.pauses, self.redoable, self.gpus, self.nodes = pauses, redoable, gpus, nodes
+        self.earlier_pauses = pauses.tick()
+        self.earlier_gpu_pids = {pid for gpu in gpus for pid in gpu.computing()}
         self.found: Disturbance | None = None
         self.other_cpu_s = self.watched_s = 0.0
-        self.gpus, self.strangers = gpus, set[int]().union(*(gpu.computing() for gpu in gpus))
-        self.reported = lambda: nodes.disturbances if nodes else 0
         self.skip([])
 
-    def skip(self, workers: Sequence[Peer]) -> None:
-        """Ignore the load until now."""
-        self.usage, self.since_s = Usage.now(sum(each.cpu_s() for each in workers)), time.time()
-        self.reported_before = self.reported()
+    def skip(self, workers: Collection[WorkerHandle]) -> None:
+        """Begin a new window, and so ignore the load until now."""
+        self.usage = Usage.now(sum(worker.cpu_s() for worker in workers))
+        self.since_s = time.time()
+        self.earlier_reports = self.nodes.disturbances if self.nodes else 0
 
-    def check(self, workers: Sequence[Peer], last: bool = False) -> None:
+    def check(self, workers: Collection[WorkerHandle], last: bool = False) -> None:
+        """Look for a pause, and judge the load if the window is full or this is the `last` call."""
         if self.pauses.tick() > self.earlier_pauses:
             self._report("paused")
-        seconds, before = time.perf_counter() - self.usage.at, self.usage
+        before = self.usage
+        seconds = time.perf_counter() - before.at
         if last or seconds >= WINDOW_S:
-            shared = any(self._is_shared(gpu, workers) for gpu in self.gpus)
-            elsewhere = self.reported() > self.reported_before
+            gpu_is_shared = any(self._is_shared(gpu, workers) for gpu in self.gpus)
+            node_is_busy = self.nodes and self.nodes.disturbances > self.earlier_reports
             self.skip(workers)
             other_s = self.usage.taken_since(before)
-            self.other_cpu_s, self.watched_s = self.other_cpu_s + other_s, self.watched_s + seconds
-            if shared or elsewhere or is_busy(other_s / max(seconds, WINDOW_S)):
+            self.other_cpu_s += other_s
+            self.watched_s += seconds
+            if gpu_is_shared or node_is_busy or is_busy(other_s / max(seconds, WINDOW_S)):
                 self._report("busy")
 
-    def _is_shared(self, gpu: nvml.Gpu, workers: Sequence[Peer]) -> bool:
+    def _is_shared(self, gpu: nvml.Gpu, workers: Collection[WorkerHandle]) -> bool:
         ours = {process.pid for worker in workers for process in worker.family()}
-        newcomers = gpu.computing() - self.strangers
+        newcomers = gpu.computing() - self.earlier_gpu_pids
         if not newcomers & ours and len(newcomers) <= len(ours):
-            ours = newcomers  # In a container, NVML knows our processes by other numbers.
+            ours = newcomers  # In a container, NVML knows our processes by other ids.
         return bool(gpu.working(self.since_s) - ours)
 
     def _report(self, cause: Disturbance) -> None:

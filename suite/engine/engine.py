@@ -1,16 +1,17 @@
-"""The one engine: parity, then rounds of trials until the stopping rule is met."""
+"""The engine's entry point: parity, then rounds of trials until the stopping rule is met."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from suite.contract import CodeModel
 from suite.engine import forecast
 from suite.engine.disturbance import Pauses
-from suite.engine.ledger import Ledger
-from suite.engine.measure import Measurer
-from suite.engine.record import continued, new_results, revive
-from suite.engine.retry_policy import Setbacks
+from suite.engine.measure import RoundScheduler
+from suite.engine.nodes import lead
+from suite.engine.record import new_results, reactivate_failed, resumed_results
+from suite.engine.retry_policy import RetryPolicy
+from suite.engine.state import RunState
 from suite.engine.verify import Verifier
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
@@ -18,23 +19,23 @@ from suite.results import store
 from suite.results.schema import Results
 from suite.storage import write_text
 from suite.workers.listener import Listener
-from suite.workers.nodes.leader import leading
 from suite.workers.peer import WorkerFailed
-from suite.workers.team import OtherNodes
 
 
 class Engine:
+    """Carries out plans. A study keeps one engine, so that its runs share what has been learnt."""
+
     def __init__(self, progress: Listener | None = None) -> None:
         self.progress = progress or Listener()
-        self.planner, self.verifier = Planner(self.progress), Verifier(self.progress)
+        self.planner = Planner(self.progress)
+        self.verifier = Verifier(self.progress)
         self.always_busy = False
 
     def check(self, plan: Plan) -> Results:
-        """Parity alone, and afresh."""
+        """Check parity without timing anything, and without using the parity cache."""
         results = new_results(plan)
-        with self._other_nodes(plan) as nodes, (pauses := Pauses()).ticking():
-            ledger = Ledger(plan, results, lambda results: None, self.progress, pauses, nodes)
-            self._verify(ledger, reuse=False)
+        with self._running(plan, results, lambda results: None) as state:
+            self._verify(state, reuse=False)
         results.complete = True
         return results
 
@@ -44,53 +45,62 @@ class Engine:
         folder: Path | None = None,
         on_save: Callable[[Results], None] = lambda results: None,
     ) -> Results:
-        """Continues the results in `folder`, if there are any. The caller holds the folder."""
-        results, revived = new_results(plan), []
+        """Run the plan, continuing any results in `folder`, which the caller must have locked."""
+        results = fresh = new_results(plan)
+        reactivated = []
         if folder and store.find(folder):
-            fresh, results = results, continued(store.load(folder), results)
-            revived = revive(results, fresh)
+            results = resumed_results(store.load(folder), fresh)
+            reactivated = reactivate_failed(results, fresh)
 
         def save(results: Results) -> None:
             if folder:
                 store.save(results, folder)
             on_save(results)
 
-        with self._other_nodes(plan) as nodes, (pauses := Pauses()).ticking():
-            ledger = Ledger(plan, results, save, self.progress, pauses, nodes)
-            ledger.save()
+        with self._running(plan, results, save) as state:
+            state.save()
             if folder:
-                _keep_port(plan, folder)
-            if not any(result.trials for result in results.contenders):
-                forecast.warn_before_parity(ledger)
+                _save_generated_port(plan, folder)
+            if not state.has_trials:
+                forecast.warn_before_parity(state)
             if not plan.settings.skip_parity:
-                self._verify(ledger, reuse=True)
-            setbacks = Setbacks(ledger, self.always_busy)
-            Measurer(ledger, setbacks).measure(owes_round=any(result.active for result in revived))
-        self.always_busy = setbacks.always_busy
+                self._verify(state, reuse=True)
+            policy = RetryPolicy(state, self.always_busy)
+            RoundScheduler(state, policy).run(force_round=any(r.active for r in reactivated))
+        self.always_busy = policy.always_busy
         return results
 
-    def _other_nodes(self, plan: Plan) -> contextlib.AbstractContextManager[OtherNodes | None]:
-        return leading(plan, self.progress) if plan.settings.nodes > 1 else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _running(
+        self, plan: Plan, results: Results, on_save: Callable[[Results], None]
+    ) -> Iterator[RunState]:
+        with lead(plan, self.progress) as nodes, (pauses := Pauses()).ticking():
+            state = RunState(plan, results, on_save, self.progress, pauses, nodes)
+            for warning in filter(None, [results.unused_gpu, *results.warnings]):
+                self.progress.warn(warning)
+            yield state
 
-    def _verify(self, ledger: Ledger, reuse: bool) -> None:
-        self.verifier.nodes = ledger.nodes
-        unchecked = [contender for contender, result in ledger.active() if not result.parity]
-        with contextlib.closing(self.verifier.verify(ledger.plan, unchecked, reuse)) as findings:
-            for contender, found in findings:
-                result = ledger.results.contender(contender.name)
-                if isinstance(found, WorkerFailed):
-                    result.status, result.reason = found.status, found.reason
+    def _verify(self, state: RunState, reuse: bool) -> None:
+        unchecked = [contender for contender, result in state.active() if not result.parity]
+        outcomes = self.verifier.verify(state.plan, unchecked, reuse, state.nodes)
+        with contextlib.closing(outcomes):
+            for contender, outcome in outcomes:
+                result = state.results.contender(contender.name)
+                if isinstance(outcome, WorkerFailed):
+                    result.status, result.reason = outcome.status, outcome.reason
                 else:
-                    result.parity, result.versions = list(found.checks), found.versions
-                    result.parity_reused = found.reused
-                    ledger.place(result, found.device)
-                    ledger.judge(result, found.problem)
-                ledger.save()
+                    result.parity = list(outcome.checks)
+                    result.parity_reused = outcome.reused
+                    result.versions = outcome.versions
+                    state.record_device(result, outcome.device)
+                    if outcome.problem:
+                        state.record_parity_failure(result, outcome.problem)
+                state.save()
 
 
-def _keep_port(plan: Plan, folder: Path) -> None:
+def _save_generated_port(plan: Plan, folder: Path) -> None:
     model = plan.workload.model
     if isinstance(model, CodeModel) and model.generated:
         file = folder / f"{model.generated}_port.py"
-        if not file.exists():  # The user may have worked on it since.
+        if not file.exists():  # The user may have edited it since an earlier run wrote it.
             write_text(file, model.code[model.generated].source.text)

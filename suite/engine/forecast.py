@@ -1,59 +1,51 @@
-"""How long a run will take."""
+"""Estimates how long a run will take, and warns if that is more than --max-minutes."""
 
-from suite.engine.ledger import Ledger
+from suite.engine.state import RunState
 from suite.plan.duration import Duration
 from suite.text import format_duration
 
 
-def seconds_left(ledger: Ledger) -> float | None:
-    """If the intervals stay too wide to stop early. None before the first trial."""
-    rule, active = ledger.plan.rule, [result for _, result in ledger.active()]
-    walls = [trial.wall_s for result in active for trial in result.trials]
-    if not walls:
+def seconds_left(state: RunState) -> float | None:
+    """Return the time left if the run cannot stop early, or None before the first trial."""
+    rule = state.plan.rule
+    active = [result for _, result in state.active()]
+    walls_s = [trial.wall_s for result in active for trial in result.trials]
+    if not walls_s:
         return None
-    left_s = (
-        sum(max(0, rule.certain_rounds - len(r.trials)) for r in active) * sum(walls) / len(walls)
-    )
+    trials_left = sum(max(0, rule.certain_rounds - len(result.trials)) for result in active)
+    left_s = trials_left * sum(walls_s) / len(walls_s)
     open_ended = not rule.fixed_rounds and len(active) > 1
-    return max(left_s, rule.budget_s - ledger.elapsed_s if open_ended else 0, 0)
+    return max(left_s, rule.budget_s - state.elapsed_s) if open_ended else left_s
 
 
-def warn_before_parity(ledger: Ledger) -> None:
-    """From the model's size. With a large model, the first measured epoch is minutes away."""
-    plan, rule, samples = ledger.plan, ledger.plan.rule, ledger.plan.workload.data.samples
-    if rule.fixed_rounds or plan.settings.load_only or not ledger.active():
+def warn_before_parity(state: RunState) -> None:
+    """Judge by the model's size, since a large model's first measured epoch is minutes away."""
+    plan, rule, workload = state.plan, state.plan.rule, state.plan.workload
+    contenders = len(state.active())
+    if rule.fixed_rounds or plan.settings.load_only or not contenders:
         return
-    duration = Duration(
-        plan.workload.model,
-        plan.device,
-        plan.workload.batch_size,
-        len(ledger.active()),
-        1 + plan.epochs,
-    )
-    if (total_s := duration.total_s(samples, rule.min_rounds)) > rule.budget_s:
-        fitting = duration.samples_within(rule.budget_s, rule.min_rounds)
-        _warn(
-            ledger,
-            f"by the model's size they will take roughly {format_duration(total_s)}",
-            fitting,
-        )
+    epochs = 1 + plan.epochs
+    duration = Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)
+    if (total_s := duration.total_s(workload.data.samples, rule.min_rounds)) > rule.budget_s:
+        estimate = f"by the model's size they will take roughly {format_duration(total_s)}"
+        _warn(state, estimate, duration.samples_within(rule.budget_s, rule.min_rounds))
 
 
-def warn_of_overrun(ledger: Ledger, first_epoch_s: float) -> None:
-    rule, workload = ledger.plan.rule, ledger.plan.workload
-    epochs_s = rule.min_rounds * len(ledger.active()) * (1 + ledger.plan.epochs) * first_epoch_s
-    if (total_s := ledger.elapsed_s + epochs_s) > rule.budget_s and not rule.fixed_rounds:
-        # A quarter is left for the workers' start-ups.
-        batches = workload.steps_per_epoch * (0.75 * rule.budget_s - ledger.elapsed_s) / epochs_s
-        fitting = workload.batch_size * max(0, int(batches))
-        _warn(ledger, f"will take about {format_duration(total_s)}", fitting)
+def warn_after_first_epoch(state: RunState, first_epoch_s: float) -> None:
+    rule, workload = state.plan.rule, state.plan.workload
+    epochs_s = rule.min_rounds * len(state.active()) * (1 + state.plan.epochs) * first_epoch_s
+    if (total_s := state.elapsed_s + epochs_s) > rule.budget_s and not rule.fixed_rounds:
+        # A quarter of the budget is left for the workers' start-ups.
+        batches = workload.steps_per_epoch * (0.75 * rule.budget_s - state.elapsed_s) / epochs_s
+        samples = workload.batch_size * max(0, int(batches))
+        _warn(state, f"will take about {format_duration(total_s)}", samples)
 
 
-def _warn(ledger: Ledger, estimate: str, samples: int) -> None:
-    remedy = f"For a run that keeps to it, stop this one and give --samples {samples}."
-    if not samples:
+def _warn(state: RunState, estimate: str, samples_that_fit: int) -> None:
+    remedy = f"For a run that keeps to it, stop this one and give --samples {samples_that_fit}."
+    if not samples_that_fit:
         remedy = "For a shorter run, stop this one and lower both --batch-size and --samples."
-    ledger.progress.warn(
-        f"{ledger.plan.rule.min_rounds} rounds always run, and {estimate}, which is more than "
+    state.progress.warn(
+        f"{state.plan.rule.min_rounds} rounds always run, and {estimate}, which is more than "
         f"--max-minutes. {remedy}"
     )

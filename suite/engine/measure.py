@@ -1,87 +1,91 @@
-"""Rounds of trials, until the stopping rule is met."""
+"""Runs rounds of trials until the stopping rule is met."""
 
 from suite.contract.options import Turn
 from suite.engine import forecast, trials
 from suite.engine.disturbance import Disturbed, Watch
-from suite.engine.ledger import Entry, Ledger
-from suite.engine.retry_policy import Setbacks
+from suite.engine.retry_policy import RetryPolicy
 from suite.engine.runner import TrialFailed
-from suite.engine.turns import Crowded, Waited, take_turns
+from suite.engine.state import Entry, RunState
+from suite.engine.turns import MostlyWaiting, NotEnoughMemory, take_turns
 from suite.plan.rounds import rotation
 
 #: Workers start one at a time, so that start-up can be measured, in the first round and in the
 #: fifth of every so many. Five rounds thus include a start that finds the files in memory.
-_ALONE_EVERY = 16
+_START_ALONE_EVERY = 16
 
 
-class Measurer:
-    def __init__(self, ledger: Ledger, setbacks: Setbacks) -> None:
-        self.ledger, self.setbacks = ledger, setbacks
-        self.plan, self.results = ledger.plan, ledger.results
-        self.forecast_due = not any(result.trials for result in self.results.contenders)
+class RoundScheduler:
+    def __init__(self, state: RunState, policy: RetryPolicy) -> None:
+        self.state, self.plan, self.results = state, state.plan, state.results
+        self.policy = policy
+        self.forecast_due = not state.has_trials
 
-    def measure(self, owes_round: bool) -> None:
-        """`owes_round` is for a contender that gets another try, whatever the rule says."""
+    def run(self, force_round: bool) -> None:
+        """`force_round` runs a round even if the rule is met, for a contender's second try."""
         last = max((t.round for c in self.results.contenders for t in c.trials), default=-1)
         # A serial round that an interruption cut short is finished first.
-        cut_short = not owes_round and last >= 0 and self.setbacks.turn() == "serial"
-        round = last if cut_short and self.lacking(last) else last + 1
-        while self.ledger.active() and (owes_round or round == last or not self.done()):
+        may_finish_last = not force_round and last >= 0 and self.policy.choose_turn() == "serial"
+        round = last if may_finish_last and self._pending(last) else last + 1
+        while self.state.active() and (force_round or round == last or not self._rule_is_met()):
             try:
-                while self.lacking(round):
-                    self.attempt(round)
+                while self._pending(round):
+                    self._attempt(round)
             except Disturbed as disturbed:
-                self.setbacks.disturbed(disturbed.cause, round)
+                self.policy.on_disturbance(disturbed.cause, round)
             else:
-                self.setbacks.round_over()
-                round, owes_round = round + 1, False
+                self.policy.on_round_kept()
+                round += 1
+                force_round = False
         self.results.complete = True
-        self.ledger.save()
+        self.state.save()
 
-    def lacking(self, round: int) -> list[Entry]:
-        entries = rotation(self.ledger.active(), round)
+    def _pending(self, round: int) -> list[Entry]:
+        """Return the contenders that have no trial in this round yet, in the round's order."""
+        entries = rotation(self.state.active(), round)
         return [entry for entry in entries if round not in entry[1].by_round()]
 
-    def done(self) -> bool:
-        active = {result.name: result for _, result in self.ledger.active()}
+    def _rule_is_met(self) -> bool:
+        active = {result.name: result for _, result in self.state.active()}
         rounds = min(len(result.trials) for result in active.values())
         pairs = [pair for pair in self.results.comparisons if {pair.a, pair.b} <= active.keys()]
-        return self.plan.rule.done(rounds, pairs, self.ledger.elapsed_s, self.results.round_s)
+        return self.plan.rule.done(rounds, pairs, self.state.elapsed_s, self.results.round_s)
 
-    def attempt(self, round: int) -> None:
-        """All of a round's trials in turns, or its next serial one."""
-        ledger, setbacks, turn = self.ledger, self.setbacks, self.setbacks.turn()
-        entries = self.lacking(round)[: 1 if turn == "serial" else None]
+    def _attempt(self, round: int) -> None:
+        """Run the round's pending trials in turns, or only the next one if the run is serial."""
+        state, policy = self.state, self.policy
+        turn = policy.choose_turn()
+        entries = self._pending(round)[: 1 if turn == "serial" else None]
         names = [result.name for _, result in entries]
         what = names[0] if len(names) == 1 else f"{len(names)} contenders take turns"
-        ledger.progress.step(
-            f"round {round + 1}: {what}", ledger.elapsed_s, forecast.seconds_left(ledger)
+        state.progress.step(
+            f"round {round + 1}: {what}", state.elapsed_s, forecast.seconds_left(state)
         )
-        thorough = setbacks.kept_rounds == 0 or setbacks.kept_rounds % _ALONE_EVERY == 4
-        watch = Watch(ledger.pauses, setbacks.redoable(), self.plan.gpus, ledger.nodes)
+        # These rounds also measure start-up and the ceiling.
+        thorough = policy.kept_rounds == 0 or policy.kept_rounds % _START_ALONE_EVERY == 4
+        watch = Watch(state.pauses, policy.redoable(), self.plan.gpus, state.nodes)
         try:
             outcomes = take_turns(
-                [trials.entrant(ledger, entry, wants_ceiling=thorough) for entry in entries],
+                [trials.specify(state, entry, wants_ceiling=thorough) for entry in entries],
                 self.plan.device,
                 watch,
                 slices=turn == "slices",
                 start_alone=thorough or self.plan.every_start_alone,
-                on_first_epoch=self.first_epoch,
+                on_first_epoch=self._on_first_epoch,
             )
         except TrialFailed as failed:
-            setbacks.failed(failed, among_others=len(entries) > 1)
-        except Crowded:
-            setbacks.no_room()
-        except Waited as waited:
-            setbacks.waited(waited.name)
+            policy.on_failure(failed, among_others=len(entries) > 1)
+        except NotEnoughMemory:
+            policy.on_not_enough_memory()
+        except MostlyWaiting as waiting:
+            policy.on_mostly_waiting(waiting.name)
         else:
             unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
             for entry, outcome in zip(entries, outcomes, strict=True):
-                trials.keep(ledger, entry, round, outcome, unsliced, watch)
-            setbacks.kept(names, watch.found)
-            ledger.save()
+                trials.record(state, entry, round, outcome, unsliced, watch)
+            policy.on_trials_kept(names, watch.found)
+            state.save()
 
-    def first_epoch(self, seconds: float) -> None:
+    def _on_first_epoch(self, seconds: float) -> None:
         if self.forecast_due:
             self.forecast_due = False
-            forecast.warn_of_overrun(self.ledger, seconds)
+            forecast.warn_after_first_epoch(self.state, seconds)

@@ -25,6 +25,8 @@ from suite.workers.process import run_job
 
 @dataclass(frozen=True)
 class Verification:
+    """The outcome of one contender's parity check."""
+
     checks: list[Check]
     #: Why it failed, or None.
     problem: str | None
@@ -36,29 +38,29 @@ class Verification:
 _STORED = TypeAdapter(Verification)
 
 
-class Passes:
+class ParityCache:
     def __init__(self) -> None:
         self.installations: dict[tuple[str, str | None], str | None] = {}
 
-    def find(self, plan: Plan, contender: Contender) -> Verification | None:
+    def load(self, plan: Plan, contender: Contender) -> Verification | None:
         path = self._path(plan, contender)
         with contextlib.suppress(OSError, ValueError):  # Absent or damaged: check again.
-            found = _STORED.validate_json(path.read_bytes()) if path else None
-            if found and found.checks and all(check.passed for check in found.checks):
-                return replace(found, reused=True)
+            stored = _STORED.validate_json(path.read_bytes()) if path else None
+            if stored and stored.checks and all(check.passed for check in stored.checks):
+                return replace(stored, reused=True)
         return None
 
-    def note(self, plan: Plan, contender: Contender, found: Verification) -> None:
-        """A failure takes back an earlier pass."""
+    def store(self, plan: Plan, contender: Contender, outcome: Verification) -> None:
+        """Remember a pass. A failure removes an earlier pass."""
         if path := self._path(plan, contender):
-            with contextlib.suppress(OSError, StorageError):  # That only costs time.
-                if found.problem or found.device != plan.device.id:
+            with contextlib.suppress(OSError, StorageError):  # The check is then just repeated.
+                if outcome.problem or outcome.device != plan.device.id:
                     path.unlink(missing_ok=True)
                 else:
-                    write_text(path, _STORED.dump_json(found).decode())
+                    write_text(path, _STORED.dump_json(outcome).decode())
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
-        """None where others' code or other machines take part, since those can change unseen."""
+        """Return None if others' code or other machines take part, which can change unnoticed."""
         if contender.replicas.nodes > 1:
             return None
         if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:

@@ -1,4 +1,4 @@
-"""The results record that a plan starts from: a new one, or one that it may continue."""
+"""Makes the results that a run starts from: empty ones, or stored ones that it may resume."""
 
 import uuid
 from dataclasses import asdict
@@ -109,7 +109,7 @@ def new_results(plan: Plan) -> Results:
 
 
 def _unpaired(plan: Plan) -> str | None:
-    """It matters only if both ports take part."""
+    """Return why the user's two models could not be paired, if both take part in the run."""
     model = plan.workload.model
     apis = {implementation(c.implementation).api for c in plan.contenders if not c.unavailable}
     if isinstance(model, CodeModel) and model.unpaired and len(apis) > 1:
@@ -117,9 +117,7 @@ def _unpaired(plan: Plan) -> str | None:
     return None
 
 
-def continued(earlier: Results | Study, fresh: Results) -> Results:
-    if not isinstance(earlier, Results):
-        raise refusal([f"command (it holds a {earlier.kind} study)"])
+def _differences(earlier: Results, fresh: Results) -> list[str]:
     differences = earlier.workload.differences(fresh.workload)
     if not differences and earlier.workload.model.fingerprint != fresh.workload.model.fingerprint:
         differences.append("the model's operations, or a file that its code imports")
@@ -135,9 +133,16 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
             keys = old.options | new.options
             if changed := [key for key in keys if old.options.get(key) != new.options.get(key)]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
-    if differences:
+    return differences
+
+
+def resumed_results(earlier: Results | Study, fresh: Results) -> Results:
+    """Return the stored results under the present flags. Refuse if they are of other work."""
+    if not isinstance(earlier, Results):
+        raise refusal([f"command (it holds a {earlier.kind} study)"])
+    if differences := _differences(earlier, fresh):
         raise refusal(differences)
-    # The stored copy lacks what is private, which the fresh one has.
+    # Stored names and notices have had their private parts removed, so the fresh ones are used.
     for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
         old.name = new.name
     others = [text for text in earlier.warnings if text not in earlier.workload.data.notices]
@@ -151,18 +156,18 @@ def continued(earlier: Results | Study, fresh: Results) -> Results:
     return earlier.model_copy(update={key: getattr(fresh, key) for key in renewed})
 
 
-def revive(results: Results, fresh: Results) -> list[ContenderResult]:
+def reactivate_failed(results: Results, fresh: Results) -> list[ContenderResult]:
     """Give another try to the contenders that failed, or that this machine could not run."""
-    revived = [
+    reactivated = [
         old
         for old, new in zip(results.contenders, fresh.contenders, strict=True)
         if new.active and not old.active and old.status != "parity_failed"
     ]
-    for result in revived:
+    for result in reactivated:
         if result.status != "ok":
-            result.reason = explain(result.parity)  # Under --unchecked, it may have failed that.
+            result.reason = explain(result.parity)  # Under --unchecked, parity may have failed.
         result.status, result.gave_up = "ok", False
-    return revived
+    return reactivated
 
 
 def refusal(differences: list[str]) -> BadInput:

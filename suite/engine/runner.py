@@ -1,4 +1,4 @@
-"""One trial's worker among others: it runs in its turns, and is held between them."""
+"""Drives one trial's worker, which runs during its turns and is suspended between them."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ from suite.workers import suspension
 from suite.workers.events import Epoch, Waiting
 from suite.workers.jobs import Measurement, TimeEpochs
 from suite.workers.peer import WorkerFailed
-from suite.workers.team import OtherNodes, hire
+from suite.workers.team import OtherNodes, start_worker
 
 #: A turn lasts about this long at least, so that refilling the CPU's caches is a small part of it.
 TURN_S = 0.1
@@ -20,23 +20,25 @@ _RECHECK_S = 0.01
 
 @dataclass(frozen=True)
 class Entrant:
+    """All that is needed to start one contender's trial."""
+
     name: str
     job: TimeEpochs
     python: str | None
-    patience_s: float
-    #: An epoch's time in earlier rounds.
+    timeout_s: float
+    #: How long an epoch took in the contender's latest trial.
     expected_s: float | None = None
     nodes: OtherNodes | None = None
 
 
 @dataclass(frozen=True)
-class Outcome:
-    found: Measurement
+class TrialOutcome:
+    measurement: Measurement
     #: The first epoch and the timed ones, and then the same of loading alone if that was asked.
     epochs: list[Epoch]
-    #: None if it started beside others.
+    #: None if the worker started at the same time as others.
     startup_s: float | None
-    #: Its share of the time that the round took.
+    #: The trial's share of the time that the round took.
     wall_s: float
     sliced: bool = False
 
@@ -48,32 +50,36 @@ class TrialFailed(Exception):
 
 
 @contextlib.contextmanager
-def _blaming(entrant: Entrant) -> Iterator[None]:
+def _failing_as(name: str) -> Iterator[None]:
     try:
         yield
     except WorkerFailed as failure:
-        raise TrialFailed(entrant.name, failure) from None
+        raise TrialFailed(name, failure) from None
 
 
 class Runner:
     def __init__(self, entrant: Entrant, shares_machine: bool) -> None:
         self.entrant, self.shares_machine = entrant, shares_machine
-        with _blaming(entrant):
-            self.worker = hire(entrant.job, entrant.python, entrant.patience_s, entrant.nodes)
-        self.pid, self.can_suspend = self.worker.pid, False
+        with _failing_as(entrant.name):
+            self.worker = start_worker(
+                entrant.job, entrant.python, entrant.timeout_s, entrant.nodes
+            )
+        self.pid = self.worker.pid
+        self.can_suspend = self.sliced = False
         self.startup_s: float | None = None
-        self.wall_s, self.sliced = 0.0, False
-        #: When it was suspended and resumed, for each time that this cut an epoch.
+        self.wall_s = 0.0
+        #: The start and end of each suspension that fell within an epoch.
         self.gaps: list[tuple[float, float]] = []
         self.suspended_at: float | None = None
 
     def await_start(self, beside: int = 0) -> None:
-        """Start-up is measured only if no others are starting `beside` it."""
+        """Wait for the worker to be ready. That is timed only if no others start `beside` it."""
         worker = self.worker
-        with _blaming(self.entrant):
+        with _failing_as(self.entrant.name):
             worker.wait(beside=beside)
         if not beside:
             self.startup_s = self.wall_s = time.perf_counter() - worker.started
+        # Behind a wrapper script, the process that we started is not the one that computes.
         is_worker = isinstance(worker.state, Waiting) and worker.state.pid == self.pid
         self.can_suspend = self.shares_machine and suspension.SUPPORTED and is_worker
 
@@ -83,18 +89,19 @@ class Runner:
 
     @property
     def can_be_sliced(self) -> bool:
-        """Processes of its own, such as a DataLoader's, would work on while it is suspended."""
+        """Child processes, such as a DataLoader's, would work on while the worker is suspended."""
         return self.can_suspend and len(self.worker.family()) == 1
 
     @property
     def expected_s(self) -> float:
-        """Of the next epoch. A first epoch, which traces and compiles, is the poorest guide."""
+        """The next epoch's likely time. A first epoch compiles, so it is the last resort."""
         first, *timed = self.worker.epochs
         if timed:
             return self._without_gaps(timed[-1]).seconds
         return self.entrant.expected_s or first.seconds
 
     def epochs(self) -> list[Epoch]:
+        """Return the epochs so far, without the time for which the worker was suspended."""
         return [self._without_gaps(epoch) for epoch in self.worker.epochs]
 
     def _without_gaps(self, epoch: Epoch) -> Epoch:
@@ -103,7 +110,7 @@ class Runner:
         return replace(epoch, seconds=epoch.seconds - lost_s)
 
     def run_epochs(self, at_least: int = 1) -> None:
-        """A turn of whole epochs, with more of them if they are short."""
+        """Take a turn of whole epochs, with more of them if they are short."""
         goal = self.epochs_left - at_least
         with self._turn() as began:
             while self.epochs_left > max(0, goal) or (
@@ -113,7 +120,7 @@ class Runner:
                 self.worker.wait()
 
     def run_slice(self, seconds: float) -> bool:
-        """A turn within an epoch. True if that epoch is over."""
+        """Take a turn within an epoch. Return whether that epoch is over."""
         with self._turn():
             if self.worker.state:
                 self.worker.go_on()
@@ -126,11 +133,11 @@ class Runner:
 
     def finish(self) -> Measurement:
         with self._turn():
-            found: Measurement = self.worker.finish()
-        if found.peak_rss_bytes is None:  # On Windows, only the parent can ask.
+            measured: Measurement = self.worker.finish()
+        if measured.peak_rss_bytes is None:  # On Windows, only the parent can ask.
             peak = self.worker.total(lambda process: getattr(process.memory_info(), "peak_wset", 0))
-            return replace(found, peak_rss_bytes=int(peak) or None)
-        return found
+            return replace(measured, peak_rss_bytes=int(peak) or None)
+        return measured
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[float]:
@@ -139,12 +146,10 @@ class Runner:
             if not self.worker.state:
                 self.gaps.append((self.suspended_at, began))
             suspension.resume(self.pid)
-        with _blaming(self.entrant):
+        with _failing_as(self.entrant.name):
             yield began
         if self.can_suspend:
-            suspension.suspend(self.pid)
-            self.suspended_at = time.perf_counter()
-            suspension.await_suspension(self.pid)
+            self.suspended_at = suspension.suspend(self.pid)
         elif self.shares_machine:
             time.sleep(_SETTLE_S)
         self.wall_s += time.perf_counter() - began

@@ -1,7 +1,7 @@
-"""One trial of each entrant, in workers that take turns.
+"""Runs one trial of each contender, in workers that take turns.
 
 A machine's speed drifts by more than frameworks differ. Turns give all of them the same seconds,
-and only one ever runs while a clock does. A single entrant simply runs from start to end.
+and only one ever runs while a clock does. A single worker simply runs from start to end.
 """
 
 import contextlib
@@ -10,9 +10,8 @@ from collections.abc import Callable, Sequence
 
 from suite.contract import Device
 from suite.engine.disturbance import Watch
-from suite.engine.runner import TURN_S, Entrant, Outcome, Runner
-from suite.plan import machine
-from suite.workers.peer import Peer
+from suite.engine.runner import TURN_S, Entrant, Runner, TrialOutcome
+from suite.workers import limits
 
 #: The least share of its slices that a worker's CPU time must account for.
 _COMPUTING_SHARE = 0.75
@@ -21,11 +20,11 @@ _MEMORY_MARGIN = 1.3
 _DEVICE_MARGIN, _CONTEXT_BYTES = 2, 10**9
 
 
-class Crowded(Exception):
+class NotEnoughMemory(Exception):
     """The workers do not fit in memory together."""
 
 
-class Waited(Exception):
+class MostlyWaiting(Exception):
     """A worker spent much of its slices waiting, so its suspensions may have helped it."""
 
     def __init__(self, name: str) -> None:
@@ -41,11 +40,10 @@ def take_turns(
     slices: bool,
     start_alone: bool,
     on_first_epoch: Callable[[float], None] = lambda seconds: None,
-) -> list[Outcome]:
-    """`start_alone` measures start-up, and finds out whether all fit in memory."""
+) -> list[TrialOutcome]:
+    """`start_alone` starts one worker at a time, to measure start-up and see whether all fit."""
     runners: list[Runner] = []
-    workers: list[Peer] = []
-
+    workers = []
     with contextlib.ExitStack() as stack:
 
         def start(entrant: Entrant) -> Runner:
@@ -60,10 +58,10 @@ def take_turns(
                 runner.run_epochs()
                 on_first_epoch(runner.worker.epochs[0].seconds)
                 if not _has_room(runners, len(entrants) - len(runners), device):
-                    raise Crowded
+                    raise NotEnoughMemory
                 watch.check(workers)
         else:
-            _start_together([start(entrant) for entrant in entrants])
+            _await_starts([start(entrant) for entrant in entrants])
             watch.skip(workers)
             for runner in runners:
                 runner.run_epochs()
@@ -71,20 +69,20 @@ def take_turns(
         while unfinished := [runner for runner in runners if runner.epochs_left]:
             sliced = slices and all(runner.can_be_sliced for runner in unfinished)
             lap(unfinished, sliced, between=lambda: watch.check(workers))
-        answers = [runner.finish() for runner in runners]
+        measurements = [runner.finish() for runner in runners]
         watch.check(workers, last=True)
     for runner in runners:
         timed = runner.epochs()[1:]
-        computing_s, all_s = sum(e.cpu_s for e in timed), sum(e.seconds for e in timed)
-        if runner.sliced and not watch.found and computing_s < _COMPUTING_SHARE * all_s:
-            raise Waited(runner.entrant.name)
+        waited = sum(e.cpu_s for e in timed) < _COMPUTING_SHARE * sum(e.seconds for e in timed)
+        if waited and runner.sliced and not watch.found:
+            raise MostlyWaiting(runner.entrant.name)
     return [
-        Outcome(found, runner.epochs(), runner.startup_s, runner.wall_s, runner.sliced)
-        for runner, found in zip(runners, answers, strict=True)
+        TrialOutcome(measurement, runner.epochs(), runner.startup_s, runner.wall_s, runner.sliced)
+        for runner, measurement in zip(runners, measurements, strict=True)
     ]
 
 
-def _start_together(runners: Sequence[Runner]) -> None:
+def _await_starts(runners: Sequence[Runner]) -> None:
     for runner in runners:
         runner.await_start(beside=len(runners) - 1)
     shared_s = time.perf_counter() - runners[0].worker.started
@@ -95,7 +93,7 @@ def _start_together(runners: Sequence[Runner]) -> None:
 def lap(
     runners: Sequence[Runner], slices: bool, between: Callable[[], None] = lambda: None
 ) -> None:
-    """The next epoch of each. All get as many slices, so their epochs cover the same seconds.
+    """Run each worker's next epoch. All get as many slices, so the epochs cover the same seconds.
 
     `between` is called between turns, while no clock runs.
     """
@@ -112,15 +110,16 @@ def lap(
 
 
 def _has_room(started: Sequence[Runner], more: int, device: Device) -> bool:
-    """Whether these can all be at their peak at once, with `more` like the largest so far."""
+    """Return whether all can peak at once, together with `more` workers like the largest."""
     if len(started) + more < 2:
         return True
-    peaks, regained = [], 0.0
+    peaks = []
+    released = 0.0  # Memory that is given back between epochs, and is needed again in the next.
     for runner in started:
         resident = runner.worker.total(lambda process: process.memory_info().rss)
         peaks.append(max(resident, runner.worker.epochs[-1].peak_rss_bytes or 0))
-        regained += peaks[-1] - resident  # Given back between epochs, and needed in the next.
-    if regained + _MEMORY_MARGIN * max(peaks) * more > machine.available_bytes():
+        released += peaks[-1] - resident
+    if released + _MEMORY_MARGIN * max(peaks) * more > limits.available_bytes():
         return False
     on_device = max(runner.worker.epochs[-1].peak_device_bytes or 0 for runner in started)
     needed = (_DEVICE_MARGIN * on_device + _CONTEXT_BYTES) * (len(started) + more)

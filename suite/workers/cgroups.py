@@ -12,7 +12,7 @@ ROOT, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """The process's own and those above it. A container may see its own group as the root."""
+    """Yield the process's group and those above it. A container may see its own as the root."""
     for line in _read(MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -28,7 +28,7 @@ def _read(path: Path) -> str:
 
 
 def _numbers(*paths: Path) -> list[int]:
-    """Without those that stand for no limit, which are "max" and -1."""
+    """Return the files' numbers, leaving out "max" and -1, which stand for no limit."""
     return [int(word) for path in paths for word in _read(path).split() if word.isdecimal()]
 
 
@@ -39,33 +39,31 @@ def _counts(path: Path) -> dict[str, int]:
 def _tightest_quota() -> tuple[float, Path] | None:
     quotas = []
     for group in _groups("cpu"):
-        found = _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
-        if len(found) == 2:
-            quotas.append((found[0] / found[1], group))
+        match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
+            case [quota_us, period_us]:
+                quotas.append((quota_us / period_us, group))
     return min(quotas, default=None)
 
 
 def cpu_quota() -> float | None:
-    """In cores."""
-    found = _tightest_quota()
-    return found[0] if found else None
+    """Return the tightest CPU quota, in cores."""
+    tightest = _tightest_quota()
+    return tightest[0] if tightest else None
 
 
 def quota_used_s() -> float:
-    """The CPU time of all processes that share that quota."""
-    if not (found := _tightest_quota()):
+    """Return the CPU time of all processes that share the tightest quota."""
+    if not (tightest := _tightest_quota()):
         return 0.0
-    group = found[1]
+    _, group = tightest
     if group.is_relative_to(ROOT / "cpu") and (group / "cpu.cfs_quota_us").exists():
-        return (
-            sum(_numbers(ROOT / "cpuacct" / group.relative_to(ROOT / "cpu") / "cpuacct.usage"))
-            / 1e9
-        )
+        accounts = ROOT / "cpuacct" / group.relative_to(ROOT / "cpu")  # The interface's version 1.
+        return sum(_numbers(accounts / "cpuacct.usage")) / 1e9
     return _counts(group / "cpu.stat").get("usage_usec", 0) / 1e6
 
 
 def available_bytes() -> int | None:
-    """Pages of files do not count as used, since they can be dropped."""
+    """Return what the tightest limit leaves. Cached files can be dropped, so count as free."""
     left = []
     for group in _groups("memory"):
         names = ("memory.max", "memory.high", "memory.limit_in_bytes")

@@ -1,4 +1,4 @@
-"""What a worker and its parent say to each other.
+"""The commands and events that pass between a worker and its parent.
 
 Jobs and events are pickled between the parent and its own child, and are never stored.
 """
@@ -19,7 +19,7 @@ Emit = Callable[[object], None]
 class Waiting:
     """The worker is idle, and needs the machine to itself for what comes next."""
 
-    #: Not the process that the parent started, if `python=` names a wrapper.
+    #: If `python=` names a wrapper script, this is not the process that the parent started.
     pid: int = field(default_factory=os.getpid)
 
 
@@ -27,11 +27,11 @@ class Waiting:
 class Epoch:
     seconds: float
     loss: float | None
-    #: By `time.perf_counter`, which all processes share on Linux.
+    #: A reading of `time.perf_counter`, which all processes share on Linux.
     began: float = 0.0
-    #: Of all the process's threads.
+    #: The CPU time of all the process's threads.
     cpu_s: float = 0.0
-    #: The most that the process has needed so far.
+    #: The most memory that the process has needed so far.
     peak_rss_bytes: int | None = None
     peak_device_bytes: int | None = None
 

@@ -1,4 +1,4 @@
-"""Turns this process into a host for one implementation."""
+"""Sets up a worker process for one implementation, and reports its versions and memory."""
 
 import importlib
 import importlib.util
@@ -16,6 +16,7 @@ _TRAINER_METHODS = [name for name in vars(Trainer) if not name.startswith("_")]
 
 
 def load_runtime(described: Implementation, options: Options, device: str) -> Runtime:
+    """Set the environment variables that the framework reads, and then import it."""
     if absent := missing(described):
         raise Unavailable(f"{absent[0]} is not installed (pip install {absent[0]})")
     os.environ.update(described.environment(options, device))
@@ -31,15 +32,16 @@ def load_runtime(described: Implementation, options: Options, device: str) -> Ru
 def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
+    """Load and configure the implementation. Return its runtime and its trainer class."""
     if options.get("malloc") == "keep":
         allocator.hold_steady()
     runtime = load_runtime(implementation(name), options, device)
     if workload.replicas:
         runtime.join(workload, device)
-    found = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)
-    if found is None:
+    visible = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)
+    if visible is None:
         raise Unavailable(f"it cannot use {device}; `epochbench doctor` says what that needs")
-    if workload.precision == "tf32" and not found.is_ampere_or_later:
+    if workload.precision == "tf32" and not visible.is_ampere_or_later:
         raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
     runtime.configure(workload, device, options)
     trainer = importlib.import_module(f"{package_of(name)}.trainer").Trainer
@@ -50,12 +52,12 @@ def start(
 
 def versions(described: Implementation) -> dict[str, str]:
     modules = {name: importlib.import_module(name) for name in described.requires}
-    found = {name: str(getattr(m, "__version__", "unknown")) for name, m in modules.items()}
-    return found | {"python": platform.python_version()}
+    own = {name: str(getattr(m, "__version__", "unknown")) for name, m in modules.items()}
+    return own | {"python": platform.python_version()}
 
 
 def peak_rss_bytes() -> int | None:
-    """None on Windows, where the parent asks for it."""
+    """Return None on Windows, where the parent reads the peak instead."""
     if sys.platform == "win32":
         return None
     if sys.platform == "linux":

@@ -1,4 +1,4 @@
-"""Describes an interpreter's packages without importing them, which takes seconds."""
+"""Jobs that describe an interpreter's packages without importing them, which takes seconds."""
 
 import importlib.util
 import os
@@ -18,7 +18,7 @@ _PREFIXES = (
 
 @dataclass(frozen=True)
 class DescribeInstallation:
-    """The answer changes when a package is installed, upgraded or rebuilt."""
+    """Answers with a text that changes whenever a package is installed, upgraded or rebuilt."""
 
     packages: tuple[str, ...]
 
@@ -38,11 +38,11 @@ class ListVersions:
     packages: tuple[str, ...]
 
     def run(self, emit: Emit) -> dict[str, str]:
-        found = {"Python": "{}.{}".format(*sys.version_info)}
+        versions = {"Python": "{}.{}".format(*sys.version_info)}
         for name in (*self.packages, "numpy"):
             # TensorFlow is published under several names.
             known = (
                 each for variant in (name, f"{name}-cpu") for each in distributions(name=variant)
             )
-            found[name] = next((each.version for each in known), "missing")
-        return found
+            versions[name] = next((each.version for each in known), "missing")
+        return versions

@@ -1,4 +1,4 @@
-"""What a worker can be asked to do, and what it answers."""
+"""The jobs that probe an implementation and time its epochs, and their answers."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 
 
 class Job(Protocol[Answer_co]):
+    """The parent pickles a job, and a worker calls its `run`."""
+
     def run(self, emit: Emit) -> Answer_co: ...
 
 
@@ -29,27 +31,27 @@ class Job(Protocol[Answer_co]):
 class Inventory:
     versions: dict[str, str]
     devices: list[Device]
-    #: The GPUs that it lists and cannot compute on, with the reason.
+    #: The GPUs that the framework lists but cannot compute on, with the reason.
     unusable: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Which versions and devices does this implementation have?"""
+    """Finds an implementation's versions and devices."""
 
     implementation: str
 
     def run(self, emit: Emit) -> Inventory:
         described = implementation(self.implementation)
         runtime = load_runtime(described, described.defaults(), "cpu")
-        found = Inventory(versions(described), [])
+        inventory = Inventory(versions(described), [])
         for device in runtime.devices():
             try:
                 free_bytes = None if device.id == "cpu" else runtime.try_device(device.id)
-                found.devices.append(replace(device, free_bytes=free_bytes))
+                inventory.devices.append(replace(device, free_bytes=free_bytes))
             except Unavailable as error:
-                found.unusable[device.id] = str(error)
-        return found
+                inventory.unusable[device.id] = str(error)
+        return inventory
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Assignment:
         return self.workload.replicas.count if each == "replica" else self.workload.replicas.nodes
 
     def at(self, place: Place) -> Assignment:
-        """For one of its processes."""
+        """Return the assignment of the process at this place."""
         workload = replace(self.workload, place=place)
         first = place.rank * workload.own_replicas % workload.replicas.per_node
         return replace(self, workload=workload, device=local_devices(self.device, first + 1)[-1])
@@ -75,7 +77,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Measurement:
-    """What a trial found besides its epochs, which it reports as they end."""
+    """A trial's answer. Its epochs are not here, since each is sent as an event when it ends."""
 
     readback: Readback
     versions: dict[str, str]
@@ -83,14 +85,14 @@ class Measurement:
     peak_device_bytes: int | None
     test_score: float | None
     ceiling_gflops: float | None = None
-    #: With replicas: the peak of each process, and that on each device.
+    #: Only with replicas: each process's peak memory, and each device's.
     process_rss_bytes: tuple[int, ...] = ()
     replica_device_bytes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class TimeEpochs:
-    """One trial: a first epoch and the timed ones, under training or of loading alone."""
+    """Runs one trial: a first epoch and the timed ones, of training or of loading alone."""
 
     assignment: Assignment
     epochs: int
@@ -120,15 +122,15 @@ class TimeEpochs:
 
     def run(self, emit: Emit) -> Measurement:
         work, workload = self.assignment, self.assignment.workload
-        runtime, build = start(work.implementation, workload, work.device, work.options)
-        trainer = build(workload, work.device, work.options)
+        runtime, trainer_class = start(work.implementation, workload, work.device, work.options)
+        trainer = trainer_class(workload, work.device, work.options)
         api = implementation(work.implementation).api
         trainer.set_weights(initial_weights(workload.model, workload.seed, api))
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
         (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
         peaks = clock.peaks()
-        own = local_devices(work.device, workload.own_replicas) if workload.replicas else []
-        on_devices = tuple(filter(None, map(runtime.peak_device_bytes, own)))
+        devices = local_devices(work.device, workload.own_replicas) if workload.replicas else []
+        on_devices = tuple(filter(None, map(runtime.peak_device_bytes, devices)))
         if self.also_load:
             trainer.load(1 + self.epochs, clock)
         if clock.epochs != self.all_epochs:
@@ -140,13 +142,14 @@ class TimeEpochs:
             *peaks,
             _score(trainer, workload) if self.train else None,
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
-            (peaks[0],) if own and peaks[0] else (),
+            (peaks[0],) if devices and peaks[0] else (),
             on_devices,
         )
 
 
 def _score(trainer: Trainer, workload: Workload) -> float | None:
-    data, task, size = workload.data, workload.task, max(workload.batch_size, 32)
+    data, task = workload.data, workload.task
+    size = max(workload.batch_size, 32)
     tallies = []
     for first in range(0, data.test_samples, size):
         batch = data.split("test").take(slice(first, first + size))
@@ -155,7 +158,7 @@ def _score(trainer: Trainer, workload: Workload) -> float | None:
 
 
 def _ceiling_gflops(runtime: Runtime, device: str, workload: Workload) -> float | None:
-    """The best rate of square matrix products, doubling their size until one takes 30 ms."""
+    """Return the best rate of square matrix products, doubling their size until one takes 30 ms."""
     if runtime.matmul is None:
         return None
     best = 0.0

@@ -1,19 +1,19 @@
-"""What the engine says while it works. Whoever starts it decides how that is shown."""
+"""The interface through which the planner and the engine report their progress."""
 
 from suite.workers.events import Stage
 
 
 class Listener:
-    """This one ignores everything."""
+    """Ignores all progress. Subclasses show it."""
 
     #: Names the part of a study that is running.
     prefix = ""
 
     def step(self, text: str, spent_s: float = 0.0, left_s: float | None = None) -> None:
-        """Called only while no clock runs."""
+        """Report a round or a retry. This is called only while no clock runs."""
 
     def stage(self, stage: Stage) -> None:
-        """Progress before the trials. It may come many times a second."""
+        """Report progress before the trials. This may be called many times a second."""
 
     def warn(self, text: str) -> None:
-        """Something that the user should know before the run ends."""
+        """Report something that the user should know before the run ends."""

@@ -17,7 +17,7 @@ from suite.workers.jobs import Job
 
 
 def on_torch(module: str) -> Any:
-    """Imports a module that needs torch. The parent imports this file too, and has no framework."""
+    """Import a module that needs torch. That must wait, since the parent imports this file too."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
     return importlib.import_module(module)
 
@@ -38,17 +38,17 @@ class InspectCode:
     compare: bool
 
     def run(self, emit: Emit) -> CodeModel | Reread:
-        input_kind = on_torch("suite.models.inspect.input_kind").other_reading
+        other_kind = on_torch("suite.models.inspect.input_kind").other_reading
         data = self.data
-        # Asking the model costs a forward pass, so plain pictures are doubted only if it fails.
+        # Asking the model costs a forward pass, so for plain pictures that is done only on failure.
         pictures = (data.inputs, data.raw_type) == ("images", "uint8")
         certain = pictures and "tokens" not in dict(data.readings)
-        if not certain and (kind := input_kind(self.sources, data)):
+        if not certain and (kind := other_kind(self.sources, data)):
             return Reread(kind)
         try:
             return self.examine(lambda text: emit(Stage(text)))
         except BadInput:
-            if certain and (kind := input_kind(self.sources, data)):
+            if certain and (kind := other_kind(self.sources, data)):
                 return Reread(kind)
             raise
 
@@ -70,7 +70,7 @@ class Translate(InspectCode):
 
 @dataclass(frozen=True)
 class FindApi:
-    """Finds whether a function builds a torch or a Keras model. `sources` has it for each."""
+    """Finds whether a function builds a torch or a Keras model. `sources` offers it as both."""
 
     sources: Mapping[str, Source]
 
@@ -81,7 +81,7 @@ class FindApi:
 
 @dataclass(frozen=True)
 class NotingFiles:
-    """Gives a job's answer, and every file that Python opened or imported for it."""
+    """Answers with another job's answer, and every file that Python opened or imported for it."""
 
     job: Job[CodeModel | Reread]
 

@@ -1,4 +1,4 @@
-"""This machine's addresses and ports."""
+"""Looks up this machine's network interfaces and free ports."""
 
 import socket
 
@@ -6,8 +6,8 @@ import psutil
 
 
 def interface_of(address: str) -> str:
-    """Empty if it is not this machine's. Loopback has many addresses and lists one."""
-    if address.startswith("127."):
+    """Return the name of the interface with this address, or "" if this machine has none."""
+    if address.startswith("127."):  # Loopback answers at all of these, but lists only one.
         address = "127.0.0.1"
     interfaces = psutil.net_if_addrs().items()
     return next((name for name, own in interfaces if address in (a.address for a in own)), "")

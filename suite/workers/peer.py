@@ -1,4 +1,4 @@
-"""Whatever does jobs for the parent: a worker, one on another node, or a team of them."""
+"""The parent's handle on a worker, which may be local, on another node, or a group of replicas."""
 
 import contextlib
 import queue
@@ -15,9 +15,9 @@ from suite.results.schema import Status
 from suite.workers.events import Epoch, Failure, Finished, Stage, Waiting
 
 OnStage = Callable[[Stage], None]
-#: Silence is counted in steps no longer than this, so a pause of the parent is not charged.
+#: Silence is counted in steps no longer than this, so that a pause of the parent is left out.
 _STEP_S = 0.5
-PATIENCE_S = 600.0
+TIMEOUT_S = 600.0
 
 
 def ignore(stage: Stage) -> None:
@@ -33,44 +33,51 @@ class WorkerFailed(Exception):
         self.out_of_memory, self.died = out_of_memory, died
 
 
-class Peer(ABC):
-    """Does one job after another. One that is silent for `patience_s` while awaited has failed."""
+class WorkerHandle(ABC):
+    """A worker does one job after another, and has hung if `wait` hears nothing for `timeout_s`."""
 
-    #: 0 unless it is one process on this machine.
+    #: 0 unless the worker is a single process on this machine.
     pid = 0
 
-    def __init__(self, patience_s: float) -> None:
-        self.patience_s, self.silent_s = patience_s, 0.0
+    def __init__(self, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self.silent_s = 0.0
         self.epochs: list[Epoch] = []
         self.on_stage: OnStage = ignore
-        #: Where it stands. None while it works.
+        #: None while the worker is busy.
         self.state: Waiting | Finished | None = None
+        #: The worker's events, followed by None once it is gone.
         self.events: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self.started, self.resources = time.perf_counter(), contextlib.ExitStack()
+        self.started = time.perf_counter()
+        self.resources = contextlib.ExitStack()
 
     @abstractmethod
     def submit(self, job: Any) -> None: ...
 
     @abstractmethod
-    def go_on(self) -> None: ...
+    def go_on(self) -> None:
+        """Let a waiting worker continue."""
+
+    def mark_working(self) -> None:
+        self.state = None
+        self.silent_s = 0.0
 
     def close(self) -> None:
         self.resources.close()
 
-    def last_words(self) -> Failure:
-        """Why its events have ended."""
+    def cause_of_death(self) -> Failure:
         return Failure("failed", "its events ended", died=True)
 
     def family(self) -> list[psutil.Process]:
-        """Its processes on this machine, with their descendants."""
+        """Return the worker's processes on this machine, with their descendants."""
         return []
 
     def wait(self, limit_s: float = float("inf"), beside: int = 0) -> bool:
-        """Until it is waiting or has finished, or for `limit_s`. False if it is still at work.
+        """Read events for up to `limit_s`. Return True once the worker waits or has finished.
 
-        `beside` other workers are starting too, so a short time limit is stretched.
+        If `beside` other workers are starting too, a short timeout is stretched.
         """
-        patience_s = max(self.patience_s, min(self.patience_s * (1 + beside), PATIENCE_S))
+        timeout_s = max(self.timeout_s, min(self.timeout_s * (1 + beside), TIMEOUT_S))
         deadline = time.perf_counter() + limit_s
         while self.state is None and (now := time.perf_counter()) < deadline:
             step_s = min(_STEP_S, deadline - now)
@@ -78,17 +85,17 @@ class Peer(ABC):
                 event = self.events.get(timeout=step_s)
             except queue.Empty:
                 self.silent_s += step_s
-                if self.silent_s >= patience_s:
+                if self.silent_s >= timeout_s:
                     raise WorkerFailed(
                         "failed",
-                        f"hung: no progress within the time limit of {patience_s:.0f} s. "
+                        f"hung: no progress within the time limit of {timeout_s:.0f} s. "
                         "If it is only slow, raise --timeout",
                     ) from None
             else:
-                self._take(event)
+                self._handle(event)
         return self.state is not None
 
-    def _take(self, event: object) -> None:
+    def _handle(self, event: object) -> None:
         self.silent_s = 0.0
         match event:
             case Waiting() | Finished():
@@ -103,10 +110,10 @@ class Peer(ABC):
                 known: Status = "failed" if status == "failed" else "unavailable"
                 raise WorkerFailed(known, reason, out_of_memory, died)
             case _:
-                self._take(self.last_words())
+                self._handle(self.cause_of_death())
 
     def finish(self, on_stage: OnStage = ignore) -> Any:
-        """Let it work to the end of its job, and return the answer."""
+        """Let the worker run to the end of its job, and return the answer."""
         self.on_stage = on_stage
         while self.wait() and not isinstance(self.state, Finished):
             self.go_on()
@@ -114,11 +121,12 @@ class Peer(ABC):
         return self.state.answer
 
     def total(self, read: Callable[[psutil.Process], float]) -> float:
-        found = 0.0
+        """Return the sum of a reading over the worker's processes."""
+        total = 0.0
         for process in self.family():
             with contextlib.suppress(psutil.Error):
-                found += read(process)
-        return found
+                total += read(process)
+        return total
 
     def cpu_s(self) -> float:
         return self.total(lambda process: sum(process.cpu_times()[:4]))

@@ -1,4 +1,4 @@
-"""A worker process, as its parent sees it."""
+"""Starts a worker as a child process, reads its events and ends it."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from suite.cache import cache_folder
 from suite.workers import launch, limits
 from suite.workers.events import GO_ON, NEW_JOB, Failure
 from suite.workers.jobs import Job
-from suite.workers.peer import PATIENCE_S, OnStage, Peer, WorkerFailed, ignore
+from suite.workers.peer import TIMEOUT_S, OnStage, WorkerFailed, WorkerHandle, ignore
 from suite.workers.scratch import scratch_folder, writing_scratch
 
 Answer = TypeVar("Answer")
@@ -28,13 +28,11 @@ Answer = TypeVar("Answer")
 MAIN_PACKAGES = "EPOCHBENCH_MAIN_PACKAGES"
 
 
-class Worker(Peer):
-    """A child process."""
-
+class Worker(WorkerHandle):
     def __init__(
-        self, job: Job[Any], python: str | None = None, patience_s: float = PATIENCE_S
+        self, job: Job[Any], python: str | None = None, timeout_s: float = TIMEOUT_S
     ) -> None:
-        super().__init__(patience_s)
+        super().__init__(timeout_s)
         with contextlib.ExitStack() as stack:
             self.scratch = stack.enter_context(scratch_folder())
             with writing_scratch():
@@ -42,9 +40,9 @@ class Worker(Peer):
             self.started = time.perf_counter()
             self.process = _start(python or sys.executable, self.scratch, log)
             self.pid = self.process.pid
-            stack.callback(_end, self.process)
+            stack.callback(_kill, self.process)
             pipe = self.process.stdout
-            threading.Thread(target=_read, args=(pipe, self.events), daemon=True).start()
+            threading.Thread(target=_read_events, args=(pipe, self.events), daemon=True).start()
             self.submit(job)
             self.resources = stack.pop_all()
 
@@ -58,26 +56,26 @@ class Worker(Peer):
 
     def _command(self, command: bytes) -> None:
         assert self.process.stdin
-        self.state, self.silent_s = None, 0.0
-        with contextlib.suppress(OSError):  # It has died, and `wait` will say why.
+        self.mark_working()
+        with contextlib.suppress(OSError):  # The worker has died, and `wait` will say why.
             os.write(self.process.stdin.fileno(), command)
 
-    def last_words(self) -> Failure:
-        cause = _cause_of_death(self.process, self.scratch / "log")
+    def cause_of_death(self) -> Failure:
+        cause = _explain_exit(self.process, self.scratch / "log")
         return Failure("failed", cause, self.process.returncode == -9, died=True)
 
     def family(self) -> list[psutil.Process]:
-        return family_of(self.process.pid)
+        return process_tree(self.process.pid)
 
 
 def run_job(
     job: Job[Answer],
     python: str | None = None,
-    patience_s: float = PATIENCE_S,
+    timeout_s: float = TIMEOUT_S,
     on_stage: OnStage = ignore,
 ) -> Answer:
-    """In a fresh process."""
-    with contextlib.closing(Worker(job, python, patience_s)) as worker:
+    """Run the job in a fresh worker, and return its answer."""
+    with contextlib.closing(Worker(job, python, timeout_s)) as worker:
         answer: Answer = worker.finish(on_stage)
         return answer
 
@@ -92,7 +90,7 @@ def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes
     # Workers are killed, not asked to exit, so their temporary files go where we clean up.
     environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor")}
     environment |= main_packages()
-    if limits.cpu_quota():  # For the libraries that no option reaches.
+    if limits.cpu_quota():  # This limits the libraries that the threads option does not reach.
         environment["OMP_NUM_THREADS"] = str(limits.cores())
     try:
         return subprocess.Popen(
@@ -107,7 +105,7 @@ def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes
         raise WorkerFailed("unavailable", f"{python} did not start: {error.strerror}") from None
 
 
-def _read(pipe: IO[bytes], events: queue.SimpleQueue[object]) -> None:
+def _read_events(pipe: IO[bytes], events: queue.SimpleQueue[object]) -> None:
     # However the stream ends, cut off or garbled, the worker has nothing more to say.
     with pipe, contextlib.suppress(Exception):
         while True:
@@ -115,7 +113,7 @@ def _read(pipe: IO[bytes], events: queue.SimpleQueue[object]) -> None:
     events.put(None)
 
 
-def family_of(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
     try:
         worker = psutil.Process(pid)
         return [worker, *worker.children(recursive=True)]
@@ -123,13 +121,13 @@ def family_of(pid: int) -> list[psutil.Process]:
         return []
 
 
-def _end(worker: subprocess.Popen[bytes]) -> None:
+def _kill(worker: subprocess.Popen[bytes]) -> None:
     if hasattr(os, "killpg"):
         # The group also reaches the children of a worker that has crashed.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(worker.pid, signal.SIGKILL)
     else:
-        for process in family_of(worker.pid):
+        for process in process_tree(worker.pid):
             with contextlib.suppress(psutil.Error):
                 process.kill()
     worker.wait()
@@ -137,7 +135,7 @@ def _end(worker: subprocess.Popen[bytes]) -> None:
         worker.stdin.close()
 
 
-def _cause_of_death(worker: subprocess.Popen[bytes], log: Path) -> str:
+def _explain_exit(worker: subprocess.Popen[bytes], log: Path) -> str:
     try:
         code = worker.wait(5)
     except subprocess.TimeoutExpired:

@@ -33,12 +33,12 @@ def writing_scratch() -> contextlib.AbstractContextManager[None]:
 
 def _remove_abandoned() -> None:
     for folder in _root().glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError):  # It is another user's.
+        with contextlib.suppress(OSError):  # The folder may be another user's.
             if (folder / _LOCKED).exists() and is_free(folder / _LOCK):
                 shutil.rmtree(folder)
 
 
 def _root() -> Path:
-    """A DataLoader's workers put a socket below it, and hang if its path exceeds 103 bytes."""
+    """Return a short path, since a DataLoader hangs if its socket's path exceeds 103 bytes."""
     root = tempfile.gettempdir()
     return Path("/tmp" if len(os.fsencode(root)) > 51 and os.access("/tmp", os.W_OK) else root)

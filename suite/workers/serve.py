@@ -1,4 +1,4 @@
-"""A worker's life: do the jobs that the parent sends, report events, and never outlive it."""
+"""A worker's main loop. It runs the parent's jobs, sends back events, and dies with the parent."""
 
 import contextlib
 import ctypes
@@ -23,9 +23,9 @@ def serve(job_file: Path) -> None:
     events = os.dup(1)
     os.dup2(2, 1)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: _enter_child(events))
+        os.register_at_fork(after_in_child=lambda: _after_fork(events))
     _die_with_parent()
-    commands = _listen()
+    commands = _read_commands()
     with os.fdopen(events, "wb") as pipe:
 
         def emit(event: object) -> None:
@@ -34,7 +34,7 @@ def serve(job_file: Path) -> None:
             if isinstance(event, Waiting):
                 commands.get()
 
-        # The parent ends this process, once it has read its accounts.
+        # The parent ends this process, once it has read its CPU time and memory.
         while commands.get() == NEW_JOB:
             try:
                 emit(Finished(pickle.loads(job_file.read_bytes()).run(emit)))
@@ -47,15 +47,15 @@ def serve(job_file: Path) -> None:
                 emit(_failure(error))
 
 
-def _listen() -> queue.SimpleQueue[bytes]:
-    """The parent's commands, from standard input. That closes however the parent dies."""
-    lifeline = os.dup(0)
+def _read_commands() -> queue.SimpleQueue[bytes]:
+    """Queue the commands from standard input, and exit when the parent's death closes it."""
+    pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     commands: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         with contextlib.suppress(OSError):
-            while command := os.read(lifeline, 1):
+            while command := os.read(pipe, 1):
                 commands.put(command)
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
@@ -66,13 +66,13 @@ def _listen() -> queue.SimpleQueue[bytes]:
 
 
 def _die_with_parent() -> None:
-    """Also ends a process in which no thread can run: one that is suspended, or holds the GIL."""
+    """Have the kernel end this process, which works even if it is suspended or the GIL is held."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _enter_child(events: int) -> None:
-    """For a DataLoader's worker. If it held the pipe open, it would hide this process's death."""
+def _after_fork(events: int) -> None:
+    """Close the event pipe in a forked child, which would otherwise hide the worker's death."""
     os.dup2(2, events)
     # The signal comes when the thread that forked ends, so only the main one will do.
     if threading.current_thread().name == "MainThread":

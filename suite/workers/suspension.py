@@ -1,25 +1,25 @@
-"""Suspending a worker in the middle of its work.
+"""Suspends a worker in the middle of its work.
 
-Only Linux does this: there, a suspended worker still dies with its parent.
+This is done only on Linux, where a suspended worker still dies with its parent.
 """
 
 import contextlib
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 SUPPORTED = sys.platform == "linux"
 
 
-def suspend(pid: int) -> None:
+def suspend(pid: int) -> float:
+    """Wait until all threads have stopped or the process has died. Return when it was signalled."""
     os.kill(pid, signal.SIGSTOP)
-
-
-def await_suspension(pid: int) -> None:
-    """Returns once every thread has stopped, or the process has died."""
+    signalled_at = time.perf_counter()
     with contextlib.suppress(ChildProcessError):
         os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    return signalled_at
 
 
 def resume(pid: int) -> None:
@@ -27,7 +27,7 @@ def resume(pid: int) -> None:
 
 
 def is_computing(pid: int) -> bool:
-    """Whether any of its threads is running, or ready to."""
+    """Return whether any of the process's threads is running, or ready to."""
     with contextlib.suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             # The state follows the thread's name, which is in brackets and may hold anything.

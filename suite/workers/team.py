@@ -1,4 +1,4 @@
-"""The processes of one contender's replicas, which the parent treats as a single worker."""
+"""Makes the processes of one contender's replicas look like a single worker."""
 
 import contextlib
 import statistics
@@ -10,47 +10,67 @@ from typing import Any, Protocol
 import psutil
 
 from suite.contract.replicas import Place
-from suite.parity.jobs import TrainBriefly
 from suite.workers.events import Epoch, Finished, Waiting
-from suite.workers.jobs import TimeEpochs
+from suite.workers.jobs import Assignment, Job
 from suite.workers.network import interface_of
-from suite.workers.peer import PATIENCE_S, Peer, WorkerFailed
+from suite.workers.peer import TIMEOUT_S, WorkerFailed, WorkerHandle
 from suite.workers.process import Worker
 from suite.workers.scratch import scratch_folder
 
-SharedJob = TimeEpochs | TrainBriefly
-_STEP_S, _GLANCE_S = 0.25, 1e-3
-#: When one dies, the others fail for that reason. So a failure waits this long for a death.
+#: The group waits this long for its first busy member, and then polls each of the others.
+_STEP_S, _POLL_S = 0.25, 1e-3
+#: One member's death makes the others fail, so after a failure we look this long for a death.
 _GRACE_S = 0.5
 
 
+class ReplicaJob(Job[Any], Protocol):
+    """A job that several processes can share."""
+
+    @property
+    def assignment(self) -> Assignment: ...
+
+    def at(self, place: Place) -> "ReplicaJob":
+        """Return one process's part of the job."""
+
+    def combined(self, first: Any, others: Sequence[Any]) -> Any:
+        """Merge the processes' answers."""
+
+
 class OtherNodes(Protocol):
-    #: How often they have reported other programs at work.
+    """The other machines of a run, as node 0 sees them."""
+
+    #: How often they have reported load from other programs.
     disturbances: int
 
     def meeting_place(self) -> Place:
-        """With this node's interface, and a free port on every node."""
+        """Return where replicas meet: a free port on every node, and this node's interface."""
 
-    def start(self, node: int, job: SharedJob, python: str | None, patience_s: float) -> Peer: ...
+    def start(
+        self, node: int, job: ReplicaJob, python: str | None, timeout_s: float
+    ) -> WorkerHandle: ...
 
 
-def hire(job: SharedJob, python: str | None, patience_s: float, nodes: OtherNodes | None) -> Peer:
+def start_worker(
+    job: ReplicaJob, python: str | None, timeout_s: float, nodes: OtherNodes | None
+) -> WorkerHandle:
     if job.assignment.processes == 1:
-        return Worker(job, python, patience_s)
-    return Team(job, python, patience_s, nodes)
+        return Worker(job, python, timeout_s)
+    return ReplicaGroup(job, python, timeout_s, nodes)
 
 
-class Team(Peer):
+class ReplicaGroup(WorkerHandle):
     def __init__(
         self,
-        job: SharedJob,
+        job: ReplicaJob,
         python: str | None = None,
-        patience_s: float = PATIENCE_S,
+        timeout_s: float = TIMEOUT_S,
         nodes: OtherNodes | None = None,
     ) -> None:
-        super().__init__(patience_s)
-        self.job, self.members, count = job, list[Peer](), job.assignment.processes
-        self.on_each_node = count // job.assignment.workload.replicas.nodes
+        super().__init__(timeout_s)
+        self.job = job
+        self.members: list[WorkerHandle] = []
+        count = job.assignment.processes
+        self.per_node = count // job.assignment.workload.replicas.nodes
         with contextlib.ExitStack() as stack:
             if nodes:
                 place = nodes.meeting_place()
@@ -59,23 +79,24 @@ class Team(Peer):
                 place = Place(file=f"{folder}/meeting", interface=interface_of("127.0.0.1"))
             self.places = [replace(place, rank=rank, processes=count) for rank in range(count)]
             for place in self.places:
-                own, node = job.at(place), place.rank // self.on_each_node
+                node = place.rank // self.per_node
                 if nodes and node:
-                    self.members.append(nodes.start(node, own, python, patience_s))
+                    member = nodes.start(node, job.at(place), python, timeout_s)
                 else:
-                    self.members.append(Worker(own, python, patience_s))
-                stack.callback(self.members[-1].close)
+                    member = Worker(job.at(place), python, timeout_s)
+                self.members.append(stack.enter_context(contextlib.closing(member)))
             self.members[0].on_stage = lambda stage: self.on_stage(stage)
             self.resources = stack.pop_all()
 
-    def submit(self, job: SharedJob) -> None:
-        self.job, self.state = job, None
+    def submit(self, job: ReplicaJob) -> None:
+        self.job = job
+        self.mark_working()
         for member, place in zip(self.members, self.places, strict=True):
             member.submit(job.at(place))
 
     def go_on(self) -> None:
-        self.state = None
-        for member in reversed(self.members):  # Those that are furthest away come first.
+        self.mark_working()
+        for member in reversed(self.members):  # Those on other nodes need the longest to hear it.
             member.go_on()
 
     def wait(self, limit_s: float = float("inf"), beside: int = 0) -> bool:
@@ -84,55 +105,56 @@ class Team(Peer):
             (left_s := deadline - time.perf_counter()) > 0
         ):
             for member in busy:
-                step_s = min(_STEP_S, left_s) if member is busy[0] else _GLANCE_S
+                step_s = min(_STEP_S, left_s) if member is busy[0] else _POLL_S
                 try:
                     member.wait(step_s, beside)
                 except WorkerFailed as failure:
-                    raise self._cause(member, failure) from None
+                    raise self._root_cause(member, failure) from None
         each_epoch = zip(*(member.epochs for member in self.members), strict=False)
-        self.epochs = [_slowest(epochs, self.on_each_node) for epochs in each_epoch]
+        self.epochs = [_slowest(epochs, self.per_node) for epochs in each_epoch]
         if not busy and self.state is None:
-            self.state = self._standing()
+            self.state = self._combined_state()
         return self.state is not None
 
-    def _standing(self) -> Waiting | Finished:
+    def _combined_state(self) -> Waiting | Finished:
         states = [member.state for member in self.members]
         answers: list[Any] = [state.answer for state in states if isinstance(state, Finished)]
         if answers and len(answers) < len(states):
             raise WorkerFailed("failed", "its replicas did not take the same number of turns")
         return Finished(self.job.combined(answers[0], answers[1:])) if answers else Waiting()
 
-    def _cause(self, first: Peer, failure: WorkerFailed) -> WorkerFailed:
-        found, others = {first: failure}, [each for each in self.members if each is not first]
-        for member in others if not failure.died else ():
+    def _root_cause(self, first: WorkerHandle, failure: WorkerFailed) -> WorkerFailed:
+        """Blame a member that died if there is one, and otherwise the first that failed."""
+        culprit = first
+        others = [] if failure.died else [each for each in self.members if each is not first]
+        for member in others:
             try:
                 member.state = None
                 member.wait(_GRACE_S / len(others))
             except WorkerFailed as further:
-                found[member] = further
-        member = next((each for each in found if found[each].died), first)
-        failure, rank = found[member], self.members.index(member)
+                if further.died and not failure.died:
+                    culprit, failure = member, further
         reason = failure.reason
         for node, (host, _) in enumerate(self.places[0].addresses):
-            reason = reason.replace(host, f"node {node}")  # Results get shared.
+            reason = reason.replace(host, f"node {node}")  # Shared results must name no host.
         if failure.status == "failed":
-            reason = f"{self._name(rank, reason)}: {reason}"
+            reason = f"{self._name(self.members.index(culprit), reason)}: {reason}"
         return WorkerFailed(failure.status, reason, failure.out_of_memory, failure.died)
 
     def _name(self, rank: int, reason: str) -> str:
         if reason.startswith("hung"):
-            return "a replica"  # The others wait for it, and are as silent.
-        node = f"node {rank // self.on_each_node}"
+            return "a replica"  # The others wait for it, so all are equally silent.
+        node = f"node {rank // self.per_node}"
         if len(self.members) < self.job.assignment.workload.replicas.count:
             return node
-        return f"replica {rank}" + f" on {node}" * bool(self.places[0].addresses)
+        return f"replica {rank} on {node}" if self.places[0].addresses else f"replica {rank}"
 
     def family(self) -> list[psutil.Process]:
         return [process for member in self.members for process in member.family()]
 
 
 def _slowest(epochs: Sequence[Epoch], local: int) -> Epoch:
-    """They begin together. Only the first `local` of them use this machine."""
+    """Merge the replicas' epochs, which began together. The first `local` ran on this machine."""
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
     return Epoch(
         max(epoch.seconds for epoch in epochs),

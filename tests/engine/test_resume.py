@@ -9,7 +9,7 @@ import pytest
 
 from suite import BadInput, api
 from suite.engine import disturbance
-from suite.engine.record import continued, new_results
+from suite.engine.record import new_results, resumed_results
 from suite.plan import machine
 from suite.results import store
 from tests.data.files import write_idx
@@ -46,7 +46,7 @@ def test_a_run_goes_on_with_its_own_schedule(interrupted, workers, tmp_path):
 
 
 def test_a_disturbance_does_not_cost_a_stored_trial(interrupted, workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 10 * bool(workers.order))
+    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 10 if workers.order else 0)
     results = resume(interrupted, tmp_path, workers)
     stored = [trial["epoch_s"] for c in interrupted["contenders"] for trial in c["trials"]]
     now = [trial.epoch_s for contender in results.contenders for trial in contender.trials]
@@ -86,7 +86,7 @@ def test_a_preset_that_has_gained_an_option_is_another_contender():
     earlier, fresh = new_results(planned), new_results(planned)
     del earlier.contenders[0].options["fused"]
     with pytest.raises(BadInput, match="pure_torch:tuned's fused"):
-        continued(earlier, fresh)
+        resumed_results(earlier, fresh)
 
 
 def test_trials_with_another_allocator_are_not_joined(workers, tmp_path):

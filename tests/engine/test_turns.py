@@ -13,9 +13,9 @@ from suite.contract import Device
 from suite.engine import disturbance
 from suite.engine.disturbance import Disturbed, Pauses, Watch
 from suite.engine.runner import Entrant
-from suite.engine.turns import Crowded, Waited, take_turns
-from suite.plan import machine
+from suite.engine.turns import MostlyWaiting, NotEnoughMemory, take_turns
 from suite.plan.devices import CPU
+from suite.workers import limits
 from tests.engine.jobs import Spin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers")
@@ -40,7 +40,9 @@ def turns(*jobs, slices=True, start_alone=False, python=None, device=CPU, redoab
 
 def stretches(outcomes):
     """For each time that a worker ran without another one running, how many moments it noted."""
-    moments = sorted((t, n) for n, outcome in enumerate(outcomes) for t in outcome.found.readback)
+    moments = sorted(
+        (t, n) for n, outcome in enumerate(outcomes) for t in outcome.measurement.readback
+    )
     return [len(list(run)) for _, run in itertools.groupby(n for _, n in moments)]
 
 
@@ -72,7 +74,7 @@ def test_a_sleep_does_not_pass_for_free(monkeypatch):
 
 
 def test_a_worker_that_mostly_waits_is_found(quiet):
-    with pytest.raises(Waited, match="0"):
+    with pytest.raises(MostlyWaiting, match="0"):
         turns(Spin(0.05, sleep_s=0.3, all_epochs=2), Spin(0.3, all_epochs=2))
 
 
@@ -88,18 +90,18 @@ def test_a_worker_behind_a_wrapper_is_not_sliced(tmp_path):
 @pytest.mark.parametrize("peak_bytes", [(10**15, None), (None, 3 * 10**9)], ids=["host", "device"])
 def test_workers_that_do_not_fit_together_are_not_started(peak_bytes):
     gpu, large = Device("cuda:0", "GPU", 10**10), Spin(0, peak_bytes=peak_bytes)
-    with pytest.raises(Crowded):
+    with pytest.raises(NotEnoughMemory):
         turns(large, large, start_alone=True, device=gpu)
     assert len(turns(large, start_alone=True, device=gpu)) == 1
 
 
 def test_memory_that_the_last_worker_needs_only_within_an_epoch_counts():
-    with pytest.raises(Crowded):
+    with pytest.raises(NotEnoughMemory):
         turns(Spin(0), Spin(0, peak_bytes=(10**15, None)), start_alone=True)
 
 
 def test_another_program_at_work_is_noticed(monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: 2)
+    monkeypatch.setattr(limits, "cores", lambda: 2)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
         try:
             with pytest.raises(Disturbed, match="busy"):
@@ -123,10 +125,10 @@ def test_a_pause_longer_than_the_time_limit_ends_no_worker():
         with (pauses := Pauses()).ticking():
             worker = Worker(Spin(0, sleep_s=4, all_epochs=1))
             worker.wait()
-            worker.patience_s = 3
+            worker.timeout_s = 3
             print(flush=True)
             worker.finish()
-            print(pauses.tick(), pauses.gaps_s > 3)
+            print(pauses.tick(), pauses.paused_s > 3)
         worker.close()
     """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

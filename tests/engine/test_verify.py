@@ -4,7 +4,7 @@ import pytest
 
 from suite.engine import parity_cache
 from suite.engine.engine import Engine
-from suite.engine.parity_cache import Passes, Verification
+from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity.jobs import TrainBriefly
 from suite.results.schema import Check
 from suite.workers import process
@@ -25,7 +25,8 @@ def started(monkeypatch):
     jobs, start = [], process.Worker.__init__
 
     def noting(self, job, *arguments):
-        jobs.extend([job] * isinstance(job, TrainBriefly))
+        if isinstance(job, TrainBriefly):
+            jobs.append(job)
         start(self, job, *arguments)
 
     monkeypatch.setattr(process.Worker, "__init__", noting)
@@ -56,12 +57,12 @@ def test_a_crash_is_tried_again_in_a_fresh_process(started, tmp_path):
 
 
 def noted(planned, found=PASSED):
-    Passes().note(planned, planned.contenders[0], found)
+    ParityCache().store(planned, planned.contenders[0], found)
     return planned
 
 
 def is_known(planned):
-    return Passes().find(planned, planned.contenders[0]) is not None
+    return ParityCache().load(planned, planned.contenders[0]) is not None
 
 
 @pytest.mark.parametrize(

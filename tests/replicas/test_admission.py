@@ -8,19 +8,20 @@ import stat
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from suite import BadInput
-from suite.engine import disturbance
+from suite.engine import disturbance, nodes
 from suite.engine.disturbance import Disturbed, Pauses, Watch
 from suite.errors import NodeLost
 from suite.workers.listener import Listener
 from suite.workers.network import free_port
-from suite.workers.nodes import follower, leader, secret
+from suite.workers.nodes import secret
 from suite.workers.nodes.link import Link
-from suite.workers.nodes.rendezvous import Door, join
+from suite.workers.nodes.rendezvous import RendezvousServer, join
 from tests.running import COMMAND, plan
 
 HOST = "127.0.0.1"
@@ -29,19 +30,19 @@ HOST = "127.0.0.1"
 @pytest.fixture
 def meeting(monkeypatch):
     """Node 0 of three, waiting in a thread. It gives the address and node 0's outcome."""
-    for module in (leader, follower):
-        monkeypatch.setattr(module, "likeness", lambda planned: {})
-    monkeypatch.setattr(leader, "joining_s", lambda timeout: 5)
+    config = nodes._config
+    monkeypatch.setattr(nodes, "_facts", lambda planned: {})
+    monkeypatch.setattr(nodes, "_config", lambda own: replace(config(own), join_timeout_s=5))
     address = HOST, free_port(HOST)
     planned = plan("pure_torch", nodes=3, rendezvous=f"{HOST}:{address[1]}")
 
     def lead():
-        with leader.leading(planned, Listener()) as nodes:
-            return sorted(nodes.links)
+        with nodes.lead(planned, Listener()) as leader:
+            return sorted(leader.links)
 
     def node(rank):
         own = SimpleNamespace(settings=planned.settings.but(node_rank=rank), gpus=[])
-        return pool.submit(follower.follow, own, Listener())
+        return pool.submit(nodes.follow, own, Listener())
 
     with ThreadPoolExecutor() as pool:
         yield SimpleNamespace(address=address, outcome=pool.submit(lead), node=node)
@@ -59,31 +60,31 @@ def test_strangers_get_nothing_and_hold_up_no_node(meeting, monkeypatch):
     ):
         odd.sendall(b'{"kind": "hello", "rank": 1}'.ljust(64))
         assert len(odd.makefile("rb").read()) == len(b"epochbench nodes 1\n") + 32
-        nodes = [meeting.node(1), meeting.node(2)]
-        assert meeting.outcome.result() == [1, 2] and not any(node.result() for node in nodes)
+        others = [meeting.node(1), meeting.node(2)]
+        assert meeting.outcome.result() == [1, 2] and not any(node.result() for node in others)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(meeting.address)
 
 
 def test_a_rank_that_is_given_twice(meeting):
-    nodes = [meeting.node(1), meeting.node(1)]
-    for each in (meeting.outcome, *nodes):
+    others = [meeting.node(1), meeting.node(1)]
+    for each in (meeting.outcome, *others):
         with pytest.raises(BadInput, match="--node-rank 1 is given twice"):
             each.result()
 
 
-def test_a_node_that_never_joins(meeting, monkeypatch):
+def test_a_node_that_never_joins(meeting):
     with pytest.raises(NodeLost, match="Node 2 did not join"):
         meeting.node(1).result()
 
 
-def test_the_door_is_at_one_address_and_needs_its_port():
-    with contextlib.closing(Door((HOST, 0))) as door:
-        assert door.host == HOST
+def test_the_server_is_at_one_address_and_needs_its_port():
+    with contextlib.closing(RendezvousServer((HOST, 0))) as server:
+        assert server.host == HOST
         with pytest.raises(BadInput, match="free port"):
-            Door(door.listener.getsockname())
+            RendezvousServer(server.listener.getsockname())
     with pytest.raises(BadInput, match="every interface"):
-        Door(("0.0.0.0", 1))
+        RendezvousServer(("0.0.0.0", 1))
 
 
 def test_a_node_takes_no_job_from_a_program_that_only_greets_like_node_0():
@@ -110,7 +111,8 @@ def test_a_message_without_its_signature_ends_the_link():
         ours.sendall(b'00 {"kind": "job"}\n')
         assert inbox.get(timeout=5) == {"kind": "port"}
         assert "epochbench does not" in inbox.get(timeout=5)["lost"]
-        sender.close(), receiver.close()
+        sender.close()
+        receiver.close()
 
 
 def test_the_default_secret_is_made_once_for_its_owner_alone(tmp_path, monkeypatch):
@@ -141,11 +143,12 @@ def test_a_waiting_node_ends_on_sigterm(rank, tmp_path):
 def test_other_programs_on_another_node_disturb_the_round(monkeypatch):
     monkeypatch.setattr(disturbance, "WINDOW_S", 1e-9)
     monkeypatch.setattr(disturbance, "busy_cpu_s", iter(range(0, 1000, 100)).__next__)
-    worker, nodes = SimpleNamespace(cpu_s=lambda: 0.0), SimpleNamespace(disturbances=0)
+    worker, leader = SimpleNamespace(cpu_s=lambda: 0.0), SimpleNamespace(disturbances=0)
     link = SimpleNamespace(is_local=False, send=(inbox := queue.SimpleQueue()).put)
-    assert follower._next(inbox, Watch(Pauses(), {"busy"}), link, {0: worker}) == "busy"
+    follower = SimpleNamespace(commands=inbox, link=link, workers={0: worker})
+    assert nodes._next_command(follower, Watch(Pauses(), {"busy"})) == "busy"
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
-    (watch := Watch(Pauses(), {"busy"}, nodes=nodes)).check([])
-    nodes.disturbances += 1
+    (watch := Watch(Pauses(), {"busy"}, nodes=leader)).check([])
+    leader.disturbances += 1
     with pytest.raises(Disturbed):
         watch.check([])

@@ -14,7 +14,7 @@ from suite.parity.reference.user_model import train_users_model
 from suite.workers.jobs import TimeEpochs
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job
-from suite.workers.team import hire
+from suite.workers.team import start_worker
 from tests.implementations.probes import IteratorThreads, Several
 from tests.replicas.faults import Planted
 from tests.running import failed, plan
@@ -41,7 +41,7 @@ def checker():
         if workers:
             workers[0].submit(job)
         else:
-            workers.append(hire(job, None, 120, None))
+            workers.append(start_worker(job, None, 120, None))
         if isinstance(brief.model, CodeModel):
             reference = train_users_model(brief, api, lambda stage: None)
         else:
@@ -69,7 +69,7 @@ def test_two_replicas_do_one_replicas_work_and_faults_show(name):
             assert not parity.explain(check(normalised))
         assert "batches" in failed(check(mlp, "same rows"))
         if name != "keras_jax":  # There, the compiler places the exchange.
-            fault = "no exchange" + " in TensorFlow" * (name == "keras_tf")
+            fault = "no exchange in TensorFlow" if name == "keras_tf" else "no exchange"
             assert {"replica_weights", "update_vector"} <= failed(check(mlp, fault))
         if name == "pure_torch":
             assert "running_statistics" in failed(check(normalised, "own statistics"))

@@ -15,7 +15,7 @@ from suite.results import store
 from suite.workers.jobs import TimeEpochs
 from suite.workers.network import free_port
 from suite.workers.peer import WorkerFailed
-from suite.workers.team import Team
+from suite.workers.team import ReplicaGroup
 from tests.running import COMMAND, plan
 
 SMALL = ["--device", "cpu", "--model", "mlp", "--samples", "75", "--batch-size", "16"]
@@ -27,21 +27,25 @@ def assert_gone(processes):
 
 
 @pytest.mark.parametrize(
-    ("blow", "cause"),
+    ("signal_number", "cause"),
     [(signal.SIGSEGV, "^replica 1: crashed with signal 11"), (signal.SIGSTOP, "^a replica: hung")],
 )
-def test_a_replica_that_dies_or_hangs_ends_the_trial(blow, cause):
+def test_a_replica_that_dies_or_hangs_ends_the_trial(signal_number, cause):
     planned = plan("pure_torch", replicas=2, model="mlp")
-    with contextlib.closing(Team(TimeEpochs(planned.assignment(planned.contenders[0]), 3))) as team:
-        team.wait(), team.go_on(), team.wait()
-        processes = team.family()
+    with contextlib.closing(
+        ReplicaGroup(TimeEpochs(planned.assignment(planned.contenders[0]), 3))
+    ) as group:
+        group.wait()
+        group.go_on()
+        group.wait()
+        processes = group.family()
         sockets = [each.laddr.ip for process in processes for each in process.net_connections()]
         assert len(processes) == 2 and set(sockets) == {"127.0.0.1"}
-        for member in team.members:
-            member.patience_s = 1
-        processes[1].send_signal(blow)
+        for member in group.members:
+            member.timeout_s = 1
+        processes[1].send_signal(signal_number)
         with pytest.raises(WorkerFailed, match=cause):
-            team.finish()
+            group.finish()
     assert_gone(processes)
 
 
@@ -53,14 +57,7 @@ def nodes(tmp_path):
     def start(*further):
         meeting = f"127.0.0.1:{free_port('127.0.0.1')}"
         for rank, own in enumerate(further):
-            flags = [
-                "--nodes",
-                str(len(further)),
-                "--node-rank",
-                str(rank),
-                "--rendezvous",
-                meeting,
-            ]
+            flags = f"--nodes {len(further)} --node-rank {rank} --rendezvous {meeting}".split()
             command = [*COMMAND, "run", *SMALL, *flags, "--out", tmp_path / "out", *own]
             pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
             started.append(subprocess.Popen(command, text=True, **pipes))
@@ -68,7 +65,8 @@ def nodes(tmp_path):
 
     yield start
     for node in started:
-        node.kill(), node.communicate()
+        node.kill()
+        node.communicate()
 
 
 def one_results_file(nodes, folder, contenders, *flags):

@@ -1,91 +1,87 @@
-"""A node after the first: it starts and ends workers for node 0, and passes on their events."""
+"""A node other than node 0. It starts and ends workers for node 0, and forwards their events."""
 
 import contextlib
 import queue
 import threading
+from collections.abc import Iterator
+from typing import Any
 
-from suite.engine.disturbance import WINDOW_S, Disturbed, Pauses, Watch
 from suite.errors import BadInput, NodeLost
-from suite.plan.plan import Plan
-from suite.plan.replicas import rendezvous
 from suite.workers.events import Failure, Stage
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
-from suite.workers.nodes import messages
-from suite.workers.nodes.compatibility import likeness
-from suite.workers.nodes.link import Link, Message, joining_s
-from suite.workers.nodes.rendezvous import join
+from suite.workers.nodes.link import Link, Message
+from suite.workers.nodes.rendezvous import NodeConfig, join
 from suite.workers.peer import WorkerFailed
 from suite.workers.process import Worker
 
 
-def follow(plan: Plan, progress: Listener) -> None:
-    """Until node 0 has finished."""
-    address, rank, ours = rendezvous(plan.settings), plan.settings.node_rank, likeness(plan)
-    inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+@contextlib.contextmanager
+def following(config: NodeConfig, progress: Listener) -> Iterator["Follower"]:
+    """Join node 0. All workers and the link end with the block."""
     progress.stage(Stage("waiting for node 0"))
-    link, workers = join(address, joining_s(plan.settings.timeout)), dict[int, Worker]()
+    link = join(config.rendezvous, config.join_timeout_s)
+    follower = Follower(config, link)
     try:
-        link.listen(inbox.put)
-        link.send("hello", rank=rank, host=link.own_host, likeness=ours)
-        progress.stage(Stage(f"node {rank} works for node 0"))
-        with (pauses := Pauses()).ticking():
-            watch = Watch(pauses, {"busy"}, plan.gpus)
-            while (message := _next(inbox, watch, link, workers))["kind"] != "bye":
-                _obey(message, plan, link, workers)
-                if not workers:
-                    watch = Watch(pauses, {"busy"}, plan.gpus)
-                elif message["kind"] != "go_on":
-                    watch.skip(list(workers.values()))
+        link.listen(follower.commands.put)
+        link.send("hello", rank=config.rank, host=link.own_host, likeness=config.facts)
+        progress.stage(Stage(f"node {config.rank} works for node 0"))
+        yield follower
     finally:
-        for worker in workers.values():
+        for worker in follower.workers.values():
             worker.close()
         link.close(lost="it was stopped")
-    if "refusal" in message:
-        raise BadInput(message["refusal"])
-    if "lost" in message:
-        raise NodeLost(f"Node 0 is gone: {message['lost']}. Start all nodes again.")
-    if "failure" in message:
-        raise NodeLost(message["failure"])
 
 
-def _next(
-    inbox: queue.SimpleQueue[Message], watch: Watch, link: Link, workers: dict[int, Worker]
-) -> Message:
-    """Meanwhile, node 0 is told of other programs here. It watches its own machine itself."""
-    while True:
+class Follower:
+    def __init__(self, config: NodeConfig, link: Link) -> None:
+        self.config, self.link = config, link
+        self.commands: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        #: The workers, by the numbers that node 0 gave them.
+        self.workers: dict[int, Worker] = {}
+
+    def obey(self, command: Message) -> bool:
+        """Carry out one of node 0's commands. Return False if node 0 has finished."""
+        match command:
+            case {"kind": "port"}:
+                self.link.send("port", port=free_port(self.link.own_host))
+            case {"kind": "job", "worker": number}:
+                self._submit(number, command)
+            case {"kind": "go_on", "worker": number} if number in self.workers:
+                self.workers[number].go_on()
+            case {"kind": "close", "worker": number} if number in self.workers:
+                self.workers.pop(number).close()
+            case {"kind": "bye", "refusal": reason}:
+                raise BadInput(reason)
+            case {"kind": "bye", "lost": reason}:
+                raise NodeLost(f"Node 0 is gone: {reason}. Start all nodes again.")
+            case {"kind": "bye", "failure": reason}:
+                raise NodeLost(reason)
+        return bool(command["kind"] != "bye")
+
+    def _submit(self, number: int, command: Message) -> None:
+        job, python = self.config.unpack_job(command, interface_of(self.link.own_host))
         try:
-            if workers and not link.is_local:
-                watch.check(list(workers.values()))
-        except Disturbed:
-            link.send("busy")
-        with contextlib.suppress(queue.Empty):
-            return inbox.get(timeout=WINDOW_S)
-
-
-def _obey(message: Message, plan: Plan, link: Link, workers: dict[int, Worker]) -> None:
-    kind, number = message["kind"], message.get("worker", -1)
-    if kind == "port":
-        link.send("port", port=free_port(link.own_host))
-    elif kind == "job":
-        job, python = messages.unpack_job(plan, message, interface_of(link.own_host))
-        try:
-            if number in workers:
-                return workers[number].submit(job)
-            workers[number] = Worker(job, python)
+            if number in self.workers:
+                self.workers[number].submit(job)
+            else:
+                worker = self.workers[number] = Worker(job, python)
+                threading.Thread(target=self._forward, args=(number, worker), daemon=True).start()
         except WorkerFailed as failure:
-            event = messages.pack_event(Failure(failure.status, failure.reason))
-            return link.send("event", worker=number, **event)
-        threading.Thread(target=_pass_on, args=(workers[number], number, link), daemon=True).start()
-    elif kind == "go_on" and number in workers:
-        workers[number].go_on()
-    elif kind == "close" and number in workers:
-        workers.pop(number).close()
-    return None
+            self._send_event(number, Failure(failure.status, failure.reason))
+
+    def _forward(self, number: int, worker: Worker) -> None:
+        while (event := worker.events.get()) is not None:
+            self._send_event(number, event)
+        with contextlib.suppress(OSError):  # The worker was closed, and its log is gone.
+            self._send_event(number, worker.cause_of_death())
+
+    def _send_event(self, number: int, event: object) -> None:
+        self.link.send("event", worker=number, **self.config.pack_event(event))
 
 
-def _pass_on(worker: Worker, number: int, link: Link) -> None:
-    while (event := worker.events.get()) is not None:
-        link.send("event", worker=number, **messages.pack_event(event))
-    with contextlib.suppress(OSError):  # It was closed, and its log is gone.
-        link.send("event", worker=number, **messages.pack_event(worker.last_words()))
+def follow(plan: Any, progress: Listener) -> None:
+    """The former home of `suite.engine.nodes.follow`. Import it from there."""
+    from suite.engine import nodes
+
+    nodes.follow(plan, progress)

@@ -1,4 +1,4 @@
-"""Node 0: it admits the other nodes, and has them start their part of each team."""
+"""Node 0. It admits the other nodes, and has them start the workers of their replicas."""
 
 import contextlib
 import ipaddress
@@ -13,89 +13,96 @@ import psutil
 
 from suite.contract.replicas import Place
 from suite.errors import BadInput, NodeLost
-from suite.plan.plan import Plan
-from suite.plan.replicas import rendezvous
 from suite.workers.events import Failure, Stage, Waiting
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
-from suite.workers.nodes import messages, secret
-from suite.workers.nodes.compatibility import differences, likeness
-from suite.workers.nodes.link import Link, Message, joining_s
-from suite.workers.nodes.rendezvous import Door
-from suite.workers.peer import Peer
-from suite.workers.process import family_of
-from suite.workers.team import SharedJob
+from suite.workers.nodes import secret
+from suite.workers.nodes.link import Link, Message
+from suite.workers.nodes.rendezvous import NodeConfig, RendezvousServer
+from suite.workers.peer import WorkerHandle
+from suite.workers.process import process_tree
+from suite.workers.team import ReplicaJob
 
 
 @contextlib.contextmanager
-def leading(plan: Plan, progress: Listener) -> Iterator["Leader"]:
-    """The others end with the same outcome."""
-    leader = Leader(plan)
-    parting: Message = {"lost": "it was stopped"}
+def leading(config: NodeConfig, progress: Listener) -> Iterator["Leader"]:
+    """Admit the other nodes. They end with the block, and with the same outcome as this node."""
+    leader = Leader(config)
+    outcome: Message = {"lost": "it was stopped"}
     try:
         leader.admit(progress)
         yield leader
-        leader.require_all()
-        parting = {}
+        leader.raise_if_lost()
+        outcome = {}
     except (BadInput, NodeLost) as error:
-        parting = {"refusal" if isinstance(error, BadInput) else "failure": str(error)}
+        outcome = {"refusal" if isinstance(error, BadInput) else "failure": str(error)}
         raise
     finally:
-        for link in leader.joined:
-            link.close(**parting)
+        for link in leader.connected:
+            link.close(**outcome)
 
 
 class Leader:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.joined = plan, list[Link]()
-        self.links, self.ranks = dict[int, Link](), dict[Link, int]()
-        self.hosts, self.lost = dict[int, str](), dict[int, str]()
+    def __init__(self, config: NodeConfig) -> None:
+        self.config = config
+        #: Every link that passed the handshake, whether or not its node was then admitted.
+        self.connected: list[Link] = []
+        self.ranks: dict[Link, int] = {}
+        #: By rank: each admitted node's link and address, and why it was lost if it was.
+        self.links: dict[int, Link] = {}
+        self.hosts: dict[int, str] = {}
+        self.lost: dict[int, str] = {}
         self.hellos: queue.SimpleQueue[tuple[Link, Message]] = queue.SimpleQueue()
         self.ports: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
-        self.workers: dict[int, _Remote] = {}
-        self.numbers, self.disturbances = itertools.count(), 0
+        self.workers: dict[int, _RemoteWorker] = {}
+        self.worker_numbers = itertools.count()
+        self.disturbances = 0
 
     def admit(self, progress: Listener) -> None:
-        ours, problems, address = likeness(self.plan), [], rendezvous(self.plan.settings)
-        wait_s = joining_s(self.plan.settings.timeout)
-        deadline = time.monotonic() + wait_s
-        with contextlib.closing(Door(address)) as door:
-            self.hosts[0] = door.host
-            if ipaddress.ip_address(door.host).is_loopback and address[0] != door.host:
+        """Wait until all nodes have joined, and refuse them if any differs from this one."""
+        name, timeout_s = self.config.rendezvous[0], self.config.join_timeout_s
+        deadline = time.monotonic() + timeout_s
+        problems = []
+        with contextlib.closing(RendezvousServer(self.config.rendezvous)) as server:
+            self.hosts[0] = server.host
+            if ipaddress.ip_address(server.host).is_loopback and name != server.host:
                 progress.warn(
-                    f"On node 0, {address[0]} stands for loopback, which no other machine reaches. "
+                    f"On node 0, {name} stands for loopback, which no other machine reaches. "
                     "If the nodes are on several, give --rendezvous node 0's address."
                 )
             progress.stage(Stage("waiting for the other nodes"))
-            while absent := sorted(set(range(1, self.plan.settings.nodes)) - self.links.keys()):
-                for link in door.arrivals(0.1):
-                    self.joined.append(link)
+            while absent := sorted(set(range(1, self.config.nodes)) - self.links.keys()):
+                for link in server.accept(0.1):
+                    self.connected.append(link)
                     link.listen(partial(self._receive, link))
                 while not self.hellos.empty():
-                    problems += self._enrol(*self.hellos.get(), ours)
-                self.require_all()
+                    problems += self._register(*self.hellos.get())
+                self.raise_if_lost()
                 if time.monotonic() > deadline:
                     raise NodeLost(
-                        f"Node {absent[0]} did not join within {wait_s:.0f} s. Start the same "
+                        f"Node {absent[0]} did not join within {timeout_s:.0f} s. Start the same "
                         f"command there with --node-rank {absent[0]}, or raise --timeout."
                     )
-                if door.strangers:
+                if server.refused:
                     progress.warn(f"A connection without the secret was refused. {secret.remedy()}")
         if problems:
             raise BadInput(f"{' '.join(problems)} Give all the same flags, files and packages.")
 
-    def _enrol(self, link: Link, hello: Message, ours: dict[str, str]) -> list[str]:
+    def _register(self, link: Link, hello: Message) -> list[str]:
+        """Note a node that has introduced itself. Return a sentence on how it differs, if so."""
         node = hello["rank"]
-        if node in self.links or node >= self.plan.settings.nodes:
+        if node in self.links or node >= self.config.nodes:
             raise BadInput(
                 f"--node-rank {node} is given twice, or is beyond node 0's --nodes. Give each node "
                 "its own, counting from 0."
             )
         self.links[node], self.hosts[node] = link, hello["host"]
-        found = differences(ours, hello["likeness"])
-        return [f"Node {node} differs from node 0 in {'; '.join(found[:6])}."] if found else []
+        ours, theirs = self.config.facts, hello["likeness"]
+        keys = [key for key in ours if key in theirs and ours[key] != theirs[key]]
+        details = "; ".join(f"{key} ({theirs[key]} against {ours[key]})" for key in keys[:6])
+        return [f"Node {node} differs from node 0 in {details}."] if keys else []
 
-    def require_all(self) -> None:
+    def raise_if_lost(self) -> None:
         for node, why in list(self.lost.items()):
             raise NodeLost(
                 f"Node {node} is gone: {why}. Start all nodes again. With --resume, a run keeps "
@@ -107,26 +114,26 @@ class Leader:
             link.send("port")
         ports = {0: free_port(self.hosts[0])}
         while len(ports) < len(self.hosts):
-            self.require_all()
+            self.raise_if_lost()
             with contextlib.suppress(queue.Empty):
                 ports.update([self.ports.get(timeout=0.1)])
         addresses = tuple((self.hosts[node], ports[node]) for node in sorted(ports))
         return Place(addresses=addresses, interface=interface_of(self.hosts[0]))
 
-    def start(self, node: int, job: SharedJob, python: str | None, patience_s: float) -> Peer:
-        worker = _Remote(self, node, python, patience_s)
-        self.workers[worker.number] = worker
-        worker.resources.callback(self.workers.pop, worker.number)
-        worker.resources.callback(worker.command, "close")
+    def start(
+        self, node: int, job: ReplicaJob, python: str | None, timeout_s: float
+    ) -> WorkerHandle:
+        worker = _RemoteWorker(self, self.links[node], python, timeout_s)
         worker.submit(job)
         return worker
 
     def _receive(self, link: Link, message: Message) -> None:
+        """Handle a message, in the thread that reads its link."""
         if message["kind"] == "hello":
             self.ranks[link] = message["rank"]
             self.hellos.put((link, message))
         elif (node := self.ranks.get(link)) is None:
-            return  # It ended before it had said who it is.
+            return  # The link ended before its node had introduced itself.
         elif message["kind"] == "port":
             self.ports.put((node, int(message["port"])))
         elif message["kind"] == "busy":
@@ -135,33 +142,37 @@ class Leader:
             self.lost[node] = message.get("lost", "it has ended")
             for worker in list(self.workers.values()):
                 worker.events.put(None)
-        elif found := self.workers.get(message["worker"]):
-            found.events.put(messages.unpack_event(message))
+        elif sender := self.workers.get(message["worker"]):
+            sender.events.put(self.config.unpack_event(message))
 
 
-class _Remote(Peer):
-    def __init__(self, leader: Leader, node: int, python: str | None, patience_s: float) -> None:
-        super().__init__(patience_s)
-        self.leader, self.node, self.python = leader, node, python
-        self.number, self.own_pid = next(leader.numbers), 0
+class _RemoteWorker(WorkerHandle):
+    def __init__(self, leader: Leader, link: Link, python: str | None, timeout_s: float) -> None:
+        super().__init__(timeout_s)
+        self.leader, self.link, self.python = leader, link, python
+        self.remote_pid = 0
+        self.number = next(leader.worker_numbers)
+        leader.workers[self.number] = self
+        self.resources.callback(leader.workers.pop, self.number)
+        self.resources.callback(self._command, "close")
 
-    def command(self, kind: str, **content: Any) -> None:
-        self.state, self.silent_s = None, 0.0
-        self.leader.links[self.node].send(kind, worker=self.number, **content)
+    def _command(self, kind: str, **content: Any) -> None:
+        self.mark_working()
+        self.link.send(kind, worker=self.number, **content)
 
-    def submit(self, job: SharedJob) -> None:
-        self.leader.require_all()
-        self.command("job", **messages.pack_job(self.leader.plan, job, self.python))
-
-    def family(self) -> list[psutil.Process]:
-        """A node that is this very machine is no other program that disturbs the run."""
-        self.own_pid = self.state.pid if isinstance(self.state, Waiting) else self.own_pid
-        here = self.own_pid and self.leader.links[self.node].is_local
-        return family_of(self.own_pid) if here else []
+    def submit(self, job: ReplicaJob) -> None:
+        self.leader.raise_if_lost()
+        self._command("job", **self.leader.config.pack_job(job, self.python))
 
     def go_on(self) -> None:
-        self.command("go_on")
+        self._command("go_on")
 
-    def last_words(self) -> Failure:
-        self.leader.require_all()
-        return super().last_words()
+    def family(self) -> list[psutil.Process]:
+        """If the node is this very machine, its worker must not count as another program."""
+        if isinstance(self.state, Waiting):
+            self.remote_pid = self.state.pid
+        return process_tree(self.remote_pid) if self.remote_pid and self.link.is_local else []
+
+    def cause_of_death(self) -> Failure:
+        self.leader.raise_if_lost()
+        return super().cause_of_death()

@@ -8,7 +8,7 @@ from suite import api
 from suite.display import as_text
 from suite.engine import disturbance
 from suite.engine.engine import Engine
-from suite.engine.turns import Crowded, Waited
+from suite.engine.turns import MostlyWaiting, NotEnoughMemory
 from suite.workers.peer import WorkerFailed
 from tests.running import plan
 
@@ -37,7 +37,7 @@ def failing(workers, attempts, failure=None):
 
 @schedules
 def test_a_round_that_the_machine_slept_through_is_redone(workers, monkeypatch, schedule):
-    monkeypatch.setattr(disturbance, "slept_s", lambda: 60 * (len(workers.order) >= 6))
+    monkeypatch.setattr(disturbance, "slept_s", lambda: 60 if len(workers.order) >= 6 else 0)
     results = Engine().run(plan(*THREE, rounds=2, schedule=schedule))
     assert len(workers.order) == 9 and rounds(results) == [[0, 1]] * 3
     assert "1 round was thrown away: 1 because the run was paused" in text(results)
@@ -45,7 +45,7 @@ def test_a_round_that_the_machine_slept_through_is_redone(workers, monkeypatch, 
 
 @schedules
 def test_a_round_beside_other_programs_is_redone(workers, monkeypatch, schedule):
-    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 10 * (len(workers.order) >= 3))
+    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 10 if len(workers.order) >= 3 else 0)
 
     def before(job):
         workers.seconds, workers.ceiling = (20, 500) if len(workers.order) == 2 else (3, 100)
@@ -123,8 +123,8 @@ def test_one_that_runs_out_of_memory_alone_too_leaves_the_others_their_turns(wor
 @pytest.mark.parametrize(
     ("problem", "turn", "note"),
     [
-        (Crowded(), "serial", "may not fit in memory together"),
-        (Waited("keras_tf"), "epochs", "keras_tf spent much of its epochs waiting"),
+        (NotEnoughMemory(), "serial", "may not fit in memory together"),
+        (MostlyWaiting("keras_tf"), "epochs", "keras_tf spent much of its epochs waiting"),
     ],
 )
 def test_unsound_turns_give_way_and_say_so(workers, problem, turn, note):

@@ -1,6 +1,7 @@
-"""A run's results while they are being made: what is known so far, kept on disk."""
+"""The state of a run in progress, which all parts of the engine share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from suite.engine.disturbance import Pauses
 from suite.plan.contenders import Contender
@@ -14,49 +15,50 @@ from suite.workers.team import OtherNodes
 Entry = tuple[Contender, ContenderResult]
 
 
-class Ledger:
-    def __init__(
-        self,
-        plan: Plan,
-        results: Results,
-        store: Callable[[Results], None],
-        progress: Listener,
-        pauses: Pauses,
-        nodes: OtherNodes | None = None,
-    ) -> None:
-        self.nodes = nodes
-        self.plan, self.results, self.store, self.progress = plan, results, store, progress
-        self.pauses, self.started = pauses, pauses.awake_s() - results.elapsed_s
-        for warning in filter(None, [results.unused_gpu, *results.warnings]):
-            progress.warn(warning)
+@dataclass
+class RunState:
+    plan: Plan
+    results: Results
+    on_save: Callable[[Results], None]
+    progress: Listener
+    pauses: Pauses
+    nodes: OtherNodes | None
+
+    def __post_init__(self) -> None:
+        self.started_s = self.pauses.awake_s() - self.results.elapsed_s
 
     @property
     def elapsed_s(self) -> float:
-        return self.pauses.awake_s() - self.started
+        """The run's time so far, including that before a resume and excluding pauses."""
+        return self.pauses.awake_s() - self.started_s
+
+    @property
+    def has_trials(self) -> bool:
+        return any(result.trials for result in self.results.contenders)
 
     def active(self) -> list[Entry]:
         pairs = zip(self.plan.contenders, self.results.contenders, strict=True)
         return [(contender, result) for contender, result in pairs if result.active]
 
     def save(self) -> None:
+        """Bring the results' summary up to date, and hand them to `on_save`."""
         self.results.elapsed_s = self.elapsed_s
         if turns := {trial.turn for result in self.results.contenders for trial in result.trials}:
             self.results.schedule = "serial" if turns == {"serial"} else "turns"
         self.results.work = self.results.parity_outcome()
         summarize(self.results)
-        self.store(self.results)
+        self.on_save(self.results)
 
     def warn(self, text: str) -> None:
         if text not in self.results.warnings:
             self.results.warnings.append(text)
             self.progress.warn(text)
 
-    def judge(self, result: ContenderResult, problem: str | None) -> None:
-        if problem:
-            result.reason = result.reason or problem
-            result.status = "ok" if self.plan.settings.unchecked else "parity_failed"
+    def record_parity_failure(self, result: ContenderResult, problem: str) -> None:
+        result.reason = result.reason or problem
+        result.status = "ok" if self.plan.settings.unchecked else "parity_failed"
 
-    def place(self, result: ContenderResult, device: str) -> None:
+    def record_device(self, result: ContenderResult, device: str) -> None:
         result.device = device
         if device != self.plan.device.id:
             self.warn(
