@@ -39,7 +39,7 @@ def answer(results: Results) -> list[str]:
 def _pairs(results: Results) -> list[Comparison]:
     """Those on the run's device, with the quicker one first."""
     names = {contender.name for contender in results.ranking()}
-    return [found.quicker_first() for found in results.comparisons if found.a in names]
+    return [found.faster_first() for found in results.comparisons if found.a in names]
 
 
 def _unsettled(results: Results) -> list[Comparison]:

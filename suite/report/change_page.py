@@ -16,7 +16,7 @@ def alerts(old: Document, new: Document) -> list[str]:
 
 
 def _sentence(change: Change) -> str:
-    name, (size, bounds) = change.contender, change.words()
+    name, (size, bounds) = change.contender, change.as_percentages()
     if change.verdict in ("faster", "slower"):
         return f"{name} got {change.verdict}: {size} an epoch (95% interval {bounds})."
     if change.verdict == "tied":
@@ -33,7 +33,7 @@ def change_page(found: Changes) -> Page:
     sentences = sentences or ["Nothing was compared: no contender is ranked in both runs."]
     sentences += [f"{name} is not ranked in the new run." for name in found.missing]
     rows = [
-        [c.contender, seconds(c.old_s), seconds(c.new_s), *c.words(), c.verdict]
+        [c.contender, seconds(c.old_s), seconds(c.new_s), *c.as_percentages(), c.verdict]
         for c in found.changes
     ]
     table = Table(["contender", "old", "new", "change", "95% interval", "new is"], rows)

@@ -138,7 +138,7 @@ def _epochs(results: Results) -> Chart:
 
 
 def _ratios(results: Results) -> Chart:
-    pairs = [found.quicker_first() for found in results.comparisons]
+    pairs = [found.faster_first() for found in results.comparisons]
     if len(pairs) > FEW_PAIRS and not results.baseline and results.ranking():
         pairs = [pair for pair in pairs if results.ranking()[0].name in (pair.a, pair.b)]
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])

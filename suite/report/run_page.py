@@ -127,7 +127,7 @@ def _seconds_interval(low: float | None, high: float | None, centre: float) -> s
 def comparisons(results: Results) -> Section:
     rows = []
     for found in results.comparisons:
-        found = found.quicker_first()
+        found = found.faster_first()
         speed = found.flipped()
         row = [found.a, found.b, ratio(speed.ratio), interval(speed.low, speed.high), found.verdict]
         rows.append([*row, str(found.break_even_epochs or "-")])

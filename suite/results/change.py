@@ -3,13 +3,19 @@
 from dataclasses import dataclass, field
 
 from suite.errors import BadInput
+from suite.results.facts import FINGERPRINT_DIFFERENCE, describe_differences
 from suite.results.intervals import compare_unpaired, verdict
 from suite.results.schema import Document, Results
+
+_DRIFT_WARNING = (
+    "Separate runs also differ by the machine's drift, which these intervals do not cover. "
+    "To interleave two environments, run IMPLEMENTATION:python=OLD IMPLEMENTATION:python=NEW."
+)
 
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is the new time over the old."""
+    """The change in one contender's epoch time. `ratio` is the new time over the old."""
 
     contender: str
     old_s: float
@@ -19,7 +25,8 @@ class Change:
     high: float | None
     verdict: str
 
-    def words(self) -> tuple[str, str]:
+    def as_percentages(self) -> tuple[str, str]:
+        """Return the change and its interval as text."""
         bounds = (
             f"{self.low - 1:+.1%} to {self.high - 1:+.1%}" if self.low and self.high else "none"
         )
@@ -28,6 +35,8 @@ class Change:
 
 @dataclass
 class Changes:
+    """The outcome of a comparison. `report OLD NEW --json` prints these fields."""
+
     changes: list[Change] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     #: Contenders that failed in the new run, and that the old one had not ranked either.
@@ -39,13 +48,14 @@ class Changes:
     failures: list[str] = field(default_factory=list)
 
     def gate(self, percent: float) -> None:
+        """Record as a failure whatever is, or may be, more than `percent` slower."""
         limit = 1 + percent / 100
         self.failures = [f"{name} has gone missing." for name in self.missing]
         self.failures += [f"{name} failed in the new run." for name in self.failed]
         if not self.changes and not self.failures:
             self.failures.append("Nothing was compared, so a slowdown cannot be ruled out.")
         for change in self.changes:
-            size, bounds = change.words()
+            size, bounds = change.as_percentages()
             if change.low and change.low > limit:
                 self.failures.append(
                     f"{change.contender} is more than {percent:g}% slower: {size} (95% "
@@ -66,56 +76,41 @@ def between_runs(old: Document, new: Document) -> Changes:
             f"The runs have different workloads: {'; '.join(differences)}. "
             f"Repeat the old one with: {old.command or 'the same flags'}"
         )
-    found = Changes(differences=old.machine.differences(new.machine))
-    found.warnings.append(
-        "Separate runs also differ by the machine's drift, which these intervals do not cover. "
-        "To interleave two environments, run IMPLEMENTATION:python=OLD IMPLEMENTATION:python=NEW."
-    )
     before, after = ({c.name: c for c in run.contenders if c.ranked} for run in (old, new))
-    found.missing = [name for name in before if name not in after]
-    broken = [c.name for c in new.contenders if c.status in ("failed", "parity_failed")]
-    found.failed = [name for name in broken if name not in before]
-    found.differences += [
-        f"{name} is ranked in the new run only" for name in after if name not in before
-    ]
-    if len({old.workload.model.fingerprint, new.workload.model.fingerprint} - {None}) > 1:
-        found.differences.append("the model's operations, or a file that its code imports")
-    if old.schedule != new.schedule:
-        found.differences.append(f"schedule ({old.schedule} against {new.schedule})")
     shared = [name for name in before if name in after]
+    differences = old.machine.differences(new.machine)
+    differences += [f"{name} is ranked in the new run only" for name in after if name not in before]
+    if len({old.workload.model.fingerprint, new.workload.model.fingerprint} - {None}) > 1:
+        differences.append(FINGERPRINT_DIFFERENCE)
+    differences += describe_differences({"schedule": old.schedule}, {"schedule": new.schedule})
+    changes = []
     for name in shared:
         a, b = before[name], after[name]
-        times = (list(contender.by_round().values()) for contender in (b, a))
-        ratio = compare_unpaired(next(times), next(times), len(shared))
+        ratio = compare_unpaired(b.round_times(), a.round_times(), looks=len(shared))
         outcome = verdict(ratio, new.resolution)
-        found.changes.append(
+        changes.append(
             Change(name, a.seconds, b.seconds, ratio.estimate, ratio.low, ratio.high, outcome)
         )
-        was, now = ({**c.versions, **c.options, "device": c.device} for c in (a, b))
-        found.differences += [
-            f"{name}'s {key} ({was[key]} against {now[key]})"
-            for key in was
-            if key in now and was[key] != now[key]
-        ]
-    return found
+        setups = ({**c.versions, **c.options, "device": c.device} for c in (a, b))
+        differences += [f"{name}'s {text}" for text in describe_differences(*setups)]
+    failed = [c.name for c in new.contenders if c.status in ("failed", "parity_failed")]
+    return Changes(
+        changes,
+        missing=[name for name in before if name not in after],
+        failed=[name for name in failed if name not in before],
+        differences=differences,
+        warnings=[_DRIFT_WARNING],
+    )
 
 
 def within_run(results: Results) -> Changes:
-    """Every later contender against the first."""
-    old, found = results.contenders[0], Changes()
-    for new in results.contenders[1:]:
+    """Compare every later contender with the first."""
+    old, *later = results.contenders
+    changes, missing = [], []
+    for new in later:
         if pair := results.comparison(new.name, old.name):
-            found.changes.append(
-                Change(
-                    new.name,
-                    old.seconds,
-                    new.seconds,
-                    pair.ratio,
-                    pair.low,
-                    pair.high,
-                    pair.verdict,
-                )
-            )
+            estimate = pair.ratio, pair.low, pair.high
+            changes.append(Change(new.name, old.seconds, new.seconds, *estimate, pair.verdict))
         else:
-            found.missing = list(dict.fromkeys([*found.missing, (new if old.ranked else old).name]))
-    return found
+            missing.append(new.name if old.ranked else old.name)
+    return Changes(changes, list(dict.fromkeys(missing)))

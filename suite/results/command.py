@@ -10,20 +10,21 @@ def flag(key: str) -> str:
 
 
 def fraction(value: Any) -> float:
-    """5%, 5 and 0.05 all mean five percent."""
+    """Parse a share. 5%, 5 and 0.05 all mean five percent."""
     text = str(value).strip()
     number = float(text.removesuffix("%"))
     return number / 100 if text.endswith("%") or number >= 1 else number
 
 
 def with_percent(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored resolution is a fraction, which as a flag would be ambiguous."""
-    percent = {key: f"{100 * fraction(flags[key]):g}%" for key in flags.keys() & {"resolution"}}
-    return {**flags, **percent}
+    """Return the flags with the resolution in percent, because a bare fraction is ambiguous."""
+    if "resolution" not in flags:
+        return dict(flags)
+    return {**flags, "resolution": f"{100 * fraction(flags['resolution']):g}%"}
 
 
 def spell_command(command: str, flags: Mapping[str, Any], in_memory: Sequence[str]) -> str:
-    """No command can name what was given `in_memory`, so that takes a call of `suite.run`."""
+    """Return a command line, or a call of `suite.run` if some values were Python objects."""
     flags = with_percent(flags)
     if in_memory:
         arguments = [*map(repr, flags.pop("contenders", ()))]

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-_USUAL = {
+#: Names the difference between two runs whose models have different fingerprints.
+FINGERPRINT_DIFFERENCE = "the model's operations, or a file that its code imports"
+_DEFAULT_ASPECTS = {
     "task": "classification",
     "augmentation": "none",
     "replicas": "1",
     "nodes": 1,
     "sync-batch-norm": False,
 }
+
+
+def describe_differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Return "KEY (OLD against NEW)" for each key that both have, if its values differ."""
+    return [f"{k} ({old[k]} against {new[k]})" for k in old if k in new and old[k] != new[k]]
 
 
 class Record(BaseModel):
@@ -33,10 +41,10 @@ class DataFacts(Record):
     shape: list[int] = []
     #: images, table, sequence or tokens.
     inputs: str | None = None
-    #: It is built in or synthetic, so that nothing about it is private.
+    #: Whether the data is built in or synthetic, so that nothing about it is private.
     public: bool = False
     examples: list[Example] = []
-    #: Those of the run's warnings that are about reading the data, and so may quote it.
+    #: The run's warnings about reading the data, which may quote it.
     notices: list[str] = []
     notices_left_out: int = 0
 
@@ -47,7 +55,7 @@ class ModelFacts(Record):
     flops_per_sample: int
     sha256: str
     classes: int | None = None
-    #: It is from the user's code, and `sha256` covers its tensors' shapes.
+    #: Whether the model is the user's code. `sha256` then covers its tensors' shapes.
     traced: bool = False
     #: For such a model, a digest of the files that it imports and of one step's operations. An
     #: upgrade of the framework can change it, so it is no part of the workload's identity.
@@ -66,20 +74,21 @@ class WorkloadFacts(Record):
     load_only: bool = False
     task: str = "classification"
     augment: list[str] = []
-    #: On each node. Several make the run a scaling study.
+    #: The numbers of replicas on each node. Several make the run a scaling study.
     replicas: list[PositiveInt] = [1]
     nodes: PositiveInt = 1
-    #: The model has BatchNorm, and every contender's replicas shared its statistics.
+    #: Whether the model has BatchNorm, and every contender's replicas shared its statistics.
     sync_batch_norm: bool = False
 
     def identity(self) -> dict[str, object]:
-        """What must be equal for two runs to have done the same work.
+        """Return the aspects without their defaults, so that saved benchmarks keep their names.
 
-        Saved benchmarks are named by its digest, so what is `_USUAL` stays out of it.
+        A saved benchmark is named by the digest of this.
         """
-        return {key: value for key, value in self.aspects().items() if _USUAL.get(key) != value}
+        return {k: value for k, value in self.aspects().items() if _DEFAULT_ASPECTS.get(k) != value}
 
     def aspects(self) -> dict[str, object]:
+        """Return what must be equal for two runs to have done the same work."""
         return {
             "data": (self.data.samples, self.data.sha256),
             "model": self.model.sha256,
@@ -96,19 +105,18 @@ class WorkloadFacts(Record):
         }
 
     def differences(self, other: WorkloadFacts) -> list[str]:
-        def shown(workload: WorkloadFacts, key: str) -> object:
-            data, model = workload.data, workload.model
-            return {
-                "data": f"{data.name}, {data.samples:,} samples, {data.sha256[:8]}",
-                "model": f"{model.name}, {model.sha256[:8]}",
-            }.get(key, workload.aspects()[key])
-
-        theirs = other.aspects()
+        ours, theirs = self.aspects(), other.aspects()
         return [
-            f"{key} ({shown(self, key)} against {shown(other, key)})"
-            for key, value in self.aspects().items()
-            if value != theirs[key]
+            f"{key} ({self._describe(key)} against {other._describe(key)})"
+            for key in ours
+            if ours[key] != theirs[key]
         ]
+
+    def _describe(self, aspect: str) -> object:
+        return {
+            "data": f"{self.data.name}, {self.data.samples:,} samples, {self.data.sha256[:8]}",
+            "model": f"{self.model.name}, {self.model.sha256[:8]}",
+        }.get(aspect, self.aspects()[aspect])
 
 
 class Machine(Record):
@@ -119,5 +127,5 @@ class Machine(Record):
     python: str
 
     def differences(self, other: Machine) -> list[str]:
-        pairs = ((key, getattr(self, key), getattr(other, key)) for key in Machine.model_fields)
-        return [f"{key} ({ours} against {theirs})" for key, ours, theirs in pairs if ours != theirs]
+        known = self.model_dump(include=set(Machine.model_fields))
+        return describe_differences(known, other.model_dump())

@@ -11,7 +11,7 @@ _PLACEHOLDER = re.compile(r"~someone|\{(user|host|hostname)\}")
 
 
 def migrate(document: Stored) -> None:
-    """In place. Commits 2c4887d and 1dd099f wrote format 1 without an `id`."""
+    """Update a document in place. Commits 2c4887d and 1dd099f wrote format 1 without an `id`."""
     if "id" in document:
         return
     flags = document.get("flags", {})
@@ -20,14 +20,16 @@ def migrate(document: Stored) -> None:
         _migrate_run(document)
     for run in document.get("runs", {}).values():
         migrate(run)
-        for contender in run["contenders"] if document["kind"] == "pipelines" else ():
-            options = contender["options"]
-            workers = f",workers={options['workers']}" if options.get("workers") else ""
-            contender["role"] = contender.get("role") or f"{options['pipeline']}{workers}"
+        if document["kind"] == "pipelines":
+            for contender in run["contenders"]:
+                options = contender["options"]
+                workers = f",workers={options['workers']}" if options.get("workers") else ""
+                contender["role"] = contender.get("role") or f"{options['pipeline']}{workers}"
 
 
 def _migrate_run(run: Stored) -> None:
-    data, warnings = run["workload"]["data"], run.get("warnings", [])
+    data = run["workload"]["data"]
+    warnings = run.get("warnings", [])
     source = run.get("flags", {}).get("data", "sample")
     data["public"] = names_built_in_data(data["name"]) and names_built_in_data(source)
     data.setdefault("notices", [] if data["public"] else warnings)  # Any of them may quote it.

@@ -20,20 +20,19 @@ def scrub(text: str, *, words: bool = False) -> str:
     if len(home) > 1:
         text = re.sub(rf"(?<![\w.~-]){re.escape(home)}(?![\w.-])", "~", text)
     text = re.sub(_OTHER_HOMES, "~someone", text)
-    placeholders = {name: placeholder for placeholder, name in _names().items()}
+    if not (placeholders := _placeholders()):
+        return text
     names = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
 
     def hide(part: str) -> str:
         return re.sub(rf"(?<![^\W_])({names})(?![^\W_])", lambda m: placeholders[m[0]], part)
 
-    if not names:
-        return text
     return hide(text) if words else re.sub(_PATH, lambda path: hide(path[0]), text)
 
 
-def _names() -> dict[str, str]:
+def _placeholders() -> dict[str, str]:
     host = socket.gethostname()
     names = {"{hostname}": host, "{host}": host.partition(".")[0]}
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         names["{user}"] = getpass.getuser()
-    return {placeholder: name for placeholder, name in names.items() if name}
+    return {name: placeholder for placeholder, name in names.items() if name}

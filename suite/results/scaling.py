@@ -1,4 +1,4 @@
-"""What a run with several numbers of replicas shows about each contender, and about each number."""
+"""Works out speed-ups from a run that has its contenders with several numbers of replicas."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from suite.results.schema import Comparison, ContenderResult, Results
 
 @dataclass(frozen=True)
 class Step:
-    """A contender against itself with the fewest replicas that it was ranked with."""
+    """Compares a contender with itself at the fewest replicas that it was ranked with."""
 
     base: ContenderResult
     scaled: ContenderResult
@@ -16,6 +16,7 @@ class Step:
 
     @property
     def factor(self) -> float:
+        """The growth in replicas, which is also the ideal speed-up."""
         return self.scaled.replicas / self.base.replicas
 
 
@@ -24,16 +25,18 @@ def plain_name(contender: ContenderResult) -> str:
 
 
 def steps(results: Results) -> list[Step]:
-    ranked, bases, found = results.ranking(), dict[str, ContenderResult](), []
+    ranked = results.ranking()
+    bases: dict[str, ContenderResult] = {}
+    steps = []
     for contender in (each for each in results.contenders if each in ranked):
         base = bases.setdefault(plain_name(contender), contender)
         if speedup := results.comparison(base.name, contender.name):
-            found.append(Step(base, contender, speedup))
-    return found
+            steps.append(Step(base, contender, speedup))
+    return steps
 
 
 def by_count(results: Results) -> dict[int, Results]:
-    """The run as if it had only the contenders with so many replicas."""
+    """Split a run into one for each number of replicas."""
     parts = {}
     for count in sorted({contender.replicas for contender in results.contenders}):
         own = [contender for contender in results.contenders if contender.replicas == count]

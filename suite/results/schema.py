@@ -1,4 +1,4 @@
-"""The results format. Fields may be added; none may be removed or change its meaning."""
+"""The stored form of a run. Fields may be added; none may be removed or change its meaning."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from suite.contract.options import Turn
 from suite.results.facts import Machine, Record, WorkloadFacts
 
 FORMAT_VERSION = 1
+#: Matches the end of a contender's name: "#2" if it was given twice, and "@4" for its replicas.
+NAME_SUFFIX = r"(?:#\d+)?(?:@\d+)?$"
 Status = Literal["ok", "failed", "parity_failed", "unavailable"]
 Verdict = Literal["faster", "slower", "tied", "inconclusive"]
 Schedule = Literal["turns", "serial"]
@@ -19,6 +21,8 @@ Work = Literal["same", "comparable", "different", "not_checked"]
 
 
 class Check(Record):
+    """The outcome of one parity check."""
+
     check: str
     error: float
     tolerance: float
@@ -39,6 +43,8 @@ class Estimate(Record):
 
 
 class Trial(Record):
+    """What one fresh process of a contender measured in one round."""
+
     round: NonNegativeInt
     startup_s: Annotated[float, Field(ge=0)]
     first_epoch_s: PositiveFloat
@@ -48,23 +54,23 @@ class Trial(Record):
     #: The task's score on the test split. Where that is the accuracy, both fields hold it.
     test_score: float | None = None
     peak_device_bytes: int | None = None
-    #: With replicas: the peak of each process and on each GPU. The two above are their sum and
-    #: their largest.
+    #: With replicas, the peak of each process and on each GPU. `peak_rss_bytes` is then the sum of
+    #: the first list, and `peak_device_bytes` the largest of the second.
     process_rss_bytes: list[int] = []
     replica_device_bytes: list[int] = []
-    #: Of every epoch, the first included. Null where it was not finite.
+    #: The mean loss of every epoch, the first included. It is null where it was not finite.
     loss: list[float | None] = []
     #: Epochs of the pipeline alone, timed after training.
     load_s: list[PositiveFloat] = []
-    #: Its share of the time that its round took.
+    #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.
     other_load: float = 0.0
     #: How it was interleaved with the other trials of its round.
     turn: Turn = "serial"
-    #: If not, `startup_s` repeats the contender's latest trial that did.
+    #: If false, start-up was not measured, and `startup_s` repeats the latest that was.
     started_alone: bool = True
-    #: Why its round would have been redone, had the run not used up its allowance.
+    #: Why its round would have been redone, had the run not used up its retries.
     disturbed: Disturbance | None = None
 
     @property
@@ -81,7 +87,7 @@ class ContenderResult(Record):
     device: str | None
     versions: dict[str, str] = {}
     options: dict[str, str | int | bool] = {}
-    #: Those that could be read back in its latest trial. They show what `auto` and 0 came to.
+    #: The options that were read back in the latest trial. They show what `auto` and 0 came to.
     options_in_effect: dict[str, str | int | bool] = {}
     parity: list[Check] = []
     epoch_s: Estimate | None = None
@@ -91,7 +97,7 @@ class ContenderResult(Record):
     reason: str | None = None
     #: The part that it plays in a study's experiment.
     role: str | None = None
-    #: On all nodes together.
+    #: The number of replicas on all nodes together.
     replicas: PositiveInt = 1
     #: Whether torch.compile or XLA was in use.
     compiled: bool | None = None
@@ -99,7 +105,7 @@ class ContenderResult(Record):
     parity_reused: bool = False
     #: Why each trial that failed did so.
     failures: list[str] = []
-    #: It failed twice in a row, so it took no further part. Its earlier trials still count.
+    #: Whether it failed twice in a row, and so took no further part. Earlier trials still count.
     gave_up: bool = False
 
     @property
@@ -113,12 +119,12 @@ class ContenderResult(Record):
 
     @property
     def seconds(self) -> float:
-        """The estimate of a ranked contender."""
+        """The estimated epoch time. Only a ranked contender has one."""
         assert self.epoch_s is not None
         return self.epoch_s.estimate
 
     def typical(self, field: str) -> float | None:
-        """The median over the trials that have a value."""
+        """Return the median of a trial's field, over the trials that measured it."""
         trials = [trial for trial in self.trials if trial.started_alone or field != "startup_s"]
         values = [getattr(trial, field) for trial in trials]
         known = [value for value in values if value is not None]
@@ -127,6 +133,7 @@ class ContenderResult(Record):
         return statistics.median(known) if known else None
 
     def job_s(self, epochs: int) -> float:
+        """Return the projected time from the start of the process to the end of `epochs`."""
         fixed_s = sum(self.typical(field) or 0 for field in ("startup_s", "first_epoch_s"))
         return fixed_s + (epochs - 1) * self.seconds
 
@@ -136,8 +143,13 @@ class ContenderResult(Record):
     def by_round(self) -> dict[int, float]:
         return {trial.round: trial.median_s for trial in self.trials}
 
+    def round_times(self) -> list[float]:
+        return list(self.by_round().values())
+
 
 class Comparison(Record):
+    """The time of `a` divided by that of `b`, with its 95% interval and the verdict on `a`."""
+
     a: str
     b: str
     ratio: PositiveFloat
@@ -150,7 +162,7 @@ class Comparison(Record):
     #: From how many epochs on the faster one wins the whole job, start-up included.
     break_even_epochs: int | None = None
 
-    def quicker_first(self) -> Comparison:
+    def faster_first(self) -> Comparison:
         return self.flipped() if self.ratio > 1 else self
 
     def flipped(self) -> Comparison:
@@ -171,7 +183,7 @@ class Document(Record):
     """What a run and a study both have."""
 
     format_version: Literal[1] = 1
-    #: Finds the hidden flags, which the cache keeps for --resume.
+    #: The name under which the cache keeps the hidden flags for --resume.
     id: Annotated[str, Field(pattern=r"^[0-9a-f]*$")] = ""
     created: str = ""
     #: The command that repeats it, and the flags that were given, which --resume reuses.
@@ -183,10 +195,13 @@ class Document(Record):
     machine: Machine
 
     def all_runs(self) -> dict[str, Results]:
+        """Return the runs by subfolder. A single run has the empty name."""
         raise NotImplementedError
 
 
 class Results(Document):
+    """One run: every contender on one workload."""
+
     workload: WorkloadFacts
     contenders: list[ContenderResult]
     comparisons: list[Comparison] = []
@@ -201,7 +216,7 @@ class Results(Document):
     ceiling_gflops: PositiveFloat | None = None
     unchecked: bool = False
     warnings: list[str] = []
-    #: "turns" if any round was run that way.
+    #: It is "turns" if any round was run that way.
     schedule: Schedule = "serial"
     #: One cause for each round that was thrown away and run again.
     redone: list[Disturbance] = []
@@ -220,14 +235,14 @@ class Results(Document):
         return next(contender for contender in self.contenders if contender.name == name)
 
     def ranking(self) -> list[ContenderResult]:
-        """Fastest first. Only contenders on the run's device take part."""
+        """Return the ranked contenders that are on the run's device, fastest first."""
         ranked = [c for c in self.contenders if c.ranked and c.device == self.device]
         return sorted(ranked, key=lambda contender: contender.seconds)
 
     def comparison(self, a: str, b: str) -> Comparison | None:
-        for found in self.comparisons:
-            if {found.a, found.b} == {a, b}:
-                return found if found.a == a else found.flipped()
+        for pair in self.comparisons:
+            if {pair.a, pair.b} == {a, b}:
+                return pair if pair.a == a else pair.flipped()
         return None
 
     @property

@@ -1,34 +1,36 @@
 """What a run's intervals show about the order of its contenders."""
 
+from itertools import pairwise
+
 from suite.results.schema import Results
 
 
 def is_faster(results: Results, a: str, b: str) -> bool:
-    found = results.comparison(a, b)
-    return found is not None and found.verdict == "faster"
+    pair = results.comparison(a, b)
+    return pair is not None and pair.verdict == "faster"
 
 
 def groups(results: Results) -> list[list[str]]:
-    """As many as there can be, such that each member is faster than all in later groups."""
+    """Split the ranking as finely as leaves each contender faster than all in later groups."""
     names = [contender.name for contender in results.ranking()]
 
-    def deficit(name: str) -> int:
+    def net_losses(name: str) -> int:
         return sum(is_faster(results, n, name) - is_faster(results, name, n) for n in names)
 
-    # Not by their times, which mislead when contenders have missed different rounds.
-    order = sorted(names, key=deficit)
-    found, first = [], 0
-    for cut in range(1, len(order) + 1):
-        if all(is_faster(results, a, b) for a in order[:cut] for b in order[cut:]):
-            found.append(sorted(order[first:cut], key=names.index))
-            first = cut
-    return found
+    # Sorting by time would mislead when contenders have missed different rounds.
+    order = sorted(names, key=net_losses)
+    cuts = [
+        cut
+        for cut in range(len(order) + 1)
+        if all(is_faster(results, a, b) for a in order[:cut] for b in order[cut:])
+    ]
+    return [sorted(order[start:end], key=names.index) for start, end in pairwise(cuts)]
 
 
 def winner(results: Results) -> str | None:
-    """The contender that is faster than every other ranked one."""
-    found = groups(results)
-    return found[0][0] if len(found) > 1 and len(found[0]) == 1 else None
+    """Return the contender that is faster than every other ranked one, if there is one."""
+    ordered = groups(results)
+    return ordered[0][0] if len(ordered) > 1 and len(ordered[0]) == 1 else None
 
 
 def unbeaten(results: Results) -> list[str]:

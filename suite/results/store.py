@@ -1,4 +1,4 @@
-"""Results on disk: reading them, and holding a folder while a run writes to it."""
+"""Results on disk: loading and saving them, and choosing and locking the folder of a run."""
 
 import contextlib
 import hashlib
@@ -26,11 +26,12 @@ DEFAULT_ROOT = Path("epochbench-results")
 
 
 def find(folder: Path) -> Path | None:
+    """Return the results file in `folder`, if there is one."""
     return next((folder / n for n in (RUN_FILE, STUDY_FILE) if (folder / n).exists()), None)
 
 
 def load(path: Path) -> Results | Study:
-    """`path` is a file, or the folder that it is in."""
+    """Read and validate a results file, given its path or its folder."""
     if not path.is_file():
         found = find(path.parent if path.name == RUN_FILE else path)
         if found is None:
@@ -60,13 +61,18 @@ def load(path: Path) -> Results | Study:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
         raise BadInput(f"{path} is damaged ({place}: {problem['msg']}). {remedy}") from None
-    for run in document.all_runs().values():
-        names = {contender.name for contender in run.contenders}
-        if any(c.epoch_s and not c.trials for c in run.contenders) or not all(
-            {comparison.a, comparison.b} <= names for comparison in run.comparisons
-        ):
-            raise BadInput(f"{path} is damaged (contenders or trials are missing). {remedy}")
+    if not all(map(_is_consistent, document.all_runs().values())):
+        raise BadInput(f"{path} is damaged (contenders or trials are missing). {remedy}")
     return document
+
+
+def _is_consistent(run: Results) -> bool:
+    names = {contender.name for contender in run.contenders}
+    return (
+        bool(names)
+        and all(contender.trials for contender in run.contenders if contender.epoch_s)
+        and all({pair.a, pair.b} <= names for pair in run.comparisons)
+    )
 
 
 def as_json(document: Document) -> str:
@@ -74,7 +80,7 @@ def as_json(document: Document) -> str:
 
 
 def save(document: Document, folder: Path) -> None:
-    """The folder gets the shareable copy, and the cache the flags which that hides."""
+    """Write the shareable copy to the folder, and the flags that it hides to the cache."""
     shown = shareable(document)
     if hidden := {key: value for key, value in document.flags.items() if shown.flags[key] != value}:
         with contextlib.suppress(StorageError):  # Resuming will then ask for them.
@@ -83,7 +89,7 @@ def save(document: Document, folder: Path) -> None:
 
 
 def hidden_flags(document: Document) -> dict[str, Any]:
-    """Empty if the results were made with another cache."""
+    """Return the flags that `save` hid, or none if the results were made with another cache."""
     with contextlib.suppress(OSError, ValueError):
         return dict(json.loads(_flags_file(document).read_text())) if document.id else {}
     return {}
@@ -103,7 +109,7 @@ def save_page(html: str, folder: Path) -> None:
 
 
 def signed(html: str) -> str:
-    """With a digest as its last line, by which a later run knows that it may replace the page."""
+    """Append a digest to a page, by which a later run knows that it may replace the page."""
     return f"{html}\n" + _signature(f"{html}\n".encode()).decode()
 
 
@@ -112,14 +118,16 @@ def _signature(content: bytes) -> bytes:
 
 
 def _holds_foreign_page(folder: Path) -> bool:
-    if not (folder / PAGE_FILE).is_file():
-        return (folder / PAGE_FILE).is_dir()
-    content, length = (folder / PAGE_FILE).read_bytes(), len(_signature(b""))
+    """Return whether something other than an unedited page of ours is in the page's place."""
+    if not (page := folder / PAGE_FILE).is_file():
+        return page.is_dir()
+    content = page.read_bytes()
+    length = len(_signature(b""))
     return content[-length:] != _signature(content[:-length])
 
 
 def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
-    """Where to write, checked before any work is done."""
+    """Return the folder to write to. A bad one is refused here, before any work is done."""
     if out is None and resume:
         earlier = [path for path in sorted(DEFAULT_ROOT.glob(f"*-{command}")) if find(path)]
         if not earlier:
@@ -146,6 +154,7 @@ def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
 
 @contextlib.contextmanager
 def holding(folder: Path, resume: bool) -> Iterator[None]:
+    """Create the folder, and lock it against other runs."""
     lock = FileLock(folder / ".epochbench.lock", blocking=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

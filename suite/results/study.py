@@ -34,10 +34,12 @@ class ClaimResult(Record):
 
 
 class SearchStep(Record):
+    """One change of options that `tune` tried."""
+
     change: str
     contender: str
     epoch_s: PositiveFloat | None = None
-    #: Against the best contender before this step. From one trial, so a hint and no result.
+    #: The speed against the best contender before this step. One trial makes it only a hint.
     speedup: PositiveFloat | None = None
     outcome: str
     wall_s: float = 0.0

@@ -98,6 +98,10 @@ def test_a_partial_run_and_a_failure_are_said_first():
         (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
         (lambda text: text.replace('"first_epoch_s": 1.0', '"first_epoch_s": -1'), "first_epoch_s"),
         (lambda text: text.replace('"name": "b"', '"name": "c"'), "damaged"),
+        (
+            lambda text: json.dumps(json.loads(text) | {"contenders": [], "comparisons": []}),
+            "damaged .contenders or trials are missing",
+        ),
     ],
 )
 def test_a_bad_results_file(change, message, tmp_path):
