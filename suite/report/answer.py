@@ -3,17 +3,17 @@
 import math
 from itertools import combinations
 
-from suite.report.page import counted, interval, listed, percent, ratio, seconds
+from suite.report.page import counted, listed, percent, ratio_cells, seconds
 from suite.results import standing
 from suite.results.schema import Comparison, Results
 from suite.text import format_duration
 
-#: A longer run than this is no advice.
+#: More rounds are suggested only if the run would then take no longer than this.
 _WORTH_WAITING_S = 3600
 
 
 def answer(results: Results) -> list[str]:
-    """At most three sentences: who is fastest or tied, by how much, and what is still open."""
+    """Return at most three sentences: who is fastest or tied, by how much, and what is still open."""
     ranking = results.ranking()
     if not ranking:
         return ["No contender was ranked."]
@@ -25,7 +25,7 @@ def answer(results: Results) -> list[str]:
         ]
     if not _pairs(results):
         return ["No winner can be named: no two of the ranked contenders were compared."]
-    if not any(found.low for found in _pairs(results)):
+    if not any(pair.low for pair in _pairs(results)):
         return ["No winner can be named: one round gives no interval.", "Use --rounds 5 or more."]
     if winner := standing.winner(results):
         sentences = [f"{winner} is fastest{_scope(results)}.", _lead(results, winner)]
@@ -37,58 +37,64 @@ def answer(results: Results) -> list[str]:
 
 
 def _pairs(results: Results) -> list[Comparison]:
-    """Those on the run's device, with the quicker one first."""
+    """Return the comparisons on the run's device, each with the faster contender first."""
     names = {contender.name for contender in results.ranking()}
-    return [found.faster_first() for found in results.comparisons if found.a in names]
+    return [pair.faster_first() for pair in results.comparisons if pair.a in names]
 
 
 def _unsettled(results: Results) -> list[Comparison]:
-    return [found for found in _pairs(results) if found.verdict == "inconclusive"]
+    return [pair for pair in _pairs(results) if pair.verdict == "inconclusive"]
+
+
+def ranked_only(results: Results) -> str:
+    """Return the words that qualify "fastest" when some contenders are not ranked."""
+    return " of those that were ranked" if len(results.ranking()) < len(results.contenders) else ""
 
 
 def _scope(results: Results) -> str:
-    some = len(results.ranking()) < len(results.contenders)
-    return " at loading" * results.workload.load_only + " of those that were ranked" * some
+    return (" at loading" if results.workload.load_only else "") + ranked_only(results)
 
 
-def speed(found: Comparison, label: str = "95% interval ") -> str:
-    turned = found.flipped()
-    bounds = interval(turned.low, turned.high)
-    return f"{ratio(turned.ratio)} times as fast as {found.b} ({label}{bounds})"
+def times_as_fast(pair: Comparison, label: str = "95% interval ") -> str:
+    speedup, bounds = ratio_cells(pair.flipped())
+    return f"{speedup} times as fast as {pair.b} ({label}{bounds})"
 
 
 def _wins(results: Results, name: str) -> list[Comparison]:
-    """The closest first."""
-    wins = [found for found in _pairs(results) if found.a == name and found.verdict == "faster"]
-    return sorted(wins, key=lambda found: -found.ratio)
+    """Return the comparisons that `name` wins, the closest first."""
+    wins = [pair for pair in _pairs(results) if pair.a == name and pair.verdict == "faster"]
+    return sorted(wins, key=lambda pair: -pair.ratio)
 
 
 def _lead(results: Results, winner: str) -> str:
     closest, *others = _wins(results, winner)
     if len(others) > 1:
-        least = math.floor(100 * min(1 / (found.high or 1) for found in others)) / 100
-        return f"It is {speed(closest)}, and at least {least:.2f} times as fast as the others."
-    return f"It is {' and '.join([speed(closest), *(speed(found, '') for found in others)])}."
+        least = math.floor(100 * min(1 / (pair.high or 1) for pair in others)) / 100
+        return (
+            f"It is {times_as_fast(closest)}, and at least {least:.2f} times as fast as the others."
+        )
+    second = f" and {times_as_fast(others[0], label='')}" if others else ""
+    return f"It is {times_as_fast(closest)}{second}."
 
 
 def _without_winner(results: Results) -> list[str]:
-    front = standing.unbeaten(results)
-    among = [results.comparison(a, b) for a, b in combinations(front, 2)]
-    if len(front) < 2:
-        leader = [*front, *standing.groups(results)[0]][0]
+    unbeaten = standing.unbeaten(results)
+    among = [results.comparison(a, b) for a, b in combinations(unbeaten, 2)]
+    if len(unbeaten) < 2:
+        leader = (unbeaten or standing.groups(results)[0])[0]
         rest = [c.name for c in results.ranking() if c.name != leader]
         level = [name for name in rest if not standing.is_faster(results, leader, name)]
         first = f"No clear winner: {leader} is not shown to be faster than {' or '.join(level)}."
-    elif all(found and found.verdict == "tied" for found in among):
-        first = f"{listed(front)} are tied for fastest{_scope(results)}{_gap(among)}."
+    elif all(pair and pair.verdict == "tied" for pair in among):
+        first = f"{listed(unbeaten)} are tied for fastest{_scope(results)}{_gap(among)}."
     else:
-        first = f"No clear winner: this run cannot separate {listed(front)}{_gap(among)}."
-    wins = [found for name in front for found in _wins(results, name)]
-    return [first, *(f"{found.a} is {speed(found)}." for found in wins[:1])]
+        first = f"No clear winner: this run cannot separate {listed(unbeaten)}{_gap(among)}."
+    wins = [pair for name in unbeaten for pair in _wins(results, name)]
+    return [first, *(f"{pair.a} is {times_as_fast(pair)}." for pair in wins[:1])]
 
 
 def _gap(pairs: list[Comparison | None]) -> str:
-    """The largest difference that their intervals allow, if that says something."""
+    """Describe the largest difference that the intervals allow, if it is less than double."""
     reach = max(max(p.high, 1 / p.low) if p and p.low and p.high else math.inf for p in pairs)
     if reach >= 2:
         return ""
@@ -100,7 +106,7 @@ def _against_baseline(results: Results, baseline: str) -> list[str]:
     sentences = [
         f"{verdict.capitalize()} than {baseline}: {listed(names)}."
         for verdict in ("faster", "slower")
-        if (names := [found.a for found in against if found and found.verdict == verdict])
+        if (names := [pair.a for pair in against if pair and pair.verdict == verdict])
     ]
     return sentences or [f"No contender is shown to differ from {baseline}."]
 
@@ -113,16 +119,17 @@ def _still_open(results: Results) -> list[str]:
 
 
 def open_questions(results: Results) -> list[str]:
-    """How large the unsettled differences can be, and what would settle them."""
+    """Say how large the unsettled differences can be, and what would settle them."""
     unsettled = _unsettled(results)
     sentences = [
-        f"{found.a} may take from {percent(1 - found.low)} less to {percent(found.high - 1)} more "
-        f"time than {found.b}."
-        for found in (unsettled if len(unsettled) <= 3 else ())
-        if found.low and found.high and found.high < 10
+        f"{pair.a} may take from {percent(1 - pair.low)} less to {percent(pair.high - 1)} more "
+        f"time than {pair.b}."
+        for pair in unsettled
+        if len(unsettled) <= 3 and pair.low and pair.high and pair.high < 10
     ]
-    if needed := max((found.rounds_needed or 0 for found in unsettled), default=0):
-        total_s, goal = needed * results.round_s, f"{100 * results.resolution:g}%"
+    if needed := max((pair.rounds_needed or 0 for pair in unsettled), default=0):
+        total_s = needed * results.round_s
+        goal = f"{100 * results.resolution:g}%"
         sentences.append(
             f"Narrowing the open intervals to {goal} should take about {counted(needed, 'round')} "
             f"({format_duration(total_s)} in all): add --resume --rounds {needed}."

@@ -16,7 +16,8 @@ def alerts(old: Document, new: Document) -> list[str]:
 
 
 def _sentence(change: Change) -> str:
-    name, (size, bounds) = change.contender, change.as_percentages()
+    name = change.contender
+    size, bounds = change.as_percentages()
     if change.verdict in ("faster", "slower"):
         return f"{name} got {change.verdict}: {size} an epoch (95% interval {bounds})."
     if change.verdict == "tied":
@@ -28,19 +29,19 @@ def _sentence(change: Change) -> str:
     return f"Whether {name} changed is open: it measured {size} (95% interval {bounds})."
 
 
-def change_page(found: Changes) -> Page:
-    sentences = [_sentence(change) for change in found.changes]
+def change_page(changes: Changes) -> Page:
+    sentences = [_sentence(change) for change in changes.changes]
     sentences = sentences or ["Nothing was compared: no contender is ranked in both runs."]
-    sentences += [f"{name} is not ranked in the new run." for name in found.missing]
+    sentences += [f"{name} is not ranked in the new run." for name in changes.missing]
     rows = [
         [c.contender, seconds(c.old_s), seconds(c.new_s), *c.as_percentages(), c.verdict]
-        for c in found.changes
+        for c in changes.changes
     ]
     table = Table(["contender", "old", "new", "change", "95% interval", "new is"], rows)
-    differences = found.differences or ["Nothing that was compared differs."]
+    differences = changes.differences or ["Nothing that was compared differs."]
     return Page(
-        [*(f"FAILED: {failure}" for failure in found.failures), *found.alerts],
+        [*(f"FAILED: {failure}" for failure in changes.failures), *changes.alerts],
         sentences,
         [Section("Epoch time", table), Section("What differs, old against new", notes=differences)],
-        found.warnings,
+        changes.warnings,
     )

@@ -1,4 +1,4 @@
-"""Where the marks of each chart go, in percent. The template draws them.
+"""Describes the charts of a run. The HTML template draws them.
 
 Labels stay HTML text, so that they wrap on a phone where a picture's would shrink or clip.
 """
@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from matplotlib.ticker import MaxNLocator
 
 from suite.contract.registry import BUILT_IN
-from suite.report.page import interval, ratio, seconds
-from suite.report.run_page import FEW_PAIRS, timed
+from suite.report.page import ratio_cells, seconds
+from suite.report.run_page import has_many_pairs, timed
 from suite.results import scaling
-from suite.results.schema import ContenderResult, Results
+from suite.results.schema import Comparison, ContenderResult, Results
 from suite.text import format_bytes
 
 _DASHES = ("none", "9 5", "2 4", "12 4 2 4", "5 9", "16 4")
@@ -38,6 +38,7 @@ class Axis:
         return Axis([1 / end, 1, end], logarithmic=True)
 
     def at(self, value: float) -> float:
+        """Return the position of a value, in percent of the axis."""
         low, high, value = (
             math.log(v) if self.logarithmic else v for v in (self.values[0], self.values[-1], value)
         )
@@ -53,12 +54,15 @@ class Axis:
 
 @dataclass(frozen=True)
 class Row:
+    """One value along the x axis, with its 95% interval and the single values behind it."""
+
     label: str
-    value: str
+    text: str
     colour: int
-    centre: float
-    span: tuple[float, float] | None = None
-    dots: list[float] = field(default_factory=list)
+    value: float
+    low: float | None = None
+    high: float | None = None
+    dots: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Chart:
 
 
 def colour(contender: ContenderResult) -> int:
-    """One for each implementation, and a last one for any that this release does not know."""
+    """Return its implementation's colour. All those that are not built in share the last."""
     name = contender.implementation
     return BUILT_IN.index(name) if name in BUILT_IN else len(BUILT_IN)
 
@@ -89,89 +93,63 @@ def colour(contender: ContenderResult) -> int:
 def charts(results: Results) -> list[Chart]:
     if not timed(results):
         return []
-    found = (
-        _scaling(results),
-        _epochs(results),
-        _ratios(results),
-        _job(results),
-        _memory(results),
-        _loss(results),
-    )
-    return [chart for chart in found if chart.rows or chart.lines]
+    candidates = (make(results) for make in (_scaling, _epochs, _ratios, _job, _memory, _loss))
+    return [chart for chart in candidates if chart.rows or chart.lines]
+
+
+def _ratio_row(label: str, contender: ContenderResult, pair: Comparison, suffix: str = "") -> Row:
+    value, bounds = ratio_cells(pair)
+    text = f"{value} ({bounds}){suffix}"
+    return Row(label, text, colour(contender), pair.ratio, pair.low, pair.high)
 
 
 def _scaling(results: Results) -> Chart:
-    steps = scaling.steps(results)
-    ends = [min(s.speedup.high or 0, 2 * s.factor) for s in steps]
-    x = Axis.covering([*ends, *(v for s in steps for v in (s.factor, s.speedup.ratio))])
-    rows = [
-        Row(
-            f"{scaling.plain_name(s.scaled)}, {s.base.replicas} to {s.scaled.replicas} replicas",
-            f"{ratio(p.ratio)} ({interval(p.low, p.high)})",
-            colour(s.scaled),
-            x.at(p.ratio),
-            (x.at(p.low), x.at(p.high)) if p.low and p.high else None,
-        )
-        for s in steps
-        for p in [s.speedup]
-    ]
-    return Chart(
-        "Scaling", "Speed-up, with its 95% interval. Below 1, replicas slow it down.", x, rows
-    )
+    rows, extent = [], []
+    for step in scaling.steps(results):
+        name, speedup = scaling.plain_name(step.scaled), step.speedup
+        label = f"{name}, {step.base.replicas} to {step.scaled.replicas} replicas"
+        rows.append(_ratio_row(label, step.scaled, speedup))
+        extent += [step.factor, speedup.ratio, min(speedup.high or 0, 2 * step.factor)]
+    caption = "Speed-up, with its 95% interval. Below 1, replicas slow it down."
+    return Chart("Scaling", caption, Axis.covering(extent), rows)
 
 
 def _epochs(results: Results) -> Chart:
-    times = [t.median_s for c in timed(results) for t in c.trials]
-    highs = [c.epoch_s.high for c in timed(results) if c.epoch_s and c.epoch_s.high]
-    x, rows = Axis.covering([*times, *(min(high, 2 * max(times)) for high in highs)]), []
-    for c in timed(results):
-        assert c.epoch_s is not None
-        span = (
-            (x.at(c.epoch_s.low), x.at(c.epoch_s.high))
-            if c.epoch_s.low and c.epoch_s.high
-            else None
-        )
-        dots = [x.at(trial.median_s) for trial in c.trials]
-        rows.append(Row(c.name, seconds(c.seconds), colour(c), x.at(c.seconds), span, dots))
+    rows = [
+        Row(c.name, seconds(c.seconds), colour(c), c.seconds, e.low, e.high, c.round_times())
+        for c in timed(results)
+        if (e := c.epoch_s)
+    ]
+    longest = max(dot for row in rows for dot in row.dots)
+    x = Axis.covering([longest, *(min(row.high or 0, 2 * longest) for row in rows)])
     caption = "Seconds an epoch. A dot is one process; the band is the 95% interval."
     return Chart("Epoch time", caption, x, rows)
 
 
 def _ratios(results: Results) -> Chart:
-    pairs = [found.faster_first() for found in results.comparisons]
-    if len(pairs) > FEW_PAIRS and not results.baseline and results.ranking():
+    pairs = [pair.faster_first() for pair in results.comparisons]
+    if has_many_pairs(results) and results.ranking():
         pairs = [pair for pair in pairs if results.ranking()[0].name in (pair.a, pair.b)]
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])
     rows = [
-        Row(
-            f"{pair.a} against {pair.b}",
-            f"{ratio(p.ratio)} ({interval(p.low, p.high)}), {pair.verdict}",
-            colour(results.contender(pair.a)),
-            x.at(p.ratio),
-            (x.at(p.low), x.at(p.high)) if p.low and p.high else None,
-        )
-        for pair in pairs
-        for p in [pair.flipped()]
+        _ratio_row(f"{p.a} against {p.b}", results.contender(p.a), p.flipped(), f", {p.verdict}")
+        for p in pairs
     ]
     return Chart("Ratios", "Times as fast. A band that lies right of 1 means faster.", x, rows)
 
 
 def _memory(results: Results) -> Chart:
-    peaks = [
-        (c, label, peak)
-        for c in timed(results)
-        for key, label in (("peak_rss_bytes", ""), ("peak_device_bytes", ", on the device"))
-        if (peak := c.typical(key))
-    ]
-    x = Axis.covering([peak / 1e6 for _, _, peak in peaks])
     rows = [
-        Row(c.name + text, format_bytes(peak), colour(c), x.at(peak / 1e6))
-        for c, text, peak in peaks
+        Row(contender.name + where, format_bytes(peak), colour(contender), peak / 1e6)
+        for contender in timed(results)
+        for key, where in (("peak_rss_bytes", ""), ("peak_device_bytes", ", on the device"))
+        if (peak := contender.typical(key))
     ]
+    x = Axis.covering([row.value for row in rows])
     return Chart("Peak memory", "Megabytes.", x, rows, bars=True)
 
 
-def _curves(
+def _line_chart(
     title: str, caption: str, curves: list[tuple[ContenderResult, list[tuple[int, float]]]]
 ) -> Chart:
     x = Axis.covering([epoch for _, points in curves for epoch, _ in points], whole=True)
@@ -185,13 +163,13 @@ def _curves(
 
 
 def _job(results: Results) -> Chart:
-    last = max([10, *(2 * (found.break_even_epochs or 0) for found in results.comparisons)])
+    last = max([10, *(2 * (pair.break_even_epochs or 0) for pair in results.comparisons)])
     curves = [(c, [(epochs, c.job_s(epochs)) for epochs in (1, last)]) for c in timed(results)]
     caption = (
         "Seconds from the start of the process, by number of epochs. It is worked out from the "
         "start-up, the first epoch and the epoch time, and was not timed."
     )
-    return _curves("Whole job, projected", caption, curves)
+    return _line_chart("Whole job, projected", caption, curves)
 
 
 def _loss(results: Results) -> Chart:
@@ -200,7 +178,7 @@ def _loss(results: Results) -> Chart:
         epochs = zip(*(trial.loss for trial in contender.trials), strict=False)
         known = ([loss for loss in losses if loss is not None] for losses in epochs)
         points = [(n, statistics.median(losses)) for n, losses in enumerate(known, 1) if losses]
-        curves += [(contender, points)] * bool(points)
-    return _curves(
-        "Training loss", "Mean loss, by epoch. Dropout masks differ by framework.", curves
-    )
+        if points:
+            curves.append((contender, points))
+    caption = "Mean loss, by epoch. Dropout masks differ by framework."
+    return _line_chart("Training loss", caption, curves)

@@ -1,4 +1,4 @@
-"""What `epochbench data` shows."""
+"""Builds what `epochbench data` shows: facts for --json, their page, and a grid of samples."""
 
 import math
 import warnings
@@ -21,7 +21,7 @@ _CLASSES_SHOWN = 50
 
 
 def data_facts(prepared: Prepared) -> dict[str, Any]:
-    data, seen = prepared.dataset, prepared.statistics
+    data, stats = prepared.dataset, prepared.statistics
     splits = ("train", "test") if data.test_samples else ("train",)
     return {
         "name": data.name,
@@ -35,9 +35,9 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
         "test_samples": data.test_samples,
         "shape": list(data.shape),
         "dtype": data.raw_type,
-        "range": [seen.low, seen.high],
-        "mean": [mean / data.scaling.divisor for mean in seen.mean],
-        "std": [std / data.scaling.divisor for std in seen.std],
+        "range": [stats.low, stats.high],
+        "mean": [mean / data.scaling.divisor for mean in stats.mean],
+        "std": [std / data.scaling.divisor for std in stats.std],
         "scaling": vars(data.scaling),
         "classes": list(data.classes),
         "counts": {split: _counts(data, split) for split in splits if not data.task.mean},
@@ -47,8 +47,9 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
 
 
 def _counts(data: Dataset, split: str) -> list[int]:
-    """How many samples, pixels or steps have each class."""
-    counts, name = np.zeros(len(data.classes), np.int64), f"y_{split}"
+    """Count the samples, pixels or steps of each class."""
+    counts = np.zeros(len(data.classes), np.int64)
+    name = f"y_{split}"
     y = data.array(name)
     for chunk in Rows(y.shape, y.dtype, lambda rows: data.array(name)[rows]).chunks():
         if data.task.has_classes:
@@ -58,18 +59,16 @@ def _counts(data: Dataset, split: str) -> list[int]:
     return counts.tolist()
 
 
-def data_page(facts: dict[str, Any]) -> Page:
-    def some(values: list[float]) -> str:
-        return ", ".join(
-            f"{value:.4f}" if 1e-3 < abs(value) < 1e3 else f"{value:g}" for value in values[:6]
-        ) + ", ..." * (len(values) > 6)
+def _first_few(values: list[float]) -> str:
+    texts = [f"{value:.4f}" if 1e-3 < abs(value) < 1e3 else f"{value:g}" for value in values[:6]]
+    return ", ".join([*texts, "..."] if len(values) > 6 else texts)
 
+
+def data_page(facts: dict[str, Any]) -> Page:
     scaling, shape = facts["scaling"], facts["shape"]
+    mean, std = _first_few(scaling["mean"]), _first_few(scaling["std"])
     samples, training = {
-        "images": (
-            f"images of {describe(shape)}",
-            f"float32: less {some(scaling['mean'])}, over {some(scaling['std'])}",
-        ),
+        "images": (f"images of {describe(shape)}", f"float32: less {mean}, over {std}"),
         "table": (
             f"rows of {counted(shape[0], 'feature')}",
             "each column standardised, as float32",
@@ -80,10 +79,10 @@ def data_page(facts: dict[str, Any]) -> Page:
         ),
         "tokens": (f"sequences of {shape[0]} token ids", "the ids as they are"),
     }[facts["kind"]]
-    divided = f" after dividing by {scaling['divisor']:g}" * (scaling["divisor"] != 1)
+    divided = f" after dividing by {scaling['divisor']:g}" if scaling["divisor"] != 1 else ""
     values = [
         f"{facts['dtype']}, from {facts['range'][0]:g} to {facts['range'][1]:g}.",
-        f"Mean {some(facts['mean'])} and deviation {some(facts['std'])}{divided}.",
+        f"Mean {_first_few(facts['mean'])} and deviation {_first_few(facts['std'])}{divided}.",
         f"Training gets {training}.",
         f"Preloading needs {format_bytes(facts['preload_bytes'])} of memory.",
     ]
@@ -115,15 +114,14 @@ def _targets(facts: dict[str, Any]) -> Section:
         title, headers = "Classes", ["class", *facts["counts"]]
         columns = zip(facts["classes"], *facts["counts"].values(), strict=True)
         rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in columns]
-        notes = ["The counts are of pixels or steps."] * (facts["task"] == "segmentation")
-    notes += [f"And {len(rows) - _CLASSES_SHOWN:,} more: see --json."] * (
-        len(rows) > _CLASSES_SHOWN
-    )
+        notes = ["The counts are of pixels or steps."] if facts["task"] == "segmentation" else []
+    if len(rows) > _CLASSES_SHOWN:
+        notes.append(f"And {len(rows) - _CLASSES_SHOWN:,} more: see --json.")
     return Section(title, Table(headers, rows[:_CLASSES_SHOWN]), notes)
 
 
 def plot_grid(data: Dataset, path: Path) -> None:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # It is slow to import.
 
     pictures = examples(data, 30)
     if not pictures:

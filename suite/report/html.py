@@ -1,4 +1,4 @@
-"""One self-contained page: no script, and nothing to fetch."""
+"""Renders a page as one self-contained HTML file, with no script and nothing to fetch."""
 
 import jinja2
 
@@ -18,6 +18,7 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(page: Page, document: Document | None = None) -> str:
+    """The document adds its charts, its sample images and, for a study, the page of each run."""
     runs = document.all_runs() if document else {}
     text = _TEMPLATES.get_template("page.html").render(
         page=page,

@@ -1,4 +1,4 @@
-"""A page as Markdown, for an issue tracker or a blog post."""
+"""Renders a page as Markdown, for an issue tracker or a blog post."""
 
 import html
 import re
@@ -16,7 +16,7 @@ def escape(text: str) -> str:
 
 
 def _table(table: Table) -> str:
-    rule = ["---" if column in table.words else "---:" for column in range(len(table.headers))]
+    rule = ["---" if n in table.text_columns else "---:" for n in range(len(table.headers))]
     headers, *rows = ([escape(cell) for cell in row] for row in [table.headers, *table.rows])
     return "\n".join(f"| {' | '.join(row)} |" for row in [headers, rule, *rows])
 

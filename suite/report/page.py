@@ -1,7 +1,11 @@
-"""A report as plain text and tables, which the terminal, Markdown and HTML each render."""
+"""The text and tables of a report, before any rendering, and the way its numbers are written."""
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
+
+from suite.results.schema import Comparison
+from suite.results.study import Finding
 
 
 @dataclass(frozen=True)
@@ -9,7 +13,18 @@ class Table:
     headers: list[str]
     rows: list[list[str]]
     #: The columns that hold words, which are aligned left and may wrap.
-    words: tuple[int, ...] = (0,)
+    text_columns: tuple[int, ...] = (0,)
+
+    def without(self, *unwanted: str) -> "Table":
+        """Drop the columns with these headers. They must come after the text columns."""
+        kept = [column for column, header in enumerate(self.headers) if header not in unwanted]
+        headers, *rows = ([row[column] for column in kept] for row in [self.headers, *self.rows])
+        return Table(headers, rows, self.text_columns)
+
+    def without_empty(self, header: str) -> "Table":
+        """Drop this column if no row has a value in it."""
+        column = self.headers.index(header)
+        return self.without(header) if all(row[column] == "-" for row in self.rows) else self
 
 
 @dataclass(frozen=True)
@@ -17,7 +32,7 @@ class Section:
     title: str
     table: Table | None = None
     notes: list[str] = field(default_factory=list)
-    #: Left out of the terminal, which stays short.
+    #: Whether to leave it out of the terminal, and fold it in Markdown and HTML.
     detail: bool = False
 
 
@@ -33,15 +48,22 @@ class Page:
     subject: str = ""
 
 
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
+def blank_repeats(rows: list[list[str]]) -> list[list[str]]:
+    """Empty each first cell that repeats the one above it."""
+    return rows[:1] + [
+        ["", *row[1:]] if row[0] == above[0] else row for above, row in pairwise(rows)
+    ]
+
+
+def three_digits(value: float) -> str:
+    """Format with three significant digits, and without an exponent."""
     return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
 
 
 def seconds(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{figure(value * 1e3)} ms" if value < 0.1 else f"{figure(value)} s"
+    return f"{three_digits(value * 1e3)} ms" if value < 0.1 else f"{three_digits(value)} s"
 
 
 def interval(low: float | None, high: float | None) -> str:
@@ -55,18 +77,22 @@ def ratio(value: float) -> str:
         return f"{value:.0e}"
     if f"{value:.2f}" == "1.00":  # A verdict turns on which side of 1 it lies.
         return f"{value:.3f}"
-    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
+    return f"{value:.2f}" if 0.1 <= value < 10 else three_digits(value)
+
+
+def ratio_cells(pair: Comparison | Finding) -> tuple[str, str]:
+    return ratio(pair.ratio), interval(pair.low, pair.high)
 
 
 def percent(share: float) -> str:
-    """With a decimal where a whole number would say 0% or 100% of something that is neither."""
-    near_an_end = abs(share) < 0.01 or 0.99 < abs(share) < 1.01
-    return f"{share:.{int(near_an_end)}%}"
+    """Format a share, with a decimal where it could otherwise be rounded onto 0% or 100%."""
+    return f"{share:.1%}" if abs(share) < 0.01 or 0.99 < abs(share) < 1.01 else f"{share:.0%}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: list[str]) -> str:
+    """Join as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

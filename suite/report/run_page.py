@@ -1,4 +1,4 @@
-"""The report of one run."""
+"""Builds the report of one run, and that of `check`."""
 
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, replicas
@@ -6,12 +6,12 @@ from suite.report.page import (
     Page,
     Section,
     Table,
+    blank_repeats,
     counted,
-    figure,
-    interval,
     listed,
-    ratio,
+    ratio_cells,
     seconds,
+    three_digits,
 )
 from suite.report.subject import subject
 from suite.results import standing
@@ -19,12 +19,15 @@ from suite.results.facts import Machine
 from suite.results.schema import ContenderResult, Results
 from suite.text import format_bytes
 
-#: With more pairs than this, the terminal shows the groups and leaves the pairs to the page.
-FEW_PAIRS = 3
-_VERDICTS = {
+_PARITY_VERDICTS = {
     "same": "Parity holds: {} did the same work as the float64 reference.",
     "comparable": "The work is comparable: {} each matched the float64 run of their own model.",
     "different": "The work is different: only {} passed parity.",
+}
+_SCHEDULES = {
+    "slices": "taking turns in slices",
+    "epochs": "taking turns epoch by epoch",
+    "serial": "one trial after another",
 }
 
 
@@ -44,7 +47,7 @@ def run_page(results: Results) -> Page:
         caveats.alerts(results),
         [" ".join(each) for each in (answer.answer(results), replicas.winners(results)) if each],
         [section for section in sections if section.table is None or section.table.rows],
-        [*caveats.notes(results), *results.warnings],
+        caveats.notes(results),
         results.command,
         subject([results]),
     )
@@ -52,9 +55,11 @@ def run_page(results: Results) -> Page:
 
 def check_page(results: Results) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
-    verdict = _VERDICTS.get(results.work or "", _VERDICTS["same"]).format(", ".join(passed))
+    verdict = _PARITY_VERDICTS.get(results.work or "", _PARITY_VERDICTS["same"]).format(
+        ", ".join(passed)
+    )
     if not passed:
-        verdict = f"No contender passed parity{': the work is different' * bool(results.work)}."
+        verdict = f"No contender passed parity{': the work is different' if results.work else ''}."
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
     return Page(
@@ -63,129 +68,117 @@ def check_page(results: Results) -> Page:
 
 
 def timed(results: Results) -> list[ContenderResult]:
-    """The ranking, then those that ended up on another device."""
+    """Return the ranking, and then the contenders that ended up on another device."""
     elsewhere = [c for c in results.contenders if c.ranked and c.device != results.device]
     return results.ranking() + elsewhere
 
 
+def has_many_pairs(results: Results) -> bool:
+    """Return whether there are so many pairs that the terminal shows only the groups."""
+    return len(results.comparisons) > 3 and not results.baseline
+
+
 def groups(results: Results) -> Section:
-    found, rows = standing.groups(results), []
     worth_showing = len(results.ranking()) > 2 and not results.baseline
-    for number, group in enumerate(found if worth_showing else (), 1):
+    ordered = standing.groups(results) if worth_showing else []
+    rows = []
+    for number, group in enumerate(ordered, 1):
         for name in group:
-            pair = results.comparison(name, found[0][0])
-            cells = [ratio(pair.ratio), interval(pair.low, pair.high)] if pair else ["-", "-"]
-            rows.append([str(number) * (name == group[0]), name, *cells])
-    notes = ["The intervals do not divide the contenders into faster and slower groups."]
-    if len(found) > 1:
-        unsettled = " Inside a group, the order is not fully settled." * (len(found) < len(rows))
-        notes = [f"Each contender is faster than all in later groups.{unsettled}"]
-    notes += answer.open_questions(results) * (len(results.comparisons) > FEW_PAIRS)
+            pair = results.comparison(name, ordered[0][0])
+            rows.append([str(number), name, *(ratio_cells(pair) if pair else ("-", "-"))])
+    note = "Each contender is faster than all in later groups."
+    if len(ordered) == 1:
+        note = "The intervals do not divide the contenders into faster and slower groups."
+    elif len(ordered) < len(rows):
+        note += " Inside a group, the order is not fully settled."
+    questions = answer.open_questions(results) if has_many_pairs(results) else []
     headers = ["group", "contender", "time against the first", "95% interval"]
-    return Section("Groups", Table(headers, rows, words=(0, 1)), notes)
+    return Section(
+        "Groups", Table(headers, blank_repeats(rows), text_columns=(0, 1)), [note, *questions]
+    )
 
 
 def epoch_times(results: Results) -> Section:
-    workload, ceiling, rows = results.workload, results.ceiling_gflops, []
+    workload, ceiling = results.workload, results.ceiling_gflops
+    rows = []
     for contender in timed(results):
-        assert contender.epoch_s is not None
-        low, high = contender.epoch_s.low, contender.epoch_s.high
         rate = workload.data.samples / contender.seconds
         gflops = rate * workload.model.flops_per_sample / 1e9
         elsewhere = contender.device != results.device
         one_device = contender.replicas == 1 or (results.device, workload.nodes) == ("cpu", 1)
         rows.append(
             [
-                contender.name + f" (on {contender.device})" * elsewhere,
+                f"{contender.name} (on {contender.device})" if elsewhere else contender.name,
                 seconds(contender.seconds),
-                _seconds_interval(low, high, contender.seconds),
+                _epoch_interval(contender),
                 f"{rate:,.0f}",
-                figure(gflops),
+                three_digits(gflops),
                 f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
             ]
         )
-    headers = ["contender", "epoch", "95% interval", "samples/s", "GFLOP/s", "ceiling"]
+    table = Table(["contender", "epoch", "95% interval", "samples/s", "GFLOP/s", "ceiling"], rows)
     if workload.load_only:
-        return Section("Loading alone", Table(headers[:4], [row[:4] for row in rows]))
-    notes = (
-        [f"The ceiling is {figure(ceiling)} GFLOP/s, the best rate measured in matrix products."]
-        if ceiling
-        else []
-    )
-    return Section("Epoch time", Table(headers, rows), notes)
+        return Section("Loading alone", table.without("GFLOP/s", "ceiling"))
+    if not ceiling:
+        return Section("Epoch time", table)
+    note = f"The ceiling is {three_digits(ceiling)} GFLOP/s, the best rate measured in matrix products."
+    return Section("Epoch time", table, [note])
 
 
-def _seconds_interval(low: float | None, high: float | None, centre: float) -> str:
+def _epoch_interval(contender: ContenderResult) -> str:
+    assert contender.epoch_s is not None
+    low, high = contender.epoch_s.low, contender.epoch_s.high
     if low is None or high is None:
         return "none"
     if high / low > 1e3:
         return "too wide"
-    scale = 1e3 if centre < 0.1 else 1
-    return f"{figure(low * scale)}-{figure(high * scale)}"
+    scale = 1e3 if contender.seconds < 0.1 else 1  # The unit that `seconds` chooses.
+    return f"{three_digits(low * scale)}-{three_digits(high * scale)}"
 
 
 def comparisons(results: Results) -> Section:
-    rows = []
-    for found in results.comparisons:
-        found = found.faster_first()
-        speed = found.flipped()
-        row = [found.a, found.b, ratio(speed.ratio), interval(speed.low, speed.high), found.verdict]
-        rows.append([*row, str(found.break_even_epochs or "-")])
+    pairs = [pair.faster_first() for pair in results.comparisons]
+    rows = [
+        [p.a, p.b, *ratio_cells(p.flipped()), p.verdict, str(p.break_even_epochs or "-")]
+        for p in pairs
+    ]
     headers = ["contender", "against", "times as fast", "95% interval", "verdict", "break-even"]
-    many = len(rows) > FEW_PAIRS and not results.baseline
-    notes = [] if many else answer.open_questions(results)
-    if any(found.break_even_epochs for found in results.comparisons):
-        notes.insert(
-            0,
+    notes = []
+    if any(pair.break_even_epochs for pair in pairs):
+        notes.append(
             "The break-even estimates from how many epochs on the faster one also finishes first, "
-            "start-up included.",
+            "start-up included."
         )
-    return Section("Pairs", Table(headers, rows, words=(0, 1)), notes, detail=many)
+    if not (many := has_many_pairs(results)):
+        notes += answer.open_questions(results)
+    return Section("Pairs", Table(headers, rows, text_columns=(0, 1)), notes, detail=many)
 
 
 def whole_job(results: Results) -> Section:
-    on_device = any(c.typical("peak_device_bytes") for c in timed(results))
-    name, rows = SCORES.get(results.workload.task, "score"), []
+    metric = SCORES.get(results.workload.task, "score")
+    rows = []
     for contender in timed(results):
+        times = [seconds(contender.typical(key)) for key in ("startup_s", "first_epoch_s")]
         peaks = [contender.typical(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
+        sizes = [format_bytes(peak) if peak else "-" for peak in peaks]
         score = contender.typical("test_score")
-        rows.append(
-            [
-                contender.name,
-                seconds(contender.typical("startup_s")),
-                seconds(contender.typical("first_epoch_s")),
-                *(format_bytes(peak) if peak else "-" for peak in peaks[: 1 + on_device]),
-                "-" if score is None else f"{score:.4g}" if name == "RMSE" else f"{score:.3f}",
-            ]
-        )
-    headers = [
-        "contender",
-        "start-up",
-        "first epoch",
-        "memory",
-        *["on device"] * on_device,
-        name,
-    ]
-    return Section("Outside the timed epochs", Table(headers, rows))
+        score_text = "-" if score is None else format(score, ".4g" if metric == "RMSE" else ".3f")
+        rows.append([contender.name, *times, *sizes, score_text])
+    table = Table(["contender", "start-up", "first epoch", "memory", "on device", metric], rows)
+    return Section("Outside the timed epochs", table.without_empty("on device"))
 
 
 def parity(results: Results, detail: bool) -> Section:
     rows = [
-        [
-            c.name,
-            check.check,
-            f"{check.error:.1e}",
-            f"{check.tolerance:g}",
-            "pass" if check.passed else "FAIL",
-        ]
-        for c in results.contenders
-        for check in c.parity
+        [each.name, c.check, f"{c.error:.1e}", f"{c.tolerance:g}", "pass" if c.passed else "FAIL"]
+        for each in results.contenders
+        for c in each.parity
     ]
-    for row, above in zip(rows[:0:-1], rows[-2::-1], strict=True):
-        row[0] = "" if row[0] == above[0] else row[0]
-    table = Table(["contender", "check", "error", "tolerance", "result"], rows, words=(0, 1))
+    headers = ["contender", "check", "error", "tolerance", "result"]
     note = "Errors are relative to a float64 run of the same steps from the same weights."
-    return Section("Parity", table, [note], detail)
+    return Section(
+        "Parity", Table(headers, blank_repeats(rows), text_columns=(0, 1)), [note], detail
+    )
 
 
 def versions(results: Results) -> Section:
@@ -193,25 +186,22 @@ def versions(results: Results) -> Section:
         [
             c.name,
             ", ".join(f"{name} {version}" for name, version in c.versions.items()),
-            ", ".join(f"{name}={value}" for name, value in _options(c).items() if value),
+            ", ".join(f"{k}={v}" for k, v in (c.options | c.options_in_effect).items() if v),
             {None: "-", True: "yes", False: "no"}[c.compiled],
         ]
         for c in results.contenders
     ]
-    table = Table(["contender", "versions", "options", "compiled"], rows, words=(0, 1, 2))
+    table = Table(["contender", "versions", "options", "compiled"], rows, text_columns=(0, 1, 2))
     return Section("What ran", table, detail=True)
-
-
-def _options(contender: ContenderResult) -> dict[str, str | int | bool]:
-    return contender.options | contender.options_in_effect
 
 
 def describe_workload(results: Results) -> str:
     workload = results.workload
     model, data = workload.model, workload.data
     classes = f", {model.classes:,} classes" if model.classes else ""
-    task = f", {workload.task}" * (workload.task != "classification")
-    task += f", augmented by {' and '.join(workload.augment)}" * bool(workload.augment)
+    task = f", {workload.task}" if workload.task != "classification" else ""
+    if workload.augment:
+        task += f", augmented by {' and '.join(workload.augment)}"
     text = (
         f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
         f"({data.samples:,} samples{task}), {workload.optimizer.get('name', 'optimizer unknown')}, "
@@ -224,32 +214,31 @@ def describe_workload(results: Results) -> str:
     if contenders := timed(results):
         text += f" {_describe_rounds(contenders)}"
         if all(contender.parity and not contender.reason for contender in contenders):
-            earlier = any(contender.parity_reused for contender in contenders)
-            text += (
-                f" Every ranked contender passed parity{', now or in an earlier run' * earlier}."
-            )
-    return text + _outcome(results)
+            reused = any(contender.parity_reused for contender in contenders)
+            when = ", now or in an earlier run" if reused else ""
+            text += f" Every ranked contender passed parity{when}."
+    return text + _describe_work(results)
 
 
-def _outcome(results: Results) -> str:
+def _describe_work(results: Results) -> str:
     if results.work == "different":
         names = [
             c.name for c in results.contenders if c.reason and c.status in ("ok", "parity_failed")
         ]
-        return f" The work of {listed(names)} is different." * bool(names)
+        return f" The work of {listed(names)} is different." if names else ""
     words = {"same": "the same", "comparable": "comparable", "not_checked": "not checked"}
     return f" The work is {words[results.work]}." if results.work else ""
 
 
 def _describe_rounds(contenders: list[ContenderResult]) -> str:
     counts = sorted(len(contender.trials) for contender in contenders)
-    rounds = f"{counts[0]} to " * (counts[0] < counts[-1]) + counted(counts[-1], "round")
+    rounds = counted(counts[-1], "round")
+    if counts[0] < counts[-1]:
+        rounds = f"{counts[0]} to {rounds}"
     epochs = counted(len(contenders[0].trials[0].epoch_s), "timed epoch")
     turns = {trial.turn for contender in contenders for trial in contender.trials}
-    ways = {"slices": "in slices", "epochs": "epoch by epoch"}
-    how = [f"taking turns {words}" for turn, words in ways.items() if turn in turns]
-    how += ["one trial after another"] * ("serial" in turns)
-    return f"{rounds} of {epochs}, {' or '.join(how)}."
+    how = " or ".join(words for turn, words in _SCHEDULES.items() if turn in turns)
+    return f"{rounds} of {epochs}, {how}."
 
 
 def describe_machine(machine: Machine) -> str:

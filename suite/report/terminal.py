@@ -1,4 +1,4 @@
-"""A page as plain text, 80 columns wide."""
+"""Renders a page as plain text, 80 columns wide."""
 
 import io
 import textwrap
@@ -22,37 +22,35 @@ def _cell(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def table_text(table: Table, legend: dict[str, str]) -> str:
-    """`legend` holds the short names that the page has used so far."""
+def _table(table: Table, legend: dict[str, str]) -> str:
+    """Render a table. `legend` collects the names that the page's tables have had to shorten."""
     rows = [[_cell(text) for text in row] for row in table.rows]
     widths = [max(map(cell_len, column)) for column in zip(table.headers, *rows, strict=True)]
-    known = len(legend)
+    explained = len(legend)
     if sum(widths) + 2 * (len(widths) - 1) > WIDTH:
         # A name that is folded can be neither read nor copied, so long ones go under the table.
         for row in rows:
-            for column in table.words:
+            for column in table.text_columns:
                 if len(row[column]) > 20 and " " not in row[column]:
                     short = f"{row[column].partition(':')[0][:14]} [{len(legend) + 1}]"
                     row[column] = legend.setdefault(row[column], short)
     grid = Grid(box=None, pad_edge=False)
     for column, header in enumerate(table.headers):
-        words = column in table.words
-        grid.add_column(
-            Text(header), justify="left" if words else "right", overflow="fold", no_wrap=not words
-        )
+        if column in table.text_columns:
+            grid.add_column(Text(header), overflow="fold")
+        else:
+            grid.add_column(Text(header), justify="right", overflow="fold", no_wrap=True)
     for row in rows:
         grid.add_row(*map(Text, row))
     text = io.StringIO()
     Console(file=text, width=WIDTH, color_system=None, force_jupyter=False).print(grid)
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
-    return "\n".join(
-        lines
-        + [f"{short.rpartition(' ')[2]} {name}" for name, short in list(legend.items())[known:]]
-    )
+    lines += [f"{short.split()[-1]} {name}" for name, short in list(legend.items())[explained:]]
+    return "\n".join(lines)
 
 
 def page_text(page: Page) -> str:
-    hanging = "  " * (len(page.answer) > 1)
+    hanging = "  " if len(page.answer) > 1 else ""
     blocks = [
         [wrap(text) for text in page.alerts],
         [wrap(page.subject)] if page.subject else [],
@@ -61,7 +59,7 @@ def page_text(page: Page) -> str:
     legend: dict[str, str] = {}
     for section in page.sections:
         if not section.detail:
-            table = [table_text(section.table, legend)] if section.table else []
+            table = [_table(section.table, legend)] if section.table else []
             blocks.append([wrap(section.title), *table, *map(wrap, section.notes)])
     blocks.append([wrap(f"Note: {warning}") for warning in page.warnings])
     return "\n\n".join("\n".join(block) for block in blocks if block)

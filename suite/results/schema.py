@@ -250,6 +250,11 @@ class Results(Document):
         """Whether parity was skipped, or --unchecked has let in a contender that failed it."""
         return self.skip_parity or any(c.status == "ok" and c.reason for c in self.contenders)
 
+    @property
+    def tf32_disabled(self) -> bool:
+        """Whether the run holds a CUDA device to true float32, unlike the frameworks' defaults."""
+        return self.workload.precision == "float32" and self.device.startswith("cuda")
+
     def parity_outcome(self) -> Work | None:
         if self.skip_parity:
             return "not_checked"

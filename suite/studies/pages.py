@@ -14,15 +14,15 @@ def page_of(document: Document) -> Page:
     assert isinstance(document, Study)
     page = Page(command=document.command, subject=subject(list(document.runs.values())))
     runs = document.runs
-    page.alerts += _by_run({name: caveats.alerts(run, partial=False) for name, run in runs.items()})
+    page.alerts += _by_run(
+        {name: caveats.alerts(run, mention_partial=False) for name, run in runs.items()}
+    )
     if not document.complete:
         after_gpu = any(run.unused_gpu for run in runs.values())
         page.alerts.insert(
             after_gpu, "PARTIAL: this study did not finish. Continue it with --resume."
         )
-    page.warnings += _by_run(
-        {name: caveats.notes(run) + run.warnings for name, run in runs.items()}
-    )
+    page.warnings += _by_run({name: caveats.notes(run) for name, run in runs.items()})
     kinds = {
         "sweep": sweep_page,
         "pipelines": pipelines_page,

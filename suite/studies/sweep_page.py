@@ -34,7 +34,9 @@ def fill(study: Study, page: Page) -> None:
         [name, winners.get(name, "no clear winner" if name in whole else "not all were ranked")]
         for name in study.runs
     ]
-    page.sections.append(Section("Sweep", Table(["workload", "fastest"], rows, words=(0, 1))))
+    page.sections.append(
+        Section("Sweep", Table(["workload", "fastest"], rows, text_columns=(0, 1)))
+    )
     for name, results in study.runs.items():
         sentences = [" ".join(answer.answer(results))]
         page.sections.append(Section(name, run_page.epoch_times(results).table, sentences))

@@ -17,7 +17,7 @@ def fill(study: Study, page: Page) -> None:
             ]
             for step in tuning.steps
         ]
-        table = Table(["change", "epoch", "speed", "outcome"], rows, words=(0, 3))
+        table = Table(["change", "epoch", "speed", "outcome"], rows, text_columns=(0, 3))
         note = "One trial each, against the best before it: hints, not results."
         page.sections.append(Section(f"{name}: search", table, [note]))
         if confirmed is None:
@@ -28,6 +28,6 @@ def fill(study: Study, page: Page) -> None:
         if tuning.recommended:
             found = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)
             if found and found.verdict == "faster":
-                page.answer.append(f"Use {found.a}: it is {answer.speed(found)}.")
+                page.answer.append(f"Use {found.a}: it is {answer.times_as_fast(found)}.")
             else:
                 page.answer.append(f"Use {tuning.recommended}: nothing was shown to be faster.")
