@@ -1,49 +1,130 @@
-"""The page of any stored document: a run's own, or the one that its kind of study fills."""
+"""Builds the report of any stored document: that of a run, or that of a kind of study."""
 
-from suite.report import caveats, run_page
-from suite.report.page import Page, Section
+from itertools import pairwise
+
+from suite.report import answer, caveats, run_page
+from suite.report.page import Page, Section, Table, listed, ratio, ratio_cells, seconds
+from suite.report.pipelines_page import fill_pipelines
 from suite.report.subject import subject
+from suite.results import standing
 from suite.results.schema import Document, Results
 from suite.results.study import Study
-from suite.studies import claims_page, pipelines_page, sweep_page, tune_page
 
 
 def page_of(document: Document) -> Page:
     if isinstance(document, Results):
         return run_page.run_page(document)
     assert isinstance(document, Study)
-    page = Page(command=document.command, subject=subject(list(document.runs.values())))
     runs = document.runs
-    page.alerts += _by_run(
-        {name: caveats.alerts(run, mention_partial=False) for name, run in runs.items()}
+    page = Page(
+        alerts=_merge({n: caveats.alerts(run, mention_partial=False) for n, run in runs.items()}),
+        warnings=_merge({name: caveats.notes(run) for name, run in runs.items()}),
+        command=document.command,
+        subject=subject(list(runs.values())),
     )
     if not document.complete:
-        after_gpu = any(run.unused_gpu for run in runs.values())
-        page.alerts.insert(
-            after_gpu, "PARTIAL: this study did not finish. Continue it with --resume."
-        )
-    page.warnings += _by_run({name: caveats.notes(run) for name, run in runs.items()})
-    kinds = {
-        "sweep": sweep_page,
-        "pipelines": pipelines_page,
-        "tune": tune_page,
-        "claims": claims_page,
-    }
-    kinds[document.kind].fill(document, page)
+        place = 1 if any(run.unused_gpu for run in runs.values()) else 0  # GPU UNUSED stays first.
+        page.alerts.insert(place, "PARTIAL: this study did not finish. Continue it with --resume.")
+    _FILL[document.kind](document, page)
     page.answer = page.answer or ["Nothing has been measured yet."]
-    workloads = [f"{name}: {run_page.describe_workload(r)}" for name, r in document.runs.items()]
+    workloads = [f"{name}: {run_page.describe_workload(run)}" for name, run in runs.items()]
     machine = run_page.describe_machine(document.machine)
     page.sections.append(Section("Workloads", notes=[*workloads, machine]))
     return page
 
 
-def _by_run(sentences: dict[str, list[str]]) -> list[str]:
-    """Each sentence once, under the names of its runs unless it is true of all of several."""
+def _merge(sentences_by_run: dict[str, list[str]]) -> list[str]:
+    """List each sentence once, after the names of its runs unless all of several runs have it."""
     runs: dict[str, list[str]] = {}
-    for name, found in sentences.items():
-        for sentence in dict.fromkeys(found):
+    for name, sentences in sentences_by_run.items():
+        for sentence in dict.fromkeys(sentences):
             runs.setdefault(sentence, []).append(name)
     return [
-        sentence if 1 < len(names) == len(sentences) else f"{', '.join(names)}: {sentence}"
+        sentence if 1 < len(names) == len(sentences_by_run) else f"{', '.join(names)}: {sentence}"
         for sentence, names in runs.items()
     ]
+
+
+def _fill_sweep(study: Study, page: Page) -> None:
+    """Say who wins each workload, and where the winner changes."""
+    ranked = {name: {c.name for c in run.ranking()} for name, run in study.runs.items()}
+    rivals = set().union(*ranked.values())
+    # A workload in which a rival crashed has no winner: to outlast a rival is not to beat it.
+    all_ranked = [name for name in study.runs if rivals and ranked[name] == rivals]
+    winners = {name: best for name in all_ranked if (best := standing.winner(study.runs[name]))}
+    for (before, old), (after, new) in pairwise(winners.items()):
+        if old != new:
+            page.answer.append(f"The winner changes from {old} at {before} to {new} at {after}.")
+    if winners and not page.answer:
+        everyone = all(len(run.contenders) == len(rivals) for run in study.runs.values())
+        everywhere = study.complete and len(winners) == len(study.runs)
+        where = "in every workload" if everywhere else f"at {listed(list(winners))}"
+        scope = "" if everyone else " of those that were ranked"
+        page.answer.append(f"{next(iter(winners.values()))} is fastest{scope} {where}.")
+    if undecided := [name for name in all_ranked if name not in winners]:
+        alone = "Only one contender was ranked" if len(rivals) == 1 else "No clear winner"
+        page.answer.append(f"{alone} at {', '.join(undecided)}.")
+    if incomplete := [name for name in study.runs if name not in all_ranked]:
+        page.answer.append(
+            f"No winner is named at {', '.join(incomplete)}: not all were ranked there."
+        )
+    rows = [
+        [
+            name,
+            winners.get(name, "no clear winner" if name in all_ranked else "not all were ranked"),
+        ]
+        for name in study.runs
+    ]
+    page.sections.append(
+        Section("Sweep", Table(["workload", "fastest"], rows, text_columns=(0, 1)))
+    )
+    for name, results in study.runs.items():
+        sentences = [" ".join(answer.answer(results))]
+        page.sections.append(Section(name, run_page.epoch_times(results).table, sentences))
+
+
+def _fill_tune(study: Study, page: Page) -> None:
+    """Say which options to use, and show the search that found them."""
+    for tuning in study.tuning:
+        name = tuning.implementation
+        rows = [
+            [s.change, seconds(s.epoch_s), f"{ratio(s.speedup)}x" if s.speedup else "-", s.outcome]
+            for s in tuning.steps
+        ]
+        table = Table(["change", "epoch", "speed", "outcome"], rows, text_columns=(0, 3))
+        note = "One trial each, against the best before it: hints, not results."
+        page.sections.append(Section(f"{name}: search", table, [note]))
+        if not (confirmed := study.runs.get(name)):
+            continue
+        for section in (run_page.epoch_times(confirmed), run_page.comparisons(confirmed)):
+            title = f"{name}: fresh trials, {section.title.lower()}"
+            page.sections.append(Section(title, section.table))
+        if tuning.recommended:
+            pair = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)
+            if pair and pair.verdict == "faster":
+                page.answer.append(f"Use {pair.a}: it is {answer.times_as_fast(pair)}.")
+            else:
+                page.answer.append(f"Use {tuning.recommended}: nothing was shown to be faster.")
+
+
+def _fill_claims(study: Study, page: Page) -> None:
+    """Give each claim's verdict, with its rule and evidence."""
+    page.warnings.append(
+        "A claim's intervals are widened for the pairs that its rule compares. A run's own table "
+        "widens them for all of its pairs, so it can leave the same pair unsettled."
+    )
+    for claim in study.claims:
+        page.answer.append(f"{claim.id}: {claim.verdict}, {claim.reason}.")
+        rows = [[each.what, *ratio_cells(each), each.verdict] for each in claim.evidence]
+        table = Table(["times compared", "ratio", "95% interval", "verdict"], rows)
+        notes = [f"Claim: {claim.claim}", f"Rule: {claim.rule}", f"Source: {claim.source}."]
+        title = f"{claim.id}: {claim.verdict}"
+        page.sections.append(Section(title, table if rows else None, [*notes, claim.differences]))
+
+
+_FILL = {
+    "sweep": _fill_sweep,
+    "pipelines": fill_pipelines,
+    "tune": _fill_tune,
+    "claims": _fill_claims,
+}
