@@ -1,20 +1,59 @@
-"""Takes ratios from a study's runs for a claim's rule, and notes those that are missing."""
+"""The roles that contenders play in the claims' experiments, and the ratios between them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from suite.contract.options import Value
+from suite.plan.contenders import Contender
 from suite.results.intervals import compare
 from suite.results.schema import ContenderResult, Results
 from suite.results.study import ClaimVerdict, Finding
-from suite.studies.claim_roles import Role
+from suite.studies.pipelines import loader_workers
 
-Times = Callable[[ContenderResult], Mapping[int, float]]
+#: A verdict and its reason.
 Judgement = tuple[ClaimVerdict, str]
+
+
+@dataclass(frozen=True)
+class Role:
+    """A contender that an experiment needs. Its results are found again by `name`."""
+
+    name: str
+    implementation: str = "pure_torch"
+    tuned: bool = False
+    #: The pipeline that the role stands for. A contender that ran another has not played it.
+    pipeline: str | None = None
+    workers: bool = False
+
+    def contender(self) -> Contender:
+        given: dict[str, Value] = {}
+        if self.pipeline and self.pipeline != PRELOAD.pipeline:  # Preloading is the default.
+            given["pipeline"] = self.pipeline
+        if self.workers:
+            given["workers"] = loader_workers()
+        return Contender(self.implementation, self.tuned, given, role=self.name)
+
+
+def framework(implementation: str, kind: str) -> Role:
+    return Role(f"{kind} {implementation}", implementation, tuned=kind == "tuned")
+
+
+PRELOAD, BATCHES, ROWS, PER_SAMPLE, FILES = (
+    Role(name, pipeline=name)
+    for name in ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files")
+)
+WORKERS = Role("per_sample with workers", pipeline="per_sample", workers=True)
+PIPELINES = (PRELOAD, BATCHES, ROWS, PER_SAMPLE, WORKERS, FILES)
+TUNED_PIPELINES = tuple(replace(role, name=f"tuned {role.name}", tuned=True) for role in PIPELINES)
+KINDS = ("stock", "tuned")
+FRAMEWORKS = tuple(
+    framework(name, kind) for kind in KINDS for name in ("pure_torch", "keras_tf", "keras_torch")
+)
 
 
 @dataclass
 class Evidence:
-    """Takes ratios from the runs, and keeps those that a rule asked for."""
+    """Takes ratios from a study's runs, and keeps those that a claim's rule has asked for."""
 
     runs: Mapping[str, Results]
     findings: list[Finding] = field(default_factory=list)
@@ -28,36 +67,38 @@ class Evidence:
         b: Role,
         what: str,
         looks: int = 1,
-        times: Times = ContenderResult.by_round,
+        times: Callable[[ContenderResult], Mapping[int, float]] = ContenderResult.by_round,
     ) -> Finding | None:
-        if run not in self.runs:
+        """Record and return the time of `a` over that of `b`, or None if it is not known."""
+        if not (results := self.runs.get(run)):
             return None
-        results = self.runs[run]
-        cast = {contender.role: contender for contender in results.contenders}
-        if a.name not in cast or b.name not in cast:
+        by_role = {contender.role: contender for contender in results.contenders}
+        if a.name not in by_role or b.name not in by_role:
             return None
-        pair = cast[a.name], cast[b.name]
-        for contender, role in zip(pair, (a, b), strict=True):
+        first, second = by_role[a.name], by_role[b.name]
+        for contender, role in ((first, a), (second, b)):
             if why := _obstacle(contender, role, results.device):
                 self.gaps.append(f"{contender.name}: {why}")
                 return None
         looks += results.may_stop_early
-        found = compare((a.name, b.name), times(pair[0]), times(pair[1]), looks, results.resolution)
-        if found is None:
+        pair = compare((a.name, b.name), times(first), times(second), looks, results.resolution)
+        if pair is None:
             return None
-        fields = found.model_dump(include={"ratio", "low", "high", "verdict"})
-        label = f"{pair[0].name} / {pair[1].name}, {what}"
-        self.findings.append(Finding(what=label, run=run, **fields))
+        fields = pair.model_dump(include={"ratio", "low", "high", "verdict"})
+        self.findings.append(
+            Finding(what=f"{first.name} / {second.name}, {what}", run=run, **fields)
+        )
         return self.findings[-1]
 
     def missing(self) -> Judgement:
+        """Return the judgement of a claim that lacks a ratio."""
         if self.gaps:
             return "not_testable", self.gaps[0]
         return "inconclusive", "its trials have not run yet"
 
 
 def _obstacle(contender: ContenderResult, role: Role, device: str) -> str | None:
-    """Why this contender's times say nothing of its role."""
+    """Return why this contender's times say nothing of its role, if that is so."""
     if contender.status != "ok" or contender.device not in (None, device):
         return contender.reason or "on another device"
     if role.pipeline and (ran := contender.options.get("pipeline")) != role.pipeline:

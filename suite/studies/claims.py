@@ -12,10 +12,20 @@ from suite.results.facts import Machine
 from suite.results.schema import Results
 from suite.results.study import ClaimResult, Study
 from suite.studies.claim_evidence import Evidence
-from suite.studies.claim_texts import CLAIMS
+from suite.studies.claim_rules import CLAIMS
 from suite.studies.study import OpenStudy, Session
 
-TABLE_SHAPE = (100_000, 32)
+_ROWS, _COLUMNS = 100_000, 32
+#: Only the table's size matters to indexing, so its values are seeded noise, and the flags that
+#: describe the user's data and model are unset.
+_TABLE_SETTINGS = {
+    **dict.fromkeys(("image_size", "channels", "label", "drop", "task", "inputs", "augment")),
+    **dict.fromkeys(("torch_model", "keras_model")),
+    "data": f"synthetic:{_COLUMNS}:2",
+    "samples": _ROWS,
+    "normalize": "half",
+    "port": False,
+}
 
 
 @dataclass(frozen=True)
@@ -33,29 +43,17 @@ EXPERIMENTS = {
     "pipelines-tuned": Experiment(4),
     "batch-32": Experiment(3, {"batch_size": 32}),
     "batch-512": Experiment(3, {"batch_size": 512}),
-    "table": Experiment(1, {"load_only": True, "model": "mlp"}),
+    "table": Experiment(1, {"load_only": True, "model": "mlp", **_TABLE_SETTINGS}),
 }
 
 
-def _table_settings() -> dict[str, Any]:
-    """Only the table's size matters to indexing, so its values are seeded noise."""
-    rows, columns = TABLE_SHAPE
-    unset = ("image_size", "channels", "label", "drop", "task", "inputs", "augment")
-    return {
-        **dict.fromkeys((*unset, "torch_model", "keras_model")),
-        "data": f"synthetic:{columns}:2",
-        "samples": rows,
-        "normalize": "half",
-        "port": False,
-    }
-
-
 def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult:
-    claim, seen = CLAIMS[id], Evidence(runs)
+    claim = CLAIMS[id]
+    evidence = Evidence(runs)
     if claim.needs_gpu and not machine.accelerator:
         verdict, reason = "not_testable", "it needs a GPU that all contenders can use"
     else:
-        verdict, reason = claim.judge(seen)
+        verdict, reason = claim.judge(evidence)
         if claim.made_for_gpu and not machine.accelerator and verdict != "not_testable":
             reason = f"on a CPU, for a claim made for a GPU: {reason}"
     ours = f"This run used {machine.accelerator or f'{machine.cores} cores of {machine.cpu}'}"
@@ -64,10 +62,9 @@ def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult
     if claim.from_the_blog:
         differences = f"The author used an RTX 4060 Ti and a CNN that is not available. {ours}."
     else:
-        rows, columns = TABLE_SHAPE
         differences = (
-            f"The article's machine and table are not known. {ours}: a table of {rows:,} rows "
-            f"and {columns} columns."
+            f"The article's machine and table are not known. {ours}: a table of {_ROWS:,} rows "
+            f"and {_COLUMNS} columns."
         )
     return ClaimResult(
         id=id,
@@ -77,12 +74,13 @@ def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult
         source=claim.source,
         rule=claim.rule,
         differences=differences,
-        evidence=seen.findings,
+        evidence=evidence.findings,
     )
 
 
 def run(session: Session) -> Study:
-    settings, planner = parse_settings(session.given), session.engine.planner
+    settings = parse_settings(session.given)
+    planner = session.engine.planner
     ids = list(dict.fromkeys(settings.contenders or CLAIMS))
     if unknown := [id for id in ids if id not in CLAIMS]:
         raise BadInput(f"There is no claim {unknown[0]!r}. Choose from: {', '.join(CLAIMS)}.")
@@ -97,22 +95,22 @@ def run(session: Session) -> Study:
     testable = [CLAIMS[id] for id in ids if on_gpu or not CLAIMS[id].needs_gpu]
     plans: dict[str, Plan] = {}
     for name, experiment in EXPERIMENTS.items():
-        needed = dict.fromkeys(c for claim in testable for c in claim.needs.get(name, ()))
+        needed = dict.fromkeys(role for claim in testable for role in claim.needs.get(name, ()))
         if needed and (on_gpu or not experiment.needs_gpu):
-            changes = {**experiment.settings, **(_table_settings() if name == "table" else {})}
-            plan = planner.plan(settings.but(**changes), [role.contender() for role in needed])
+            contenders = [role.contender() for role in needed]
+            plan = planner.plan(settings.but(**experiment.settings), contenders)
             plans[name] = replace(
                 plan, also_load=name == "pipelines", every_start_alone=name == "frameworks"
             )
     study = OpenStudy(session, "claims", base)
 
-    def update() -> None:
+    def judge_all() -> None:
         study.record.claims = [judge(id, study.record.runs, study.record.machine) for id in ids]
 
     planned_minutes = sum(EXPERIMENTS[name].minutes for name in plans)
     for name, plan in plans.items():
         scale = settings.max_minutes / planned_minutes if settings.max_minutes else 1
         rule = replace(plan.rule, budget_s=60 * scale * EXPERIMENTS[name].minutes, min_rounds=3)
-        study.run(name, replace(plan, rule=rule), update)
-    update()
+        study.run(name, replace(plan, rule=rule), judge_all)
+    judge_all()
     return study.finish()

@@ -1,6 +1,6 @@
 import pytest
 
-from suite.studies.claim_roles import (
+from suite.studies.claim_evidence import (
     BATCHES,
     FRAMEWORKS,
     PER_SAMPLE,
@@ -11,7 +11,7 @@ from suite.studies.claim_roles import (
     WORKERS,
     framework,
 )
-from suite.studies.claim_texts import CLAIMS
+from suite.studies.claim_rules import CLAIMS
 from suite.studies.claims import judge
 from tests.invented import MACHINE, noisy, results, steady
 
@@ -19,7 +19,7 @@ GPU = MACHINE.model_copy(update={"accelerator": "A GPU"})
 ONE, FAST, SLOW, TIED, UNSURE = [1] * 6, steady(0.5), steady(2), steady(1), noisy(1)
 
 
-def cast(training, alone=None):
+def with_roles(training, alone=None):
     """Results in which each role has these times."""
 
     def named(times):
@@ -33,25 +33,25 @@ def cast(training, alone=None):
 
 def frameworks(stock, tuned):
     ours = {framework("pure_torch", "stock"): stock, framework("pure_torch", "tuned"): tuned}
-    return cast(dict.fromkeys(FRAMEWORKS, ONE) | ours)
+    return with_roles(dict.fromkeys(FRAMEWORKS, ONE) | ours)
 
 
 def pipelines(training=(), alone=(), tuned=()):
     every = dict.fromkeys(PIPELINES, SLOW) | {PRELOAD: ONE}
     return {
-        "pipelines": cast(every | dict(training), every | dict(alone)),
-        "pipelines-tuned": cast(
+        "pipelines": with_roles(every | dict(training), every | dict(alone)),
+        "pipelines-tuned": with_roles(
             dict(zip(TUNED_PIPELINES, (every | dict(tuned)).values(), strict=True))
         ),
     }
 
 
 def small_batches(per_sample):
-    return {"batch-32": cast({PRELOAD: ONE, PER_SAMPLE: per_sample})}
+    return {"batch-32": with_roles({PRELOAD: ONE, PER_SAMPLE: per_sample})}
 
 
 def table(rows):
-    return {"table": cast({ROWS: rows, BATCHES: ONE})}
+    return {"table": with_roles({ROWS: rows, BATCHES: ONE})}
 
 
 def precisions(full, half):
