@@ -1,1 +1,1 @@
-"""Questions that take several runs. Each chooses contenders and reads the engine's results."""
+"""Commands that take several runs. Each chooses contenders and reads the engine's results."""

@@ -13,7 +13,7 @@ from suite.results.schema import Results
 from suite.results.study import ClaimResult, Study
 from suite.studies.claim_evidence import Evidence
 from suite.studies.claim_rules import CLAIMS
-from suite.studies.study import OpenStudy, Session
+from suite.studies.study import Session, StudyRecorder
 
 _ROWS, _COLUMNS = 100_000, 32
 #: Only the table's size matters to indexing, so its values are seeded noise, and the flags that
@@ -102,7 +102,7 @@ def run(session: Session) -> Study:
             plans[name] = replace(
                 plan, also_load=name == "pipelines", every_start_alone=name == "frameworks"
             )
-    study = OpenStudy(session, "claims", base)
+    study = StudyRecorder(session, "claims", base)
 
     def judge_all() -> None:
         study.record.claims = [judge(id, study.record.runs, study.record.machine) for id in ids]

@@ -15,6 +15,9 @@ from suite.results.schema import Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
 
+#: The flags that may change when a study is resumed. Each run refuses other epochs for itself.
+_MAY_CHANGE = {"rounds", "resolution", "max_minutes", "timeout", "schedule", "epochs", "share_data"}
+
 
 @dataclass(frozen=True)
 class Session:
@@ -22,14 +25,18 @@ class Session:
 
     engine: Engine
     command: str
+    #: The flags, as the user gave them.
     given: Mapping[str, Any]
     folder: Path
+    #: What the folder already holds, under --resume.
     earlier: Results | Study | None
-    #: Creates and locks the folder. Called once the input is known to be good.
-    hold: Callable[[], None]
+    #: Creates and locks the folder. It is called once the input is known to be good.
+    lock_folder: Callable[[], None]
 
 
-class OpenStudy:
+class StudyRecorder:
+    """Runs the plans of a new or resumed study, and saves the study whenever a run saves."""
+
     def __init__(self, session: Session, kind: Any, plan: Plan) -> None:
         self.session = session
         self.record = Study(
@@ -41,31 +48,17 @@ class OpenStudy:
             complete=False,
             machine=machine_of(plan),
         )
-        if earlier := session.earlier:
-            if not isinstance(earlier, Study):
-                raise refusal(["being a single run, not a sweep"])
-            # Each run refuses other epochs for itself.
-            limits = ("rounds", "resolution", "max_minutes", "timeout", "schedule", "epochs")
-            before, flags = (shareable(each, False).flags for each in (earlier, self.record))
-            changed = [
-                key.replace("_", " ")
-                for key, value in flags.items()
-                if key not in (*limits, "share_data") and str(value) != str(before.get(key))
-            ]
-            if differences := changed + earlier.machine.differences(self.record.machine):
-                raise refusal(differences)
-            renewed = ("command", "flags", "hidden_flags", "complete")
-            fresh = {key: getattr(self.record, key) for key in renewed}
-            self.record = earlier.model_copy(update=fresh | {"id": earlier.id or self.record.id})
-        session.hold()
+        if session.earlier:
+            self.record = _resume(session.earlier, self.record)
+        session.lock_folder()
 
     def save(self) -> None:
         store.save(self.record, self.session.folder)
 
-    def run(self, name: str, plan: Plan, then: Callable[[], None] = lambda: None) -> Results:
+    def run(self, name: str, plan: Plan, on_update: Callable[[], None] = lambda: None) -> Results:
         def gather(results: Results) -> None:
             self.record.runs[name] = results
-            then()
+            on_update()
             self.save()
 
         self.session.engine.progress.prefix = f"{name}: "
@@ -76,3 +69,19 @@ class OpenStudy:
         self.record.complete = True
         self.save()
         return self.record
+
+
+def _resume(earlier: Results | Study, fresh: Study) -> Study:
+    """Return the stored study with the fresh one's flags. Refuse one that did other work."""
+    if not isinstance(earlier, Study):
+        raise refusal(["being a single run, not a sweep"])
+    old, new = (shareable(each, share_data=False).flags for each in (earlier, fresh))
+    changed = [
+        key.replace("_", " ")
+        for key in new
+        if key not in _MAY_CHANGE and str(new[key]) != str(old.get(key))
+    ]
+    if differences := changed + earlier.machine.differences(fresh.machine):
+        raise refusal(differences)
+    renewed = {key: getattr(fresh, key) for key in ("command", "flags", "hidden_flags", "complete")}
+    return earlier.model_copy(update=renewed | {"id": earlier.id or fresh.id})
