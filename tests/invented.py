@@ -1,4 +1,4 @@
-"""Results with chosen times, for testing what is computed from them. None is a missed round."""
+"""Builds results with chosen times, for testing what is computed from them."""
 
 from suite.display import shown
 from suite.results.facts import DataFacts, Machine, ModelFacts, WorkloadFacts
@@ -17,6 +17,7 @@ def noisy(seconds):
 
 
 def results(times, loads=None, startups=None, **fields):
+    """`times` has each contender's epoch time in every round, or None for a round it missed."""
     contenders = [
         ContenderResult(
             name=name,
@@ -50,6 +51,6 @@ def results(times, loads=None, startups=None, **fields):
         precision="float32",
         seed=0,
     )
-    found = Results(machine=MACHINE, workload=workload, contenders=contenders, **fields)
-    summarize(found)
-    return shown(found)
+    run = Results(machine=MACHINE, workload=workload, contenders=contenders, **fields)
+    summarize(run)
+    return shown(run)

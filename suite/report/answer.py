@@ -13,7 +13,7 @@ _WORTH_WAITING_S = 3600
 
 
 def answer(results: Results) -> list[str]:
-    """Return at most three sentences: who is fastest or tied, by how much, and what is still open."""
+    """Say in at most three sentences who is fastest or tied, by how much, and what is open."""
     ranking = results.ranking()
     if not ranking:
         return ["No contender was ranked."]
@@ -83,8 +83,8 @@ def _without_winner(results: Results) -> list[str]:
     if len(unbeaten) < 2:
         leader = (unbeaten or standing.groups(results)[0])[0]
         rest = [c.name for c in results.ranking() if c.name != leader]
-        level = [name for name in rest if not standing.is_faster(results, leader, name)]
-        first = f"No clear winner: {leader} is not shown to be faster than {' or '.join(level)}."
+        rivals = [name for name in rest if not standing.is_faster(results, leader, name)]
+        first = f"No clear winner: {leader} is not shown to be faster than {' or '.join(rivals)}."
     elif all(pair and pair.verdict == "tied" for pair in among):
         first = f"{listed(unbeaten)} are tied for fastest{_scope(results)}{_gap(among)}."
     else:

@@ -15,6 +15,11 @@ class Table:
     #: The columns that hold words, which are aligned left and may wrap.
     text_columns: tuple[int, ...] = (0,)
 
+    def grouped(self) -> "Table":
+        """Empty each first cell that repeats the one above it."""
+        rest = [["", *row[1:]] if row[0] == above[0] else row for above, row in pairwise(self.rows)]
+        return Table(self.headers, self.rows[:1] + rest, self.text_columns)
+
     def without(self, *unwanted: str) -> "Table":
         """Drop the columns with these headers. They must come after the text columns."""
         kept = [column for column, header in enumerate(self.headers) if header not in unwanted]
@@ -48,14 +53,7 @@ class Page:
     subject: str = ""
 
 
-def blank_repeats(rows: list[list[str]]) -> list[list[str]]:
-    """Empty each first cell that repeats the one above it."""
-    return rows[:1] + [
-        ["", *row[1:]] if row[0] == above[0] else row for above, row in pairwise(rows)
-    ]
-
-
-def three_digits(value: float) -> str:
+def rounded(value: float) -> str:
     """Format with three significant digits, and without an exponent."""
     return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
 
@@ -63,7 +61,7 @@ def three_digits(value: float) -> str:
 def seconds(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{three_digits(value * 1e3)} ms" if value < 0.1 else f"{three_digits(value)} s"
+    return f"{rounded(value * 1e3)} ms" if value < 0.1 else f"{rounded(value)} s"
 
 
 def interval(low: float | None, high: float | None) -> str:
@@ -77,7 +75,7 @@ def ratio(value: float) -> str:
         return f"{value:.0e}"
     if f"{value:.2f}" == "1.00":  # A verdict turns on which side of 1 it lies.
         return f"{value:.3f}"
-    return f"{value:.2f}" if 0.1 <= value < 10 else three_digits(value)
+    return f"{value:.2f}" if 0.1 <= value < 10 else rounded(value)
 
 
 def ratio_cells(pair: Comparison | Finding) -> tuple[str, str]:

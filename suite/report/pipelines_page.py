@@ -19,10 +19,9 @@ def fill_pipelines(study: Study, page: Page) -> None:
 def _section(name: str, results: Results) -> Section:
     rows = [_row(results, contender) for contender in results.ranking()]
     if results.workload.load_only:
-        # The timed epochs are then those of loading alone, so the other column is not needed.
-        table = Table(["pipeline", "", "alone", "time ratio", "95% interval", "verdict"], rows)
+        table = Table(["pipeline", "alone", "time ratio", "95% interval", "verdict"], rows)
         note = "Nothing was trained, so these times do not say what loading costs an epoch."
-        return Section(name, table.without(""), [note])
+        return Section(name, table, [note])
     table = Table(["pipeline", "alone", "training", "cost", "95% interval", "verdict"], rows)
     note = "The cost is the share of its epoch that a pipeline loses against the baseline."
     return Section(name, table.without_empty("alone"), [note])
@@ -43,11 +42,13 @@ def _cost(pair: Comparison, load_only: bool) -> tuple[str, str]:
 
 
 def _row(results: Results, contender: ContenderResult) -> list[str]:
+    load_only = results.workload.load_only
     loads = contender.load_by_round().values()
     alone_s = statistics.geometric_mean(loads) if loads else None
-    row = [_name(contender), seconds(alone_s), seconds(contender.seconds)]
+    times = [contender.seconds] if load_only else [alone_s, contender.seconds]
+    row = [_name(contender), *map(seconds, times)]
     if pair := results.comparison(contender.name, results.baseline or ""):
-        return [*row, *_cost(pair, results.workload.load_only), pair.verdict]
+        return [*row, *_cost(pair, load_only), pair.verdict]
     return [*row, "-", "-", "baseline" if contender.name == results.baseline else "-"]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from suite.report.answer import ranked_only
-from suite.report.page import Section, Table, blank_repeats, counted, listed, percent, ratio_cells
+from suite.report.page import Section, Table, counted, listed, percent, ratio_cells
 from suite.results import scaling, standing
 from suite.results.schema import Results
 from suite.text import format_bytes
@@ -61,7 +61,7 @@ def memory(results: Results) -> Section:
             process = processes[replica // per_process] + shared
             device = devices[replica] if replica < len(devices) else "-"
             rows.append([contender.name, str(replica), process, device])
-    table = Table(["contender", "replica", "its process", "on its device"], blank_repeats(rows))
+    table = Table(["contender", "replica", "its process", "on its device"], rows).grouped()
     return Section("Memory of each replica", table.without_empty("on its device"))
 
 

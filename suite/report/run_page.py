@@ -2,17 +2,7 @@
 
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, replicas
-from suite.report.page import (
-    Page,
-    Section,
-    Table,
-    blank_repeats,
-    counted,
-    listed,
-    ratio_cells,
-    seconds,
-    three_digits,
-)
+from suite.report.page import Page, Section, Table, counted, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
 from suite.results.facts import Machine
@@ -55,10 +45,10 @@ def run_page(results: Results) -> Page:
 
 def check_page(results: Results) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
-    verdict = _PARITY_VERDICTS.get(results.work or "", _PARITY_VERDICTS["same"]).format(
-        ", ".join(passed)
-    )
-    if not passed:
+    if passed:
+        template = _PARITY_VERDICTS.get(results.work or "", _PARITY_VERDICTS["same"])
+        verdict = template.format(", ".join(passed))
+    else:
         verdict = f"No contender passed parity{': the work is different' if results.work else ''}."
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
     sections.append(Section("Workload", notes=[describe_workload(results)]))
@@ -93,9 +83,8 @@ def groups(results: Results) -> Section:
         note += " Inside a group, the order is not fully settled."
     questions = answer.open_questions(results) if has_many_pairs(results) else []
     headers = ["group", "contender", "time against the first", "95% interval"]
-    return Section(
-        "Groups", Table(headers, blank_repeats(rows), text_columns=(0, 1)), [note, *questions]
-    )
+    table = Table(headers, rows, text_columns=(0, 1)).grouped()
+    return Section("Groups", table, [note, *questions])
 
 
 def epoch_times(results: Results) -> Section:
@@ -112,7 +101,7 @@ def epoch_times(results: Results) -> Section:
                 seconds(contender.seconds),
                 _epoch_interval(contender),
                 f"{rate:,.0f}",
-                three_digits(gflops),
+                rounded(gflops),
                 f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
             ]
         )
@@ -121,7 +110,7 @@ def epoch_times(results: Results) -> Section:
         return Section("Loading alone", table.without("GFLOP/s", "ceiling"))
     if not ceiling:
         return Section("Epoch time", table)
-    note = f"The ceiling is {three_digits(ceiling)} GFLOP/s, the best rate measured in matrix products."
+    note = f"The ceiling is {rounded(ceiling)} GFLOP/s, the best rate measured in matrix products."
     return Section("Epoch time", table, [note])
 
 
@@ -133,7 +122,7 @@ def _epoch_interval(contender: ContenderResult) -> str:
     if high / low > 1e3:
         return "too wide"
     scale = 1e3 if contender.seconds < 0.1 else 1  # The unit that `seconds` chooses.
-    return f"{three_digits(low * scale)}-{three_digits(high * scale)}"
+    return f"{rounded(low * scale)}-{rounded(high * scale)}"
 
 
 def comparisons(results: Results) -> Section:
@@ -176,9 +165,7 @@ def parity(results: Results, detail: bool) -> Section:
     ]
     headers = ["contender", "check", "error", "tolerance", "result"]
     note = "Errors are relative to a float64 run of the same steps from the same weights."
-    return Section(
-        "Parity", Table(headers, blank_repeats(rows), text_columns=(0, 1)), [note], detail
-    )
+    return Section("Parity", Table(headers, rows, text_columns=(0, 1)).grouped(), [note], detail)
 
 
 def versions(results: Results) -> Section:

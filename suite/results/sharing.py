@@ -38,8 +38,10 @@ def shareable(document: AnyDocument, share_data: bool | None = None) -> AnyDocum
     if share_data is None:
         share_data = bool(document.flags.get("share_data"))
     copy = document.model_copy(deep=True)
-    for each in [copy, *copy.runs.values()] if isinstance(copy, Study) else [copy]:
-        _hide_flags(each, share_data)
+    _hide_flags(copy, share_data)
+    if isinstance(copy, Study):
+        for run in copy.runs.values():
+            _hide_flags(run, share_data)
     if share_data:
         return copy
     for run in copy.all_runs().values():

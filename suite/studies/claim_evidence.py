@@ -1,7 +1,7 @@
-"""The roles that contenders play in the claims' experiments, and the ratios between them."""
+"""Finds contenders in a study's runs by their roles, and takes the ratios that claims need."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from suite.contract.options import Value
 from suite.plan.contenders import Contender
@@ -27,28 +27,11 @@ class Role:
 
     def contender(self) -> Contender:
         given: dict[str, Value] = {}
-        if self.pipeline and self.pipeline != PRELOAD.pipeline:  # Preloading is the default.
+        if self.pipeline and self.pipeline != "preload":  # Preloading is the default.
             given["pipeline"] = self.pipeline
         if self.workers:
             given["workers"] = loader_workers()
         return Contender(self.implementation, self.tuned, given, role=self.name)
-
-
-def framework(implementation: str, kind: str) -> Role:
-    return Role(f"{kind} {implementation}", implementation, tuned=kind == "tuned")
-
-
-PRELOAD, BATCHES, ROWS, PER_SAMPLE, FILES = (
-    Role(name, pipeline=name)
-    for name in ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files")
-)
-WORKERS = Role("per_sample with workers", pipeline="per_sample", workers=True)
-PIPELINES = (PRELOAD, BATCHES, ROWS, PER_SAMPLE, WORKERS, FILES)
-TUNED_PIPELINES = tuple(replace(role, name=f"tuned {role.name}", tuned=True) for role in PIPELINES)
-KINDS = ("stock", "tuned")
-FRAMEWORKS = tuple(
-    framework(name, kind) for kind in KINDS for name in ("pure_torch", "keras_tf", "keras_torch")
-)
 
 
 @dataclass

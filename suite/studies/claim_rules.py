@@ -1,26 +1,12 @@
 """The published claims, and the rule that turns measurements into each one's verdict."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.report.page import interval, ratio
 from suite.results.schema import ContenderResult
 from suite.results.study import ClaimVerdict, Finding
-from suite.studies.claim_evidence import (
-    BATCHES,
-    FRAMEWORKS,
-    KINDS,
-    PER_SAMPLE,
-    PIPELINES,
-    PRELOAD,
-    ROWS,
-    TUNED_PIPELINES,
-    WORKERS,
-    Evidence,
-    Judgement,
-    Role,
-    framework,
-)
+from suite.studies.claim_evidence import Evidence, Judgement, Role
 
 JOB_EPOCHS = 10
 _LOADING = ContenderResult.load_by_round
@@ -44,6 +30,23 @@ class Claim:
     from_the_blog: bool = True
 
 
+def framework(implementation: str, kind: str) -> Role:
+    return Role(f"{kind} {implementation}", implementation, tuned=kind == "tuned")
+
+
+PRELOAD, BATCHES, ROWS, PER_SAMPLE, FILES = (
+    Role(name, pipeline=name)
+    for name in ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files")
+)
+WORKERS = Role("per_sample with workers", pipeline="per_sample", workers=True)
+PIPELINES = (PRELOAD, BATCHES, ROWS, PER_SAMPLE, WORKERS, FILES)
+TUNED_PIPELINES = tuple(replace(role, name=f"tuned {role.name}", tuned=True) for role in PIPELINES)
+KINDS = ("stock", "tuned")
+FRAMEWORKS = tuple(
+    framework(name, kind) for kind in KINDS for name in ("pure_torch", "keras_tf", "keras_torch")
+)
+
+
 def _times_as_long(pair: Finding) -> str:
     return f"{ratio(pair.ratio)} times as long (95% interval {interval(pair.low, pair.high)})"
 
@@ -55,6 +58,7 @@ def _whole_job(contender: ContenderResult) -> dict[int, float]:
 
 
 def _torch_against_tf(evidence: Evidence, run: str, what: str) -> dict[str, Finding | None]:
+    """Take the ratio of pure_torch to keras_tf for the stock pair and for the tuned pair."""
     return {
         kind: evidence.ratio(
             run, framework("pure_torch", kind), framework("keras_tf", kind), what, looks=2
@@ -136,9 +140,8 @@ def preload(evidence: Evidence) -> Judgement:
 
 
 def workers(evidence: Evidence) -> Judgement:
-    if not (
-        alone := evidence.ratio("pipelines", WORKERS, PER_SAMPLE, "loading alone", times=_LOADING)
-    ):
+    alone = evidence.ratio("pipelines", WORKERS, PER_SAMPLE, "loading alone", times=_LOADING)
+    if not alone:
         return evidence.missing()
     reason = f"with workers, loading alone takes {_times_as_long(alone)}"
     if training := evidence.ratio("pipelines", WORKERS, PER_SAMPLE, "training"):
@@ -160,7 +163,8 @@ def mixed_precision(evidence: Evidence) -> Judgement:
     if not both:
         return evidence.missing()
     words = {
-        kind: f"{kind}, pure_torch takes {_times_as_long(a)} in float32 and {_times_as_long(b)} in float16"
+        kind: f"{kind}, pure_torch takes {_times_as_long(a)} in float32 and "
+        f"{_times_as_long(b)} in float16"
         for kind, (a, b) in both.items()
     }
     for kind, (a, b) in both.items():

@@ -25,7 +25,8 @@ def page_of(document: Document) -> Page:
     if not document.complete:
         place = 1 if any(run.unused_gpu for run in runs.values()) else 0  # GPU UNUSED stays first.
         page.alerts.insert(place, "PARTIAL: this study did not finish. Continue it with --resume.")
-    _FILL[document.kind](document, page)
+    fill = {"sweep": _sweep, "pipelines": fill_pipelines, "tune": _tune, "claims": _claims}
+    fill[document.kind](document, page)
     page.answer = page.answer or ["Nothing has been measured yet."]
     workloads = [f"{name}: {run_page.describe_workload(run)}" for name, run in runs.items()]
     machine = run_page.describe_machine(document.machine)
@@ -45,7 +46,7 @@ def _merge(sentences_by_run: dict[str, list[str]]) -> list[str]:
     ]
 
 
-def _fill_sweep(study: Study, page: Page) -> None:
+def _sweep(study: Study, page: Page) -> None:
     """Say who wins each workload, and where the winner changes."""
     ranked = {name: {c.name for c in run.ranking()} for name, run in study.runs.items()}
     rivals = set().union(*ranked.values())
@@ -68,22 +69,16 @@ def _fill_sweep(study: Study, page: Page) -> None:
         page.answer.append(
             f"No winner is named at {', '.join(incomplete)}: not all were ranked there."
         )
-    rows = [
-        [
-            name,
-            winners.get(name, "no clear winner" if name in all_ranked else "not all were ranked"),
-        ]
-        for name in study.runs
-    ]
-    page.sections.append(
-        Section("Sweep", Table(["workload", "fastest"], rows, text_columns=(0, 1)))
-    )
+    cells = dict.fromkeys(all_ranked, "no clear winner") | winners
+    rows = [[name, cells.get(name, "not all were ranked")] for name in study.runs]
+    table = Table(["workload", "fastest"], rows, text_columns=(0, 1))
+    page.sections.append(Section("Sweep", table))
     for name, results in study.runs.items():
         sentences = [" ".join(answer.answer(results))]
         page.sections.append(Section(name, run_page.epoch_times(results).table, sentences))
 
 
-def _fill_tune(study: Study, page: Page) -> None:
+def _tune(study: Study, page: Page) -> None:
     """Say which options to use, and show the search that found them."""
     for tuning in study.tuning:
         name = tuning.implementation
@@ -107,7 +102,7 @@ def _fill_tune(study: Study, page: Page) -> None:
                 page.answer.append(f"Use {tuning.recommended}: nothing was shown to be faster.")
 
 
-def _fill_claims(study: Study, page: Page) -> None:
+def _claims(study: Study, page: Page) -> None:
     """Give each claim's verdict, with its rule and evidence."""
     page.warnings.append(
         "A claim's intervals are widened for the pairs that its rule compares. A run's own table "
@@ -120,11 +115,3 @@ def _fill_claims(study: Study, page: Page) -> None:
         notes = [f"Claim: {claim.claim}", f"Rule: {claim.rule}", f"Source: {claim.source}."]
         title = f"{claim.id}: {claim.verdict}"
         page.sections.append(Section(title, table if rows else None, [*notes, claim.differences]))
-
-
-_FILL = {
-    "sweep": _fill_sweep,
-    "pipelines": fill_pipelines,
-    "tune": _fill_tune,
-    "claims": _fill_claims,
-}

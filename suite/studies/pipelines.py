@@ -43,6 +43,7 @@ def _variants(base: Contender, settings: Settings) -> list[Contender]:
 
 
 def _short_epochs(planner: Planner, settings: Settings) -> Settings:
+    """Choose a number of samples that keeps epochs short, unless the user gave one."""
     if settings.samples:
         return settings
     kind = "cpu"
@@ -57,7 +58,7 @@ def _short_epochs(planner: Planner, settings: Settings) -> Settings:
 
 
 def _default_names(settings: Settings) -> list[str]:
-    """Leave out, say, keras_torch: timing pure_torch's loaders twice would leave too few rounds."""
+    """Return one implementation for each set of loaders. More would leave too few rounds."""
     first: dict[object, str] = {}
     for name in usable_implementations(settings):
         first.setdefault(implementation(name).pipeline, name)

@@ -49,7 +49,7 @@ def private(tmp_path_factory):
 
 def reported(folder, capsys, *stored, share_data=False):
     """All that `report` writes for sharing."""
-    kinds = ("html", "markdown", "csv")[: 4 - len(stored)]
+    kinds = ("html", "markdown", "csv") if len(stored) == 1 else ("html", "markdown")
     files = {"csv": None} | {kind: folder / f"shared.{kind}" for kind in kinds}
     capsys.readouterr()
     with pytest.raises(SystemExit):

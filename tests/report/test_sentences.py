@@ -71,18 +71,19 @@ def check_speeds(run, subject, text):
         assert shown == pytest.approx([pair.ratio, pair.low, pair.high], rel=0.006)
 
 
-def check_level(run, group, gap):
+def check_unbeaten(run, group, gap):
     ranked = [contender.name for contender in run.ranking()]
     assert len(group) > 1 and not any(faster(run, a, b) for a in ranked for b in group)
     assert all(any(faster(run, a, b) for a in ranked) for b in set(ranked) - set(group))
-    for a, b in combinations(group, 2) if gap else ():
-        low, high = bounds(run, a, b)
-        assert low > 0 and max(high, 1 / low) <= 1 + int(gap) / 100 + 1e-9
+    if gap:
+        for a, b in combinations(group, 2):
+            low, high = bounds(run, a, b)
+            assert low > 0 and max(high, 1 / low) <= 1 + int(gap) / 100 + 1e-9
 
 
 def check(run, sentence, first):
     ranked = [contender.name for contender in run.ranking()]
-    scope = SOME * (len(ranked) < len(run.contenders))
+    scope = SOME if len(ranked) < len(run.contenders) else ""
     gap = r"(?:, with times that differ by at most (\d+)%)?"
     compared = list(filter(None, (run.comparison(*pair) for pair in combinations(ranked, 2))))
     open_pairs = [pair for pair in combinations(ranked, 2) if is_open(run, *pair)]
@@ -107,10 +108,10 @@ def check(run, sentence, first):
     elif found := match(rf"(It|c\d) is {SPEED}(?: and {SPEED})?"):
         check_speeds(run, names(found[1] + first)[0], sentence)
     elif found := match(rf"([c\d, and]+) are tied for fastest{scope}{gap}"):
-        check_level(run, names(found[1]), found[2])
+        check_unbeaten(run, names(found[1]), found[2])
         assert all(run.comparison(*p).verdict == "tied" for p in combinations(names(found[1]), 2))
     elif found := match(rf"No clear winner: this run cannot separate ([c\d, and]+){gap}"):
-        check_level(run, names(found[1]), found[2])
+        check_unbeaten(run, names(found[1]), found[2])
     elif found := match(r"No clear winner: (c\d) is not shown to be faster than (c\d.*)"):
         assert not any(faster(run, found[1], other) for other in names(found[2]))
     elif found := match(r"(Faster|Slower) than (c\d): (.*)"):

@@ -1,7 +1,8 @@
 import pytest
 
-from suite.studies.claim_evidence import (
+from suite.studies.claim_rules import (
     BATCHES,
+    CLAIMS,
     FRAMEWORKS,
     PER_SAMPLE,
     PIPELINES,
@@ -11,7 +12,6 @@ from suite.studies.claim_evidence import (
     WORKERS,
     framework,
 )
-from suite.studies.claim_rules import CLAIMS
 from suite.studies.claims import judge
 from tests.invented import MACHINE, noisy, results, steady
 
