@@ -357,6 +357,9 @@ ACTIVATIONS = {"relu": Relu, "gelu": Gelu, "tanh": Tanh, "sigmoid": Sigmoid}
 
 
 class Residual(LayerType):
+    """A block that adds two branches. The reader expands `repeat` and `activation` into layers."""
+
+    #: The file's schema narrows these two to lists of tables, with no shortcut by default.
     layers: Sequence[LayerType]
     shortcut: Sequence[LayerType]
     activation: Literal[*ACTIVATIONS] | None = None  # type: ignore[valid-type]
