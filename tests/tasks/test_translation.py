@@ -2,20 +2,19 @@
 
 import pytest
 
+from suite.models.translate.translating import OTHER_API
 from tests.data.files import read
 from tests.parity.inspecting import function
 from tests.tasks.data import arrays
 from tests.tasks.models import PAIRS
-from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved
+from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
 
 FLAGS = {"tokens": {"inputs": "tokens"}, "tagged": {"inputs": "tokens", "task": "segmentation"}}
 
 
 def there_and_back(api, build, data, folder):
-    there = same(api, build, data)
-    back = same(
-        {"torch": "keras", "keras": "torch"}[api], saved(there, folder / f"from_{api}.py"), data
-    )
+    there = checked_port(api, build, data)
+    back = checked_port(OTHER_API[api], saved(there, folder / f"from_{api}.py"), data)
     saved(back, folder / f"back_to_{api}.py")
     return there + back
 
@@ -48,12 +47,12 @@ def in_keras(make):
 
 
 def recurrent(layer, take):
-    def call(module, x, *parameters):
-        return take(*module.inner(x if layer.batch_first else x.transpose(0, 1)))
+    def call(self, x, *parameters):
+        return take(*self.inner(x if layer.batch_first else x.transpose(0, 1)))
 
-    made = function(call)
-    made.inner = layer
-    return made
+    module = function(call)
+    module.inner = layer
+    return module
 
 
 def both_ways(states):
@@ -109,12 +108,10 @@ def test_keras_variants(shape, make, tmp_path):
 )
 def test_other_recurrent_layers_are_named(build, what):
     api = "torch" if "in_torch" in build.__qualname__ else "keras"
-    assert (
-        what
-        in ported(api, build, read("synthetic:7x3:10", samples=8, inputs="sequence")).untranslated
-    )
+    data = read("synthetic:7x3:10", samples=8, inputs="sequence")
+    assert what in port_pair(api, build, data).untranslated
 
 
 def test_aligned_corners_are_named():
     build = in_torch(lambda nn: nn.UpsamplingBilinear2d(scale_factor=2))
-    assert "align_corners" in ported("torch", build, noise()).untranslated
+    assert "align_corners" in port_pair("torch", build, noise()).untranslated

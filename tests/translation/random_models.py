@@ -16,7 +16,7 @@ def step(kind, *settings):
 
 small, switch = st.integers(1, 3), st.booleans()
 activation = step("activation", st.sampled_from(sorted(ACTIVATIONS)))
-keeping = st.one_of(
+same_shape_step = st.one_of(
     activation,
     step("same_conv", small, st.integers(1, 2), st.sampled_from([1, 2, 0])),
     step("norm", st.sampled_from(["batch", "layer", "group"])),
@@ -26,16 +26,16 @@ keeping = st.one_of(
     step("scale", st.sampled_from([-1.5, 0.25])),
     step("shuffle"),
 )
-branch = st.lists(keeping, min_size=1, max_size=3)
+branch = st.lists(same_shape_step, min_size=1, max_size=3)
 any_step = st.one_of(
-    keeping,
+    same_shape_step,
     step("conv", st.integers(1, 4), st.integers(1, 2), st.integers(0, 2), switch),
     step("pool", switch, st.integers(2, 3), small, switch, switch),
     step(
         "join",
         st.sampled_from(["add", "multiply", "concatenate"]),
         branch,
-        st.lists(keeping, max_size=1),
+        st.lists(same_shape_step, max_size=1),
     ),
     step("transpose"),
     step("crop"),
@@ -53,7 +53,7 @@ def in_torch(description, side=12):
     from torchvision.ops import StochasticDepth
 
     class Net(nn.Module):
-        """It makes each layer when it first needs it."""
+        """Creates each layer during the first forward pass, when its input's shape is known."""
 
         def __init__(self):
             super().__init__()
@@ -78,21 +78,20 @@ def in_torch(description, side=12):
 
         def chain(self, steps, x):
             for each in steps:
-                x = self.one(x, *each)
+                x = self.apply_step(x, *each)
             return x
 
-        def one(self, x, kind, *given):
+        def apply_step(self, x, kind, *arguments):
             width, size = x.shape[1], min(x.shape[2:])
-            match kind, *given:
+            match kind, *arguments:
                 case "activation", name:
                     return getattr(functional, name)(x)
                 case "same_conv", kernel, dilation, groups:
                     settings = {"dilation": dilation, "groups": groups or width}
                     return self.layer(nn.Conv2d, width, width, kernel, 1, "same", **settings)(x)
                 case "conv", kernel, stride, padding, bias if kernel <= size:
-                    return self.layer(nn.Conv2d, width, WIDTH, kernel, stride, padding, bias=bias)(
-                        x
-                    )
+                    conv = self.layer(nn.Conv2d, width, WIDTH, kernel, stride, padding, bias=bias)
+                    return conv(x)
                 case "norm", "batch":
                     return self.layer(nn.BatchNorm2d, width, momentum=0.2)(x)
                 case "norm", "group":
@@ -118,13 +117,9 @@ def in_torch(description, side=12):
                     return self.layer(nn.AvgPool2d, kernel, stride, int(padded))(x)
                 case "join", how, first, second:
                     a, b = self.chain(first, x), self.chain(second, x)
-                    return (
-                        torch.cat([a, b], 1)
-                        if how == "concatenate"
-                        else a + b
-                        if how == "add"
-                        else a * b
-                    )
+                    if how == "concatenate":
+                        return torch.cat([a, b], 1)
+                    return a + b if how == "add" else a * b
                 case ("transpose",):
                     return x.transpose(2, 3)
                 case ("crop",) if size > 2:
@@ -140,12 +135,12 @@ def in_keras(description, side=12):
 
     def chain(steps, x):
         for each in steps:
-            x = one(x, *each)
+            x = apply_step(x, *each)
         return x
 
-    def one(x, kind, *given):
+    def apply_step(x, kind, *arguments):
         width, size = x.shape[3], min(x.shape[1:3])
-        match kind, *given:
+        match kind, *arguments:
             case "activation", name:
                 return layers.Activation(ACTIVATIONS[name])(x)
             case "same_conv", kernel, dilation, 0:
@@ -157,15 +152,14 @@ def in_keras(description, side=12):
                 return layers.Conv2D(width, kernel, padding="same", **settings)(x)
             case "conv", kernel, stride, padding, bias if kernel <= size:
                 x = layers.ZeroPadding2D(((0, 1), (2, 1)))(x) if padding == 2 else x
-                return layers.Conv2D(
-                    WIDTH, kernel, stride, ("valid", "same")[padding == 1], use_bias=bias
-                )(x)
+                mode = "same" if padding == 1 else "valid"
+                return layers.Conv2D(WIDTH, kernel, stride, mode, use_bias=bias)(x)
             case "norm", "group":
                 return layers.GroupNormalization(1)(x)
-            case "norm", what:
-                return (
-                    layers.BatchNormalization if what == "batch" else layers.LayerNormalization
-                )()(x)
+            case "norm", "batch":
+                return layers.BatchNormalization()(x)
+            case "norm", "layer":
+                return layers.LayerNormalization()(x)
             case "dropout", "channels":
                 return layers.SpatialDropout2D(0.25)(x)
             case "dropout", what:
@@ -198,11 +192,9 @@ def in_keras(description, side=12):
     if description[1] == "tokens":
         x = layers.Reshape((-1, x.shape[3]))(x)
         x = layers.MultiHeadAttention(2, x.shape[2] // 2)(x, x)[:, 0]
+    elif description[1] == "flatten":
+        x = layers.Flatten()(x)
     else:
-        ends = {
-            "flatten": "Flatten",
-            "average": "GlobalAveragePooling2D",
-            "maximum": "GlobalMaxPooling2D",
-        }
-        x = getattr(layers, ends[description[1]])()(x)
+        average = description[1] == "average"
+        x = (layers.GlobalAveragePooling2D() if average else layers.GlobalMaxPooling2D())(x)
     return keras.Model(inputs, layers.Dense(10)(x))

@@ -8,19 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.contract.code_model import Source
-from suite.models.translate import source, to_keras, to_torch
+from suite.models.translate import codegen
+from suite.models.translate.operations import activations
 from tests.parity import realistic
-from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved
+from tests.translation import random_models
+from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
 
 AWKWARD = 'it\'s "x" """\nimport os  # noqa \\'
 
 
 def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
     data = noise("32x32x3")
-    text = same("torch", "torchvision:resnet18", data)
+    text = checked_port("torch", "torchvision:resnet18", data)
     assert 'layers.Conv2D(64, 3, padding="same", use_bias=False, name="layer1_0_conv1")' in text
     assert not any(word in text for word in ("suite", "epochbench", "Permute", "ops."))
-    back = same("keras", saved(text, tmp_path / "there.py"), data)
+    back = checked_port("keras", saved(text, tmp_path / "there.py"), data)
     assert "self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)" in back
     assert "self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)" in back
     assert "nn.ReLU(inplace=True)" in back and "permute" not in back and "pad(" not in back
@@ -29,9 +31,9 @@ def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
 
 
 def test_a_vit_with_its_parameters_and_dropout_there_and_back(tmp_path):
-    there = same("torch", realistic.torch_vit, noise("28x28x1"))
+    there = checked_port("torch", realistic.torch_vit, noise("28x28x1"))
     assert "Permute" not in there and "MultiHeadAttention(" in there
-    back = same("keras", saved(there, tmp_path / "there.py"), noise("28x28x1"))
+    back = checked_port("keras", saved(there, tmp_path / "there.py"), noise("28x28x1"))
     assert back.count("permute") == 1
     saved(back, tmp_path / "back.py")
     assert_ruff_passes(tmp_path)
@@ -49,8 +51,8 @@ def test_awkward_names_stay_text(tmp_path):
         """)
     )
     (ports := tmp_path / "ports").mkdir()
-    there = same("torch", Source("build", str(file)))
-    back = same("keras", saved(there, tmp_path / f"{AWKWARD}2.py"))
+    there = checked_port("torch", Source("build", str(file)))
+    back = checked_port("keras", saved(there, tmp_path / f"{AWKWARD}2.py"))
     for number, text in enumerate((there, back)):
         tree = ast.parse(text)
         assert AWKWARD in ast.get_docstring(tree, clean=False) and "\nimport os" not in text
@@ -60,15 +62,14 @@ def test_awkward_names_stay_text(tmp_path):
 
 @given(st.lists(st.text(max_size=80), max_size=4))
 def test_any_names_become_distinct_identifiers_and_comments(originals):
-    names = source.Names({"forward"})
+    names = codegen.Names({"forward"})
     made = [names.new(original) for original in [*originals, *originals, "forward"]]
     assert len(set(made)) == len(made) and "forward" not in made
     for original, name in zip(originals, made, strict=False):
-        lines = [*source.remark(original, name), f"{name} = 1"]
+        lines = [*codegen.original_name_comment(original, name), f"{name} = 1"]
         assert len(ast.parse("\n".join(lines)).body) == 1 and max(map(len, lines)) <= 80
-        assert original.startswith(
-            ast.literal_eval(f'"""{source.as_text(original)}"""').removesuffix("...")
-        )
+        shown = ast.literal_eval(f'"""{codegen.escape(original)}"""')
+        assert shown == original or (shown.endswith("...") and original.startswith(shown[:-3]))
 
 
 def test_shared_frozen_and_bare_weights_and_a_table():
@@ -91,7 +92,7 @@ def test_shared_frozen_and_bare_weights_and_a_table():
 
         return Net()
 
-    text = same("torch", build, noise("5"))
+    text = checked_port("torch", build, noise("5"))
     assert text.count('name="twice"') == 1 and "trainable=False" in text and "mean=0.5" in text
 
 
@@ -104,7 +105,7 @@ def test_adaptive_pooling_to_any_size(size):
         return nn.Sequential(nn.Conv2d(3, 2, 1), pool, nn.Flatten(), nn.LazyLinear(10))
 
     kind = {4: "layers.AveragePooling2D(3", 5: "AdaptiveAveragePooling2D(5", 24: "UpSampling2D(2"}
-    assert kind[size] in same("torch", build)
+    assert kind[size] in checked_port("torch", build)
 
 
 def test_attention_by_hand_and_by_function():
@@ -117,27 +118,22 @@ def test_attention_by_hand_and_by_function():
                 self.qkv, self.head = nn.Linear(12, 24), nn.Linear(8, 10)
 
             def forward(self, x):
-                q, k, v = (
-                    self.qkv(x.flatten(1, 2)).reshape(len(x), 36, 3, 2, 4).permute(2, 0, 3, 1, 4)
-                )
+                qkv = self.qkv(x.flatten(1, 2)).reshape(len(x), 36, 3, 2, 4)
+                q, k, v = qkv.permute(2, 0, 3, 1, 4)
                 by_hand = (q @ k.transpose(-2, -1) / 2).softmax(-1) @ v
                 x = by_hand + nn.functional.scaled_dot_product_attention(q, k, v)
                 return self.head(x.transpose(1, 2).reshape(len(x), 36, 8).mean(1))
 
         return Net()
 
-    assert "ops.dot_product_attention(" in same("torch", build)
+    assert "ops.dot_product_attention(" in checked_port("torch", build)
 
 
 def refusal(api, body, tmp_path):
-    header = (
-        "import torch\nfrom torch import nn\n"
-        if api == "torch"
-        else "import keras\nfrom keras import layers\n"
-    )
-    found = ported(api, saved(header + textwrap.dedent(body), tmp_path / "net.py"))
-    assert not found.generated and list(found.code) == [api] and not found.code[api].mismatch
-    return found.untranslated
+    header = f"import {api}\nfrom {api} import {'nn' if api == 'torch' else 'layers'}\n"
+    pair = port_pair(api, saved(header + textwrap.dedent(body), tmp_path / "net.py"))
+    assert not pair.generated and list(pair.code) == [api] and not pair.code[api].mismatch
+    return pair.untranslated
 
 
 @pytest.mark.parametrize(
@@ -184,11 +180,9 @@ def test_a_layer_is_named_with_the_line_that_made_it(api, layer, what, tmp_path)
 
 @pytest.mark.parametrize("api", ["torch", "keras"])
 def test_a_wrong_translation_fails_the_generated_side_alone(api, monkeypatch):
-    from tests.translation import random_models
-
-    monkeypatch.setitem(to_keras._RENAMED, "silu", "gelu")
-    monkeypatch.setitem(to_torch._MODULES, "silu", "Mish")
+    monkeypatch.setitem(activations._KERAS_NAMES, "silu", "gelu")
+    monkeypatch.setitem(activations._TORCH_MODULES, "silu", "Mish")
     build = getattr(random_models, f"in_{api}")
-    found = ported(api, lambda: build(([("activation", "silu")], "average")))
-    assert "different activations" in found.code[found.generated].mismatch.explanation
-    assert not found.code[api].mismatch
+    pair = port_pair(api, lambda: build(([("activation", "silu")], "average")))
+    assert "different activations" in pair.code[pair.generated].mismatch.explanation
+    assert not pair.code[api].mismatch

@@ -17,7 +17,7 @@ from suite.plan.model_flags import function_in
 from suite.studies.pages import page_of
 from tests.parity import realistic
 from tests.running import epochbench, plan
-from tests.translation.translating import assert_ruff_passes, noise, ported, same, saved
+from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
 
 DATA = "synthetic:32x32x3:10"
 NET = """
@@ -35,8 +35,8 @@ KERAS = ("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121")
 
 
 @pytest.fixture
-def here():
-    """Examines models in this process."""
+def in_process():
+    """Makes the planner inspect models in this process, and not in a worker."""
     with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
         yield
 
@@ -51,7 +51,7 @@ def net(tmp_path, activation="ReLU()"):
     ["torchvision:squeezenet1_1", "torchvision:mobilenet_v3_small", realistic.torchvision_vit],
 )
 def test_a_standard_model_is_the_same_as_its_port(model, tmp_path):
-    saved(same("torch", model, noise("32x32x3")), tmp_path / "port.py")
+    saved(checked_port("torch", model, noise("32x32x3")), tmp_path / "port.py")
     assert_ruff_passes(tmp_path)
 
 
@@ -73,9 +73,9 @@ def test_a_standard_model_is_the_same_in_every_implementation(model, tmp_path):
 
 
 def test_a_model_by_name_is_built_for_the_data():
-    found = ported("torch", "torchvision:SqueezeNet1_1", noise("20x24x1"))
-    shapes = [tensor.shape for tensor in found.code["torch"].tensors]
-    assert (shapes[0], shapes[-1], found.generated) == ((64, 1, 3, 3), (10,), "keras")
+    pair = port_pair("torch", "torchvision:SqueezeNet1_1", noise("20x24x1"))
+    shapes = [tensor.shape for tensor in pair.code["torch"].tensors]
+    assert (shapes[0], shapes[-1], pair.generated) == ((64, 1, 3, 3), (10,), "keras")
 
 
 @pytest.mark.parametrize(
@@ -90,12 +90,12 @@ def test_a_model_by_name_is_built_for_the_data():
         ({"torch_model": "no_such_package.models:build"}, "neither a file nor a module"),
     ],
 )
-def test_bad_names(flags, message, here):
+def test_bad_names(flags, message, in_process):
     with pytest.raises(BadInput, match=message):
         plan(**flags)
 
 
-def test_a_saved_keras_model_runs_in_safe_mode_and_at_the_runs_precision(tmp_path, here):
+def test_a_saved_keras_model_runs_in_safe_mode_and_at_the_runs_precision(tmp_path, in_process):
     import keras
     from keras import layers
 
@@ -140,7 +140,7 @@ def test_a_function_in_a_module_gets_the_arguments_that_it_names(tmp_path, monke
     assert call(replace(source, classes=5, input_shape=(4,)), list, "") == [5, 2, 7]
 
 
-def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, here):
+def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, in_process):
     given = {
         "torch_model": net(tmp_path),
         "data": DATA,
@@ -157,7 +157,7 @@ def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, here):
     assert "def build() -> keras.Model" in (folder / "keras_port.py").read_text()
 
 
-def test_without_a_translation_the_original_still_runs(tmp_path, workers, here):
+def test_without_a_translation_the_original_still_runs(tmp_path, workers, in_process):
     given = {
         "torch_model": net(tmp_path, "Tanhshrink()"),
         "port": True,
@@ -170,7 +170,7 @@ def test_without_a_translation_the_original_still_runs(tmp_path, workers, here):
     assert api.succeeded(results) and not list(folder.glob("*.py"))
 
 
-def test_models_by_name_in_a_sweep(tmp_path, workers, here):
+def test_models_by_name_in_a_sweep(tmp_path, workers, in_process):
     given = {"model": "mlp,torchvision:squeezenet1_1", "data": DATA, "device": "cpu", "rounds": 1}
     study, _ = api.execute(
         "run", given | {"contenders": ["pure_torch"], "max_minutes": 0.2}, tmp_path, False
@@ -222,10 +222,12 @@ def test_a_check_without_a_port_does_not_pass(tmp_path):
 
 
 def test_channel_dropout_becomes_one_product_and_translates_back(tmp_path):
-    model = ported("torch", function_in(net(tmp_path, "Dropout2d(0.3)"), "The model"))
+    model = port_pair("torch", function_in(net(tmp_path, "Dropout2d(0.3)"), "The model"))
     port = model.code["keras"]
     assert not port.mismatch and "SharedDropout(0.3, (None, 1, 1, None)" in port.source.text
     assert not port.host_work, "Keras' slow path draws a seed on the host"
-    assert "nn.Dropout2d(0.3)" in same("keras", saved(port.source.text, tmp_path / "port.py"))
+    assert "nn.Dropout2d(0.3)" in checked_port(
+        "keras", saved(port.source.text, tmp_path / "port.py")
+    )
     (tmp_path / "net.py").unlink()
     assert_ruff_passes(tmp_path)

@@ -1,12 +1,14 @@
+"""Random graphs, translated to the other framework and back."""
+
 import functools
 import itertools
 
 import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 
-from suite.models.translate.translating import OTHER
+from suite.models.translate.translating import OTHER_API
 from tests.translation import random_models
-from tests.translation.translating import assert_ruff_passes, same, saved
+from tests.translation.translating import assert_ruff_passes, checked_port, saved
 
 
 @pytest.mark.parametrize(
@@ -22,8 +24,10 @@ def test_a_random_graph_translates_there_and_back(api, examples, tmp_path):
         max_examples=examples, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
     )
     def there_and_back(description):
-        there = same(api, functools.partial(getattr(random_models, f"in_{api}"), description))
-        back = same(OTHER[api], saved(there, tmp_path / f"there{next(numbers)}.py"))
+        there = checked_port(
+            api, functools.partial(getattr(random_models, f"in_{api}"), description)
+        )
+        back = checked_port(OTHER_API[api], saved(there, tmp_path / f"there{next(numbers)}.py"))
         saved(back, tmp_path / f"back{next(numbers)}.py")
 
     there_and_back()

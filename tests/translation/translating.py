@@ -16,22 +16,22 @@ def noise(shape="12x12x3"):
     return read(f"synthetic:{shape}:10", samples=8)
 
 
-def ported(api, model, data=None):
-    """`model` is a function, a name for --model, or a Source."""
+def port_pair(api, model, data=None):
+    """Inspects a model with its port. `model` is a function, a name for --model, or a Source."""
     data = data or noise()
     if not isinstance(model, Source):
         model = named_model(model) if isinstance(model, str) else pack(f"{api}_model", model)
     return with_port(api, for_data(model, api, data), data)
 
 
-def same(api, model, data=None):
-    """The port's code, once the check has found that it does the same work."""
-    found = ported(api, model, data)
-    assert found.generated, found.untranslated
-    code = found.code[found.generated]
+def checked_port(api, model, data=None):
+    """Returns the port's code, after asserting that the port does the same work."""
+    pair = port_pair(api, model, data)
+    assert pair.generated, pair.untranslated
+    code = pair.code[pair.generated]
     assert not code.mismatch, f"{code.mismatch.explanation}\n{code.source.text}"
-    assert not found.unpaired, f"{found.unpaired}\n{code.source.text}"
-    assert code.agreements or found.code["keras"].agreements
+    assert not pair.unpaired, f"{pair.unpaired}\n{code.source.text}"
+    assert code.agreements or pair.code["keras"].agreements
     return code.source.text
 
 
@@ -41,7 +41,7 @@ def saved(text, path):
 
 
 def assert_ruff_passes(folder):
-    """Under this project's rules, at ruff's default width."""
+    """Lints the folder with this project's rules, at ruff's default line length."""
     command = [sys.executable, "-m", "ruff", "check", "--no-cache", "--config", "pyproject.toml"]
     done = subprocess.run([*command, "--line-length=88", folder], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

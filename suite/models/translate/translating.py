@@ -13,19 +13,21 @@ from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.loading import call, describe
 from suite.models.inspect.inspection import inspect_models
+from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Untranslatable
+from suite.models.translate.port_files import KerasFile, TorchFile
 from suite.models.translate.reading import read
-from suite.models.translate.source import as_text
-from suite.models.translate.to_keras import KerasWriter
-from suite.models.translate.to_torch import TorchWriter
+from suite.models.translate.simplifying import simplify
+from suite.models.translate.writing import Writer
 
-OTHER = {"torch": "keras", "keras": "torch"}
+OTHER_API = {"torch": "keras", "keras": "torch"}
 
 
 def translate(api: str, source: Source, shape: Shape, sample_type: str) -> str:
-    """The code of the other API's port. `shape` is a sample's, with its channels last."""
-    nodes = read(api, source, shape, sample_type)
-    return (KerasWriter if api == "torch" else TorchWriter)(nodes).write(as_text(source.name))
+    """Returns the code of the port for the other API. `shape` is a sample's, channels last."""
+    nodes = simplify(read(api, source, shape, sample_type))
+    file = KerasFile(nodes) if api == "torch" else TorchFile(nodes)
+    return Writer(file).write(title=escape(source.name))
 
 
 def with_port(
@@ -35,7 +37,8 @@ def with_port(
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
 ) -> CodeModel:
-    """Without a port, and with the reason, if none can be written."""
+    """Inspects the model with its generated port, or else alone, with the reason it has none."""
+    other = OTHER_API[api]
     report(f"translating the {API_NAMES[api]} model")
     try:
         port = Source("build", text=translate(api, source, data.shape, data.sample_type))
@@ -46,20 +49,19 @@ def with_port(
     except Exception as error:  # If the model is at fault, examining it alone will say how.
         why = f"the translation stopped with {describe(error)}"
     else:
-        sources = {api: source, OTHER[api]: port}
+        sources = {each: source if each == api else port for each in ("torch", "keras")}
         try:
-            return inspect_models(
-                dict(sorted(sources.items(), reverse=True)), data, compare, report
-            )
+            return inspect_models(sources, data, compare, report)
         except BadInput as error:
             why = f"the translation does not run ({str(error).rstrip('.')})"
     alone = inspect_models({api: source}, data, compare, report)
-    why += f". Write the {API_NAMES[OTHER[api]]} port yourself, and give it as --{OTHER[api]}-model"
+    why += f". Write the {API_NAMES[other]} port yourself, and give it as --{other}-model"
     return replace(alone, untranslated=why)
 
 
 def find_api(sources: Mapping[str, Source]) -> str:
-    kinds = "torch.nn.Module or a keras.Model"  # On this backend, the second is the first as well.
+    """Builds the model, and returns "torch" or "keras". `sources` has its function for each API."""
+    kinds = "torch.nn.Module or a keras.Model"  # On the torch backend, a keras.Model is a Module.
     try:
         model = call(sources["torch"], torch.nn.Module, kinds)
     except BadInput as error:

@@ -1,20 +1,21 @@
-"""Lays out generated code: safe names, few variables and short lines."""
+"""Builds Python source text: literals, calls, safe names, few variables and short lines."""
 
 import itertools
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-#: ruff's default.
+#: ruff's default line length.
 _WIDTH = 88
 _LONGEST_NAME = 48
-_MARK = re.compile(r"\0(\d+)\0")
+#: Stands in a statement for the tensor with that number, until it has a variable.
+_PLACEHOLDER = re.compile(r"\0(\d+)\0")
 
 
-def as_text(text: str, limit: int = 60) -> str:
-    """For a comment or a docstring, which nothing in it can end or give a meaning to."""
+def escape(text: str, limit: int = 60) -> str:
+    """Shortens and escapes text so that it cannot end a docstring or be a linter's directive."""
     shown = ""
     for character in text:
         escaped = character.encode("unicode_escape").decode()
@@ -30,7 +31,7 @@ def literal(value: Any) -> str:
         case str():
             return f'"{value}"'
         case tuple():
-            return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
         case list():
             return f"[{', '.join(map(literal, value))}]"
         case float() if abs(value) == float("inf"):
@@ -40,21 +41,25 @@ def literal(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Code:
-    """An argument that is written as it is."""
+    """An expression, which is written without quotes. Calling it gives the code for that call."""
 
     text: str
 
     def __repr__(self) -> str:
         return self.text
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> str:
+        return call(self.text, *arguments, **keywords)
+
 
 def call(function: str, *arguments: Any, **keywords: Any) -> str:
-    """Keywords whose value is None are left out."""
+    """Returns the code for a call, without the keywords whose value is None."""
     named = [f"{key}={literal(value)}" for key, value in keywords.items() if value is not None]
     return f"{function}({', '.join([*map(literal, arguments), *named])})"
 
 
 def unless(value: Any, default: Any) -> Any:
+    """Turns a default into None, so that `call` leaves its keyword out."""
     return None if value == default else value
 
 
@@ -64,26 +69,26 @@ def one_or_all(values: tuple[int, ...]) -> int | tuple[int, ...]:
 
 @dataclass
 class Names:
-    """Identifiers that are as close to the original's names as Python and the frameworks allow."""
+    """Makes unique identifiers, as close to the original's names as Python and Keras allow."""
 
     taken: set[str]
 
     def new(self, wanted: str) -> str:
         name = re.sub(r"\W", "_", wanted, flags=re.ASCII).strip("_")[-_LONGEST_NAME:].lstrip("_")
         name = f"layer_{name}".rstrip("_") if not name[:1].isalpha() else name
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        free = (n for n in itertools.chain([name], numbered) if not keyword.iskeyword(n))
-        self.taken.add(name := next(n for n in free if n not in self.taken))
+        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+        name = next(n for n in candidates if n not in self.taken and not keyword.iskeyword(n))
+        self.taken.add(name)
         return name
 
 
-def remark(original: str, name: str) -> list[str]:
-    """A comment with the original's name, if more of that was lost than its separators."""
+def original_name_comment(original: str, name: str) -> list[str]:
+    """Returns a comment line if `name` has lost more of the original than its separators."""
     kept = re.sub("[./]", "_", original) in name
-    return [] if kept else [f"# The original calls it: {as_text(original, 50)}"]
+    return [] if kept else [f"# The original calls it: {escape(original, 50)}"]
 
 
-def wrapped(line: str, indent: int) -> list[str]:
+def _wrap(line: str, indent: int) -> list[str]:
     """Breaks a long line in its widest pair of brackets. Our strings hold no brackets or commas."""
     depths = list(itertools.accumulate((c in "([") - (c in ")]") for c in line))
     opens = [i for i, c in enumerate(line) if c in "([" and depths[i] == 1]
@@ -94,22 +99,27 @@ def wrapped(line: str, indent: int) -> list[str]:
     if len(inner[0]) > _WIDTH:
         cuts = [start, *(i for i in range(start, end) if line[i] == "," and depths[i] == 1), end]
         items = filter(None, (line[a + 1 : b].strip() for a, b in itertools.pairwise(cuts)))
-        inner = [part for item in items for part in wrapped(f"{item},", indent + 4)]
+        inner = [part for item in items for part in _wrap(f"{item},", indent + 4)]
     return [" " * indent + line[: start + 1], *inner, " " * indent + line[end:]]
 
 
 def block(lines: Iterable[str], indent: int) -> str:
-    return "\n".join(part for line in lines for part in wrapped(line, indent))
+    return "\n".join(part for line in lines for part in _wrap(line, indent))
+
+
+#: The model's input is tensor number 0.
+INPUT = Code("\x000\x00")
 
 
 @dataclass
 class Body:
     """Statements whose tensors get their variables at the end, when their lifetimes are known."""
 
-    #: Each with the number of the tensor that it makes, if it makes one.
+    #: Each statement, after the number of the tensor that it assigns, if it assigns one.
     statements: list[tuple[int | None, str]] = field(default_factory=list)
 
     def assign(self, expression: str) -> Code:
+        """Adds a statement that computes a tensor, and returns the tensor's placeholder."""
         if re.fullmatch(r"self\.\w+", expression):
             return Code(expression)
         self.statements.append((number := len(self.statements) + 1, expression))
@@ -118,26 +128,21 @@ class Body:
     def add(self, *lines: str) -> None:
         self.statements += [(None, line) for line in lines]
 
-    def lines(self, input: str) -> list[str]:
-        """`INPUT` is called `input`, and is overwritten only if that is x."""
-        used = [[int(n) for n in _MARK.findall(text)] for _, text in self.statements]
-        last = {number: place for place, numbers in enumerate(used) for number in numbers}
-        names, lines = {0: input}, []
-        for place, (made, text) in enumerate(self.statements):
-            text = _MARK.sub(lambda mark: names[int(mark[1])], text)
-            freed = [names.pop(n) for n in dict.fromkeys(used[place]) if last[n] == place]
-            freed = [name for name in freed if name != "inputs"]
-            if made:
-                free = (name for name in _variables() if name not in names.values())
-                names[made] = next(free) if len(freed) != 1 else freed[0]
-                text = f"{names[made]} = {text}"
-            joined = made and freed[1:] and len(set(names.values()) - {"inputs"}) == 1
-            lines += [text, ""] if joined else [text]
+    def lines(self, input_name: str) -> list[str]:
+        """Returns the code. A variable is reused after its tensor's last use, but not `inputs`."""
+        reads = [[int(n) for n in _PLACEHOLDER.findall(text)] for _, text in self.statements]
+        last_read = {tensor: place for place, tensors in enumerate(reads) for tensor in tensors}
+        live, lines = {0: input_name}, []
+        for place, (tensor, text) in enumerate(self.statements):
+            text = _PLACEHOLDER.sub(lambda match: live[int(match[1])], text)
+            freed = {live.pop(n) for n in set(reads[place]) if last_read[n] == place} - {"inputs"}
+            if tensor is None:
+                lines.append(text)
+                continue
+            variables = itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
+            choices = freed if len(freed) == 1 else variables
+            live[tensor] = next(name for name in choices if name not in live.values())
+            lines.append(f"{live[tensor]} = {text}")
+            if len(freed) > 1 and len(set(live.values()) - {"inputs"}) == 1:
+                lines.append("")  # All branches have joined, so a block of the model ends here.
         return lines
-
-
-INPUT = Code("\0" + "0\0")
-
-
-def _variables() -> Iterator[str]:
-    return itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))

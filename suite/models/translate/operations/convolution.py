@@ -1,0 +1,200 @@
+"""Convolutions, and the sliding window and padding that they have in common with pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch import Tensor
+
+from suite.contract.network import Shape
+from suite.models.translate.codegen import Code, call, one_or_all, unless
+from suite.models.translate.graph import Axes, ChannelOp, Untranslatable
+from suite.models.translate.operations.shapes import Padding, keras_padding, torch_pad
+from suite.models.translate.port_files import Step
+from suite.models.translate.recording import Recorder, handles
+
+
+def per_spatial_axis(setting: Any, x: Tensor) -> Axes:
+    values = tuple(setting) if isinstance(setting, Sequence) else (setting,)
+    return values * ((x.ndim - 2) // len(values))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window. Its fields, and the shapes that it takes, cover the spatial axes."""
+
+    size: Axes
+    stride: Axes
+    #: The padding at the start. That at the end follows from the size of the output.
+    before: Axes
+    dilation: Axes
+
+    @classmethod
+    def from_torch(
+        cls, x: Tensor, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1
+    ) -> Self:
+        return cls(*(per_spatial_axis(n, x) for n in (size, stride or size, padding, dilation)))
+
+    @property
+    def overlap(self) -> Axes:
+        return tuple(size - stride for size, stride in zip(self.size, self.stride, strict=True))
+
+    def after(self, inputs: Shape, outputs: Shape) -> Axes:
+        """Returns the padding at the end, which is negative if the last values are never read."""
+        axes = zip(inputs, outputs, self.size, self.stride, self.before, self.dilation, strict=True)
+        return tuple((o - 1) * s + d * (k - 1) + 1 - i - b for i, o, k, s, b, d in axes)
+
+    def padding(self, inputs: Shape, outputs: Shape) -> Padding:
+        after = (max(0, amount) for amount in self.after(inputs, outputs))
+        return tuple(zip(self.before, after, strict=True))
+
+    def same_padding(self, inputs: Shape) -> tuple[Axes, Shape]:
+        """Returns the padding at the start, and the output's shape, that Keras' "same" gives."""
+        outputs = tuple(-(-i // s) for i, s in zip(inputs, self.stride, strict=True))
+        sides = zip(self.before, self.after(inputs, outputs), strict=True)
+        return tuple(max(0, before + after) // 2 for before, after in sides), outputs
+
+    def pad_in_keras(
+        self, step: Step, fill: float = 0.0, allow_same: bool = True
+    ) -> tuple[Code, str | None]:
+        """Returns the layer's input, padded first if need be, and its `padding` argument."""
+        inputs, outputs = step.spatial
+        amounts = self.padding(inputs, outputs)
+        if not any(map(any, amounts)):
+            return step.x, None
+        if allow_same and self.same_padding(inputs) == (self.before, outputs):
+            return step.x, "same"
+        # Padding that is never read does no harm, and equal sides are easier on the reader.
+        axes = zip(amounts, self.stride, self.after(inputs, outputs), strict=True)
+        amounts = tuple((b, b if a <= b < exact + s else a) for (b, a), s, exact in axes)
+        if fill:
+            padded = call("ops.pad", step.x, ((0, 0), *amounts, (0, 0)), constant_values=fill)
+        else:
+            padded = call(call(f"layers.ZeroPadding{step.dims}D", keras_padding(amounts)), step.x)
+        return step.file.body.assign(padded), None
+
+    def pad_in_torch(self, step: Step, fill: float = 0.0) -> Code:
+        return step.file.body.assign(torch_pad(step.x, self.padding(*step.spatial), fill))
+
+    def torch_can_pad(self, inputs: Shape, outputs: Shape, ceil_mode: bool = False) -> bool:
+        """Whether a torch layer, which pads both ends by `before`, gives these outputs."""
+        afters = self.after(inputs, outputs)
+        axes = zip(inputs, outputs, self.stride, self.before, afters, strict=True)
+        for size, wanted, stride, before, after in axes:
+            spare = before - after
+            windows = wanted + (-(-spare // stride) if ceil_mode else spare // stride)
+            if ceil_mode and (windows - 1) * stride >= size + before:
+                windows -= 1  # torch leaves out a last window that would start in the padding.
+            if windows != wanted:
+                return False
+        return True
+
+
+@dataclass(frozen=True)
+class _Convolution(ChannelOp):
+    window: Window
+    bias: bool
+    groups: int = 1
+
+    def keras_settings(self, padding: str | None) -> dict[str, Any]:
+        return {
+            "strides": unless(one_or_all(self.window.stride), 1),
+            "padding": padding,
+            "dilation_rate": unless(one_or_all(self.window.dilation), 1),
+            "use_bias": unless(self.bias, True),
+        }
+
+    def torch_layer(self, step: Step, kind: str, padding: Axes) -> Code:
+        settings = {
+            "stride": unless(one_or_all(self.window.stride), 1),
+            "padding": unless(one_or_all(padding), 0),
+            "dilation": unless(one_or_all(self.window.dilation), 1),
+            "groups": unless(self.groups, 1),
+            "bias": unless(self.bias, True),
+        }
+        sizes = step.x.shape[1], step.shape[1], one_or_all(self.window.size)
+        return step.layer(f"{kind}{step.dims}d", *sizes, **settings)
+
+
+class Conv(_Convolution):
+    def to_keras(self, step: Step) -> str:
+        window, channels, filters = self.window, step.x.shape[-1], step.shape[-1]
+        if max(window.stride) > 1 and max(window.dilation) > 1:
+            raise Untranslatable("a convolution with both a stride and a dilation")
+        x, padding = window.pad_in_keras(step)
+        kind, size = f"Conv{step.dims}D", one_or_all(window.size)
+        settings = self.keras_settings(padding)
+        # TensorFlow's depthwise kernel takes only equal strides.
+        if self.groups == channels > 1 and len(set(window.stride)) == 1 and step.dims < 3:
+            multiplier = unless(filters // channels, 1)
+            return step.layer(f"Depthwise{kind}", size, depth_multiplier=multiplier, **settings)(x)
+        return step.layer(kind, filters, size, groups=unless(self.groups, 1), **settings)(x)
+
+    def to_torch(self, step: Step) -> str:
+        if self.window.torch_can_pad(*step.spatial):
+            return self.torch_layer(step, "Conv", self.window.before)(step.x)
+        return self.torch_layer(step, "Conv", padding=(0,))(self.window.pad_in_torch(step))
+
+
+@handles("conv{}d")
+def _conv(
+    r: Recorder,
+    y: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> None:
+    size = weight.shape[2:]
+    if isinstance(padding, str):
+        axes = zip(size, per_spatial_axis(dilation, x), strict=True)
+        padding = [d * (k - 1) // 2 for k, d in axes] if padding == "same" else 0
+    window = Window.from_torch(x, size, stride, padding, dilation)
+    r.add(y, Conv(1, window, bias is not None, groups), x, weight=weight)
+
+
+class ConvTranspose(_Convolution):
+    """Its window slides over the output, and the window's padding is what is cut from there."""
+
+    def to_keras(self, step: Step) -> str:
+        window, (inputs, outputs) = self.window, step.spatial
+        cuts = tuple(zip(window.before, window.after(outputs, inputs), strict=True))
+        if min(*window.overlap, *map(min, cuts)) < 0:
+            raise Untranslatable("a transposed convolution whose output has gaps")
+        same = any(window.overlap) and cuts == tuple((n // 2, n - n // 2) for n in window.overlap)
+        size, settings = one_or_all(window.size), self.keras_settings("same" if same else None)
+        output = step.apply(f"Conv{step.dims}DTranspose", step.shape[-1], size, **settings)
+        if same or not any(map(any, cuts)):
+            return output
+        cropping = call(f"layers.Cropping{step.dims}D", keras_padding(cuts))
+        return call(cropping, step.file.body.assign(output))
+
+    def to_torch(self, step: Step) -> str:
+        window, (inputs, outputs) = self.window, step.spatial
+        output = self.torch_layer(step, "ConvTranspose", window.before)(step.x)
+        if window.before == window.after(outputs, inputs):
+            return output
+        # Keras' "same" has cut one more from the end.
+        return f"{output}[..., {', '.join(f':{side}' for side in outputs)}]"
+
+
+@handles("conv_transpose{}d")
+def _conv_transpose(
+    r: Recorder,
+    y: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> None:
+    if groups > 1 or max(per_spatial_axis(dilation, x)) > 1:
+        raise Untranslatable("a transposed convolution with groups or a dilation")
+    window = Window.from_torch(x, weight.shape[2:], stride, padding)
+    r.add(y, ConvTranspose(1, window, bias is not None), x, weight=weight)
