@@ -15,6 +15,7 @@ from suite.workers import limits
 #: Synthetic data is sized for this many rounds, so that five still fit if the estimate is off.
 _AMPLE_ROUNDS = 10
 _MAX_SAMPLES, _MAX_VALUES = 60_000, 250_000_000
+#: The default workload is above this, so the default run times one epoch in each trial.
 _LONG_EPOCH_FLOPS = 3e10
 
 
