@@ -1,9 +1,9 @@
-"""What one training step shows of a model."""
+"""The record of one traced training step: its operations, weights and random draws."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +13,13 @@ from suite.contract.code_model import Piece
 from suite.contract.network import Shape
 from suite.frameworks.torch.op_counter import Drawn
 
-#: Stands for the batch, among the keys of units.
+#: The key that stands for the batch among the keys of weight groups.
 INPUT = "input"
-RECURRENT = ("lstm", "gru", "rnn")
-#: Functions that change the order of values, and those that change only their type.
+#: A kind of layer is the words that messages use for it. These are the kinds with special rules.
+DENSE, CONV, TRANSPOSED = "a dense layer", "a convolution", "a transposed convolution"
+EMBEDDING, ATTENTION = "an embedding", "multi-head attention"
+RECURRENT = LSTM, GRU, SIMPLE_RNN = "an LSTM", "a GRU", "a simple RNN"
+#: torch functions that change only the order of values, and those that change only their type.
 REARRANGING = frozenset(
     {"T", "cat", "chunk", "concat", "flatten", "flip", "getitem", "movedim", "permute", "reshape"}
     | {"pixel_shuffle", "pixel_unshuffle", "split", "squeeze", "stack", "swapaxes", "transpose"}
@@ -27,16 +30,16 @@ CASTS = frozenset(("as_tensor", "clone", "contiguous", "double", "float", "half"
 
 @dataclass(frozen=True)
 class Label:
-    """A layer, as its author knows it."""
+    """Identifies a layer in the words that its author knows."""
 
+    #: The layer's index among all layers of the model.
     place: int
     name: str
     type: str
-    #: It has no layers inside it, so that it can be blamed for whatever it calls.
+    #: Whether it has no layers inside it, so that it can be blamed for whatever it calls.
     leaf: bool = True
-    #: In its framework's own words.
+    #: Its settings as its framework prints them, and the type that it claims to compute in.
     settings: str = ""
-    #: The type that it says it computes in.
     dtype: str = ""
 
     def __str__(self) -> str:
@@ -44,16 +47,19 @@ class Label:
         return f"{name} ({self.type})"
 
 
+WHOLE_MODEL = Label(0, "", "model", leaf=False)
+
+
 @dataclass(frozen=True)
-class Sketch:
+class Checksum:
     """Sums over a tensor, which neither its layout nor a border of zeros changes."""
 
-    total: float
-    magnitude: float
-    squares: float
+    total: float = 0
+    magnitude: float = 0
+    squares: float = 0
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Sketch:
+    def of(cls, values: np.ndarray) -> Checksum:
         flat = values.ravel("K").astype(np.float64, copy=False)
         if not math.isfinite(total := flat.sum()):  # Attention masks hold infinities.
             flat = np.nan_to_num(flat, posinf=0, neginf=0)
@@ -65,22 +71,23 @@ class Sketch:
         """The sum of the positive values, which a ReLU does not change either."""
         return (self.total + self.magnitude) / 2
 
-    def distance(self, other: Sketch) -> float:
+    def distance(self, other: Checksum) -> float:
         sums = max(abs(self.total - other.total), abs(self.magnitude - other.magnitude))
         squares = abs(self.squares - other.squares) / (max(self.squares, other.squares) or 1)
         return max(sums / (max(self.magnitude, other.magnitude) or 1), squares)
 
 
-def distance(ours: np.ndarray, theirs: np.ndarray) -> float:
-    if ours.shape != theirs.shape:
+def distance(a: np.ndarray, b: np.ndarray) -> float:
+    """The norm of the difference relative to the larger norm, or 1 if the shapes differ."""
+    if a.shape != b.shape:
         return 1.0
-    size = max(np.linalg.norm(ours.ravel()), np.linalg.norm(theirs.ravel()))
-    return float(np.linalg.norm((ours - theirs).ravel()) / (size or 1))
+    size = max(np.linalg.norm(a.ravel()), np.linalg.norm(b.ravel()))
+    return float(np.linalg.norm((a - b).ravel()) / (size or 1))
 
 
 @dataclass(frozen=True)
-class Part:
-    """The weights that play one role in a unit. Their pieces give them in Keras' order."""
+class Weight:
+    """A kernel, a bias or the like, as pieces of the model's tensors put in Keras' order."""
 
     shape: Shape
     pieces: tuple[Piece, ...]
@@ -95,84 +102,88 @@ def first_result(result: Any) -> Any:
 
 
 @dataclass
-class Unit:
-    """Weights that can be paired: a known layer's, one direction's of a recurrent layer, or a
-    bare parameter, which is any other."""
+class WeightGroup:
+    """What gets paired between ports: the weights of a known layer (one in the layer tables), of
+    one stage and direction of a recurrent layer, or else a single bare parameter."""
 
-    label: Label
+    #: Such as "a BatchNorm". It is empty for a bare parameter.
     kind: str
-    #: The first is the one whose shape must agree.
-    parts: dict[str, Part]
-    #: These must be equal in two ports.
+    #: By role, such as "kernel". The shape of the first decides what the group can be paired with.
+    weights: dict[str, Weight]
+    #: Settings must be equal in two ports. Geometry is compared only to explain different outputs.
     settings: dict[str, object] = field(default_factory=dict)
-    #: These are compared only to explain outputs that differ.
     geometry: dict[str, object] = field(default_factory=dict)
-    #: Within its layer, it is fed by the units of the stage before.
+    #: In a layer with several groups, those of each stage feed those of the next.
     stage: int = 0
-    #: The axis of its input that holds the features.
-    axis: int = -1
-    #: Picks its own output from what its layer returns, if that holds it.
-    pick: Callable[[Any], Any] | None = first_result
+    feature_axis: int = -1
+    #: Picks the group's output from what its layer returns. None if it is not in there.
+    pick_output: Callable[[Any], Any] | None = first_result
     trainable: bool = True
-    #: Tensors that are held at zero, since Keras has nothing in their place.
-    extras: tuple[str, ...] = ()
-    #: How its update differs from Keras' by design.
+    #: Whether the two frameworks may order the axes of its weights in any way.
+    any_layout: bool = False
+    #: torch's tensors that start at zero, since Keras has nothing in their place.
+    extra_biases: tuple[str, ...] = ()
+    #: For messages: how its update differs from Keras' by design, and why shapes often differ.
     caveat: str = ""
+    shape_hint: str = ""
 
+    # The tracer fills in the rest.
+    label: Label = WHOLE_MODEL
     key: str = ""
-    #: The nearest units that feed it, and all that it depends on. Bare ones are never parents.
+    #: The nearest groups that feed it, and all that it depends on. Bare ones are never parents.
     parents: frozenset[str] = frozenset()
     upstream: frozenset[str] = frozenset()
-    #: Its step, and the steps whose results it is given.
+    #: The number of its step, and of the steps whose results it is given.
     step: int = 0
     inputs: tuple[int, ...] = ()
-    output: Sketch | None = None
-    #: A sum for each feature of its input, which shows their order.
+    output: Checksum | None = None
+    #: A sum for each feature of its input, which shows the features' order.
     features: np.ndarray | None = None
     flops: int = 0
 
     def __str__(self) -> str:
-        return (
-            f"the parameter {self.key} of {self.label}" if self.kind == "bare" else str(self.label)
-        )
+        return f"the parameter {self.key} of {self.label}" if self.bare else str(self.label)
 
     @property
-    def main(self) -> Part:
-        return next(iter(self.parts.values()))
+    def bare(self) -> bool:
+        return not self.kind
 
     @property
-    def tensors(self) -> list[str]:
-        """The names of those that its parts are cut from."""
-        return [piece.origin for part in self.parts.values() for piece in part.pieces]
+    def main(self) -> Weight:
+        return next(iter(self.weights.values()))
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return [piece.origin for weight in self.weights.values() for piece in weight.pieces]
 
     @property
     def signature(self) -> tuple[str, Shape]:
-        """A 1x1 convolution is a dense layer, and a window of 1x3 is one of 3."""
+        """What partners share. A 1x1 convolution is a dense layer, and a 1x3 window is one of 3."""
         shape = self.main.shape
-        if self.kind in ("conv", "dense", "transposed"):
-            kind = "transposed" if self.kind == "transposed" else "linear"
+        if self.kind in (CONV, DENSE, TRANSPOSED):
+            kind = DENSE if self.kind == CONV else self.kind
             return kind, (*(n for n in shape[:-2] if n > 1), *shape[-2:])
-        return self.kind, shape if self.kind == "embedding" else (self.main.size,)
+        return self.kind, shape if self.kind == EMBEDDING else (self.main.size,)
 
 
 @dataclass(frozen=True)
 class Step:
-    """A known layer's call, or outside those one torch function's, on values from the batch."""
+    """A call on values from the batch: of a known layer, or outside those of a torch function."""
 
+    #: The innermost layer that was running, and a number for that call of it.
     label: Label
-    #: Numbers the calls of layers.
     call: int
-    #: The function, and its arguments other than tensors. Empty for a known layer.
+    #: The function, and its arguments other than tensors. Both are empty for a known layer.
     op: str
     arguments: str
     inputs: tuple[int, ...]
-    #: The nearest units that its result comes from, and all that it depends on.
-    units: frozenset[str]
+    #: The nearest weight groups that its result comes from, and all that it depends on.
+    nearest: frozenset[str]
     upstream: frozenset[str]
-    #: Of its result, for the whole batch.
+    #: These describe its result, for the whole batch.
     size: int
     dtype: str
-    sketch: Sketch
+    checksum: Checksum
 
     def __str__(self) -> str:
         op = "indexing" if self.op == "getitem" else self.op
@@ -180,75 +191,64 @@ class Step:
 
 
 @dataclass
-class Draw:
-    """Random numbers, and where they first meet values from the batch."""
+class RandomDraw:
+    """The random numbers of one operation, and where they first meet values from the batch."""
 
     label: Label
-    drawn: Drawn
+    numbers: Drawn
+    #: The nearest weight groups before that place. With `inside`, the group that draws them.
     after: frozenset[str]
-    #: They are drawn inside the unit that `after` names.
     inside: bool = False
     #: The step whose result they are applied to.
     applied_to: int | None = None
-    #: How far its layer moved its input, relative to that input's size.
+    #: How far the drawing layer moved its input, relative to that input's size.
     strength: float | None = None
 
 
 @dataclass
 class Trace:
+    #: "torch" or "Keras", for messages.
+    framework: str
+    #: Steps are known by their index here. Step 0 is the batch.
     steps: list[Step] = field(default_factory=list)
     #: By key, in the order of execution.
-    units: dict[str, Unit] = field(default_factory=dict)
-    draws: list[Draw] = field(default_factory=list)
+    groups: dict[str, WeightGroup] = field(default_factory=dict)
+    draws: list[RandomDraw] = field(default_factory=list)
+    #: The model's output, the same without what the loss ignores, and the step that gave it.
     output: np.ndarray = field(default_factory=lambda: np.empty(0))
-    #: The same, without what the loss ignores.
-    centred: np.ndarray = field(default_factory=lambda: np.empty(0))
-    #: The step that gave the output.
-    last: int = 0
+    centred_output: np.ndarray = field(default_factory=lambda: np.empty(0))
+    output_step: int = 0
     forward_flops: int = 0
-    #: Left out of the counts: Keras may try a recurrent cell once before it runs the sequence.
-    rehearsed_flops: int = 0
-    #: These are of the whole step, if it had a backward pass.
+    #: These two counts include the backward pass, if there was one.
     flops: int = 0
-    drawn: int = 0
+    random_numbers: int = 0
     gradients: dict[str, np.ndarray] = field(default_factory=dict)
     #: The layers that the backward pass ran again.
-    repeated: list[Label] = field(default_factory=list)
-    #: Python may have chosen what to run by a random number.
+    recomputed: list[Label] = field(default_factory=list)
+    #: Whether Python may have chosen what to run by a random number.
     may_branch: bool = False
 
-    def between_units(self, roots: Iterable[int]) -> list[int]:
-        """The steps that lead to `roots`, back to the nearest known layers and with those."""
-        found, waiting = set(), list(roots)
+    def walk_back(self, ends: Iterable[int], stop_before: Collection[int] = ()) -> list[int]:
+        """The steps that lead to `ends`, back to the nearest known layers and including those."""
+        reached, waiting = set(), list(ends)
         while waiting:
-            if (number := waiting.pop()) not in found:
-                found.add(number)
-                waiting += self.steps[number].inputs if self.steps[number].op else ()
-        return sorted(found)
+            if (number := waiting.pop()) not in reached and number not in stop_before:
+                reached.add(number)
+                if self.steps[number].op:
+                    waiting += self.steps[number].inputs
+        return sorted(reached)
 
-    def first_embeddings(self) -> list[Unit]:
-        """Those that look up the batch's own values."""
+    def input_embeddings(self) -> list[WeightGroup]:
+        """The embeddings that look up the batch's own values."""
         plain = {*CASTS, *REARRANGING, "int", "long", "type"}
         return [
-            unit
-            for unit in self.units.values()
-            if unit.kind == "embedding"
-            and all(not n or self.steps[n].op in plain for n in self.between_units(unit.inputs))
+            group
+            for group in self.groups.values()
+            if group.kind == EMBEDDING
+            and all(n == 0 or self.steps[n].op in plain for n in self.walk_back(group.inputs))
         ]
 
-    def latest(self, keys: Iterable[str]) -> str:
-        """The one of these units that ran last, in words."""
-        units = [unit for key, unit in self.units.items() if key in set(keys)]
-        return str(units[-1]) if units else "the input"
-
-
-@dataclass(frozen=True)
-class Unpaired:
-    """Why two ports cannot be compared value by value from some layer on."""
-
-    layer: str
-    why: str
-
-
-def both(ours: object, theirs: object) -> str:
-    return f"{ours} in torch and {theirs} in Keras"
+    def name_last(self, keys: Collection[str]) -> str:
+        """Names the one of these weight groups that ran last."""
+        groups = [group for key, group in self.groups.items() if key in keys]
+        return str(groups[-1]) if groups else "the input"

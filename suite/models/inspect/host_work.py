@@ -1,15 +1,15 @@
 """Finds what a model does on the host in every step, which a CUDA graph would leave out."""
 
-import pickle
-import random
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from suite.contract import Batch
 from suite.frameworks.torch.internals import TREE_LEAVES, dispatch_mode
+from suite.models.inspect.port import Port
+from suite.models.inspect.tracing import host_random_state
 
 _COPIES = "copies values from the host in every step"
 _FACTORIES = (
@@ -19,20 +19,20 @@ _FACTORIES = (
 
 
 def refused_by_capture(func: Any, args: Any) -> str | None:
-    """Why this operation would make the host wait for a GPU."""
+    """Says why this operation would make the host wait for a GPU, if it would."""
     name = func.overloadpacket.__name__
     if name == "lift_fresh" and args[0].ndim:
         return _COPIES
     if torch.Tag.data_dependent_output in func.tags:
         return "reads a tensor's value in Python"
-    by_mask = name == "index" and any(i is not None and i.dtype == torch.bool for i in args[1])
-    if by_mask if name == "index" else torch.Tag.dynamic_output_shape in func.tags:
-        return "makes a tensor whose shape depends on the data"
-    return None
+    dynamic = torch.Tag.dynamic_output_shape in func.tags
+    if name == "index":  # It always has that tag, but only a mask makes its shape dynamic.
+        dynamic = any(index is not None and index.dtype == torch.bool for index in args[1])
+    return "makes a tensor whose shape depends on the data" if dynamic else None
 
 
-class _Script:
-    """The operations of one pass, with all that Python decided about them."""
+class _OperationLog:
+    """Lists the operations of one pass, with the arguments that Python chose for them."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -48,8 +48,8 @@ class _Script:
         return func(*args, **kwargs)
 
 
-class _Placement(TorchFunctionMode):
-    """On a CPU, only the arguments show which tensors would have to cross over to a GPU."""
+class _CopyDetector(TorchFunctionMode):
+    """Tells from `device` arguments whether a tensor would have to be copied over to a GPU."""
 
     copies = False
 
@@ -63,19 +63,16 @@ class _Placement(TorchFunctionMode):
         return result
 
 
-def _host_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
-def host_work(forward: Callable[[], object]) -> str | None:
-    """As a predicate. The caller has made a first pass already, in which a model may set up."""
-    before, scripts = _host_generators(), [_Script(), _Script()]
-    placement = _Placement()
-    for script in scripts:
-        with dispatch_mode(script.run), placement:
-            forward()
-    if _host_generators() != before:
+def find_host_work(port: Port, batch: Batch[np.ndarray]) -> str | None:
+    """Completes the sentence "The model ...". It must have run once, since it may set up then."""
+    x, state = port.to_tensors(batch).x, host_random_state()
+    first, second, detector = _OperationLog(), _OperationLog(), _CopyDetector()
+    with port.adapted():
+        for log in first, second:
+            with dispatch_mode(log.run), detector:
+                port.forward(x, training=True)
+    if host_random_state() != state:
         return "draws random numbers in Python or NumPy"
-    if refusal := scripts[0].refusal or scripts[1].refusal or _COPIES * placement.copies:
-        return refusal
-    return "changes from step to step in Python" if scripts[0].lines != scripts[1].lines else None
+    if first.refusal or second.refusal or detector.copies:
+        return first.refusal or second.refusal or _COPIES
+    return "changes from step to step in Python" if first.lines != second.lines else None

@@ -1,9 +1,13 @@
-"""Describes the user's one or two models as one `CodeModel`."""
+"""Examines the user's one or two models, compares two, and describes the result as a `CodeModel`.
+
+`examination.py` runs each model under the tracer of `tracing.py`. `comparison.py` then pairs their
+layers with `pairing.py`, and looks for the first difference with the `*_differences.py` modules.
+"""
 
 import hashlib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +20,16 @@ from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.loading import imported_text
 from suite.models.inspect.comparison import Comparison
-from suite.models.inspect.examination import Examined, examine
-from suite.models.inspect.graph import CASTS, REARRANGING, Trace, Unpaired, both
+from suite.models.inspect.examination import ExaminedModel, examine
+from suite.models.inspect.graph import CASTS, REARRANGING, Trace
+from suite.models.inspect.host_work import find_host_work
+from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.torch_port import TorchPort
 
 
-def open_port(api: str, source: Source) -> Port:
+def open_port(api: str, source: Source, input_names: Sequence[str] = ("x",)) -> Port:
+    """Builds the model, and refuses it if it needs more inputs than the data has."""
     port: Port
     if api == "torch":
         port = TorchPort(source)
@@ -30,11 +37,11 @@ def open_port(api: str, source: Source) -> Port:
         from suite.models.inspect.keras_port import KerasPort
 
         port = KerasPort(source)
-    if len(inputs := port.inputs()) > 1:
-        raise BadInput(
-            f"{source} takes {len(inputs)} inputs ({', '.join(inputs)}), and epochbench gives it "
-            "one. Wrap it in a model that makes them from one tensor."
-        )
+    if len(inputs := port.required_inputs()) > len(input_names):
+        start = f"{source} takes {len(inputs)} inputs ({', '.join(inputs)}), and epochbench gives"
+        if len(input_names) > 1:
+            raise BadInput(f"{start} it {len(input_names)} ({', '.join(input_names)}).")
+        raise BadInput(f"{start} it one. Wrap it in a model that makes them from one tensor.")
     return port
 
 
@@ -44,64 +51,54 @@ def inspect_models(
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
 ) -> CodeModel:
-    """With two ports, torch's is the model, and the Keras one is held against it.
-
-    If one of them was generated, any difference is that one's fault.
-    """
+    """Of two ports, a difference is blamed on the generated one, or else on the Keras one."""
     generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
     samples = min(data.samples, max(2, min(16, 600_000 // math.prod(data.shape))))
     batch = data.thinned(samples).read_batch(np.arange(samples))
-    x, y = batch.x, batch.y
-    models: dict[str, Examined] = {}
+    models: dict[str, ExaminedModel] = {}
     for api, source in sources.items():
         report(f"examining the {API_NAMES[api]} model")
-        models[api] = examine(open_port(api, source), data, x, y)
-    main = models.get("torch") or models["keras"]
-    if len({each.port.task for each in models.values()}) > 1:
-        counts = both(*(models[api].step.output.shape[-1] for api in ("torch", "keras")))
+        models[api] = examine(open_port(api, source, data.input_names), data, batch)
+    ports = {api: model.port for api, model in models.items()}
+    if len({port.task for port in ports.values()}) > 1:
+        counts = both(*(models[api].trace.output.shape[-1] for api in ("torch", "keras")))
         raise BadInput(f"The models' outputs number {counts}. Give both the same last layer.")
+    given = [model for api, model in models.items() if api != generated]
     origins = {name: origin for each in models.values() for name, origin in each.origins.items()}
-    notices = [text for api, each in models.items() if api != generated for text in each.notices]
+    notices = [text for model in given for text in model.notices]
     unpaired = None
-    if len(models) == 2 and compare and not any(m.port.code.mismatch for m in models.values()):
-        report("comparing the two models layer by layer")
-        comparison, port = Comparison(main, models["keras"], origins, (x, y)), models["keras"].port
-        outcome = comparison.outcome()
-        mismatch = outcome.finding if isinstance(outcome.finding, Mismatch) else None
-        unpaired = outcome.finding.why if isinstance(outcome.finding, Unpaired) else None
-        if not mismatch:
-            notices += comparison.notices(outcome.pairing)
-            port.amend(agreements=comparison.agreements(outcome))
-        if mismatch and generated == "torch":
-            main.port.amend(mismatch=mismatch)
-        else:
-            port.amend(tensors=outcome.tensors, mismatch=mismatch)
-        models[generated or "keras"].port.amend(keeps_its_type=port.keeps_its_type())
-    elif len(models) == 2:
-        held, other = ("torch", "keras") if generated == "torch" else ("keras", "torch")
-        if mismatch := models[other].port.code.mismatch:
-            models[held].port.amend(mismatch=mismatch)
-    for each in models.values():
-        each.port.amend(host_work=each.port.host_work(x[:2]))
+    if len(models) == 2:
+        blamed = ports[generated or "keras"]
+        trusted = ports["keras" if generated == "torch" else "torch"]
+        if trusted.code.mismatch:
+            blamed.update_code(mismatch=trusted.code.mismatch)
+        elif compare and not blamed.code.mismatch:
+            report("comparing the two models layer by layer")
+            outcome = Comparison(models, origins, batch).run()
+            notices += outcome.notices
+            if isinstance(outcome.finding, Mismatch):
+                blamed.update_code(mismatch=outcome.finding)
+            elif isinstance(outcome.finding, Unpaired):
+                unpaired = outcome.finding.why
+            if not ports["torch"].code.mismatch:
+                ports["keras"].update_code(tensors=outcome.tensors, agreements=outcome.agreements)
+            blamed.update_code(keeps_its_type=ports["keras"].layer_with_fixed_dtype())
+    for port in ports.values():
+        port.update_code(host_work=find_host_work(port, batch.take(slice(2))))
+    main = models.get("torch") or models["keras"]
     if isinstance(main.port, TorchPort):
-        main.port.amend(takes_channels_last=main.port.takes_channels_last(x))
-    running = [origin for origin in main.origins.values() if origin.role in ("mean", "variance")]
-    counted = main.port.parameters().values()
-    parameters = sum(tensor.numel() for tensor in counted)
-    if main.port.api == "keras":
-        parameters -= sum(math.prod(origin.shape) for origin in running)
-    given = {api: each for api, each in models.items() if api != generated}
+        main.port.update_code(takes_channels_last=main.port.takes_channels_last(batch))
     return CodeModel(
-        name=" and ".join(each.port.code.source.name for each in given.values()),
+        name=" and ".join(model.port.code.source.name for model in given),
         sha256=_digest(given),
         input_shape=data.shape,
         sample_type=data.sample_type,
-        outputs=main.step.output.shape[-1],
-        parameters=parameters,
-        flops_per_sample=main.step.flops // samples,
-        footprints=_footprints(main.step, samples),
-        code={api: each.port.code for api, each in models.items()},
+        outputs=main.trace.output.shape[-1],
+        parameters=_count_parameters(main),
+        flops_per_sample=main.trace.flops // samples,
+        footprints=_footprints(main.trace, samples),
+        code={api: port.code for api, port in ports.items()},
         origins=origins,
         unpaired=unpaired,
         notices=tuple(notices),
@@ -110,38 +107,47 @@ def inspect_models(
     )
 
 
-def _digest(models: Mapping[str, Examined]) -> str:
-    """Of nothing that a framework's upgrade changes, so that runs can be compared across one."""
+def _count_parameters(model: ExaminedModel) -> int:
+    count = sum(tensor.numel() for tensor in model.port.parameters().values())
+    if model.port.api == "keras":  # torch does not count running statistics as parameters.
+        running = [each for each in model.origins.values() if each.role in ("mean", "variance")]
+        count -= sum(math.prod(origin.shape) for origin in running)
+    return count
+
+
+def _digest(models: Iterable[ExaminedModel]) -> str:
+    """Hashes only what a framework's upgrade leaves alone, so that runs compare across one."""
     digest = hashlib.sha256()
-    for each in models.values():
-        source = each.port.code.source
+    for model in models:
+        source = model.port.code.source
         if source.path:
             digest.update(Path(source.path).read_bytes() + source.function.encode())
         else:
-            digest.update(repr([label.type for label in each.port.labels()]).encode())
-            digest.update(str(each.step.forward_flops // len(each.step.output)).encode())
-        digest.update(repr([tensor.shape for tensor in each.port.code.tensors]).encode())
+            digest.update(repr([label.type for label, _ in model.port.layers()]).encode())
+            digest.update(str(model.trace.forward_flops // len(model.trace.output)).encode())
+        digest.update(repr([tensor.shape for tensor in model.port.code.tensors]).encode())
     return digest.hexdigest()
 
 
-def _fingerprint(models: Mapping[str, Examined]) -> str:
-    """Changes with an edit in an imported file, a settings file or a notebook's cell."""
+def _fingerprint(models: Iterable[ExaminedModel]) -> str:
+    """Hashes what ran, to notice an edit in an imported file, a settings file or a notebook."""
     facts: list[object] = []
-    for each in models.values():
-        facts += [(step.op, step.arguments, step.inputs) for step in each.step.steps]
-        facts += [(u.settings, u.geometry, u.trainable) for u in each.step.units.values()]
-        facts.append(each.port.code.randomness.draws)
+    for model in models:
+        facts += [(step.op, step.arguments, step.inputs) for step in model.trace.steps]
+        facts += [(g.settings, g.geometry, g.trainable) for g in model.trace.groups.values()]
+        facts.append(model.port.code.randomness.draws)
     without_addresses = re.sub(r"0x[0-9a-f]+", "", repr(facts))
     return hashlib.sha256(without_addresses.encode() + imported_text()).hexdigest()
 
 
 def _footprints(trace: Trace, samples: int) -> tuple[Footprint, ...]:
-    found = []
+    footprints = []
     for number, step in enumerate(trace.steps):
-        units = [unit for unit in trace.units.values() if unit.step == number]
-        if units or step.op not in REARRANGING | CASTS:
-            parameters = sum(part.size for unit in units for part in unit.parts.values())
+        groups = [group for group in trace.groups.values() if group.step == number]
+        if groups or step.op not in REARRANGING | CASTS:
+            parameters = sum(weight.size for group in groups for weight in group.weights.values())
             values = step.size // samples
-            single = any(u.settings.get("mode") and u.main.size == values for u in units)
-            found.append(Footprint(str(step.label), parameters, values, single))
-    return tuple(found)
+            # BatchNorm needs two samples if each gives it only one value for each channel.
+            needs_two = any(g.settings.get("mode") and g.main.size == values for g in groups)
+            footprints.append(Footprint(str(step.label), parameters, values, needs_two))
+    return tuple(footprints)

@@ -1,4 +1,4 @@
-"""A user's Keras model, on the torch backend."""
+"""The `Port` for a user's Keras model, which runs on the torch backend here."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,16 +12,17 @@ from suite.frameworks.keras import internals, layer_types
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
-from suite.models.inspect.keras_units import units_of
+from suite.models.inspect.keras_layer_table import function_name, weight_groups
 from suite.models.inspect.port import Addition, Port, required_arguments
 from suite.models.inspect.tracing import Tracer
 
-_MODAL = (keras.layers.Dropout, keras.layers.BatchNormalization)
-_SHOWN = ("pool_size", "strides", "padding", "axis", "size", "interpolation")
+_MODE_DEPENDENT = (keras.layers.Dropout, keras.layers.BatchNormalization)
+_SHOWN_SETTINGS = ("pool_size", "strides", "padding", "axis", "size", "interpolation")
 
 
 class KerasPort(Port):
-    api, backend = "keras", keras_model
+    api = "keras"
+    builder = keras_model
     model: keras.Model
 
     def __init__(self, source: Source) -> None:
@@ -34,41 +35,25 @@ class KerasPort(Port):
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: v.value for name, v in keras_model.tensors(self.model).items()}
 
-    def parameters(self) -> dict[str, torch.Tensor]:
-        return self.tensors()
+    def layers(self) -> list[tuple[Label, Any]]:
+        return [(_label(n, layer), layer) for n, layer in enumerate(keras_model.layers(self.model))]
 
-    def labels(self) -> list[Label]:
-        return [
-            Label(
-                place,
-                layer.name if place else "",
-                type(layer).__name__,
-                bool(place and not internals.INNER_LAYERS.of(layer)),
-                ", ".join(f"{key}={getattr(layer, key)}" for key in _SHOWN if hasattr(layer, key)),
-                layer.compute_dtype,
-            )
-            for place, layer in enumerate(keras_model.layers(self.model))
-        ]
-
-    def inputs(self) -> list[str]:
+    def required_inputs(self) -> list[str]:
         if isinstance(self.model, keras.Function):
             return [each.name for each in self.model.inputs]
         return required_arguments(self.model.call)
 
-    def layout(self, x: torch.Tensor) -> torch.Tensor:
-        return x
-
-    def forward(self, x: torch.Tensor, training: bool) -> Any:
+    def forward(self, x: Any, training: bool) -> Any:
         if training and not internals.TAKES_TRAINING.of(self.model):
-            return self.model(x)  # As `fit` does.
+            return self.model(x)  # `fit` calls such a model in the same way.
         return self.model(x, training=training)
 
     def notices(self) -> list[str]:
-        modal = [label for label, layer in self.layers() if isinstance(layer, _MODAL)]
-        if internals.TAKES_TRAINING.of(self.model) or not modal:
+        affected = [label for label, layer in self.layers() if isinstance(layer, _MODE_DEPENDENT)]
+        if internals.TAKES_TRAINING.of(self.model) or not affected:
             return []
         return [
-            f"The Keras model's call has no `training` argument, so `fit` runs {modal[0]} and "
+            f"The Keras model's call has no `training` argument, so `fit` runs {affected[0]} and "
             "every other layer in inference mode. Add the argument if you did not mean that."
         ]
 
@@ -76,56 +61,60 @@ class KerasPort(Port):
         names = {id(variable): name for name, variable in keras_model.tensors(self.model).items()}
 
         def report(label: Label, layer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
-            units = units_of(label, layer, names, kwargs.get("training"))
-            call = partial(
-                tracer.layer, label, units, partial(run, *args, **kwargs), (args, kwargs)
-            )
-            if not units or not isinstance(layer, layer_types.FUSING) or not layer.activation:
-                return call()
-            # torch's layers have no activation of their own, so this one is a step apart.
-            with Patches() as apart:
-                activation = layer.activation
-                apart.set(layer, "activation", keras.activations.linear)
-                y = call()
+            groups = weight_groups(layer, names, kwargs.get("training"))
+            call = partial(run, *args, **kwargs)
+            if not groups or not isinstance(layer, layer_types.FUSING) or not layer.activation:
+                return tracer.run_layer(label, groups, call, (args, kwargs))
+            # torch's layers have no activation of their own, so this one becomes a separate step.
+            activation = layer.activation
+            with Patches() as temporary:
+                temporary.set(layer, "activation", keras.activations.linear)
+                y = tracer.run_layer(label, groups, call, (args, kwargs))
             fused = replace(label, type=f"{label.type}'s activation", leaf=True, settings="")
-            return tracer.layer(fused, [], partial(activation, y), [y])
+            return tracer.run_layer(fused, [], partial(activation, y), y)
 
         for label, layer in self.layers():
             patches.set(layer, "call", partial(report, label, layer, layer.call))
 
-    def own_loss(self) -> torch.Tensor | float:
+    def added_loss(self) -> torch.Tensor | float:
         return sum((loss.sum() for loss in self.model.losses), 0.0)
 
-    def constrain(self) -> None:
+    def apply_constraints(self) -> None:
         for variable in self.model.trainable_weights:
             if variable.constraint:
                 variable.assign(variable.constraint(variable.value))
 
     def additions(self) -> list[Addition]:
-        found = []
+        added = []
         for label, layer in self.layers():
-            for variable in internals.OWN_TRAINABLE.of(layer) if layer.trainable else ():
-                things = {"regulariser": variable.regularizer, "constraint": variable.constraint}
-                for check, thing in things.items():
-                    if thing:
-                        name = getattr(thing, "__name__", type(thing).__name__)
-                        what = f"a {check} on its {variable.name} ({name})"
-                        found.append(Addition(label, check, what))
+            variables = internals.OWN_TRAINABLE.of(layer) if layer.trainable else []
+            for v in variables:
+                for check, function in ("regulariser", v.regularizer), ("constraint", v.constraint):
+                    if function:
+                        what = f"a {check} on its {v.name} ({function_name(function)})"
+                        added.append(Addition(label, check, what))
             if layer.activity_regularizer:
-                found.append(Addition(label, "regulariser", "an activity regulariser"))
+                added.append(Addition(label, "regulariser", "an activity regulariser"))
             elif internals.OWN_LOSSES.of(layer):
-                found.append(Addition(label, "regulariser", "a loss of its own (add_loss)"))
+                added.append(Addition(label, "regulariser", "a loss of its own (add_loss)"))
             if isinstance(layer, keras.layers.SpectralNormalization):
-                found.append(Addition(label, "constraint", "spectral normalisation", portable=True))
-        return found
+                added.append(Addition(label, "constraint", "spectral normalisation", portable=True))
+        return added
 
     def can_leave_out(self, layer: Any, function: str) -> bool:
         fused = getattr(layer, "activation", None) is getattr(keras.activations, function)
         return fused or type(layer) is keras.layers.Softmax
 
-    def keeps_its_type(self) -> str | None:
+    def layer_with_fixed_dtype(self) -> str | None:
         policy = keras.config.dtype_policy()
         for label, layer in self.layers():
             if hasattr(layer, "kernel_initializer") and layer.dtype_policy is not policy:
                 return str(label)
         return None
+
+
+def _label(place: int, layer: Any) -> Label:
+    name = layer.name if place else ""  # The first layer is the model itself.
+    leaf = place > 0 and not internals.INNER_LAYERS.of(layer)
+    shown = [f"{key}={getattr(layer, key)}" for key in _SHOWN_SETTINGS if hasattr(layer, key)]
+    return Label(place, name, type(layer).__name__, leaf, ", ".join(shown), layer.compute_dtype)

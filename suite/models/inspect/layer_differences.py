@@ -1,73 +1,51 @@
-"""Differences that the weighted layers show by themselves, without a look at any values."""
+"""Finds differences in the layers' settings and shapes, without a look at any values."""
 
 import math
 from typing import Any
 
 from suite.contract.code_model import Mismatch
 from suite.contract.network import describe
-from suite.models.inspect.graph import Trace, Unit, Unpaired, both
-from suite.models.inspect.pairing import Pairing, children
-
-_KINDS = {
-    "conv": "a convolution",
-    "transposed": "a transposed convolution",
-    "dense": "a dense layer",
-    "batch_norm": "a BatchNorm",
-    "layer_norm": "a LayerNorm",
-    "rms_norm": "an RMSNorm",
-    "group_norm": "a GroupNorm",
-    "embedding": "an embedding",
-    "attention": "multi-head attention",
-    "prelu": "a PReLU",
-    "lstm": "an LSTM",
-    "gru": "a GRU",
-    "rnn": "a simple RNN",
-}
-_SHAPE_HINTS = {
-    "attention": ". torch divides the width among the heads, so key_dim must be width / num_heads",
-    "prelu": ". torch has one slope, or one for each channel; Keras has one for each value, "
-    "unless shared_axes says otherwise",
-}
+from suite.models.inspect.graph import ATTENTION, DENSE, Trace, WeightGroup
+from suite.models.inspect.pairing import Pairing, Unpaired, both, children
 
 
-def compare_settings(ours: Unit, theirs: Unit) -> Mismatch | None:
-    def found(check: str, text: str) -> Mismatch:
-        return Mismatch(check, ours.label.name, f"{both(ours, theirs)} {text}")
+def compare_settings(a: WeightGroup, b: WeightGroup) -> Mismatch | None:
+    def mismatch(check: str, text: str) -> Mismatch:
+        return Mismatch(check, a.label.name, f"{both(a, b)} {text}")
 
-    for name, here in ours.settings.items():
-        there = theirs.settings.get(name, here)
-        if not _equal(here, there):
-            return found(name.replace(" ", "_"), _explain(name, here, there))
-    for role in {**ours.parts, **theirs.parts}:
-        if role not in ours.parts or role not in theirs.parts:
-            lacking = "Keras" if role in ours.parts else "torch"
-            return found("weights", f"differ by a missing {role} in {lacking}")
-        if ours.parts[role].size != theirs.parts[role].size:
-            shapes = (describe(unit.parts[role].shape) for unit in (ours, theirs))
-            return found("weights", f"differ in the shape of their {role}: {both(*shapes)}")
-    if ours.trainable != theirs.trainable:
-        return found("frozen", f"differ: it is frozen in {'Keras' if ours.trainable else 'torch'}")
+    for name, value in a.settings.items():
+        if not _equal(value, other := b.settings.get(name, value)):
+            return mismatch(name.replace(" ", "_"), _explain_setting(name, value, other))
+    for role in a.weights | b.weights:
+        if role not in a.weights or role not in b.weights:
+            lacking = "Keras" if role in a.weights else "torch"
+            return mismatch("weights", f"differ by a missing {role} in {lacking}")
+        if a.weights[role].size != b.weights[role].size:
+            shapes = both(describe(a.weights[role].shape), describe(b.weights[role].shape))
+            return mismatch("weights", f"differ in the shape of their {role}: {shapes}")
+    if a.trainable != b.trainable:
+        return mismatch("frozen", f"differ: it is frozen in {'Keras' if a.trainable else 'torch'}")
     return None
 
 
-def _equal(here: object, there: object) -> bool:
-    if isinstance(here, float) and isinstance(there, float):
-        return math.isclose(here, there, rel_tol=1e-3)
-    return here == there
+def _equal(a: object, b: object) -> bool:
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-3)
+    return a == b
 
 
-def _explain(name: str, here: Any, there: Any) -> str:
+def _explain_setting(name: str, a: Any, b: Any) -> str:
     match name:
-        case "momentum" if not here:
+        case "momentum" if not a:
             return "keep other running statistics: Keras has nothing like torch's momentum=None"
         case "momentum":
             return (
-                f"keep other running statistics: a momentum of {here:g} in torch is {1 - here:g} "
-                f"in Keras, not {1 - there:g}"
+                f"keep other running statistics: a momentum of {a:g} in torch is {1 - a:g} "
+                f"in Keras, not {1 - b:g}"
             )
         case "mode":
             return (
-                f"differ in mode: only in {'torch' if here else 'Keras'} does it normalise by the "
+                f"differ in mode: only in {'torch' if a else 'Keras'} does it normalise by the "
                 "batch. Freezing a BatchNorm puts it in inference mode in Keras, but not in torch"
             )
         case "reset_after":
@@ -77,66 +55,62 @@ def _explain(name: str, here: Any, there: Any) -> str:
             )
         case "max_norm":
             return "differ: torch's max_norm shortens rows in the forward pass, and Keras cannot"
-    shown = (f"{value:g}" if isinstance(value, float) else value for value in (here, there))
+    shown = (f"{value:g}" if isinstance(value, float) else value for value in (a, b))
     return f"differ in {name}: {both(*shown)}"
 
 
-def explain_rest(
-    ours: Trace, theirs: Trace, pairing: Pairing
-) -> tuple[Mismatch | Unpaired, Unit | None]:
-    """Why the pairing is not complete, and a Keras unit that should get the stuck one's input."""
-    unit, free = pairing.stuck, pairing.free
-    if unit is None:
-        return _alone(free[0], "Keras", theirs), None
-    here = [other for other in free if other.parents == pairing.mapped(unit.parents)]
-    known = [other for other in here if other.kind != "bare"]
-    siblings = [u for u in ours.units.values() if u.parents == unit.parents]
-    siblings = [u for u in siblings if u.key not in pairing.partners]
-    if unit.kind == "bare":
-        return _alone(unit, "torch", ours), None
-    if known and _only_split(siblings, known):
-        why = f"{both(unit, known[0])} divide their weights differently"
-        one_input = len(unit.inputs) == len(known[0].inputs) == 1
-        return Unpaired(unit.label.name, why), known[0] if one_input else None
-    bare = [other for other in here if other.kind == "bare"]
-    if sum(other.main.size for other in bare) >= unit.main.size:
-        why = f"{unit} in torch stands where Keras has {bare[0]}, whose meaning is not known"
-        return Unpaired(unit.label.name, why), None
-    # With as many layers in each port, the slip is in one of them rather than a layer too many.
-    surplus = len(ours.units) - len(theirs.units)
-    if surplus > 0 and any(children(ours, unit)[other.signature] for other in known):
-        return _alone(unit, "torch", ours), None
-    # With a shortcut, a layer too many has only some of the stuck one's parents.
-    parents = pairing.mapped(unit.parents)
-    for other in free if surplus < 0 else ():
-        ready = other.kind != "bare" and other.parents <= parents
-        if ready and children(theirs, other)[unit.signature]:
-            return _alone(other, "Keras", theirs), None
-    alike = [other for other in known if other.signature[0] == unit.signature[0]]
-    if alike:
-        shapes = both(describe(unit.main.shape), describe(alike[0].main.shape))
-        text = f"{both(unit, alike[0])} differ in the shape of their weights: {shapes}"
-        text += _SHAPE_HINTS.get(unit.kind, "")
-        return Mismatch("weights", unit.label.name, text), alike[0]
+def explain_incomplete(pairing: Pairing) -> tuple[Mismatch | Unpaired, WeightGroup | None]:
+    """Says why pairing stopped, and returns any Keras group that should get the same input as the
+    torch group at which it did."""
+    torch, keras = pairing.traces
+    if (a := pairing.stuck) is None:
+        return _without_partner(pairing, keras, pairing.leftover[0]), None
+    if a.bare:
+        return _without_partner(pairing, torch, a), None
+    parents = pairing.keras_keys(torch, a.parents)
+    known = [b for b in pairing.leftover if b.parents == parents and not b.bare]
+    bare = [b for b in pairing.leftover if b.parents == parents and b.bare]
+    unpaired = [group for key, group in torch.groups.items() if key not in pairing.partners]
+    if known and _split_differently([g for g in unpaired if g.parents == a.parents], known):
+        why = f"{both(a, known[0])} divide their weights differently"
+        one_input = len(a.inputs) == len(known[0].inputs) == 1
+        return Unpaired(a.label.name, why), known[0] if one_input else None
+    if sum(b.main.size for b in bare) >= a.main.size:
+        why = f"{a} in torch stands where Keras has {bare[0]}, whose meaning is not known"
+        return Unpaired(a.label.name, why), None
+    # Only the port with more layers can have one too many.
+    if len(torch.groups) > len(keras.groups):
+        if any(b.signature in children(torch, a) for b in known):
+            return _without_partner(pairing, torch, a), None
+    elif len(torch.groups) < len(keras.groups):
+        for b in pairing.leftover:
+            # With a shortcut, a layer too many has only some of the parents.
+            if not b.bare and b.parents <= parents and a.signature in children(keras, b):
+                return _without_partner(pairing, keras, b), None
+    if alike := [b for b in known if b.signature[0] == a.signature[0]]:
+        shapes = both(describe(a.main.shape), describe(alike[0].main.shape))
+        hint = f". {a.shape_hint}" if a.shape_hint else ""
+        text = f"{both(a, alike[0])} differ in the shape of their weights: {shapes}{hint}"
+        return Mismatch("weights", a.label.name, text), alike[0]
     if bare:
-        return _alone(bare[0], "Keras", theirs), None
+        return _without_partner(pairing, keras, bare[0]), None
     if not known:
-        return _alone(unit, "torch", ours), None
-    text = f"{both(unit, known[0])} differ in kind: {_KINDS[unit.kind]} and {_KINDS[known[0].kind]}"
-    return Mismatch("pairing", unit.label.name, text), None
+        return _without_partner(pairing, torch, a), None
+    text = f"{both(a, known[0])} differ in kind: {a.kind} and {known[0].kind}"
+    return Mismatch("pairing", a.label.name, text), None
 
 
-def _only_split(ours: list[Unit], theirs: list[Unit]) -> bool:
-    """As when queries, keys and values come from one dense layer, from three, or from attention."""
-    kinds = {unit.signature[0] for unit in ours + theirs}
-    sizes = [sum(unit.main.size for unit in units) for units in (ours, theirs)]
-    return kinds == {"attention", "linear"} or (len(ours) != len(theirs) and sizes[0] == sizes[1])
+def _split_differently(a: list[WeightGroup], b: list[WeightGroup]) -> bool:
+    """Whether the same weights form other layers, like one fused QKV layer against three."""
+    kinds = {group.signature[0] for group in a + b}
+    sizes = [sum(group.main.size for group in groups) for groups in (a, b)]
+    return kinds == {ATTENTION, DENSE} or (len(a) != len(b) and sizes[0] == sizes[1])
 
 
-def _alone(unit: Unit, api: str, trace: Trace) -> Mismatch | Unpaired:
-    other = "Keras" if api == "torch" else "torch"
-    if unit.kind == "bare":
-        why = f"{unit} in {api} has no counterpart of its size in {other}"
-        return Unpaired(unit.label.name, why)
-    text = f"{unit} in {api}, after {trace.latest(unit.parents)}, has no counterpart in {other}"
-    return Mismatch("pairing", unit.label.name, text)
+def _without_partner(pairing: Pairing, trace: Trace, group: WeightGroup) -> Mismatch | Unpaired:
+    if group.bare:
+        other = pairing.other(trace).framework
+        why = f"{group} in {trace.framework} has no counterpart of its size in {other}"
+        return Unpaired(group.label.name, why)
+    text = pairing.no_counterpart(trace, group, group.parents)
+    return Mismatch("pairing", group.label.name, text)

@@ -1,90 +1,137 @@
-"""Pairs the units of two ports by their place in the graph.
+"""Pairs the weight groups of two ports by their place in the graph.
 
 The order of execution will not do: Keras runs a shortcut's convolution earlier than torch does.
 """
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from suite.contract.code_model import Move
-from suite.models.inspect.graph import INPUT, Trace, Unit
+from suite.models.inspect.graph import INPUT, Trace, WeightGroup
 
-#: Kinds whose weights have no fixed order of axes.
-_ANY_LAYOUT = ("bare", "layer_norm", "rms_norm")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Fork:
-    """A choice that the graph leaves open, and only values can decide."""
+class Unpaired:
+    """Why two ports cannot be compared value by value from some layer on."""
+
+    layer: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Ambiguity:
+    """A torch group with several possible partners or layouts, between which only values decide."""
 
     key: str
     options: int
-    #: The torch units that could be mistaken for each other.
-    twins: frozenset[str]
+    #: The torch groups that could be mistaken for each other.
+    lookalikes: frozenset[str]
 
 
 @dataclass
 class Pairing:
+    """Two traces and their pairs. All traces of a model use the same keys, so either trace can be
+    replaced by another of the same model."""
+
+    torch: Trace
+    keras: Trace
     #: Keras' key for each of torch's, as far as the ports agree, in torch's order.
     partners: dict[str, str] = field(default_factory=dict)
-    #: What brings a unit's weights into its partner's order of axes.
+    #: For each torch key, the moves that put its weights in the partner's order of axes.
     moves: dict[str, tuple[Move, ...]] = field(default_factory=dict)
-    forks: list[Fork] = field(default_factory=list)
-    #: The torch unit that has no partner, after which none was paired.
-    stuck: Unit | None = None
-    #: The Keras units that are left.
-    free: list[Unit] = field(default_factory=list)
+    ambiguities: list[Ambiguity] = field(default_factory=list)
+    #: The first torch group without a partner, where pairing stopped, and the Keras groups left.
+    stuck: WeightGroup | None = None
+    leftover: list[WeightGroup] = field(default_factory=list)
 
     @property
     def complete(self) -> bool:
-        return not self.stuck and not self.free
+        return not self.stuck and not self.leftover
 
-    def mapped(self, keys: frozenset[str]) -> frozenset[str]:
+    @property
+    def traces(self) -> tuple[Trace, Trace]:
+        return self.torch, self.keras
+
+    @property
+    def pairs(self) -> list[tuple[WeightGroup, WeightGroup]]:
+        return [(self.torch.groups[a], self.keras.groups[b]) for a, b in self.partners.items()]
+
+    def other(self, trace: Trace) -> Trace:
+        return self.keras if trace is self.torch else self.torch
+
+    def keras_keys(self, trace: Trace, keys: frozenset[str]) -> frozenset[str]:
+        """Translates keys of either trace into Keras' keys, so that places can be compared."""
+        if trace is self.keras:
+            return keys
         return frozenset(key if key == INPUT else self.partners.get(key, "") for key in keys)
 
+    def buckets(
+        self, keyed: Callable[[Trace], Iterable[tuple[Hashable, T]]]
+    ) -> list[tuple[list[T], list[T]]]:
+        """Collects (key, item) pairs from both traces. Returns torch's and Keras' items by key."""
+        buckets: dict[Hashable, tuple[list[T], list[T]]] = {}
+        for side, trace in enumerate(self.traces):
+            for key, item in keyed(trace):
+                buckets.setdefault(key, ([], []))[side].append(item)
+        return list(buckets.values())
 
-def pair(ours: Trace, theirs: Trace, choices: Mapping[str, int]) -> Pairing:
-    """`choices` says which option to take at a fork. The first follows the order of execution."""
-    found, free, placed = Pairing(), list(theirs.units.values()), {INPUT}
-    counts = [Counter(unit.signature for unit in t.units.values()) for t in (ours, theirs)]
-    for unit in ours.units.values():
-        parents = found.mapped(unit.parents)
-        alike = [other for other in free if other.signature == unit.signature]
-        fitting = [other for other in alike if other.parents == parents]
-        if not fitting and counts[0][unit.signature] == counts[1][unit.signature]:
+    def no_counterpart(self, trace: Trace, what: object, after: frozenset[str]) -> str:
+        return (
+            f"{what} in {trace.framework}, after {trace.name_last(after)}, "
+            f"has no counterpart in {self.other(trace).framework}"
+        )
+
+
+def both(a: object, b: object) -> str:
+    return f"{a} in torch and {b} in Keras"
+
+
+def pair(torch: Trace, keras: Trace, choices: Mapping[str, int]) -> Pairing:
+    """`choices` picks an option at each ambiguity. Option 0 follows the order of execution."""
+    pairing, free = Pairing(torch, keras), list(keras.groups.values())
+    counts = [Counter(g.signature for g in trace.groups.values()) for trace in (torch, keras)]
+    for a in torch.groups.values():
+        parents = pairing.keras_keys(torch, a.parents)
+        alike = [b for b in free if b.signature == a.signature]
+        candidates = [b for b in alike if b.parents == parents]
+        if not candidates and counts[0][a.signature] == counts[1][a.signature]:
             # Perhaps a shortcut is missing. The values will show where.
-            ready = [other for other in alike if other.parents <= placed]
-            fitting = sorted(ready, key=lambda other: len(other.parents ^ parents))[:1]
-        if not fitting:
-            found.stuck = unit
+            ready = [b for b in alike if b.parents <= {INPUT, *pairing.partners.values()}]
+            candidates = sorted(ready, key=lambda b: len(b.parents ^ parents))[:1]
+        if not candidates:
+            pairing.stuck = a
             break
-        if fitting[1:]:
-            fitting.sort(key=lambda other: children(theirs, other) != children(ours, unit))
-        options = [(other, moves) for other in fitting for moves in _layouts(unit, other)]
-        if options[1:]:
-            place = unit.signature, unit.parents
-            twins = [u.key for u in ours.units.values() if (u.signature, u.parents) == place]
-            found.forks.append(Fork(unit.key, len(options), frozenset(twins)))
-        other, found.moves[unit.key] = options[choices.get(unit.key, 0) % len(options)]
-        found.partners[unit.key] = other.key
-        placed.add(other.key)
-        free = [each for each in free if each is not other]
+        if len(candidates) > 1:
+            candidates.sort(key=lambda b: children(keras, b) != children(torch, a))
+        options = [(b, moves) for b in candidates for moves in _layouts(a, b)]
+        if len(options) > 1:
+            place = a.signature, a.parents
+            same = [g.key for g in torch.groups.values() if (g.signature, g.parents) == place]
+            pairing.ambiguities.append(Ambiguity(a.key, len(options), frozenset(same)))
+        partner, pairing.moves[a.key] = options[choices.get(a.key, 0) % len(options)]
+        pairing.partners[a.key] = partner.key
+        free = [b for b in free if b is not partner]
     # A Keras weight that is not trained may stand for a constant in torch.
-    found.free = [unit for unit in free if unit.trainable or unit.kind != "bare"]
-    return found
+    pairing.leftover = [b for b in free if b.trainable or not b.bare]
+    return pairing
 
 
-def children(trace: Trace, unit: Unit) -> Counter[object]:
-    return Counter(each.signature for each in trace.units.values() if unit.key in each.parents)
+def children(trace: Trace, group: WeightGroup) -> Counter[object]:
+    """Counts the signatures of the groups that this one feeds."""
+    return Counter(each.signature for each in trace.groups.values() if group.key in each.parents)
 
 
-def _layouts(ours: Unit, theirs: Unit) -> list[tuple[Move, ...]]:
-    here, there = (tuple(n for n in unit.main.shape if n > 1) for unit in (ours, theirs))
-    if ours.kind not in _ANY_LAYOUT or not 2 <= len(here) <= 5:
+def _layouts(a: WeightGroup, b: WeightGroup) -> list[tuple[Move, ...]]:
+    """Lists the ways in which the axes of `a` might map to those of `b`."""
+    shape, wanted = (tuple(n for n in group.main.shape if n > 1) for group in (a, b))
+    if not a.any_layout or not 2 <= len(shape) <= 5:
         return [()]
-    orders = list(itertools.permutations(range(len(here))))
-    fitting = [order for order in orders if tuple(here[axis] for axis in order) == there]
-    channels_last = (*range(1, len(here)), 0)
-    return [(("reshape", here), ("transpose", o)) for o in fitting or (orders[0], channels_last)]
+    orders = list(itertools.permutations(range(len(shape))))
+    fitting = [order for order in orders if tuple(shape[axis] for axis in order) == wanted]
+    channels_last = (*range(1, len(shape)), 0)
+    return [(("reshape", shape), ("transpose", o)) for o in fitting or (orders[0], channels_last)]

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -12,23 +12,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite.contract import Task, Weights
-from suite.contract.code_model import Code, Source
+from suite.contract import Batch, Dataset, Task, Weights
+from suite.contract.code_model import Code, Origin, Source, Tensor
+from suite.contract.network import Shape
+from suite.contract.options import API_NAMES
 from suite.errors import BadInput
-from suite.frameworks.torch.op_counter import Census
 from suite.models.code.patching import Patches
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
-from suite.models.inspect.host_work import host_work
 from suite.models.inspect.tracing import Tracer, as_array
+from suite.models.weights import draw_tensors
 
-#: From a batch's outputs: the loss, and its gradient by those outputs.
+#: Takes a batch's outputs, and returns the loss and its gradient by those outputs.
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Addition:
-    """Work that a layer adds to the loss or the update."""
+    """Work that a layer adds to the loss or the update, such as a regulariser."""
 
     label: Label
     check: str
@@ -45,144 +46,149 @@ def required_arguments(function: Callable[..., Any]) -> list[str]:
 
 class Port(ABC):
     api: str
-    #: That API's `user_model`.
-    backend: ModuleType
-    #: Set before it is traced.
+    #: The module that builds and adapts this API's models: `torch_model` or `keras_model`.
+    builder: ModuleType
+    #: The caller sets this before it traces the model.
     task: Task
 
     def __init__(self, source: Source) -> None:
-        self.code, self.model = Code(source), self.backend.build(source)
+        #: What is known about the model so far. Workers get this.
+        self.code = Code(source)
+        self.model = self.builder.build(source)
 
     @abstractmethod
     def tensors(self) -> dict[str, torch.Tensor]:
-        """Every weight, running statistic and constant that the model keeps."""
+        """Returns every weight, running statistic and constant that the model keeps."""
 
     @abstractmethod
-    def parameters(self) -> dict[str, torch.Tensor]:
-        """Those of them that may be paired."""
+    def layers(self) -> list[tuple[Label, Any]]:
+        """Returns the model itself and every layer in it."""
 
     @abstractmethod
-    def labels(self) -> list[Label]: ...
+    def required_inputs(self) -> list[str]: ...
 
     @abstractmethod
-    def inputs(self) -> list[str]:
-        """The names of those that it must be given."""
-
-    @abstractmethod
-    def layout(self, x: torch.Tensor) -> torch.Tensor:
-        """A channels-last batch as the model takes it."""
-
-    def outputs(self, given: torch.Tensor) -> torch.Tensor:
-        """What the model gave, with one last axis for its outputs."""
-        return self.task.shaped(given)
-
-    @abstractmethod
-    def forward(self, x: torch.Tensor, training: bool) -> Any: ...
+    def forward(self, x: Any, training: bool) -> Any:
+        """Calls the model with one tensor, or with a dictionary of several."""
 
     @abstractmethod
     def watch(self, tracer: Tracer, patches: Patches) -> None:
-        """Make every layer report its calls."""
+        """Makes every layer report its calls to the tracer."""
 
-    def own_loss(self) -> torch.Tensor | float:
-        """What the model adds to the loss of its latest forward pass."""
+    @abstractmethod
+    def additions(self) -> list[Addition]: ...
+
+    @abstractmethod
+    def can_leave_out(self, layer: Any, function: str) -> bool:
+        """Whether `adapted` can leave out this layer's softmax or sigmoid."""
+
+    def parameters(self) -> dict[str, torch.Tensor]:
+        """Returns the tensors that count as bare parameters when used outside a known layer."""
+        return self.tensors()
+
+    def declared_shape(self, default: Shape) -> Shape:
+        """Returns the shape of a sample, if the model has Keras' `input_shape`."""
+        shape: Any = getattr(self.model, "input_shape", (None, *default))
+        return tuple((shape["x"] if isinstance(shape, dict) and "x" in shape else shape)[1:])
+
+    def layout(self, x: torch.Tensor) -> torch.Tensor:
+        """Turns channels-last samples into the layout that the model takes."""
+        return x
+
+    def outputs(self, result: torch.Tensor) -> torch.Tensor:
+        """Gives the model's result one last axis for its outputs."""
+        return self.task.shaped(result)
+
+    def added_loss(self) -> torch.Tensor | float:
+        """Returns what the model adds to the loss of its latest forward pass."""
         return 0.0
 
     def notices(self) -> list[str]:
         return []
 
-    def additions(self) -> list[Addition]:
-        return []
-
-    @abstractmethod
-    def can_leave_out(self, layer: Any, function: str) -> bool:
-        """Whether `adapt` can leave out this layer's softmax or sigmoid."""
-
-    def keeps_its_type(self) -> str | None:
-        """The first layer with a kernel that mixed precision would leave as it is."""
+    def layer_with_fixed_dtype(self) -> str | None:
+        """Names the first layer with a kernel that mixed precision would leave as it is."""
         return None
 
-    def layers(self) -> Iterator[tuple[Label, Any]]:
-        return zip(self.labels(), self.backend.layers(self.model), strict=True)
-
-    def constrain(self) -> None:
-        """Whatever its optimizer does to the weights after an update."""
+    def apply_constraints(self) -> None:
+        """Does to the weights what the framework's optimizer does after an update."""
         return
 
-    def materialize(self, shape: tuple[int, ...], sample_type: str) -> None:
-        self.backend.materialize(self.model, shape, sample_type)
+    def materialize(self, shape: Shape, sample_type: str) -> None:
+        self.builder.materialize(self.model, shape, sample_type)
 
-    def adapted(self, silent: bool) -> Patches:
-        patches: Patches = self.backend.adapt(self.model, self.code, silent)
+    def adapted(self, deterministic: bool = False) -> Patches:
+        """Makes the model give logits and, if `deterministic`, draw no random numbers."""
+        patches: Patches = self.builder.adapt(self.model, self.code, deterministic)
         return patches
 
-    def amend(self, **changes: Any) -> None:
+    def update_code(self, **changes: Any) -> None:
         self.code = replace(self.code, **changes)
 
-    def host_work(self, x: np.ndarray) -> str | None:
-        batch = self.layout(torch.tensor(x))
-        with self.adapted(silent=False):
-            return host_work(lambda: self.forward(batch, training=True))
+    def to_tensors(self, batch: Batch[np.ndarray]) -> Batch[torch.Tensor]:
+        tensors = batch.map(torch.tensor)
+        return tensors.updated({"x": self.layout(tensors.inputs["x"])})
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         tensors = self.tensors()
         for name, values in weights.items():
             tensors[name].detach().copy_(torch.from_numpy(values))
 
+    def set_test_weights(self, tensors: Sequence[Tensor], origins: Mapping[str, Origin]) -> None:
+        """Sets weights that are the same at each call, and that differ from tensor to tensor."""
+        self.set_weights(draw_tensors(tensors, origins, 0, distinct=True))
+
     def gradients(self, loss: torch.Tensor) -> Weights:
         tensors = self.tensors()
-        to_float64.backward(loss + self.own_loss())
-        found = {name: as_array(t.grad) for name, t in tensors.items() if t.grad is not None}
+        to_float64.backward(loss + self.added_loss())
+        gradients = {name: as_array(t.grad) for name, t in tensors.items() if t.grad is not None}
         for tensor in tensors.values():
             tensor.grad = None
-        return found
+        return gradients
 
     def loss_and_gradients(self, outputs: torch.Tensor, loss: Loss) -> tuple[float, Weights]:
         value, slope = loss(as_array(outputs))
-        value += torch.as_tensor(self.own_loss()).item()
+        value += torch.as_tensor(self.added_loss()).item()
         return value, self.gradients((outputs * torch.tensor(slope).to(outputs.dtype)).sum())
 
     def trace(
         self,
-        x: np.ndarray,
-        y: np.ndarray | None = None,
+        batch: Batch[np.ndarray],
         *,
-        silent: bool,
-        wide: bool = False,
-        sketches: bool = False,
+        backward: bool = False,
+        deterministic: bool = False,
+        float64: bool = False,
+        checksums: bool = False,
     ) -> Trace:
-        """A pass in training mode. With labels, a backward pass follows."""
+        """Runs and records a forward pass in training mode, and perhaps a backward pass."""
+        x = batch.inputs["x"]
         self.materialize(x.shape[1:], x.dtype.name)
-        tracer = Tracer(self.parameters(), census := Census(), sketches)
-        dtype = torch.float64 if wide and x.dtype.kind == "f" else None
-        batch, found = self.layout(torch.tensor(x, dtype=dtype)), tracer.found
-        tracer.begin(batch)
+        if float64:
+            batch = batch.map(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a)
+        tensors, trace = self.to_tensors(batch), Trace(API_NAMES[self.api])
+        tracer = Tracer(trace, tensors.inputs["x"], self.parameters(), checksums)
         with contextlib.ExitStack() as stack:
-            self.watch(tracer, stack.enter_context(self.adapted(silent)))
-            if wide:
-                stack.enter_context(to_float64.widened(self.tensors().values()))
-            stack.enter_context(census)
+            self.watch(tracer, stack.enter_context(self.adapted(deterministic)))
+            if float64:
+                stack.enter_context(to_float64.in_float64(self.tensors().values()))
+            stack.enter_context(tracer.counter)
             with tracer:
-                output = self.forward(batch, training=True)
+                output = self.forward(tensors.x, training=True)
             if not isinstance(output, torch.Tensor):
                 raise BadInput(
                     f"{self.code.source} returns a {type(output).__name__}, and epochbench trains "
                     "on one tensor. Wrap it in a model that returns only the one for the loss."
                 )
-            tracer.backward, found.may_branch = True, found.may_branch or census.read_a_value
-            found.forward_flops = census.flops - found.rehearsed_flops
-            found.last = last if isinstance(last := tracer.makers.get(output), int) else 0
-            found.output = as_array(output := self.outputs(output))
-            found.centred = self.task.centred(found.output)
-            if y is not None:
-                loss = partial(self.task.loss_and_slope, y=y)
-                found.gradients = self.loss_and_gradients(output, loss)[1]
-        found.flops, found.drawn = census.flops - found.rehearsed_flops, census.drawn
-        _drop_claimed(found)
-        return found
+            tracer.end_forward(output)
+            trace.output = as_array(output := self.outputs(output))
+            trace.centred_output = self.task.centred(trace.output)
+            if backward:
+                loss = partial(self.task.loss_and_slope, y=batch.y)
+                trace.gradients = self.loss_and_gradients(output, loss)[1]
+        trace.flops, trace.random_numbers = tracer.flops, tracer.counter.drawn
+        return trace
 
-
-def _drop_claimed(found: Trace) -> None:
-    """A known layer's weight that the code also uses elsewhere is no bare parameter."""
-    known = [unit for unit in found.units.values() if unit.kind != "bare"]
-    claimed = {name for unit in known for name in unit.tensors}
-    found.units = {key: unit for key, unit in found.units.items() if key not in claimed}
+    def trace_zeros(self, data: Dataset, shape: Shape, dtype: str, samples: int = 2) -> Trace:
+        """Traces a batch whose `x` is replaced by zeros, with this shape for each sample."""
+        zeros = np.zeros((samples, *shape), dtype)
+        return self.trace(data.read_batch([0] * samples).updated({"x": zeros}))

@@ -8,11 +8,12 @@ import torch
 from torch.autograd.graph import get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
-NARROW = (torch.float32, torch.float16, torch.bfloat16)
-_CASTS = dict(zip(NARROW, ("float", "half", "bfloat16"), strict=True))
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_CASTS = dict(zip(_FLOATS, ("float", "half", "bfloat16"), strict=True))
+_ACCESSORS = ("__get__", "__set__", "__setitem__")
 
 
-class _Widened(TorchFunctionMode):
+class _Float64Mode(TorchFunctionMode):
     def __init__(self, types: tuple[torch.dtype, ...]) -> None:
         super().__init__()
         self.types, self.casts = types, {_CASTS[dtype] for dtype in types}
@@ -21,34 +22,32 @@ class _Widened(TorchFunctionMode):
         name = func.__name__
         if name in self.casts:
             return args[0].double()
-        # What is read or written must stay the very tensor that it is.
-        kept = int((name.endswith("_") and not name.endswith("__")) or name in _ON_THE_TENSOR)
-        given = [*args[:kept], *map(self.widen, args[kept:])]
-        return func(*given, **{key: self.widen(value) for key, value in (kwargs or {}).items()})
+        in_place = name.endswith("_") and not name.endswith("__")
+        kept = 1 if in_place or name in _ACCESSORS else 0  # These need the tensor, not a copy.
+        given = [*args[:kept], *map(self.convert, args[kept:])]
+        return func(*given, **{key: self.convert(value) for key, value in (kwargs or {}).items()})
 
-    def widen(self, value: Any) -> Any:
+    def convert(self, value: Any) -> Any:
         if type(value) in (tuple, list):
-            return type(value)(map(self.widen, value))
+            return type(value)(map(self.convert, value))
         if isinstance(value, torch.dtype) and value in self.types:
             return torch.float64
         return value.double() if torch.is_tensor(value) and value.dtype in self.types else value
 
 
-_ON_THE_TENSOR = ("__get__", "__set__", "__setitem__")
-
-
 @contextlib.contextmanager
-def widened(
-    weights: Iterable[torch.Tensor], types: tuple[torch.dtype, ...] = NARROW
+def in_float64(
+    weights: Iterable[torch.Tensor], types: tuple[torch.dtype, ...] = _FLOATS
 ) -> Iterator[None]:
-    """The weights get their own types back afterwards."""
+    """Computes in float64 in place of `types`. The weights get their types back afterwards."""
     narrow = [(tensor, tensor.dtype) for tensor in weights if tensor.dtype in types]
     default = torch.get_default_dtype()
     for tensor, _ in narrow:
-        tensor.data, tensor.grad = tensor.data.double(), None
+        tensor.grad = None
+        tensor.data = tensor.data.double()
     torch.set_default_dtype(torch.float64)
     try:
-        with _Widened(types):
+        with _Float64Mode(types):
             yield
     finally:
         torch.set_default_dtype(default)
@@ -58,6 +57,6 @@ def widened(
 
 
 def backward(loss: torch.Tensor) -> None:
-    """`loss.backward()` would leave the function modes, which a checkpointed layer needs again."""
+    """Unlike `loss.backward()`, this stays in the function modes, which recomputed layers need."""
     if loss.requires_grad:
         torch.autograd.backward(get_gradient_edge(loss), torch.ones_like(loss))

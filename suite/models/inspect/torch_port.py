@@ -1,4 +1,4 @@
-"""A user's torch model."""
+"""The `Port` for a user's torch model."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from suite.contract import Batch
 from suite.contract.code_model import Source
 from suite.errors import BadInput
 from suite.frameworks.torch.losses import channels_last
@@ -14,12 +15,15 @@ from suite.models.code import torch_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
 from suite.models.inspect.port import Addition, Port, required_arguments
-from suite.models.inspect.torch_units import units_of
+from suite.models.inspect.torch_layer_table import weight_groups
 from suite.models.inspect.tracing import Tracer
+
+_REPARAMETRIZED = ("parametrizations", "weight_orig", "weight_g")
 
 
 class TorchPort(Port):
-    api, backend = "torch", torch_model
+    api = "torch"
+    builder = torch_model
     model: nn.Module
 
     def __init__(self, source: Source) -> None:
@@ -36,31 +40,32 @@ class TorchPort(Port):
     def parameters(self) -> dict[str, torch.Tensor]:
         return {name: t for name, t in self.tensors().items() if isinstance(t, nn.Parameter)}
 
-    def labels(self) -> list[Label]:
-        return [
-            Label(place, name, type(m).__name__, bool(name and not [*m.children()]), m.extra_repr())
-            for place, (name, m) in enumerate(self.model.named_modules())
-        ]
+    def layers(self) -> list[tuple[Label, Any]]:
+        layers = []
+        for place, (name, m) in enumerate(self.model.named_modules()):
+            leaf = bool(name) and not list(m.children())
+            layers.append((Label(place, name, type(m).__name__, leaf, m.extra_repr()), m))
+        return layers
 
-    def inputs(self) -> list[str]:
+    def required_inputs(self) -> list[str]:
         return required_arguments(self.model.forward)
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         return torch_model.channels_first(x)
 
-    def outputs(self, given: torch.Tensor) -> torch.Tensor:
-        return super().outputs(channels_last(given))
+    def outputs(self, result: torch.Tensor) -> torch.Tensor:
+        return super().outputs(channels_last(result))
 
-    def forward(self, x: torch.Tensor, training: bool) -> Any:
+    def forward(self, x: Any, training: bool) -> Any:
         self.model.train(training)
-        return self.model(x)
+        return self.model(**x) if isinstance(x, dict) else self.model(x)
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
         names = {id(tensor): name for name, tensor in self.tensors().items()}
 
         def report(label: Label, module: nn.Module, run: Any, /, *args: Any, **kwargs: Any) -> Any:
-            units = units_of(label, module, names)
-            return tracer.layer(label, units, partial(run, *args, **kwargs), (args, kwargs))
+            groups = weight_groups(module, names)
+            return tracer.run_layer(label, groups, partial(run, *args, **kwargs), (args, kwargs))
 
         for label, module in self.layers():
             patches.set(module, "forward", partial(report, label, module, module.forward))
@@ -70,19 +75,17 @@ class TorchPort(Port):
         return [
             Addition(label, "constraint", what, portable=True)
             for label, module in self.layers()
-            if any(
-                hasattr(module, name) for name in ("parametrizations", "weight_orig", "weight_g")
-            )
+            if any(hasattr(module, name) for name in _REPARAMETRIZED)
         ]
 
     def can_leave_out(self, layer: Any, function: str) -> bool:
         return type(layer) is {"softmax": nn.Softmax, "sigmoid": nn.Sigmoid}[function]
 
-    def takes_channels_last(self, x: np.ndarray) -> bool:
-        """This changes the model for good."""
+    def takes_channels_last(self, batch: Batch[np.ndarray]) -> bool:
+        """Tries a training step in that memory format, and leaves the model in it."""
         try:
             self.model.to(memory_format=torch.channels_last)
-            self.gradients(self.forward(self.layout(torch.tensor(x)), training=True).sum())
+            self.gradients(self.forward(self.to_tensors(batch).x, training=True).sum())
         except RuntimeError:
             return False
         return True

@@ -19,32 +19,21 @@ from suite.contract.code_model import Piece
 from suite.frameworks.keras.internals import unwrapped
 from suite.frameworks.torch.internals import VIEWED
 from suite.frameworks.torch.op_counter import Census, Drawn
-from suite.models.inspect.graph import (
-    INPUT,
-    RECURRENT,
-    Draw,
-    Label,
-    Part,
-    Sketch,
-    Step,
-    Trace,
-    Unit,
-    distance,
-)
-
-_UNSKETCHED = Sketch(0, 0, 0)
-_MODEL = Label(0, "", "model", leaf=False)
+from suite.models.inspect import graph
+from suite.models.inspect.graph import Checksum, Label, RandomDraw, Step, Trace, Weight, WeightGroup
 
 
 @dataclass(frozen=True)
-class _Loose:
-    """What a tensor that does not come from the batch was made of."""
+class _SideInputs:
+    """The parameters and random numbers in a tensor that does not depend on the batch."""
 
-    weights: tuple[tuple[str, Label], ...] = ()
-    draws: tuple[Draw, ...] = ()
+    #: The name of each, and the layer that used it.
+    parameters: tuple[tuple[str, Label], ...] = ()
+    draws: tuple[RandomDraw, ...] = ()
 
-    def __add__(self, other: "_Loose") -> "_Loose":
-        return _Loose(tuple(dict.fromkeys(self.weights + other.weights)), self.draws + other.draws)
+    def __add__(self, other: "_SideInputs") -> "_SideInputs":
+        parameters = tuple(dict.fromkeys(self.parameters + other.parameters))
+        return _SideInputs(parameters, self.draws + other.draws)
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -60,29 +49,58 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     return (values.abs() if values.is_complex() else values).double().numpy()
 
 
-class Tracer(TorchFunctionMode):
-    def __init__(self, weights: Mapping[str, torch.Tensor], census: Census, sketches: bool) -> None:
-        """`weights` holds the tensors that count as bare parameters outside a known layer."""
-        super().__init__()
-        self.found, self.weights, self.census, self.sketches = Trace(), weights, census, sketches
-        self.names = {id(tensor): name for name, tensor in weights.items()}
-        #: A step's number for each tensor that comes from the batch, and `_Loose` for others.
-        self.makers: Any = WeakIdKeyDictionary()
-        self.frames, self.calls = [(_MODEL, 0)], itertools.count(1)
-        #: Inside a known layer, or in our own bookkeeping, functions are not steps.
-        self.hidden = 0
-        self.backward = False
-        self.noted_draws, self.host = 0, _host_state()
+def host_random_state() -> tuple[object, ...]:
+    """Returns a value that changes whenever Python's or NumPy's global generator draws."""
+    numpy: Any = np.random.get_state()
+    python = random.getstate()[1]
+    return python[0], python[-1], numpy[1][0], *numpy[2:]
 
-    def begin(self, x: torch.Tensor) -> None:
-        start = frozenset([INPUT])
-        sketch, label = self._sketch(x), Label(0, "the input", "batch")
-        self.found.steps.append(Step(label, 0, "", "", (), start, start, x.numel(), "", sketch))
-        self.makers[x] = 0
+
+class Tracer(TorchFunctionMode):
+    """Fills in `trace` with all that depends on `x`. Any further input counts as a constant."""
+
+    def __init__(
+        self, trace: Trace, x: torch.Tensor, parameters: Mapping[str, torch.Tensor], checksums: bool
+    ) -> None:
+        super().__init__()
+        self.trace, self.parameters, self.checksums = trace, parameters, checksums
+        self.names = {id(tensor): name for name, tensor in parameters.items()}
+        #: For each tensor, the number of the step that made it, or else its `_SideInputs`.
+        self.producers: Any = WeakIdKeyDictionary()
+        #: The layers that are running, each with the number of its call.
+        self.stack = [(graph.WHOLE_MODEL, 0)]
+        self.call_numbers = itertools.count(1)
+        #: Inside a known layer, or in our own bookkeeping, functions are not steps.
+        self.paused = False
+        self.in_backward = False
+        self.counter = Census()
+        #: Left out of the counts: Keras may try a recurrent cell once before it runs the sequence.
+        self.trial_flops = 0
+        self.draws_seen = 0
+        self.host_state = host_random_state()
+        label, start = Label(0, "the input", "batch"), frozenset([graph.INPUT])
+        trace.steps.append(
+            Step(label, 0, "", "", (), start, start, x.numel(), "", self._checksum(x))
+        )
+        self.producers[x] = 0
+
+    @property
+    def flops(self) -> int:
+        return self.counter.flops - self.trial_flops
+
+    def end_forward(self, output: torch.Tensor) -> None:
+        trace, self.in_backward = self.trace, True
+        trace.may_branch |= self.counter.read_a_value
+        trace.forward_flops = self.flops
+        if isinstance(number := self.producers.get(output), int):
+            trace.output_step = number
+        # A known layer's weight that the code also uses elsewhere is no bare parameter.
+        for name in {name for g in trace.groups.values() if not g.bare for name in g.tensor_names}:
+            trace.groups.pop(name, None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
-        if self.hidden or self.backward:
+        if self.paused or self.in_backward:
             return result
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         made = list(tensors_in(args[0] if name == "__setitem__" else result))
@@ -93,160 +111,167 @@ class Tracer(TorchFunctionMode):
             given = []  # These read a tensor's shape and type alone.
         elif name == "to" or name.endswith("_as"):
             given = given[:1]
-        inputs, loose = self._sources(given)
-        loose += _Loose(draws=self._new_draws())
+        inputs, side = self._sources(given)
+        side += _SideInputs(draws=self._record_draws())
         unchanged = given and made[0] is given[0] and not name.endswith("_")
         if unchanged and "dropout" not in name and not kwargs.get("inplace"):
             return result
         for tensor in made:
-            maker: int | _Loose = loose
-            if inputs:
-                maker = self._step(name.strip("_"), _arguments(args, kwargs), inputs, loose, tensor)
-            self.makers[tensor] = maker
-            if given and tensor is given[0] and VIEWED.of(tensor) is not None and inputs:
-                self.makers[VIEWED.of(tensor)] = maker  # It was changed through a view.
+            if not inputs:
+                self.producers[tensor] = side
+                continue
+            number = self._add_step(name.strip("_"), _arguments(args, kwargs), inputs, side, tensor)
+            self.producers[tensor] = number
+            if tensor is given[0] and VIEWED.of(tensor) is not None:
+                self.producers[VIEWED.of(tensor)] = number  # It was changed through a view.
         return result
 
-    def layer(
-        self, label: Label, units: list[Unit], run: Callable[[], Any], given: Sequence[Any]
+    def run_layer(
+        self, label: Label, groups: list[WeightGroup], run: Callable[[], Any], arguments: Any
     ) -> Any:
-        """Runs a layer. `units` is empty unless it is a known one."""
-        if self.backward:
-            self.found.repeated.append(label)
+        """Runs a layer and records the call. `groups` is empty unless it is a known layer."""
+        if self.in_backward:
+            self.trace.recomputed.append(label)
             return run()
-        self._new_draws()
-        self.frames.append((label, next(self.calls)))
-        first_draw, flops = len(self.found.draws), self.census.flops
-        known = bool(units) and not self.hidden
-        self.hidden += known
+        self._record_draws()
+        self.stack.append((label, next(self.call_numbers)))
+        first_draw, flops_before = len(self.trace.draws), self.counter.flops
+        was_paused = self.paused
+        self.paused |= bool(groups)
         try:
             result = run()
-            self._new_draws()
-        finally:
-            self.hidden -= known
-            frame = self.frames.pop()
-        if not self.hidden:
-            self.hidden += 1
-            self.frames.append(frame)
-            given, draws = list(tensors_in(given)), self.found.draws[first_draw:]
-            if known:
-                self._known_layer(units, given, result, draws, self.census.flops - flops)
+            self._record_draws()
+            if was_paused:
+                return result
+            self.paused = True
+            given, draws = list(tensors_in(arguments)), self.trace.draws[first_draw:]
+            if groups:
+                self._add_layer(groups, given, result, draws, self.counter.flops - flops_before)
             elif len(draws) == 1 and label.leaf:
                 draws[0].strength = _strength(given, result)
-            self.frames.pop()
-            self.hidden -= 1
-        return result
+            return result
+        finally:
+            self.paused = was_paused
+            self.stack.pop()
 
-    def _known_layer(
-        self, units: list[Unit], given: list[Any], result: Any, draws: list[Draw], flops: int
+    def _add_layer(
+        self,
+        groups: list[WeightGroup],
+        given: list[torch.Tensor],
+        result: Any,
+        draws: list[RandomDraw],
+        flops: int,
     ) -> None:
-        (label, _), (inputs, loose) = self.frames[-1], self._sources(given)
-        made = list(tensors_in(result))
+        """Records the call of a known layer as one step."""
+        label, made = self.stack[-1][0], list(tensors_in(result))
+        inputs, side = self._sources(given)
         if not inputs:  # Such as an embedding of positions: its weights act as bare parameters.
-            names = [name for unit in units for name in unit.tensors]
-            weights = tuple((name, label) for name in names if name in self.weights)
-            self.makers.update((tensor, loose + _Loose(weights)) for tensor in made)
+            names = [name for g in groups for name in g.tensor_names if name in self.parameters]
+            side += _SideInputs(tuple((name, label) for name in names))
+            self.producers.update((tensor, side) for tensor in made)
             return
-        number = self._step("", "", inputs, loose, made[0])
-        step = self.found.steps[number]
-        feeding, upstream = step.units, step.upstream
-        stages = []
-        for _, stage in itertools.groupby(enumerate(units), lambda each: each[1].stage):
-            keys = set()
-            for order, unit in stage:
-                keys.add(key := f"{label.place}:{order}")
-                if key not in self.found.units:  # A shared layer counts once.
-                    unit.key, unit.step = key, number
-                    unit.parents, unit.upstream = feeding, upstream
-                    self._observe(unit, inputs, given[0], result)
-                    self.found.units[key] = unit
-            stages.append(feeding := frozenset(keys))
-            upstream |= feeding
-        if units[0].kind in RECURRENT:
-            kernels = [p.size for u in units for role, p in u.parts.items() if "kernel" in role]
+        number = self._add_step("", "", inputs, side, made[0])
+        step = self.trace.steps[number]
+        parents, upstream, stages = step.nearest, step.upstream, []
+        for order, group in enumerate(groups):
+            group.label, group.key, group.step = label, f"{label.place}:{order}", number
+        for stage in sorted({group.stage for group in groups}):
+            members = [group for group in groups if group.stage == stage]
+            for group in members:
+                group.parents, group.upstream = parents, upstream
+                if group.key not in self.trace.groups:  # A shared layer counts once.
+                    self._record_values(group, inputs, given[0], result)
+                    self.trace.groups[group.key] = group
+            stages.append(parents := frozenset(group.key for group in members))
+            upstream |= parents
+        if groups[0].kind in graph.RECURRENT:
+            kernels = [w.size for g in groups for role, w in g.weights.items() if "kernel" in role]
             needed = min(flops, 2 * sum(kernels) * math.prod(given[0].shape[:-1]))
-            self.found.rehearsed_flops += flops - needed
+            self.trial_flops += flops - needed
             flops = needed
-        self.found.units[f"{label.place}:0"].flops += flops
+        self.trace.groups[groups[0].key].flops += flops
         # torch's recurrent layers draw between their stages.
-        for draw, after in zip(draws, stages[:-1] or itertools.repeat(feeding), strict=False):
+        for draw, after in zip(draws, stages[:-1] or itertools.repeat(parents), strict=False):
             draw.after, draw.inside = after, len(stages) == 1
-        self.found.steps[number] = replace(step, units=feeding, upstream=upstream)
-        self.makers.update((tensor, number) for tensor in made)
+        self.trace.steps[number] = replace(step, nearest=parents, upstream=upstream)
+        self.producers.update((tensor, number) for tensor in made)
 
-    def _observe(self, unit: Unit, inputs: tuple[int, ...], x: torch.Tensor, result: Any) -> None:
-        if unit.pick:
-            unit.output = self._sketch(unit.pick(result))
-        if not unit.stage:
-            unit.inputs = inputs
-            if self.sketches and x.ndim > 1:
-                values = np.moveaxis(as_array(x), unit.axis, -1)
-                unit.features = (values + values**2).sum(tuple(range(x.ndim - 1)))
+    def _record_values(
+        self, group: WeightGroup, inputs: tuple[int, ...], x: torch.Tensor, result: Any
+    ) -> None:
+        if group.pick_output:
+            group.output = self._checksum(group.pick_output(result))
+        if group.stage == 0:
+            group.inputs = inputs
+            if self.checksums and x.ndim > 1:
+                values = np.moveaxis(as_array(x), group.feature_axis, -1)
+                group.features = (values + values**2).sum(tuple(range(x.ndim - 1)))
 
-    def _sources(self, given: list[torch.Tensor]) -> tuple[tuple[int, ...], _Loose]:
-        inputs, loose = [], _Loose()
+    def _sources(self, given: list[torch.Tensor]) -> tuple[tuple[int, ...], _SideInputs]:
+        """Returns the steps that made these tensors, and what else went into them."""
+        inputs, side = [], _SideInputs()
         for tensor in given:
             if name := self.names.get(id(tensor)):
-                loose += _Loose(((name, self.frames[-1][0]),))
-            elif isinstance(maker := self.makers.get(tensor), int):
-                inputs.append(maker)
-            elif maker:
-                loose += maker
-        return tuple(dict.fromkeys(inputs)), loose
+                side += _SideInputs(((name, self.stack[-1][0]),))
+            elif isinstance(producer := self.producers.get(tensor), int):
+                inputs.append(producer)
+            elif producer:
+                side += producer
+        return tuple(dict.fromkeys(inputs)), side
 
-    def _step(
-        self, op: str, arguments: str, inputs: tuple[int, ...], loose: _Loose, made: torch.Tensor
+    def _add_step(
+        self, op: str, arguments: str, inputs: tuple[int, ...], side: _SideInputs, y: torch.Tensor
     ) -> int:
-        steps, number = self.found.steps, len(self.found.steps)
-        units = frozenset().union(*(steps[n].units for n in inputs))
+        """Records a step with the result `y`, and any bare parameters in it. Returns its number."""
+        steps, number = self.trace.steps, len(self.trace.steps)
+        nearest = frozenset().union(*(steps[n].nearest for n in inputs))
         upstream = frozenset().union(*(steps[n].upstream for n in inputs))
-        for draw in loose.draws:
+        for draw in side.draws:
             if draw.applied_to is None:
-                draw.after, draw.applied_to = units, inputs[0]
-        for name, label in loose.weights:
-            tensor = self.weights[name]
-            part = Part(tuple(tensor.shape), (Piece(name),))
-            bare = Unit(label, "bare", {"parameter": part}, trainable=tensor.requires_grad)
-            bare.key, bare.parents, bare.upstream, bare.step = name, units, upstream, number
-            self.found.units.setdefault(name, bare)
-        upstream |= {name for name, _ in loose.weights}
-        dtype = str(made.dtype).removeprefix("torch.") if made.is_floating_point() else ""
-        size, sketch = made.numel(), self._sketch(made)
+                draw.after, draw.applied_to = nearest, inputs[0]
+        for name, label in side.parameters:
+            tensor = self.parameters[name]
+            weights = {"parameter": Weight(tuple(tensor.shape), (Piece(name),))}
+            bare = WeightGroup("", weights, trainable=tensor.requires_grad, any_layout=True)
+            bare.label, bare.key, bare.step = label, name, number
+            bare.parents, bare.upstream = nearest, upstream
+            self.trace.groups.setdefault(name, bare)
+        upstream |= {name for name, _ in side.parameters}
+        dtype = str(y.dtype).removeprefix("torch.") if y.is_floating_point() else ""
+        size, checksum = y.numel(), self._checksum(y)
         steps.append(
-            Step(*self.frames[-1], op, arguments, inputs, units, upstream, size, dtype, sketch)
+            Step(*self.stack[-1], op, arguments, inputs, nearest, upstream, size, dtype, checksum)
         )
         return number
 
-    def _sketch(self, tensor: torch.Tensor) -> Sketch:
-        return Sketch.of(as_array(tensor)) if self.sketches else _UNSKETCHED
+    def _checksum(self, tensor: torch.Tensor) -> Checksum:
+        return Checksum.of(as_array(tensor)) if self.checksums else Checksum()
 
-    def _new_draws(self) -> tuple[Draw, ...]:
-        """Those since the last call, which belong to the layer that is running."""
-        drawn, self.noted_draws = self.census.draws[self.noted_draws :], len(self.census.draws)
-        if (host := _host_state()) != self.host:
-            drawn.append(Drawn(1))
-            self.host, self.found.may_branch = host, True
-        after = self.found.steps[-1].units
-        self.found.draws += (draws := [Draw(self.frames[-1][0], each, after) for each in drawn])
-        return tuple(draws)
-
-
-def _host_state() -> tuple[object, ...]:
-    """Changes whenever Python's or NumPy's global generator draws."""
-    numpy: Any = np.random.get_state()
-    python = random.getstate()[1]
-    return python[0], python[-1], numpy[1][0], *numpy[2:]
+    def _record_draws(self) -> tuple[RandomDraw, ...]:
+        """Records and returns the draws since the last call, as those of the running layer."""
+        new = self.counter.draws[self.draws_seen :]
+        self.draws_seen += len(new)
+        if (state := host_random_state()) != self.host_state:
+            new.append(Drawn(1))
+            self.host_state = state
+            self.trace.may_branch = True
+        label, after = self.stack[-1][0], self.trace.steps[-1].nearest
+        draws = tuple(RandomDraw(label, numbers, after) for numbers in new)
+        self.trace.draws += draws
+        return draws
 
 
 def _strength(given: list[torch.Tensor], result: Any) -> float | None:
     if not given or not torch.is_tensor(result) or result is given[0]:
         return None
-    return distance(as_array(given[0]), as_array(result))
+    return graph.distance(as_array(given[0]), as_array(result))
 
 
 def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Prints the arguments of a call, without its tensors."""
+
     def plain(value: Any) -> bool:
-        return value is not None and not any(True for _ in tensors_in(value))
+        return value is not None and not list(tensors_in(value))
 
     named = [f"{key}={v!r}" for key, v in kwargs.items() if key != "inplace" and plain(v)]
     return ", ".join([*map(repr, filter(plain, args)), *named])

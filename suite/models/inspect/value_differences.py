@@ -7,142 +7,128 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.contract.code_model import Mismatch, Tensor
-from suite.models.inspect import operations
-from suite.models.inspect.graph import (
-    REARRANGING,
-    RECURRENT,
-    Step,
-    Trace,
-    Unit,
-    Unpaired,
-    both,
-    distance,
-)
+from suite.models.inspect import graph, op_differences
+from suite.models.inspect.graph import Step, Trace, WeightGroup, distance
+from suite.models.inspect.pairing import Pairing, Unpaired, both
 
-#: In float64. A constant that one port rounds to float32 gives 3e-8, and GELU's variants 1e-4.
+#: For float64 values. A constant that one port rounds to float32 gives 3e-8, GELU's variants 1e-4.
 TOLERANCE = 1e-6
+_GRADIENT_TOLERANCE = 10 * TOLERANCE
 _NOISE = 1e-9
-Pairs = Sequence[tuple[Unit, Unit]]
+#: The numbers of some steps in torch's trace, and of some in Keras'.
+Ends = tuple[tuple[int, ...], tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """Two places that must hold the same values."""
+class ValueCheck:
+    """How far apart the ports are at a place where they must hold the same values."""
 
-    #: How many pairs come before it.
+    #: How many pairs come before that place.
     position: int
     distance: float
-    #: The steps that end there in each port, or else the pair whose outputs they are.
-    roots: tuple[tuple[int, ...], tuple[int, ...]] | None = None
-    pair: tuple[Unit, Unit] | None = None
+    #: The values are the results of these steps, or else the outputs of this pair.
+    ends: Ends = ((), ())
+    pair: tuple[WeightGroup, WeightGroup] | None = None
 
 
-def at_inputs(ours: Trace, theirs: Trace, position: int, a: Unit, b: Unit) -> Checkpoint:
-    distances = np.array(
-        [
-            [ours.steps[i].sketch.distance(theirs.steps[j].sketch) for j in b.inputs]
-            for i in a.inputs
-        ]
-    )
+def check_inputs(pairing: Pairing, position: int, a: WeightGroup, b: WeightGroup) -> ValueCheck:
+    """Compares each input of either group with the nearest input of the other."""
+    a_sums = [pairing.torch.steps[number].checksum for number in a.inputs]
+    b_sums = [pairing.keras.steps[number].checksum for number in b.inputs]
+    distances = np.array([[one.distance(other) for other in b_sums] for one in a_sums])
     worst = max(distances.min(0).max(), distances.min(1).max())
-    return Checkpoint(position, worst, roots=(a.inputs, b.inputs))
+    return ValueCheck(position, worst, (a.inputs, b.inputs))
 
 
-def at_pairs(ours: Trace, theirs: Trace, pairs: Pairs, unpaired: set[str]) -> list[Checkpoint]:
-    """Values that depend on an `unpaired` Keras unit cannot be compared."""
-    found = []
-    for position, (a, b) in enumerate(pairs):
-        if a.inputs and b.inputs and not b.upstream & unpaired:
-            found.append(at_inputs(ours, theirs, position, a, b))
-        if a.output and b.output and not b.upstream & unpaired:
-            found.append(Checkpoint(position + 1, a.output.distance(b.output), pair=(a, b)))
-    return found
+def check_pairs(pairing: Pairing) -> list[ValueCheck]:
+    checks, unpaired = [], {group.key for group in pairing.leftover}
+    for position, (a, b) in enumerate(pairing.pairs):
+        if b.upstream & unpaired:
+            continue  # Its values depend on weights that torch does not share.
+        if a.inputs and b.inputs:
+            checks.append(check_inputs(pairing, position, a, b))
+        if a.output and b.output:
+            checks.append(ValueCheck(position + 1, a.output.distance(b.output), pair=(a, b)))
+    return checks
 
 
-def at_logits(ours: Trace, theirs: Trace, position: int) -> Checkpoint:
-    def root(trace: Trace) -> tuple[int, ...]:
-        last = trace.steps[trace.last]
-        return last.inputs if last.op == "log_softmax" else (trace.last,)
+def check_logits(pairing: Pairing) -> ValueCheck:
+    def end(trace: Trace) -> tuple[int, ...]:
+        last = trace.steps[trace.output_step]
+        return last.inputs if last.op == "log_softmax" else (trace.output_step,)
 
-    return Checkpoint(
-        position, distance(ours.centred, theirs.centred), roots=(root(ours), root(theirs))
-    )
+    error = distance(pairing.torch.centred_output, pairing.keras.centred_output)
+    return ValueCheck(len(pairing.partners), error, (end(pairing.torch), end(pairing.keras)))
 
 
-def first_failing(checkpoints: Sequence[Checkpoint]) -> Checkpoint | None:
-    """A small difference grows on its way, so this is the sharpest rise up to the first failure."""
+def first_failing(checks: Sequence[ValueCheck]) -> ValueCheck | None:
+    """A small difference grows on its way, so this returns the sharpest rise up to a failure."""
     level, rises = _NOISE, []
-    for checkpoint in checkpoints:
-        rises.append((checkpoint.distance / level, checkpoint))
-        if not checkpoint.distance <= TOLERANCE:
+    for check in checks:
+        rises.append((check.distance / level, check))
+        if not check.distance <= TOLERANCE:
             return max(rises, key=lambda rise: math.inf if math.isnan(rise[0]) else rise[0])[1]
-        level = max(level, checkpoint.distance)
+        level = max(level, check.distance)
     return None
 
 
-def explain(
-    ours: Trace, theirs: Trace, pairs: Pairs, at: Checkpoint, doubtful: set[str]
-) -> Mismatch | Unpaired:
-    """`doubtful` holds the bare parameters that may have been carried over wrongly."""
-    if at.pair:
-        layer, text = at.pair[0].label.name, _in_layer(ours, theirs, *at.pair)
-    else:
-        assert at.roots
-        here, there = _strays(ours, theirs, pairs, at.roots)
-        calls = {ours.steps[number].call for number in here[:1]}
-        for unit, other in pairs:
-            if unit.key in doubtful and unit.step in here and ours.steps[unit.step].call in calls:
-                why = f"{both(unit, other)} give different results in every order of their values"
-                return Unpaired(unit.label.name, why)
-        steps = [ours.steps[n] for n in here], [theirs.steps[n] for n in there]
-        weighted = [(a, b) for a, b in pairs if a.kind != "bare" and here[:1] == [a.step]]
-        if weighted:
-            layer, text = weighted[0][0].label.name, _in_layer(ours, theirs, *weighted[0])
-        elif here or there:
-            layer, text = operations.explain(*steps, ours, theirs)
-        else:
-            layer, text = _rearranged(ours, theirs, at.roots)
-    error = at.distance if math.isfinite(at.distance) else 1.0
-    return Mismatch("output", layer, text, max(error, 2 * TOLERANCE), TOLERANCE)
+def explain(pairing: Pairing, failed: ValueCheck) -> Mismatch | Unpaired:
+    def mismatch(layer: str, text: str) -> Mismatch:
+        error = failed.distance if math.isfinite(failed.distance) else 1.0
+        return Mismatch("output", layer, text, max(error, 2 * TOLERANCE), TOLERANCE)
+
+    if failed.pair:
+        return mismatch(failed.pair[0].label.name, _explain_pair(pairing, *failed.pair))
+    in_torch, in_keras = _unmatched_steps(pairing, failed.ends)
+    steps, ambiguous = pairing.torch.steps, {each.key for each in pairing.ambiguities}
+    for a, b in pairing.pairs:
+        # A bare parameter may have got the wrong partner or the wrong order of axes.
+        doubtful = a.bare and (a.key in ambiguous or pairing.moves[a.key])
+        if doubtful and a.step in in_torch and steps[a.step].call == steps[in_torch[0]].call:
+            why = f"{both(a, b)} give different results in every order of their values"
+            return Unpaired(a.label.name, why)
+    for a, b in pairing.pairs:
+        if not a.bare and in_torch[:1] == [a.step]:
+            return mismatch(a.label.name, _explain_pair(pairing, a, b))
+    if in_torch or in_keras:
+        return mismatch(*op_differences.explain(pairing, (in_torch, in_keras)))
+    return mismatch(*_explain_order(pairing, failed.ends))
 
 
-def _strays(
-    ours: Trace, theirs: Trace, pairs: Pairs, roots: Sequence[Sequence[int]]
-) -> list[list[int]]:
-    """In each port, the last steps before `roots` whose values the other port has nowhere.
+def _unmatched_steps(pairing: Pairing, ends: Ends) -> list[list[int]]:
+    """Returns for each port the last steps before `ends` whose values the other port has nowhere.
 
     Going backwards skips what the ports merely write differently, such as a GELU by hand.
     """
-    traces = ours, theirs
-    regions = [trace.between_units(ends) for trace, ends in zip(traces, roots, strict=True)]
-    sketches = [[t.steps[n].sketch for n in ns] for t, ns in zip(traces, regions, strict=True)]
-    apart = max(ours.steps[i].sketch.distance(theirs.steps[roots[1][0]].sketch) for i in roots[0])
-    limit, found = max(min(apart / 100, TOLERANCE), 1e-12), []
-    for side, trace in enumerate(traces):
-        agreed = {0, *(pair[side].step for pair in pairs if pair[0].output and pair[1].output)}
-        strays, waiting = set(), list(roots[side])
-        while waiting:
-            step = trace.steps[number := waiting.pop()]
-            known = any(step.sketch.distance(other) <= limit for other in sketches[1 - side])
-            if not known and number not in agreed and number not in strays:
-                strays.add(number)
-                waiting += step.inputs if step.op else ()
-        found.append(sorted(strays))
-    return found
+    sums = [
+        {number: trace.steps[number].checksum for number in trace.walk_back(ends[side])}
+        for side, trace in enumerate(pairing.traces)
+    ]
+    apart = max(sums[0][number].distance(sums[1][ends[1][0]]) for number in ends[0])
+    limit = max(min(apart / 100, TOLERANCE), 1e-12)
+    unmatched = []
+    for side, trace in enumerate(pairing.traces):
+        own, others = sums[side], sums[1 - side].values()
+        matched = {n for n in own if any(own[n].distance(other) <= limit for other in others)}
+        checked = {pair[side].step for pair in pairing.pairs if pair[0].output and pair[1].output}
+        unmatched.append(trace.walk_back(ends[side], stop_before={0, *matched, *checked}))
+    return unmatched
 
 
-def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
+def _explain_pair(pairing: Pairing, a: WeightGroup, b: WeightGroup) -> str:
+    """Says why two paired layers give different outputs."""
     where = both(a, b)
     for name in ("window", "stride", "dilation"):
-        if (here := a.geometry.get(name)) != (there := b.geometry.get(name, here)):
-            return f"{where} differ in their {name}: {both(here, there)}"
-    if a.features is not None and b.features is not None and _apart(a.features, b.features):
-        if not _apart(np.sort(a.features), np.sort(b.features)):
-            return _rearranged(ours, theirs, (a.inputs, b.inputs))[1]
-        return f"{where} work along different axes of their input"
+        if (value := a.geometry.get(name)) != (other := b.geometry.get(name, value)):
+            return f"{where} differ in their {name}: {both(value, other)}"
+    x, y = a.features, b.features
+    if x is not None and y is not None and distance(x, y) > TOLERANCE:
+        if distance(np.sort(x), np.sort(y)) > TOLERANCE:
+            return f"{where} work along different axes of their input"
+        return _explain_order(pairing, (a.inputs, b.inputs))[1]
     if a.geometry and b.geometry:
         advice = ""
-        if b.geometry["padding"] == "same" and a.kind == "conv":
+        if b.geometry["padding"] == "same" and a.kind == graph.CONV:
             advice = (
                 '. With a stride or an even window, Keras\' "same" pads one side more: use '
                 'ZeroPadding2D and "valid"'
@@ -154,9 +140,9 @@ def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
             )
         paddings = both(a.geometry["padding"], b.geometry["padding"])
         return f"{where} differ in their padding: {paddings}{advice}"
-    if a.kind == "attention":
+    if a.kind == graph.ATTENTION:
         return f"{where} attend differently: a mask, or which axis is the sequence (batch_first)"
-    if a.kind in RECURRENT:
+    if a.kind in graph.RECURRENT:
         return (
             f"{where} read different sequences: a mask, a first state, a step between two such "
             "layers, or which axis is the sequence (batch_first)"
@@ -164,46 +150,44 @@ def _in_layer(ours: Trace, theirs: Trace, a: Unit, b: Unit) -> str:
     return f"{where} give different outputs from the same values, so those are in another order"
 
 
-def _apart(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return distance(ours, theirs) > TOLERANCE
+def _explain_order(pairing: Pairing, ends: Ends) -> tuple[str, str]:
+    """Returns the layer to blame and the cause, where the same values are in different orders."""
+
+    def last_rearranging(trace: Trace, own_ends: Sequence[int]) -> Step:
+        steps = [trace.steps[number] for number in trace.walk_back(own_ends)]
+        return ([step for step in steps if step.op in graph.REARRANGING] or steps)[-1]
+
+    a, b = map(last_rearranging, pairing.traces, ends)
+    return a.label.name, f"{both(a, b)} leave the same values in different orders"
 
 
-def _rearranged(ours: Trace, theirs: Trace, roots: Sequence[Sequence[int]]) -> tuple[str, str]:
-    def last(trace: Trace, ends: Sequence[int]) -> Step:
-        steps = [trace.steps[number] for number in trace.between_units(ends)]
-        return ([step for step in steps if step.op in REARRANGING] or steps)[-1]
-
-    here, there = last(ours, roots[0]), last(theirs, roots[1])
-    return here.label.name, f"{both(here, there)} leave the same values in different orders"
-
-
-def compare_gradients(
-    ours: Trace, theirs: Trace, pairs: Pairs, tensors: Sequence[Tensor]
-) -> Mismatch | None:
-    """Gradients flow backwards, so the last pair that differs is the one beside the cause."""
-    by_name = {tensor.name: tensor for tensor in tensors}
-    largest = max((np.linalg.norm(g.ravel()) for g in ours.gradients.values()), default=0)
-    for a, b in reversed(pairs):
-        for role, part in b.parts.items() if not a.caveat and a.trainable else ():
-            tensor = by_name[part.pieces[0].origin]
-            names = {piece.origin.removeprefix("torch:") for piece in tensor.pieces}
-            here, there = np.zeros(tensor.shape), np.zeros(tensor.shape)
-            if names <= ours.gradients.keys():
-                here = tensor.assemble(lambda name: ours.gradients[name.removeprefix("torch:")])
-            there = theirs.gradients.get(tensor.name, there)
+def compare_gradients(pairing: Pairing, keras_tensors: Sequence[Tensor]) -> Mismatch | None:
+    """Blames the last pair that differs. Gradients flow backwards, so it is nearest the cause."""
+    tensors = {tensor.name: tensor for tensor in keras_tensors}
+    gradients = {f"torch:{name}": values for name, values in pairing.torch.gradients.items()}
+    largest = max((np.linalg.norm(values.ravel()) for values in gradients.values()), default=0)
+    for a, b in reversed(pairing.pairs):
+        if a.caveat or not a.trainable:
+            continue
+        for role, weight in b.weights.items():
+            tensor = tensors[weight.pieces[0].origin]
+            expected = zeros = np.zeros(tensor.shape)
+            if all(piece.origin in gradients for piece in tensor.pieces):
+                expected = tensor.assemble(gradients.__getitem__)
+            actual = pairing.keras.gradients.get(tensor.name, zeros)
             # A bias before BatchNorm has no gradient but rounding.
-            size = max(np.linalg.norm(here.ravel()), 1e-6 * largest) or 1
-            if (
-                not (error := float(np.linalg.norm((here - there).ravel()) / size))
-                <= 10 * TOLERANCE
-            ):
-                text = f"{both(a, b)} get different gradients for their {role}{_stop(ours, theirs)}"
-                return Mismatch("gradient", a.label.name, text, min(error, 1e9), 10 * TOLERANCE)
+            size = max(np.linalg.norm(expected.ravel()), 1e-6 * largest) or 1
+            error = float(np.linalg.norm((expected - actual).ravel()) / size)
+            if not error <= _GRADIENT_TOLERANCE:
+                text = f"{both(a, b)} get different gradients for their {role}{_detach(pairing)}"
+                error = min(error, 1e9)
+                return Mismatch("gradient", a.label.name, text, error, _GRADIENT_TOLERANCE)
     return None
 
 
-def _stop(ours: Trace, theirs: Trace) -> str:
-    stops = [[step for step in t.steps if step.op in ("detach", "data")] for t in (ours, theirs)]
-    if bool(stops[0]) == bool(stops[1]):
+def _detach(pairing: Pairing) -> str:
+    """Names the step that stops gradients, if only one port has such a step."""
+    a, b = ([s for s in trace.steps if s.op in ("detach", "data")] for trace in pairing.traces)
+    if bool(a) == bool(b):
         return ""
-    return f": {(stops[0] or stops[1])[-1]} stops them in {'torch' if stops[0] else 'Keras'} alone"
+    return f": {(a or b)[-1]} stops them in {'torch' if a else 'Keras'} alone"

@@ -1,83 +1,77 @@
-"""Gives each model's tensors their first values, and carries torch's over to the Keras port."""
+"""Says where each tensor's initial values come from, and carries torch's into the Keras port."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from suite.contract import Weights
-from suite.contract.code_model import Move, Origin, Piece, Tensor
-from suite.models.inspect.graph import Trace, Unit, distance
+from suite.contract.code_model import Origin, Piece, Tensor
+from suite.models.inspect import graph
+from suite.models.inspect.graph import Trace, WeightGroup, distance
 from suite.models.inspect.pairing import Pairing
 from suite.models.inspect.port import Port
 from suite.models.weights import fans_of
 
 #: The roles whose first axis follows the order of the input's features.
 _BY_FEATURE = ("kernel", "scale", "mean", "variance", "slope")
-_NEVER_FLAT = ("conv", "transposed", "attention", "embedding")
+_NEVER_AFTER_FLATTEN = (graph.CONV, graph.TRANSPOSED, graph.ATTENTION, graph.EMBEDDING)
 
 
-def origins_of(port: Port, trace: Trace, initial: Weights) -> dict[str, Origin]:
-    """Tensors of unknown meaning keep the `initial` values that the model gave them."""
+def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, Origin]:
+    """A tensor whose role is unknown keeps the `initial` values that the model gave it."""
     roles: dict[str, tuple[str, int]] = {}
-    for unit in trace.units.values():
-        roles |= dict.fromkeys(unit.extras, ("zero", 0))
-        for role, part in unit.parts.items() if unit.kind not in ("bare", "embedding") else ():
-            shape = part.shape
-            if unit.kind == "attention" and "kernel" in role:  # Keras gives the heads an axis.
-                shape = (math.isqrt(part.size),) * 2
-            roles |= {piece.origin: (role.split()[-1], fans_of(shape)) for piece in part.pieces}
-    found, tensors = {}, port.tensors()
+    for group in trace.groups.values():
+        if group.bare or group.kind == graph.EMBEDDING:
+            continue
+        roles |= dict.fromkeys(group.extra_biases, ("zero", 0))
+        for role, weight in group.weights.items():
+            shape = weight.shape
+            if group.kind == graph.ATTENTION and "kernel" in role:  # Keras gives the heads an axis.
+                shape = (math.isqrt(weight.size),) * 2
+            roles |= {piece.origin: (role.split()[-1], fans_of(shape)) for piece in weight.pieces}
+    origins, tensors = {}, port.tensors()
     for name, own in initial.items():
-        role, fans = roles.get(
-            name, ("parameter" if tensors[name].requires_grad else "constant", 0)
-        )
-        found[f"{port.api}:{name}"] = Origin(role, own.shape, fans, None if name in roles else own)
-    return found
+        unknown = "parameter" if tensors[name].requires_grad else "constant"
+        role, fans = roles.get(name, (unknown, 0))
+        values = None if name in roles else own
+        origins[f"{port.api}:{name}"] = Origin(role, own.shape, fans, values)
+    return origins
 
 
-def own_tensors(api: str, initial: Weights) -> tuple[Tensor, ...]:
-    return tuple(Tensor(name, v.shape, (Piece(f"{api}:{name}"),)) for name, v in initial.items())
-
-
-def paired(ours: Trace, theirs: Trace, pairing: Pairing) -> Iterator[tuple[Unit, Unit]]:
-    return ((ours.units[a], theirs.units[b]) for a, b in pairing.partners.items())
-
-
-def carried(
-    own: tuple[Tensor, ...], ours: Trace, theirs: Trace, pairing: Pairing, turns: Mapping[str, int]
+def transfer(
+    tensors: tuple[Tensor, ...], pairing: Pairing, flattened: Mapping[str, int]
 ) -> tuple[Tensor, ...]:
-    """The Keras model's tensors. `turns` has the channels of what torch flattened as CHW."""
-    found: dict[str, tuple[Piece, ...]] = {}
-    for unit, other in paired(ours, theirs, pairing):
-        for role, part in unit.parts.items():
-            if role not in other.parts or other.parts[role].size != part.size:
-                continue
-            moves: tuple[Move, ...] = pairing.moves[unit.key]
-            by_feature = role in _BY_FEATURE or (role == "bias" and "norm" in unit.kind)
-            if unit.key in turns and by_feature and part.size > 1:
-                assert unit.features is not None
-                shape = (turns[unit.key], len(unit.features) // turns[unit.key], -1)
-                moves = (("reshape", shape), ("transpose", (1, 0, 2)))
-            found[other.parts[role].pieces[0].origin] = tuple(
-                Piece(f"torch:{piece.origin}", piece.moves + moves) for piece in part.pieces
-            )
-    return tuple(Tensor(t.name, t.shape, found.get(t.name, t.pieces)) for t in own)
+    """Returns Keras' `tensors`, with the paired ones now cut from torch's.
 
-
-def find_turn(unit: Unit, other: Unit) -> int | None:
-    """The channels of an image that torch flattened as CHW where Keras flattened it as HWC.
-
-    The inputs decide, because a port may permute before it flattens.
+    `flattened` has the results of `flattened_channels`, by torch's key.
     """
-    here, there = unit.features, other.features
-    if here is None or there is None or here.shape != there.shape or unit.kind in _NEVER_FLAT:
+    pieces: dict[str, tuple[Piece, ...]] = {}
+    for a, b in pairing.pairs:
+        for role, weight in a.weights.items():
+            if role not in b.weights or b.weights[role].size != weight.size:
+                continue
+            moves = pairing.moves[a.key]
+            by_feature = role in _BY_FEATURE or (role == "bias" and "kernel" not in a.weights)
+            if a.key in flattened and by_feature and weight.size > 1:
+                assert a.features is not None
+                shape = (flattened[a.key], len(a.features) // flattened[a.key], -1)
+                moves = (("reshape", shape), ("transpose", (1, 0, 2)))
+            pieces[b.weights[role].pieces[0].origin] = tuple(
+                Piece(f"torch:{piece.origin}", piece.moves + moves) for piece in weight.pieces
+            )
+    return tuple(Tensor(t.name, t.shape, pieces.get(t.name, t.pieces)) for t in tensors)
+
+
+def flattened_channels(a: WeightGroup, b: WeightGroup) -> int | None:
+    """Counts the channels, if the input is an image flattened as CHW in torch and HWC in Keras.
+
+    The input's values decide, because a port may permute before it flattens.
+    """
+    if a.features is None or b.features is None or a.kind in _NEVER_AFTER_FLATTEN:
         return None
-    if unit.main.shape[0] != len(here):
+    count, limit = len(a.features), min(1e-2, distance(a.features, b.features) / 100)
+    if not count == len(b.features) == a.main.shape[0] or limit <= 1e-8:
         return None
-    limit = min(1e-2, distance(here, there) / 100)
-    for channels in range(2, len(here) if limit > 1e-8 else 0):
-        if (
-            len(here) % channels == 0
-            and distance(here.reshape(channels, -1).T.ravel(), there) < limit
-        ):
+    for channels in (n for n in range(2, count) if count % n == 0):
+        if distance(a.features.reshape(channels, -1).T.ravel(), b.features) < limit:
             return channels
     return None
