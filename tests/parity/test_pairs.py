@@ -1,11 +1,18 @@
 """Two ports of one model: those that are the same, and those that are only comparable."""
 
 import re
+import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
+from suite.models.code.serialization import pack
+from suite.models.inspect.inspection import inspect_models
+from suite.parity.reference.training import brief_workload
+from suite.parity.reference.user_model import train_users_model
 from tests.parity import realistic as r
 from tests.parity.inspecting import (
     function,
@@ -19,6 +26,7 @@ from tests.parity.inspecting import (
     with_,
 )
 from tests.parity.inspecting import keras_function as custom
+from tests.running import plan
 
 
 def gelu_by_hand(layer, x):
@@ -158,3 +166,45 @@ def test_arithmetic_counts_attention_and_recurrent_layers():
     block = 17 * 2 * (4 * 16 * 16 + 2 * 16 * 32) + 2 * 2 * 17 * 17 * 16
     for model in inspect(with_(r.torch_vit, dropout=0.0)), inspect(keras=r.keras_vit):
         assert model.flops_per_sample == 2 * 2 * 16 * 49 * 16 + 3 * (2 * block + 2 * 16 * 10)
+
+
+def torch_masked():
+    class Masked(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.head = torch.nn.Conv2d(1, 8, 28), torch.nn.Linear(8, 10)
+
+        def forward(self, mask, x):  # In another order than the data's, so names must be used.
+            return self.head(self.conv(x).flatten(1) * mask)
+
+    return Masked()
+
+
+def keras_masked(inverted=False):
+    import keras
+    from keras import layers
+
+    x, mask = keras.Input((28, 28, 1), name="x"), keras.Input((8,), name="mask")
+    y = layers.Flatten()(layers.Conv2D(8, 28)(x)) * (1 - mask if inverted else mask)
+    return keras.Model({"x": x, "mask": mask}, layers.Dense(10)(y))
+
+
+def test_a_further_input_reaches_both_ports_and_their_references(tmp_path):
+    workload = plan().workload
+    folder = shutil.copytree(workload.data.folder, tmp_path / "data")
+    rows = len(np.load(folder / "y_train.npy"))
+    mask = np.random.default_rng(0).integers(2, size=(rows, 8))
+    np.save(folder / "mask_train.npy", mask.astype(np.float32))
+    data = replace(workload.data, folder=folder, input_names=("x", "mask"))
+
+    def inspect_with(keras):
+        sources = {"torch": pack("torch_model", torch_masked), "keras": pack("keras_model", keras)}
+        return inspect_models(sources, data)
+
+    assert inspect_with(with_(keras_masked, inverted=True)).code["keras"].mismatch.check == "output"
+    model = inspect_with(keras_masked)
+    assert not model.code["keras"].mismatch and not model.unpaired
+    brief = brief_workload(replace(workload, data=data, model=model))
+    a, b = (train_users_model(brief, api, lambda stage: None) for api in ("torch", "keras"))
+    np.testing.assert_allclose(a.logits, b.logits, atol=1e-9)
+    assert a.loss == pytest.approx(b.loss, rel=1e-4)

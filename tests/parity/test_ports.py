@@ -1,3 +1,5 @@
+"""Models that are loaded from a file by name, as on the command line."""
+
 from pathlib import Path
 
 import pytest

@@ -115,7 +115,7 @@ def test_another_window_is_not_taken_for_a_layer_too_many():
 def test_one_slip_is_named(blocks, data):
     name, kind, right = data.draw(st.sampled_from([each for _, ls in blocks for each in ls]))
     others = [n for n in range(len(LAYERS[kind])) if n != right]
-    wrong = data.draw(st.sampled_from([*others, *[None] * (kind != "conv")]))
+    wrong = data.draw(st.sampled_from(others if kind == "conv" else [*others, None]))
     slipped = [
         (
             shortcut,
