@@ -8,30 +8,32 @@ import keras
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from keras_jax.augmenting import batch_augmenter
-from suite.contract import Batch as NamedBatch
-from suite.contract import Options, Workload
+from keras_jax.augmentation import batch_augmenter
+from suite.contract import Batch, Options, Workload
 
-Batch = tuple[Any, Any]
-#: From a batch's row numbers.
-Read = Callable[[np.ndarray], Batch]
+#: Reads the batch with these row numbers.
+Read = Callable[[np.ndarray], Batch[Any]]
 
 
 @jax.jit
-def _gather(x: jax.Array, y: jax.Array, rows: np.ndarray) -> Batch:
+def _gather(arrays: list[jax.Array], rows: np.ndarray) -> list[jax.Array]:
     # The samples are arguments. If the function closed over them, XLA would compile them in.
-    return x[rows], y[rows]
+    return [array[rows] for array in arrays]
 
 
 class Pipeline(keras.utils.PyDataset):
+    """Has one method for each choice of the option `pipeline`, which returns a `Read`."""
+
     def __init__(self, workload: Workload, options: Options, devices: Sequence[jax.Device]) -> None:
-        """`devices` are the replicas', if there are several."""
+        """`devices` are those of the replicas, and empty if there is only one."""
         super().__init__()
         self.workload, self.data = workload, workload.data
-        self.y = self.data.array("y_train").astype("i4" if workload.task.has_classes else "f4")
+        # The arrays besides `x` are small. They are kept in memory, in JAX's 32-bit types.
+        _, *others = self.data.split("train").arrays.values()
+        self.others = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in others]
         self.own = [each for each in devices if each.process_index == jax.process_index()]
-        self.per_sample_moves = options["pipeline"] in ("per_sample", "files")
-        self.augment_batch = batch_augmenter(workload)
+        per_sample = options["pipeline"] in ("per_sample", "files")
+        self.augment = workload.augmented_batch if per_sample else batch_augmenter(workload)
         self.read: Read = getattr(self, options["pipeline"])()
         self.begin_epoch(0)
 
@@ -49,51 +51,48 @@ class Pipeline(keras.utils.PyDataset):
     def __len__(self) -> int:
         return self.workload.steps_per_epoch
 
-    def __getitem__(self, step: int) -> Batch:
+    def __getitem__(self, step: int) -> tuple[Any, Any]:
         size = self.workload.step_rows
         here = slice(step * size, (step + 1) * size)
-        x, y = self.read(self.order[here])
-        if self.moves is None:
-            return x, y
-        if not self.per_sample_moves:
-            return self.augment_batch(x, y, self.moves[here])
-        moved = self.workload.augmented_batch(NamedBatch.of(x, y), self.moves[here])
-        return moved.x, moved.y
+        batch = self.read(self.order[here])
+        return (batch if self.moves is None else self.augment(batch, self.moves[here])).pair
 
     def preload(self) -> Read:
-        """One gather for each batch, on the device."""
-        samples = np.array(self.data.array("x_train")), self.y
+        """Gathers each batch on the device."""
+        arrays = [np.array(self.data.array("x_train")), *self.others]
         if not self.own:
-            x, y = jax.device_put(samples)
-            return lambda rows: _gather(x, y, rows)
+            arrays = jax.device_put(arrays)
+            return lambda rows: self.data.batch_of(_gather(arrays, rows))
         # Every device holds all samples, and gathers its own rows.
         mesh = Mesh(np.array(self.own), "batch")
-        x, y = jax.device_put(samples, NamedSharding(mesh, PartitionSpec()))
+        arrays = jax.device_put(arrays, NamedSharding(mesh, PartitionSpec()))
         divided = NamedSharding(mesh, PartitionSpec("batch"))
-        return lambda rows: _gather(x, y, jax.device_put(rows, divided))
+        return lambda rows: self.data.batch_of(_gather(arrays, jax.device_put(rows, divided)))
 
     def host(self) -> Read:
-        """One gather for each batch in NumPy, as `fit(x, y)` does. Keras copies it over."""
-        x = np.array(self.data.array("x_train"))
-        return lambda rows: (x[rows], self.y[rows])
+        """Gathers each batch in NumPy, as `fit(x, y)` does. Keras copies it to the device."""
+        return self.data.batch_of([np.array(self.data.array("x_train")), *self.others]).take
 
     def stream(self) -> Read:
-        """Whole batches from the prepared file."""
-        return lambda rows: tuple(self.data.read_batch(rows).arrays.values())
+        """Reads whole batches from the prepared files."""
+        return self.data.read_batch
 
     def per_sample(self) -> Read:
-        """Scale each sample, then stack."""
+        """Scales each sample, and then stacks them."""
         return self._by_sample(np.array(self.data.array("raw_train")).__getitem__)
 
     def files(self) -> Read:
-        """Open, decode and resize a file for each sample."""
-        from suite.frameworks.image_files import load_picture
+        """Opens, decodes and resizes a file for each sample."""
+        from suite.frameworks.image_files import load_image
 
         files, shape = self.data.image_files(), self.data.shape
         return self._by_sample(
-            lambda row: np.asarray(load_picture(*files[row], shape)).reshape(shape)
+            lambda row: np.asarray(load_image(*files[row], shape)).reshape(shape)
         )
 
     def _by_sample(self, read: Callable[[int], np.ndarray]) -> Read:
-        scale = self.data.scale
-        return lambda rows: (np.stack([scale(read(row)) for row in rows]), self.y[rows])
+        def read_batch(rows: np.ndarray) -> Batch[np.ndarray]:
+            x = np.stack([self.data.scale(read(row)) for row in rows])
+            return self.data.batch_of([x, *(array[rows] for array in self.others)])
+
+        return read_batch

@@ -9,7 +9,7 @@ import keras
 
 @jax.custom_vjp
 def _largest(windows: jax.Array) -> jax.Array:
-    """Over axes 2 and 4 of (N, rows, size, columns, size, C)."""
+    """The maximum over axes 2 and 4 of (N, rows, size, columns, size, C)."""
     return _forward(windows)[0]
 
 
@@ -33,7 +33,7 @@ _largest.defvjp(_forward, _backward)
 
 
 class SlicedMaxPool(keras.layers.MaxPooling2D):
-    """On a CPU, the gradient of XLA's own pooling is many times slower."""
+    """Compares slices of each window. On a CPU, XLA's own pooling has a far slower gradient."""
 
     def call(self, x: Any) -> Any:
         size = self.pool_size[0]

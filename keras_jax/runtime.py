@@ -31,7 +31,7 @@ def devices() -> list[Device]:
 
 
 def try_device(device: str) -> int | None:
-    """JAX does not say what is free, only how much it allows itself."""
+    """Returns the memory that JAX allows itself, since it does not say how much is free."""
     gpu = _gpus()[device]
     try:
         jnp.ones(2, device=gpu).sum().item()
@@ -41,7 +41,7 @@ def try_device(device: str) -> int | None:
 
 
 def join(workload: Workload, device: str) -> None:
-    """Once for a process, before JAX has listed its devices."""
+    """Connects to the other nodes. It must come before JAX lists its devices, and acts once."""
     place, own = workload.place, workload.own_replicas
     if device == "cpu" and jax.config.jax_num_cpu_devices != own:
         jax.config.update("jax_num_cpu_devices", own)
@@ -57,11 +57,21 @@ def join(workload: Workload, device: str) -> None:
         )
 
 
-def replica_devices(workload: Workload, device: str) -> list[jax.Device]:
-    """Of all processes."""
+def distribute(workload: Workload, device: str) -> list[jax.Device]:
+    """Sets Keras' data parallelism, and returns the devices of all replicas in all processes."""
+    import keras  # Only here, so that `join` comes before Keras is imported.
+
+    if not workload.replicas:
+        keras.distribution.set_distribution(None)
+        return []
     if device == "cpu" or workload.place.addresses:
-        return jax.devices()
-    return [_gpus()[each] for each in local_devices(device, workload.own_replicas)]
+        found = jax.devices()
+    else:
+        found = [_gpus()[each] for each in local_devices(device, workload.own_replicas)]
+    # The workload has given each process its rows already.
+    parallel = keras.distribution.DataParallel(devices=found, auto_shard_dataset=False)
+    keras.distribution.set_distribution(parallel)
+    return found
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
@@ -90,10 +100,6 @@ def options_in_effect() -> Options:
 def device_of(array: jax.Array) -> str:
     device = min(array.sharding.addressable_devices, key=lambda each: each.id)
     return next((id for id, gpu in _gpus().items() if gpu == device), device.platform)
-
-
-def tf32_allowed() -> bool:
-    return jax.config.jax_default_matmul_precision != "float32"
 
 
 def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:

@@ -1,71 +1,32 @@
-"""Keras' `fit` on JAX. The model and the call are in `suite.frameworks.keras`."""
+"""Keras' `compile` and `fit` on JAX. `instrumentation.py` has the rest of the contract."""
 
-import jax
-import keras
-import numpy as np
-
-from keras_jax import runtime
+from keras_jax.instrumentation import Instrumented
 from keras_jax.pipeline import Pipeline
 from keras_jax.pooling import SlicedMaxPool
-from suite.contract import Options, Workload
-from suite.frameworks.keras.model import ModelBuilder
-from suite.frameworks.keras.trainer import KerasTrainer
+from keras_jax.runtime import distribute
+from suite.contract import Clock, Options, Workload
+from suite.frameworks.keras.training import EpochTimer, build_optimizer
+from suite.frameworks.losses import keras_loss
+from suite.models.build_keras import build_model
 
 
-class Trainer(KerasTrainer):
+class Trainer(Instrumented):
     def __init__(
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
-        devices = runtime.replica_devices(workload, device) if workload.replicas else []
-        # The workload has given each process its rows already.
-        across = devices and keras.distribution.DataParallel(
-            devices=devices, auto_shard_dataset=False
-        )
-        keras.distribution.set_distribution(across or None)
-        super().__init__(
-            workload,
-            options,
-            record,
-            pipeline=Pipeline(workload, options, devices),
-            builder=ModelBuilder(
-                options, max_pool=SlicedMaxPool if options["sliced_pool"] else None
-            ),
+        replica_devices = distribute(workload, device)
+        self.pipeline = Pipeline(workload, options, replica_devices)
+        self.model = build_model(workload, options, max_pool=SlicedMaxPool)
+        self.model.compile(
+            optimizer=build_optimizer(workload),  # XLA fuses the update by itself.
+            loss=keras_loss(workload.task),
             jit_compile="auto",
-            # XLA fuses the update by itself.
-            optimizers={},
+            steps_per_execution=options["steps_per_execution"],
         )
+        self.instrument(workload, device, options, record)
 
-    def fallback(self) -> str | None:
-        why = "ran without XLA, because Keras cannot compile one of the model's layers"
-        return None if self.model.jit_compile else why
-
-    def options_in_effect(self, trained: bool) -> Options:
-        return runtime.options_in_effect()
-
-    def share_statistics(self, layer: keras.layers.BatchNormalization) -> None:
-        """In JAX, a layer sees the whole batch anyway."""
-
-    def replicas(self) -> int:
-        return len(self.model.trainable_weights[0].value.devices())
-
-    def copies(self, variable: keras.Variable) -> list[np.ndarray]:
-        own = range(len(variable.value.sharding.addressable_devices))
-        return [np.array(variable.value.addressable_data(number)) for number in own]
-
-    def batches_seen(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """So does the recorder, in every replica."""
-        place = self.workload.place
-        whole = self.recorder.seen(lambda each: self.copies(each)[:1]) if self.recorder else []
-        return [
-            (np.split(x, place.processes)[place.rank], np.split(y, place.processes)[place.rank])
-            for x, y in whole
-        ]
-
-    def synchronize(self) -> None:
-        jax.block_until_ready(jax.live_arrays())
-
-    def device_of(self, tensor: jax.Array) -> str:
-        return runtime.device_of(tensor)
-
-    def tf32_allowed(self) -> bool:
-        return runtime.tf32_allowed()
+    def fit(self, epochs: int, clock: Clock) -> None:
+        timer = EpochTimer(clock, self.pipeline, self.synchronize)
+        self.model.fit(
+            self.pipeline.dataset, epochs=epochs, shuffle=False, verbose=0, callbacks=[timer]
+        )

@@ -7,26 +7,29 @@ import tensorflow as tf
 
 from suite.contract import Dataset
 
-#: By how many of 255 levels TensorFlow's resizing and greying can round otherwise than Pillow's.
+#: After resizing or greying, TensorFlow's pixels can be this many levels from Pillow's.
 _ROUNDING = 2
 
 
 def decoder(data: Dataset, for_parity: bool) -> Callable[[tf.Tensor], tf.Tensor]:
-    """From a row's number to its sample. For parity, what differs only by rounding is set equal."""
+    """Returns a function from a row's number to its image.
+
+    For parity, a pixel that differs from the prepared one only by rounding gets that one's value.
+    """
     files = data.image_files()
     paths, plain = map(tf.constant, zip(*files, strict=True))
     prepared = tf.constant(data.array("raw_train")) if for_parity else None
 
     def with_pillow(row: np.ndarray) -> np.ndarray:
-        """TensorFlow has no EXIF rotation, and reads fewer formats."""
-        from suite.frameworks.image_files import load_picture
+        """Reads what TensorFlow cannot: other formats, and images with an EXIF rotation."""
+        from suite.frameworks.image_files import load_image
 
-        return np.asarray(load_picture(*files[row], data.shape)).reshape(data.shape)
+        return np.asarray(load_image(*files[row], data.shape)).reshape(data.shape)
 
     def decode(row: tf.Tensor) -> tf.Tensor:
         image = tf.cond(
             tf.gather(plain, row),
-            lambda: _fitted(_read(tf.gather(paths, row)), data.shape),
+            lambda: _resized(_read(tf.gather(paths, row)), data.shape),
             lambda: tf.numpy_function(with_pillow, [row], tf.uint8, stateful=False),
         )
         image = tf.ensure_shape(image, data.shape)
@@ -49,7 +52,7 @@ def _read(path: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _fitted(image: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+def _resized(image: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     def converted() -> tf.Tensor:
         resized = tf.image.resize(image, shape[:2], antialias=True)
         colour = tf.broadcast_to(resized, (*shape[:2], 3))

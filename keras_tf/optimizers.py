@@ -5,19 +5,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from suite.contract import Options
 from suite.frameworks.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
 
 
 class Adam(keras.optimizers.Adam):
-    """An embedding's gradient comes as one slice for each token, and Keras would square each of
-    them before it adds up those of one id. It makes the gradient dense in any case."""
+    """Makes a sparse gradient dense before the update, which Keras would do later in any case.
+
+    An embedding's gradient comes as one slice for each token. Keras would square each slice before
+    it adds up those of one id, and so take another step than on the other backends.
+    """
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
 
 
 class FusedAdam(keras.optimizers.Adam):
-    #: Those that were traced.
+    #: How often the fused update was traced, which shows that it is in use.
     fused_steps = 0
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
@@ -55,3 +59,7 @@ class FusedSGD(keras.optimizers.SGD):
             grad=gradient,
             momentum=self.momentum,
         )
+
+
+def optimizer_classes(options: Options) -> dict[str, type]:
+    return {"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {"adam": Adam}

@@ -2,36 +2,42 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_tf.augmenting import Augmenter, Batch
+from keras_tf import replicas
+from keras_tf.augmentation import Augmenter
 from keras_tf.image_files import decoder
-from keras_tf.replicas import distributed
-from suite.contract import Options, Workload
+from suite.contract import Batch, Options, Workload
 
 AUTOTUNE = tf.data.AUTOTUNE
+#: Marks a function for tf.data to trace as it is. None of ours branches on a tensor's value.
+traced = tf.autograph.experimental.do_not_convert
 
 
 class OnDevice:
-    """All samples, where the model is. tf.data runs on the host and cannot keep them there."""
+    """Keeps all samples where the model is. tf.data runs on the host, and cannot do that."""
 
     def __init__(self, workload: Workload) -> None:
-        data, self.augmenter = workload.data, Augmenter(workload)
-        # Variables, because XLA would compile constants into the step.
-        self.x = tf.Variable(data.array("x_train"), trainable=False)
-        self.y = tf.Variable(data.array("y_train"), trainable=False)
+        self.augmenter = Augmenter(workload) if workload.augmentation else None
+        # They are variables, because XLA would compile constants into the step.
+        self.samples = workload.data.split("train").map(partial(tf.Variable, trainable=False))
 
     @tf.function(reduce_retracing=True, autograph=False)
-    def gather(self, steps: tf.Tensor) -> Batch:
-        """From row numbers, which with augmentation are the first column beside their moves."""
-        rows = steps[:, 0] if self.augmenter.augmentation else steps
+    def gather(self, index: tf.Tensor) -> tuple[Any, Any]:
+        """`index` holds row numbers. With augmentation, each is followed by its move."""
+        rows = index[:, 0] if self.augmenter else index
         # Once a variable itself has been gathered from, TensorFlow copies it for every other read.
-        x, y = tf.gather(self.x.value(), rows), tf.gather(self.y.value(), rows)
-        return self.augmenter.batch(x, y, steps[:, 1:]) if self.augmenter.augmentation else (x, y)
+        batch = self.samples.map(lambda variable: tf.gather(variable.value(), rows))
+        return (self.augmenter.batch(batch, index[:, 1:]) if self.augmenter else batch).pair
 
 
 class Pipeline:
+    """Has one method for each choice of the option `pipeline`, which returns its dataset."""
+
     def __init__(
         self,
         workload: Workload,
@@ -42,7 +48,7 @@ class Pipeline:
     ) -> None:
         self.workload, self.data, self.for_parity = workload, workload.data, for_parity
         self.augmenter = Augmenter(workload) if workload.augmentation else None
-        with (strategy or tf.distribute.get_strategy()).scope():  # Each replica gets a copy.
+        with replicas.scope(strategy):
             self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
         self.gather = gather = self.on_device and self.on_device.gather
         if gather and strategy:
@@ -53,7 +59,6 @@ class Pipeline:
         with tf.device("CPU:0"):  # tf.data runs on the host.
             self.order = tf.Variable(workload.order(0), trainable=False)
             self.moves = tf.Variable(workload.moves(0), trainable=False) if self.augmenter else None
-            self.y = tf.constant(self.data.array("y_train"))
             batches = getattr(self, options["pipeline"])()
         # The autotuner's thread can miss the signal to end. Keras then waits for it at the start
         # of the next epoch, for up to as long as the last one took: see docs/method.md.
@@ -61,7 +66,7 @@ class Pipeline:
         tuning.autotune.enabled = options["data_autotune"]
         self.on_host = batches = batches.with_options(tuning)
         if strategy:
-            self.dataset = distributed(batches.prefetch(AUTOTUNE), strategy, tuning)
+            self.dataset = replicas.distributed(batches.prefetch(AUTOTUNE), strategy, tuning)
         elif prefetch_to:
             self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
         else:
@@ -76,91 +81,111 @@ class Pipeline:
         batches = map(self.gather, self.dataset) if self.gather else self.dataset
         return sum(1 for _ in batches)
 
-    def preload(self) -> tf.data.Dataset:
-        """Row numbers only. The training step gathers those samples from `on_device`."""
+    def gather_in_train_step(self, model: keras.Model) -> None:
+        """With `preload`, `fit` gets only row numbers, so its step must gather the samples."""
+        if samples := self.on_device:
+            train_step = model.train_step
+            model.train_step = lambda index: train_step(samples.gather(index))
 
-        def planned(start: tf.Tensor) -> tf.Tensor:
-            rows = self._from(self.order, start)
+    def preload(self) -> tf.data.Dataset:
+        """Yields what `OnDevice.gather` takes."""
+
+        @traced
+        def index(start: tf.Tensor) -> tf.Tensor:
+            rows = self._one_batch(self.order, start)
             if self.moves is None:
                 return rows
-            return tf.concat([rows[:, None], self._from(self.moves, start)], 1)
+            return tf.concat([rows[:, None], self._one_batch(self.moves, start)], 1)
 
-        return self._starts().map(planned)
+        return self._batch_starts().map(index)
 
     def host(self) -> tf.data.Dataset:
-        """One gather for each batch, from samples that are scaled and in the host's memory."""
-        x = tf.constant(self.data.array("x_train"))
-        return self._by_batch(lambda rows: (tf.gather(x, rows), tf.gather(self.y, rows)))
+        """Gathers each batch from samples that are scaled and in the host's memory."""
+        samples = self.data.split("train").map(tf.constant)
+        return self._by_batch(lambda rows: samples.map(lambda each: tf.gather(each, rows)))
 
     def stream(self) -> tf.data.Dataset:
-        """Whole batches from the prepared file."""
+        """Reads whole batches from the prepared files."""
+        like = self.data.read_batch([0]).arrays.values()
 
-        def read(rows: tf.Tensor) -> Batch:
-            types = [tf.as_dtype(self.data.sample_type), self.y.dtype]
-            x, y = tf.numpy_function(
-                lambda rows: [*self.data.read_batch(rows).arrays.values()], [rows], types
-            )
-            shapes = (None, *self.data.shape), (None, *self.y.shape[1:])
-            return tf.ensure_shape(x, shapes[0]), tf.ensure_shape(y, shapes[1])
+        def read_arrays(rows: np.ndarray) -> list[np.ndarray]:
+            return list(self.data.read_batch(rows).arrays.values())
+
+        def read(rows: tf.Tensor) -> Batch[tf.Tensor]:
+            tensors = tf.numpy_function(read_arrays, [rows], [tf.as_dtype(a.dtype) for a in like])
+            shapes = [(None, *array.shape[1:]) for array in like]
+            return self.data.batch_of(map(tf.ensure_shape, tensors, shapes))
 
         return self._by_batch(read)
 
     def per_sample(self) -> tf.data.Dataset:
-        """Map, then batch."""
+        """Scales each sample in a `map`, and then batches."""
         raw = tf.constant(self.data.array("raw_train"))
         return self._by_sample(lambda row: tf.gather(raw, row))
 
     def files(self) -> tf.data.Dataset:
-        """Read, decode and resize a file for each sample."""
+        """Reads, decodes and resizes a file for each sample."""
         return self._by_sample(decoder(self.data, self.for_parity))
 
     def cached(self) -> tf.data.Dataset:
-        """Map, cache, shuffle, batch.
+        """Maps, caches, shuffles and batches.
 
         `shuffle()` cannot be given an order, so the cache holds the samples as one tensor, and
         each epoch permutes that and hands it out sample by sample.
         """
+        others, augmenter = self._other_arrays(), self.augmenter
 
+        @traced
         def shuffled(x: tf.Tensor) -> tf.data.Dataset:
-            permuted = tf.gather(x, self.order), tf.gather(self.y, self.order)
+            batch = self.data.batch_of(tf.gather(each, self.order) for each in (x, *others))
             moves = (self.moves.value(),) if self.moves is not None else ()
-            return tf.data.Dataset.from_tensor_slices((*permuted, *moves))
+            return tf.data.Dataset.from_tensor_slices((*batch.pair, *moves))
 
         samples = tf.data.Dataset.from_tensor_slices(self.data.array("raw_train"))
         cache = samples.map(self._scale, AUTOTUNE).batch(self.data.samples).cache()
         samples = cache.flat_map(shuffled)
-        if self.augmenter:
-            samples = samples.map(self.augmenter.sample, AUTOTUNE)
+        if augmenter:
+            augment = traced(lambda x, y, move: augmenter.sample(Batch.of(x, y), move).pair)
+            samples = samples.map(augment, AUTOTUNE)
         batches = samples.batch(self.workload.step_rows)
         return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
 
-    def _starts(self) -> tf.data.Dataset:
+    def _other_arrays(self) -> list[tf.Tensor]:
+        """Every array but `x`, which a per-sample pipeline makes for itself."""
+        _, *others = self.data.split("train").arrays.values()
+        return [tf.constant(array) for array in others]
+
+    def _batch_starts(self) -> tf.data.Dataset:
         return tf.data.Dataset.range(0, self.workload.epoch_rows, self.workload.step_rows)
 
-    def _from(self, plan: tf.Variable, start: tf.Tensor) -> tf.Tensor:
-        return plan[start : start + self.workload.step_rows]
+    def _one_batch(self, whole_epoch: tf.Variable, start: tf.Tensor) -> tf.Tensor:
+        return whole_epoch[start : start + self.workload.step_rows]
 
-    def _by_batch(self, read: Callable[[tf.Tensor], Batch]) -> tf.data.Dataset:
-        def batch(start: tf.Tensor) -> Batch:
-            x, y = read(self._from(self.order, start))
-            return (
-                self.augmenter.batch(x, y, self._from(self.moves, start))
-                if self.augmenter
-                else (x, y)
-            )
+    def _by_batch(self, read: Callable[[tf.Tensor], Batch[tf.Tensor]]) -> tf.data.Dataset:
+        @traced
+        def batch_at(start: tf.Tensor) -> tuple[Any, Any]:
+            batch = read(self._one_batch(self.order, start))
+            if self.augmenter:
+                batch = self.augmenter.batch(batch, self._one_batch(self.moves, start))
+            return batch.pair
 
-        return self._starts().map(batch)
+        return self._batch_starts().map(batch_at)
 
     def _by_sample(self, read: Callable[[tf.Tensor], tf.Tensor]) -> tf.data.Dataset:
-        def sample(position: tf.Tensor) -> Batch:
+        others = self._other_arrays()
+
+        @traced
+        def sample_at(position: tf.Tensor) -> tuple[Any, Any]:
             row = tf.gather(self.order, position)
-            x, y = self._scale(read(row)), tf.gather(self.y, row)
+            sample = self.data.batch_of(
+                [self._scale(read(row)), *(tf.gather(a, row) for a in others)]
+            )
             if self.augmenter:
-                return self.augmenter.sample(x, y, tf.gather(self.moves, position))
-            return x, y
+                sample = self.augmenter.sample(sample, tf.gather(self.moves, position))
+            return sample.pair
 
         positions = tf.data.Dataset.range(self.workload.epoch_rows)
-        return positions.map(sample, AUTOTUNE).batch(self.workload.step_rows)
+        return positions.map(sample_at, AUTOTUNE).batch(self.workload.step_rows)
 
     def _scale(self, raw: tf.Tensor) -> tf.Tensor:
         if self.data.inputs == "tokens":

@@ -29,7 +29,7 @@ def devices() -> list[Device]:
 
 
 def try_device(device: str) -> int | None:
-    """TensorFlow's limit for a GPU is what was free when it started, less a reserve."""
+    """Returns TensorFlow's limit for the GPU: what was free when it started, less a reserve."""
     for gpu in _gpus().values():
         tf.config.experimental.set_memory_growth(gpu, True)
     name = f"/device:GPU:{list(_gpus()).index(device)}"
@@ -55,7 +55,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     tf.config.experimental.enable_tensor_float_32_execution(workload.precision == "tf32")
     tf.config.threading.set_intra_op_parallelism_threads(options["threads"])
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])
-    strategy_for(workload, device)
+    replicas.strategy_for(workload, device)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
     tf.random.set_seed(workload.seed)
 
@@ -71,11 +71,6 @@ def options_in_effect(options: Options) -> Options:
         if options["onednn"] != "auto":
             raise
     return found
-
-
-def strategy_for(workload: Workload, device: str) -> tf.distribute.Strategy | None:
-    own = workload.own_replicas
-    return replicas.strategy(own, device != "cpu", workload.place) if workload.replicas else None
 
 
 def device_of(variable: tf.Variable) -> str:

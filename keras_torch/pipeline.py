@@ -5,18 +5,13 @@ from collections.abc import Iterator
 from torch.utils.data import DataLoader, IterableDataset
 
 from suite.contract import Options, Workload
-from suite.frameworks.torch.augmenting import Batch
-from suite.frameworks.torch.loaders import Loaded
-from suite.frameworks.torch.preload import Preloaded
+from suite.frameworks.torch.loaders import batch_source
+from suite.frameworks.torch.tensors import Pair
 
 
-class Pipeline(IterableDataset[Batch]):
+class Pipeline(IterableDataset[Pair]):
     def __init__(self, workload: Workload, device: str, options: Options) -> None:
-        self.source = (
-            Preloaded(workload, device, channels_first=False)
-            if options["pipeline"] == "preload"
-            else Loaded(workload, device, options, channels_first=False)
-        )
+        self.source = batch_source(workload, device, options, channels_first=False)
         self.epoch = 0
         self.dataset = DataLoader(self, batch_size=None)
 
@@ -29,7 +24,7 @@ class Pipeline(IterableDataset[Batch]):
     def __len__(self) -> int:
         return self.source.workload.steps_per_epoch
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Pair]:
         # A generator, because Keras makes iterators that it never reads: those cost nothing,
         # start no DataLoader workers, and cannot take the wrong epoch's order.
         yield from self.source.batches(self.epoch)

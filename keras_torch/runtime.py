@@ -5,11 +5,15 @@ from dataclasses import replace
 from suite.contract import Options, Workload
 from suite.frameworks.keras.internals import keep_tensorflow_out
 from suite.frameworks.torch import runtime
+from suite.frameworks.torch.internals import CUDA_GRAPHS, INDUCTOR_CONFIG
 
 
 def configure(workload: Workload, device: str, options: Options) -> None:
     keep_tensorflow_out()
     runtime.configure(workload, device, options)
+    if options["compile"] == "cudagraphs":
+        # Keras passes no mode to torch.compile; this is what "reduce-overhead" sets.
+        CUDA_GRAPHS.set(INDUCTOR_CONFIG.get(), True)
 
 
 RUNTIME = replace(runtime.RUNTIME, configure=configure)

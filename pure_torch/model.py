@@ -1,14 +1,16 @@
-"""The workload's network, from torch.nn layers."""
+"""The workload's model as a torch module: the user's own, or one built from a model file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
-from suite.contract import CodeModel, Layer, Model, Options
+from suite.contract import CodeModel, Layer, Network, Options, Workload
 from suite.frameworks.rewrites import MAY_OVERWRITE, rewrite
 from suite.frameworks.torch import weights
+from suite.frameworks.torch.replicas import share_batch_norm
 from suite.frameworks.torch.weights import View
 from suite.models.code import torch_model
 
@@ -43,11 +45,40 @@ class RandDropout(nn.Dropout):
         return x * keep.div_(1 - self.p).to(x.dtype)
 
 
-def build_model(network: Model, options: Options) -> tuple[nn.Module, Callable[[], Iterator[View]]]:
-    """The model, and a function that finds its weights on whatever device they then are."""
-    if isinstance(network, CodeModel):
-        model = torch_model.ready(network)
-        return model, partial(weights.of_code, model, network.code["torch"])
+def build_model(
+    workload: Workload, device: str, options: Options
+) -> tuple[nn.Module, Callable[[], Iterator[View]]]:
+    """Returns the model on its device, and a function that finds its weights."""
+    if isinstance(workload.model, CodeModel):
+        model = torch_model.ready(workload.model)
+        views = partial(weights.of_code, model, workload.model.code["torch"])
+    else:
+        model, modules = _from_layers(workload.model, options)
+        views = partial(weights.of_layers, modules)
+    model.to(device)
+    if options["layout"] == "channels_last":
+        model.to(memory_format=torch.channels_last)
+    if workload.replicas.sync_batch_norm:
+        model = share_batch_norm(model, device)
+    return model, views
+
+
+def data_parallel(model: nn.Module, workload: Workload) -> nn.Module:
+    return nn.parallel.DistributedDataParallel(model) if workload.replicas else model
+
+
+def compiled(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
+    """Applies `torch.compile` as the option `compile` says."""
+    if options["compile"] == "off":
+        return function
+    mode = "reduce-overhead" if options["compile"] == "cudagraphs" else None
+    return torch.compile(function, mode=mode)
+
+
+def _from_layers(
+    network: Network, options: Options
+) -> tuple[nn.Module, list[tuple[Layer, nn.Module]]]:
+    """Builds a model file's network, and pairs each of its layers with its module."""
     modules: list[tuple[Layer, nn.Module]] = []
 
     def chain(layers: Sequence[Layer]) -> nn.Sequential:
@@ -62,7 +93,7 @@ def build_model(network: Model, options: Options) -> tuple[nn.Module, Callable[[
             previous = layer.kind
         return sequence
 
-    return chain(rewrite(network.layers, options)), partial(weights.of_layers, modules)
+    return chain(rewrite(network.layers, options)), modules
 
 
 def _module(layer: Layer, previous: str, options: Options) -> nn.Module:
@@ -97,15 +128,15 @@ def _module(layer: Layer, previous: str, options: Options) -> nn.Module:
             return (RandDropout if options["rand_dropout"] else nn.Dropout)(layer.rate)
         case "relu":
             return nn.ReLU(inplace=options["inplace"] and previous in MAY_OVERWRITE)
-    return {"flatten": nn.Flatten, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}[
-        layer.kind
-    ]()
+    plain = {"flatten": nn.Flatten, "gelu": nn.GELU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+    return plain[layer.kind]()
 
 
-def options_of(model: nn.Module) -> Options:
-    """Those that its layers show. A kernel of 1x1, or with one channel, fits both layouts."""
-    found: dict[str, object] = {}
+def options_of(model: nn.Module) -> dict[str, Any]:
+    """Reads back the options that show in the model's layers."""
+    found: dict[str, Any] = {}
     for kernel in (each for each in model.parameters() if each.ndim == 4):
+        # A kernel of 1x1, or with one channel, is contiguous in both layouts.
         if kernel.is_contiguous() != kernel.is_contiguous(memory_format=torch.channels_last):
             found["layout"] = "channels_first" if kernel.is_contiguous() else "channels_last"
     for layer in (each for each in model.modules() if isinstance(each, nn.Dropout)):

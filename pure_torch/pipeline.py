@@ -1,36 +1,34 @@
-"""Batches as (N, C, H, W) tensors on the device."""
+"""Batches as tensors on the device, with images as (N, C, H, W)."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from suite.contract import Options, Workload, digest_weights
-from suite.frameworks.torch.augmenting import Batch
-from suite.frameworks.torch.loaders import Loaded
-from suite.frameworks.torch.losses import channels_last
-from suite.frameworks.torch.preload import Preloaded
+from suite.contract import Batch, Options, Workload, digest_weights
+from suite.frameworks.torch.loaders import batch_source
+from suite.frameworks.torch.tensors import Pair, channels_last
 
 
-def build_pipeline(workload: Workload, device: str, options: Options) -> Preloaded | Loaded:
-    if options["pipeline"] == "preload":
-        return Preloaded(workload, device, channels_first=True)
-    return Loaded(workload, device, options, channels_first=True)
+class Pipeline:
+    """With `record`, it keeps the digests of what it hands to the training loop, for parity."""
+
+    def __init__(self, workload: Workload, device: str, options: Options, record: bool) -> None:
+        self.source = batch_source(workload, device, options, channels_first=True)
+        self.record = record
+        self.seen: list[tuple[np.ndarray, ...]] = []
+
+    def batches(self, epoch: int) -> Iterator[Pair]:
+        batches = self.source.batches(epoch)
+        return map(self._recorded, batches) if self.record else batches
+
+    def _recorded(self, pair: Pair) -> Pair:
+        tensors = Batch.of(*pair).arrays
+        tensors["x"] = channels_last(tensors["x"])
+        self.seen.append(tuple(map(_digests, tensors.values())))
+        return pair
 
 
-class Recorded:
-    """For parity: a pipeline that notes what it hands to the training loop."""
-
-    def __init__(self, source: Preloaded | Loaded) -> None:
-        self.source = source
-        self.seen: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        for x, y in self.source.batches(epoch):
-            self.seen.append((_digests(channels_last(x)), _digests(y)))
-            yield x, y
-
-
-def _digests(batch: torch.Tensor) -> np.ndarray:
-    weighted = batch.cpu().numpy() * digest_weights(batch.shape[1:])
-    return weighted.reshape(len(batch), -1).sum(1)
+def _digests(tensor: torch.Tensor) -> np.ndarray:
+    weighted = tensor.cpu().numpy() * digest_weights(tensor.shape[1:])
+    return weighted.reshape(len(tensor), -1).sum(1)

@@ -1,4 +1,10 @@
-"""The failures that are reported as a message, without a traceback."""
+"""The failures that are reported as a message, and how any other error becomes one line."""
+
+import traceback
+from pathlib import Path
+
+#: The folders from which this process has loaded the user's code.
+USER_FOLDERS: set[Path] = set()
 
 
 class BadInput(ValueError):
@@ -15,3 +21,15 @@ class StorageError(Exception):
 
 class NodeLost(Unavailable):
     """Another machine of the run is gone. The message names it."""
+
+
+def describe_error(error: BaseException) -> str:
+    """The error's type and text, with the innermost line of the user's code that led to it."""
+    text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
+    summary = f"{type(error).__name__}: {text[:400]}".rstrip(".: ")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        in_library = "site-packages" in path.parts or Path(__file__).parent in path.parents
+        if not in_library and USER_FOLDERS.intersection(path.parents):
+            return f"{summary} ({path.name}, line {frame.lineno}: {frame.line})"
+    return summary

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-#: Each in the order in which results name them.
+#: Results list them in this order.
 AUGMENTATIONS = ("flip", "crop")
 CROP_PADDING = 4
 
@@ -25,18 +27,19 @@ class Augmentation:
 
     @property
     def padding(self) -> int:
-        """On each side of an image, before it is cropped to its own size again."""
-        return CROP_PADDING * self.crop
+        """The pixels that are added on each side, before an image is cropped to its own size."""
+        return CROP_PADDING if self.crop else 0
 
     def moves(self, seed: int, epoch: int, samples: int) -> np.ndarray:
-        """For each position in the epoch: the crop's top and left, and 1 if a flip follows."""
+        """Draws a move for each sample of an epoch: the crop's top, its left, and 1 for a flip."""
         offsets = 2 * self.padding + 1
-        limits = (offsets, offsets, 1 + self.flip)
+        limits = (offsets, offsets, 2 if self.flip else 1)
         return np.random.default_rng([seed, 5, epoch]).integers(0, limits, (samples, 3))
 
-    def moved(self, image: np.ndarray, move: np.ndarray, fill: np.ndarray | int = 0) -> np.ndarray:
-        """One image or mask, whose first two axes are its height and width."""
-        (top, left, flip), (height, width, *channels), rim = move, image.shape, self.padding
-        padded = np.full((height + 2 * rim, width + 2 * rim, *channels), fill, image.dtype)
-        padded[rim : rim + height, rim : rim + width] = image
+    def moved(self, image: np.ndarray, move: Iterable[int], fill: Any = 0) -> np.ndarray:
+        """Crops and flips one image or mask, whose first two axes are its height and width."""
+        top, left, flip = move
+        (height, width, *channels), pad = image.shape, self.padding
+        padded = np.full((height + 2 * pad, width + 2 * pad, *channels), fill, image.dtype)
+        padded[pad : pad + height, pad : pad + width] = image
         return padded[top : top + height, left : left + width][:, :: -1 if flip else 1].copy()

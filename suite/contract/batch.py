@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +18,14 @@ class Batch(Generic[Array]):
 
     inputs: dict[str, Array]
     targets: dict[str, Array]
+
+    @staticmethod
+    def named(
+        inputs: Collection[str], targets: Collection[str], arrays: Iterable[Other]
+    ) -> Batch[Other]:
+        """The batch with these names, whose arrays come in that order."""
+        by_name = dict(zip([*inputs, *targets], arrays, strict=True))
+        return Batch({n: by_name[n] for n in inputs}, {n: by_name[n] for n in targets})
 
     @staticmethod
     def of(x: Any, y: Any) -> Batch[Any]:
@@ -42,16 +50,17 @@ class Batch(Generic[Array]):
     def size(self) -> int:
         return len(self.inputs["x"])
 
-    def with_values(self, values: Iterable[Other]) -> Batch[Other]:
-        """A batch with the same names, from values in the order of `arrays`."""
-        named = dict(zip(self.arrays, values, strict=True))
-        return Batch({n: named[n] for n in self.inputs}, {n: named[n] for n in self.targets})
+    @property
+    def pair(self) -> tuple[Any, Any]:
+        """`x` and `y`, as a training step receives them."""
+        return self.x, self.y
 
     def updated(self, arrays: Mapping[str, Array]) -> Batch[Array]:
-        return self.with_values((self.arrays | dict(arrays)).values())
+        """A copy in which these arrays replace those of the same name."""
+        return Batch.named(self.inputs, self.targets, (self.arrays | dict(arrays)).values())
 
     def map(self, function: Callable[[Array], Other]) -> Batch[Other]:
-        return self.with_values(map(function, self.arrays.values()))
+        return Batch.named(self.inputs, self.targets, map(function, self.arrays.values()))
 
     def take(self, rows: Any) -> Batch[Array]:
         return self.map(lambda array: array[rows])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from suite.contract.batch import Batch
+from suite.contract.batch import Array, Batch
 from suite.contract.task import Task
 
 INPUTS = ("images", "table", "sequence", "tokens")
@@ -103,13 +104,17 @@ class Dataset:
         mapped = np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
         return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
 
-    def split(self, name: str) -> Batch[np.ndarray]:
+    @property
+    def array_names(self) -> tuple[str, ...]:
+        return self.input_names + self.target_names
+
+    def batch_of(self, arrays: Iterable[Array]) -> Batch[Array]:
+        """Gives names to arrays that are in the order of `array_names`."""
+        return Batch.named(self.input_names, self.target_names, arrays)
+
+    def split(self, split: str) -> Batch[np.ndarray]:
         """All of "train" or "test" as one batch, mapped from disk."""
-        inputs, targets = (
-            {each: self.array(f"{each}_{name}") for each in names}
-            for names in (self.input_names, self.target_names)
-        )
-        return Batch(inputs, targets)
+        return self.batch_of(self.array(f"{name}_{split}") for name in self.array_names)
 
     def read_batch(self, rows: np.ndarray | list[int]) -> Batch[np.ndarray]:
         """Training samples from disk, in bounded memory."""

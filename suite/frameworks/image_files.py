@@ -3,7 +3,7 @@
 from PIL import Image, ImageOps
 
 
-def load_picture(path: str, plain: bool, shape: tuple[int, ...]) -> Image.Image:
+def load_image(path: str, plain: bool, shape: tuple[int, ...]) -> Image.Image:
     """With the steps of the data's preparation, so that the result is exactly the sample."""
     # Given a path, Pillow maps an uncompressed TIFF, and then rotates it wrongly.
     with open(path, "rb") as file:  # noqa: PTH123 (A Path for each sample would be timed.)

@@ -76,7 +76,7 @@ class PrefetchToSecondCpu:
 
         def on_second_cpu(self, workload, options, *_):
             build(self, workload, options, "CPU:1")
-            places.append(self.on_device and self.on_device.x.device[-5:])
+            places.append(self.on_device and self.on_device.samples.x.device[-5:])
 
         Pipeline.__init__ = on_second_cpu
         first = self.jobs[0].assignment

@@ -123,11 +123,9 @@ def eager():
 
 def test_an_epsilon_that_is_frozen_on_the_host_shows(monkeypatch):
     """This is why Keras' `fused` Adam is not used in a graph."""
-    from keras_torch.fused import FusedAdam
-    from suite.frameworks.keras import trainer
+    from keras_torch.optimizers import FusedAdam
 
-    build = trainer.build_optimizer
-    monkeypatch.setattr(trainer, "build_optimizer", lambda w, _: build(w, {"adam": FusedAdam}))
+    monkeypatch.setattr("keras_torch.trainer.optimizer_classes", lambda _: {"adam": FusedAdam})
     planned = graphed("keras_torch:graph", model="mlp")
     optimizer = replace(planned.workload.optimizer, epsilon=1e-3)
     planned = replace(planned, workload=replace(planned.workload, optimizer=optimizer))

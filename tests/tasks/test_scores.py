@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torchvision.transforms import functional
 
 from suite.contract import Augmentation, Task
-from suite.frameworks.torch.losses import loss_function
+from suite.frameworks.losses import torch_loss
 
 TASKS = [
     Task("classification", 4),
@@ -31,7 +31,7 @@ def batch(task, seed, samples, scale=1):
 def test_the_loss_and_its_slope_are_torchs(task, seed, samples, scale):
     outputs, y = batch(task, seed, samples, scale)
     given = torch.tensor(outputs, dtype=torch.float32, requires_grad=True)
-    loss = loss_function(task)(given.movedim(-1, 1) if given.ndim == 4 else given, torch.tensor(y))
+    loss = torch_loss(task)(given.movedim(-1, 1) if given.ndim == 4 else given, torch.tensor(y))
     loss.backward()
     value, slope = task.loss_and_slope(outputs, y)
     assert value == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)

@@ -106,7 +106,7 @@ def test_every_task_in_every_pipeline_and_in_16_bits(name, kind, images):
     ],
 )
 def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
-    monkeypatch.setattr("pure_torch.trainer.loss_function", lambda task: wrong)
+    monkeypatch.setattr("pure_torch.trainer.torch_loss", lambda task: wrong)
     planned = plan_task(kind, images, "pure_torch")
     brief = brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(planned.contenders[0]), brief).run(lambda e: None)
@@ -116,23 +116,23 @@ def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["no flip", "the first epoch's moves", "grey padding"])
 def test_other_augmentation_fails(fault, monkeypatch):
-    from suite.frameworks.torch import augmenting, preload
+    from suite.frameworks.torch import augmentation, preload
 
-    moved, augmented = augmenting._moved, augmenting.augmented
+    moved, augmented = augmentation._moved, augmentation.augmented
     place, wrong = {
         "no flip": ("_moved", lambda x, how, *rest: moved(x, Augmentation(crop=True), *rest)),
         "grey padding": ("_moved", lambda *given: moved(*given[:-1], torch.zeros(()))),
         "the first epoch's moves": ("augmented", lambda b, w, _, *r: augmented(b, w, 0, *r)),
     }[fault]
-    monkeypatch.setattr(augmenting if place == "_moved" else preload, place, wrong)
+    monkeypatch.setattr(augmentation if place == "_moved" else preload, place, wrong)
     assert "batches" in failed(checks_here(plan("pure_torch", model="mlp", augment="flip,crop")))
 
 
 def test_masks_that_stay_where_they_were_fail(images, monkeypatch):
-    from suite.frameworks.torch import augmenting
+    from suite.frameworks.torch import augmentation
 
-    moved = augmenting._moved
-    monkeypatch.setattr(augmenting, "_moved", lambda x, *r: moved(x, *r) if x.ndim == 4 else x)
+    moved = augmentation._moved
+    monkeypatch.setattr(augmentation, "_moved", lambda x, *r: moved(x, *r) if x.ndim == 4 else x)
     planned = plan_task("masks", images, "pure_torch", augment="flip")
     brief = brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(planned.contenders[0]), brief).run(lambda e: None)

@@ -1,4 +1,4 @@
-"""The workload's network, from keras.layers."""
+"""Builds a model file's network from keras.layers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from suite.contract import CodeModel, Layer, Model, Options
+from suite.contract import Layer, Network, Options
 from suite.contract.network import ACTIVATIONS
-from suite.frameworks.keras import weights
+from suite.frameworks.keras.weights import keras_name
 from suite.frameworks.rewrites import MAY_OVERWRITE, rewrite
-from suite.models.code import keras_model
 
 
 class Bias(layers.Layer):
@@ -39,7 +38,8 @@ class RandDropout(layers.Dropout):
 
 
 class ModelBuilder:
-    """Builds with the functional API. A backend passes in its faster parts, if they are wanted."""
+    """Builds with the functional API. A backend passes in the faster parts that it has, which
+    are used if the options `rand_dropout`, `inplace` and `sliced_pool` ask for them."""
 
     def __init__(
         self,
@@ -48,21 +48,17 @@ class ModelBuilder:
         inplace_relu: Callable[[Any], Any] | None = None,
         max_pool: type[layers.MaxPooling2D] | None = None,
     ) -> None:
-        self.options, self.uniform, self.inplace_relu = options, uniform, inplace_relu
-        self.max_pool = max_pool or layers.MaxPooling2D
+        self.options = options
+        self.uniform = uniform if options.get("rand_dropout") else None
+        self.inplace_relu = inplace_relu if options.get("inplace") else None
+        self.max_pool = max_pool if max_pool and options.get("sliced_pool") else layers.MaxPooling2D
         self.data_format = options["layout"]
-        #: The Keras layer that stands for each of the network's layers.
-        self.built: list[tuple[Layer, layers.Layer]] = []
 
-    def build(self, network: Model) -> tuple[keras.Model, weights.Variables]:
-        if isinstance(network, CodeModel):
-            model = keras_model.ready(network)
-            return model, weights.of_code(model, network.code["keras"])
+    def build(self, network: Network) -> keras.Model:
         x = inputs = keras.Input(network.input_shape)
         if self.data_format == "channels_first" and len(network.input_shape) == 3:
             x = layers.Permute((3, 1, 2))(x)
-        model = keras.Model(inputs, self.chain(rewrite(network.layers, self.options), x))
-        return model, weights.of_layers(self.built)
+        return keras.Model(inputs, self.chain(rewrite(network.layers, self.options), x))
 
     def chain(self, chain: Sequence[Layer], x: Any) -> Any:
         pending, previous = list(chain), ""
@@ -82,7 +78,7 @@ class ModelBuilder:
             if layer.padding and not _pads_like_keras(layer):
                 x = layers.ZeroPadding2D(layer.padding, data_format=self.data_format)(x)
             built = self.layer(layer, activation)
-            self.built.append((layer, built))
+            built.name = keras_name(layer)
             x, previous = built(x), last.kind
         return x
 
@@ -123,16 +119,16 @@ class ModelBuilder:
             case "flatten":
                 return layers.Flatten(data_format)  # In HWC order for either format.
             case "dropout":
-                if self.uniform and self.options["rand_dropout"]:
+                if self.uniform:
                     return RandDropout(layer.rate, self.uniform)
                 # No seed: on torch, a seeded Dropout leaves the backend's fast path.
                 return layers.Dropout(layer.rate)
         return layers.Activation(activation)
 
 
-def options_of(built: Sequence[layers.Layer]) -> Options:
-    """Those that the layers show."""
-    found: dict[str, object] = {}
+def options_of(built: Sequence[layers.Layer]) -> dict[str, Any]:
+    """Reads back the options that show in the layers."""
+    found: dict[str, Any] = {}
     for layer in built:
         if isinstance(layer, layers.Conv2D):
             found["layout"] = layer.data_format
@@ -142,5 +138,5 @@ def options_of(built: Sequence[layers.Layer]) -> Options:
 
 
 def _pads_like_keras(layer: Layer) -> bool:
-    """With a stride, Keras' "same" can pad one side more than the other."""
+    """Whether padding="same" is equal. With a stride, it can pad one side more than the other."""
     return layer.stride == 1 and 2 * layer.padding + 1 == layer.size

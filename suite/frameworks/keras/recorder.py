@@ -1,4 +1,4 @@
-"""For parity: notes the batches that reach a Keras model's training step.
+"""Records the batches that reach a Keras model's training step, for the parity check.
 
 Keras peeks at batches and drops prefetched ones, so only the step itself knows what was trained
 on. Keras operations on variables work there in eager, graph and compiled code alike.
@@ -11,37 +11,38 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.contract import Workload, digest_weights
+from suite.contract import Batch, Workload, digest_weights
 from suite.frameworks.keras import internals
 
 MAX_STEPS = 32
 
 
-def _digests(batch: Any, weights: Any) -> Any:
-    weighted = (ops.cast(batch, "float32") * weights)[..., None]
+def _digests(tensor: Any, weights: Any) -> Any:
+    weighted = (ops.cast(tensor, "float32") * weights)[..., None]
     return ops.sum(weighted, axis=tuple(range(1, len(weighted.shape))))
 
 
-def _variable(start: np.ndarray) -> keras.Variable:
-    """On TensorFlow, "on_read" lets each replica keep its own."""
+def _zeros(shape: tuple[int, ...]) -> keras.Variable:
     return keras.Variable(
-        start,
+        np.zeros(shape, "float32"),
         dtype="float32",
         trainable=False,
         autocast=False,
-        synchronization="on_read",
+        synchronization="on_read",  # On TensorFlow, each replica then keeps its own.
         aggregation="sum",
     )
 
 
-class Recorder:
+class BatchRecorder:
     def __init__(self, model: keras.Model, workload: Workload) -> None:
         self.batch_size = workload.replicas.filled(workload.batch_size)
-        shapes = workload.data.shape, workload.task.target_shape
-        self.weights = [ops.convert_to_tensor(digest_weights(shape)) for shape in shapes]
-        self.step = _variable(np.zeros((), "float32"))
-        # For each step and position: the sample's digest, its target's, and 1 if there was one.
-        self.table = _variable(np.zeros((MAX_STEPS, self.batch_size, 3), "float32"))
+        self.weights = {
+            name: ops.convert_to_tensor(digest_weights(array.shape[1:]))
+            for name, array in workload.data.split("train").arrays.items()
+        }
+        self.step = _zeros(())
+        # For each step and row: the digest of each array, and then 1 if the batch had that row.
+        self.table = _zeros((MAX_STEPS, self.batch_size, len(self.weights) + 1))
         if keras.backend.backend() == "jax":  # There, a step can change only the model's variables.
             internals.OWN_NON_TRAINABLE.of(model).extend([self.step, self.table])
         compute_loss = model.compute_loss
@@ -49,22 +50,22 @@ class Recorder:
         def recording(
             x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool = True
         ) -> Any:
-            self.note(x, y)
+            self.record(Batch.of(x, y).arrays)
             return compute_loss(x, y, y_pred, sample_weight, training)
 
         model.compute_loss = recording
 
-    def note(self, x: Any, y: Any) -> None:
-        digests = [*map(_digests, (x, y), self.weights)]
+    def record(self, arrays: dict[str, Any]) -> None:
+        digests = [_digests(arrays[name], weights) for name, weights in self.weights.items()]
         rows = ops.stack([*digests, ops.ones_like(digests[0])], axis=1)
-        rows = ops.concatenate([rows, ops.zeros((self.batch_size, 3))])[: self.batch_size]
+        rows = ops.concatenate([rows, ops.zeros(self.table.shape[1:])])[: self.batch_size]
         here = ops.cast(ops.equal(ops.arange(MAX_STEPS, dtype="float32"), self.step), "float32")
         self.table.assign_add(here[:, None, None] * rows)
         self.step.assign_add(1.0)
 
     def seen(
-        self, copies: Callable[[keras.Variable], list[np.ndarray]]
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The replicas' rows follow each other."""
-        steps = np.concatenate(copies(self.table), 1)[: int(copies(self.step)[0])]
-        return [(rows[rows[:, 2] > 0, 0], rows[rows[:, 2] > 0, 1]) for rows in steps]
+        self, replica_values: Callable[[keras.Variable], list[np.ndarray]]
+    ) -> list[tuple[np.ndarray, ...]]:
+        """The digests of each step so far, with one replica's rows after another's."""
+        steps = np.concatenate(replica_values(self.table), 1)[: int(replica_values(self.step)[0])]
+        return [tuple(rows[rows[:, -1] > 0, :-1].T) for rows in steps]

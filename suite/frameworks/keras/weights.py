@@ -1,39 +1,62 @@
-"""Carries weights in and out of Keras' variables."""
+"""Finds a Keras model's layers and variables, and names them as the contract's `Weights` does."""
 
-from collections.abc import Sequence
+from collections import Counter
 
 import keras
-import numpy as np
 
-from suite.contract import Layer, Weights
-from suite.contract.code_model import Code
-from suite.contract.network import Shape
-from suite.models.code.keras_model import tensors
-
-#: Each variable by the name and shape that it has in `Weights`.
-Variables = dict[str, tuple[Shape, keras.Variable]]
+from suite.contract import CodeModel, Layer, Model, Options, Workload
+from suite.contract.network import Shape, walk
+from suite.frameworks.keras import internals
+from suite.frameworks.rewrites import rewrite
 
 
-def of_layers(built: Sequence[tuple[Layer, keras.layers.Layer]]) -> Variables:
-    """Keras' layout is the contract's."""
-    return {
-        f"{layer.name}/{role}": (shape, variable)
-        for layer, native in built
-        for (role, shape), variable in zip(
-            layer.weight_shapes().items(), native.weights, strict=True
-        )
-    }
+def keras_name(layer: Layer) -> str:
+    """The name of a model file's layer in Keras. A bias on its own has its convolution's name."""
+    return f"{layer.name}_{layer.kind}"
 
 
-def of_code(model: keras.Model, code: Code) -> Variables:
-    pairs = zip(code.tensors, tensors(model).values(), strict=True)
-    return {tensor.name: (tensor.shape, variable) for tensor, variable in pairs}
+def layers(model: keras.Model) -> list[keras.layers.Layer]:
+    """The model and every layer in it, however deeply nested."""
+    return internals.FLATTEN_LAYERS.of(model)()
 
 
-def set_weights(variables: Variables, weights: Weights) -> None:
-    for name, (_, variable) in variables.items():
-        variable.assign(weights[name].reshape(variable.shape))
+def all_layers(model: keras.Model, described: Model) -> list[keras.layers.Layer]:
+    """A model file's layers are not nested, so finding them needs no private name of Keras."""
+    return layers(model) if isinstance(described, CodeModel) else model.layers
 
 
-def get_weights(variables: Variables) -> Weights:
-    return {name: np.array(v.numpy()).reshape(shape) for name, (shape, v) in variables.items()}
+def batch_norms_to_sync(model: keras.Model, workload: Workload) -> list[keras.layers.Layer]:
+    """The layers that must normalise by the whole batch, and not by one replica's rows."""
+    if not workload.replicas.sync_batch_norm:
+        return []
+    kind = keras.layers.BatchNormalization
+    return [layer for layer in all_layers(model, workload.model) if isinstance(layer, kind)]
+
+
+def tensors(model: keras.Model) -> dict[str, keras.Variable]:
+    """Every floating-point variable. Only their order is the same in every process, because
+    Keras numbers the names of layers as a process makes them."""
+    found: dict[int, tuple[str, keras.Variable]] = {}
+    uses: Counter[str] = Counter()
+    for layer in layers(model):
+        for variable in internals.OWN_TRAINABLE.of(layer) + internals.OWN_NON_TRAINABLE.of(layer):
+            if id(variable) not in found and "float" in variable.dtype:
+                uses[name := f"{layer.name}/{variable.name}"] += 1
+                found[id(variable)] = f"{name} #{uses[name]}" if uses[name] > 1 else name, variable
+    return dict(found.values())
+
+
+def variables_of(
+    model: keras.Model, described: Model, options: Options
+) -> dict[str, tuple[Shape, keras.Variable]]:
+    """Each variable, by its name in `Weights` and with the shape that it has there."""
+    if isinstance(described, CodeModel):
+        pairs = zip(described.code["keras"].tensors, tensors(model).values(), strict=True)
+        return {tensor.name: (tensor.shape, variable) for tensor, variable in pairs}
+    found = {}
+    for layer in walk(rewrite(described.layers, options)):
+        if shapes := layer.weight_shapes():
+            variables = model.get_layer(keras_name(layer)).weights
+            for (role, shape), variable in zip(shapes.items(), variables, strict=True):
+                found[f"{layer.name}/{role}"] = shape, variable
+    return found

@@ -1,15 +1,14 @@
 """Replays a whole training step from a CUDA graph, so that one launch replaces dozens."""
 
 import gc
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 
-from suite.contract import Unavailable, Workload
-from suite.models.code.loading import describe
+from suite.contract import Batch, Unavailable, Workload
+from suite.errors import describe_error
 
 Step = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
@@ -25,6 +24,8 @@ class Graph:
 
 
 class Capturer(Protocol):
+    """Tests have a capturer for the CPU, which keeps a real one's rules."""
+
     def warm_up(self, step: Step, tensors: Tensors) -> Any:
         """Takes a real step."""
 
@@ -46,7 +47,7 @@ class CudaCapturer:
         return output
 
     def capture(self, step: Step, inputs: Tensors) -> Graph:
-        # Parity builds several trainers. Freeing an earlier one's graph must not fall into this.
+        # Parity builds several trainers. An earlier one's graph must not be freed during a capture.
         gc.collect()
         graph = torch.cuda.CUDAGraph()
         # Keras' callbacks and the DataLoader's pinning use the device from other threads.
@@ -55,33 +56,37 @@ class CudaCapturer:
         return Graph(graph.replay, inputs, output)
 
 
-class Replayed:
-    """`step(x, y)`, with one graph for each size of batch. All are captured in the first epoch.
+class GraphedStep:
+    """Wraps `step(x, y)`, with one graph for each batch size. All are captured in the first epoch.
 
     The calls before a capture are real training steps, and a capture runs no kernel, so no state
     has to be restored. Python inside `step` runs only until the capture: count steps outside.
     """
 
     def __init__(self, step: Step, workload: Workload) -> None:
-        self.step = step
+        self.step = lambda *tensors: step(*workload.data.batch_of(tensors).pair)
+        self.names = workload.data.array_names
         self.capturer: Capturer = CudaCapturer()
         self.graphs: dict[int, Graph] = {}
-        # The first step makes the optimizer's state, and the second is the first usual one. A
-        # size that comes only once in an epoch cannot wait for that.
+        # The first step makes the optimizer's state, so full batches warm up once more. A size
+        # that comes only once in an epoch cannot wait for that.
         twice = workload.data.samples >= 2 * workload.batch_size
-        self.further_warm_ups = Counter({workload.batch_size: int(twice)})
+        self.needs_another_warm_up = {workload.batch_size} if twice else set()
 
-    def __call__(self, x: torch.Tensor, y: torch.Tensor) -> Any:
-        if graph := self.graphs.get(len(y)):
-            for buffer, tensor in zip(graph.inputs, (x, y), strict=True):
+    def __call__(self, x: Any, y: Any) -> Any:
+        arrays = Batch.of(x, y).arrays
+        tensors = [arrays[name] for name in self.names]
+        size = len(tensors[0])
+        if graph := self.graphs.get(size):
+            for buffer, tensor in zip(graph.inputs, tensors, strict=True):
                 buffer.copy_(tensor)
             graph.replay()
             return graph.output
-        output = self.capturer.warm_up(self.step, (x, y))
-        if self.further_warm_ups[len(y)]:
-            self.further_warm_ups[len(y)] -= 1
+        output = self.capturer.warm_up(self.step, tensors)
+        if size in self.needs_another_warm_up:
+            self.needs_another_warm_up.remove(size)
         else:
-            self.graphs[len(y)] = self._capture((x.clone(), y.clone()))
+            self.graphs[size] = self._capture([tensor.clone() for tensor in tensors])
         return output
 
     def _capture(self, inputs: Tensors) -> Graph:
@@ -89,10 +94,11 @@ class Replayed:
             return self.capturer.capture(self.step, inputs)
         except RuntimeError as error:
             # A failed capture leaves the stream and the random generator unfit for eager steps.
-            # Ending it raises a second error, which hides the one that tells.
+            # Ending it raises a second error, which hides the first.
             first = error.__context__ or error
             if isinstance(first, torch.OutOfMemoryError):
                 raise first from None
             raise Unavailable(
-                f"its step cannot be captured in a CUDA graph ({describe(first)}). Add graph=off"
+                f"its step cannot be captured in a CUDA graph ({describe_error(first)}). "
+                "Add graph=off"
             ) from None

@@ -1,7 +1,5 @@
 """The DataLoader pipelines, which keep data on the host and copy each batch to the device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,16 +7,11 @@ import numpy as np
 import torch
 from torch.utils import data as torchdata
 
-from suite.contract import Dataset, Options, Workload
-from suite.frameworks.torch.augmenting import Batch, augmented
-from suite.frameworks.torch.samples import Files, PerRow, PerSample
-
-
-def to_tensor(x: np.ndarray, channels_first: bool, device: str = "cpu") -> torch.Tensor:
-    """A contiguous copy of samples, on the device."""
-    if channels_first and x.ndim == 4:
-        x = x.transpose(0, 3, 1, 2)
-    return torch.from_numpy(x.copy(order="C")).to(device)
+from suite.contract import Batch, Dataset, Options, Workload
+from suite.frameworks.torch.augmentation import augmented
+from suite.frameworks.torch.preload import Preloaded
+from suite.frameworks.torch.samples import ArraySamples, ImageFiles, ImageSamples
+from suite.frameworks.torch.tensors import Pair, to_tensors
 
 
 class EpochSampler(torchdata.Sampler[Any]):
@@ -31,19 +24,18 @@ class EpochSampler(torchdata.Sampler[Any]):
         return iter(self.order)
 
 
-class Stream(torchdata.Dataset[Batch]):
-    """Reads whole batches from the prepared file."""
+class Stream(torchdata.Dataset[list[torch.Tensor]]):
+    """Reads whole batches from the prepared files."""
 
     def __init__(self, data: Dataset, channels_first: bool) -> None:
         self.data, self.channels_first = data, channels_first
 
-    def __getitem__(self, rows: list[int]) -> Batch:
-        x, y = self.data.read_batch(rows).arrays.values()
-        return to_tensor(x, self.channels_first), torch.from_numpy(y)
+    def __getitem__(self, rows: list[int]) -> list[torch.Tensor]:
+        return list(to_tensors(self.data.read_batch(rows), self.channels_first).arrays.values())
 
 
-class Loaded:
-    """Any pipeline but `preload`."""
+class Loader:
+    """Every pipeline but `preload`: a DataLoader over the dataset that the option names."""
 
     def __init__(
         self, workload: Workload, device: str, options: Options, channels_first: bool
@@ -52,17 +44,16 @@ class Loaded:
         self.sampler = EpochSampler()
         data, kind = workload.data, options["pipeline"]
         self.per_sample = kind in ("files", "per_sample")
-        self.move_channels_last = self.per_sample and not channels_first and len(data.shape) == 3
         dataset: torchdata.Dataset[Any]
         if kind == "files":
-            dataset = Files(workload)
+            dataset = ImageFiles(workload)
         elif kind == "per_sample":
-            dataset = PerSample(workload) if data.fits_image_files else PerRow(workload)
+            dataset = ImageSamples(workload) if data.fits_image_files else ArraySamples(workload)
         elif kind == "stream":
             dataset = Stream(data, channels_first)
         else:
-            x = to_tensor(data.array("x_train"), channels_first)
-            dataset = torchdata.TensorDataset(x, torch.tensor(data.array("y_train")))
+            tensors = to_tensors(data.split("train"), channels_first)
+            dataset = torchdata.TensorDataset(*tensors.arrays.values())
         batching: dict[str, Any] = {"batch_size": workload.step_rows, "sampler": self.sampler}
         if kind in ("batch_sampler", "stream"):
             # The dataset is indexed once, with the whole batch's rows.
@@ -76,20 +67,32 @@ class Loaded:
             **batching,
         )
 
-    def batches(self, epoch: int) -> Iterator[Batch]:
-        """Datasets that hold tensors leave the augmentation to the device."""
+    def batches(self, epoch: int) -> Iterator[Pair]:
+        """A per-sample dataset augments each sample. The others leave that to the device."""
         order = self.workload.order(epoch)
         if not self.per_sample:
-            plain = self._loaded(order)
-            return augmented(plain, self.workload, epoch, self.device, self.channels_first)
+            loaded = self._load(order)
+            return augmented(loaded, self.workload, epoch, self.device, self.channels_first)
         if self.workload.augmentation:
             order = np.column_stack([order, self.workload.moves(epoch)])
-        return self._loaded(order)
+        return (batch.pair for batch in self._load(order))
 
-    def _loaded(self, order: np.ndarray) -> Iterator[Batch]:
+    def _load(self, order: np.ndarray) -> Iterator[Batch[torch.Tensor]]:
         self.sampler.order = order.tolist()
+        data = self.workload.data
         # Only CUDA orders an asynchronous copy before the host memory is reused.
         overlap = self.device.startswith("cuda")
-        for batch in self.loader:
-            x, y = (tensor.to(self.device, non_blocking=overlap) for tensor in batch)
-            yield x.movedim(1, -1) if self.move_channels_last else x, y
+        # Per-sample datasets give images with their channels first, as ToTensor does.
+        move_channels = self.per_sample and not self.channels_first and len(data.shape) == 3
+        for tensors in self.loader:
+            x, *others = (tensor.to(self.device, non_blocking=overlap) for tensor in tensors)
+            yield data.batch_of([x.movedim(1, -1) if move_channels else x, *others])
+
+
+def batch_source(
+    workload: Workload, device: str, options: Options, channels_first: bool
+) -> Preloaded | Loader:
+    """The source of batches that the option `pipeline` names."""
+    if options["pipeline"] == "preload":
+        return Preloaded(workload, device, channels_first)
+    return Loader(workload, device, options, channels_first)

@@ -5,14 +5,15 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 from suite.frameworks.gpu_errors import refuse_unless_full
 from suite.frameworks.torch import internals
-from suite.frameworks.torch.graphs import Replayed
-from suite.frameworks.torch.loaders import Loaded
+from suite.frameworks.torch.graphs import GraphedStep
+from suite.frameworks.torch.loaders import Loader
 from suite.frameworks.torch.op_counter import Census
 from suite.frameworks.torch.replicas import join
 
@@ -24,10 +25,8 @@ if hasattr(os, "sched_getaffinity"):  # Builds without MKL count the host's core
 def devices() -> list[Device]:
     found = [CPU]
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        name, capability = (
-            torch.cuda.get_device_name(index),
-            torch.cuda.get_device_capability(index),
-        )
+        name = torch.cuda.get_device_name(index)
+        capability = torch.cuda.get_device_capability(index)
         found.append(Device(f"cuda:{index}", name, capability=capability))
     if torch.backends.mps.is_available():
         found.append(Device("mps", "Apple GPU"))
@@ -49,15 +48,15 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         torch.cuda.set_device(device)
         try_device(device)
     tf32 = workload.precision == "tf32"
-    compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
-    if options["compile"] != "off" and device == "cpu" and not any(map(shutil.which, compilers)):
-        raise Unavailable("torch.compile needs a C++ compiler on the PATH")
     if options["compile"] != "off":
+        compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
+        if device == "cpu" and not any(map(shutil.which, compilers)):
+            raise Unavailable("torch.compile needs a C++ compiler on the PATH")
         # Parity trains several models in one process. Past its limit of recompilations, Dynamo
         # would run the later ones eagerly.
         torch.compiler.reset()
         _dynamo_counts().clear()
-        # Or the short last batch would have the step compiled again for batches of any size.
+        # With dynamic shapes, the short last batch would replace the step by one for any size.
         internals.DYNAMIC_SHAPES.set(internals.DYNAMO_CONFIG.get(), False)
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
@@ -78,22 +77,24 @@ def _dynamo_counts() -> Counter[str]:
 
 
 def has_compiled(options: Options) -> bool:
-    """Since `configure`."""
+    """Whether torch.compile has really compiled a graph since `configure`."""
     return options["compile"] != "off" and bool(_dynamo_counts()["unique_graphs"])
 
 
-def options_in_effect(options: Options, batches: object, step: object, trained: bool) -> Options:
-    """Those that both torch implementations have."""
-    found: dict[str, object] = {
+def options_in_effect(
+    options: Options, batches: object, step: object, trained: bool
+) -> dict[str, Any]:
+    """Reads back the options that both torch implementations have."""
+    found: dict[str, Any] = {
         "threads": torch.get_num_threads(),
         "onednn": torch.backends.mkldnn.enabled and torch.backends.mkldnn.is_available(),
         "autotune": torch.backends.cudnn.benchmark,
     }
-    if isinstance(batches, Loaded):
+    if isinstance(batches, Loader):
         found |= {"workers": batches.loader.num_workers, "pin_memory": batches.loader.pin_memory}
     if trained:
         found["compile"] = options["compile"] if has_compiled(options) else "off"
-        found["graph"] = isinstance(step, Replayed) and bool(step.graphs)
+        found["graph"] = isinstance(step, GraphedStep) and bool(step.graphs)
     return found
 
 
@@ -116,14 +117,14 @@ def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
 
 
 def peak_device_bytes(device: str) -> int | None:
-    """MPS tells only what is allocated now, which is no peak."""
+    """MPS has no peak to give: it reports only what is allocated now."""
     return torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else None
 
 
 def draw_counter(device: str, options: Options) -> DrawCounter | None:
-    """Compiled and replayed code does not pass through the dispatcher."""
+    """Draws are counted in the dispatcher, which compiled and replayed code bypasses."""
     eager = options["compile"] == "off" and not options["graph"]
-    with contextlib.suppress(Unavailable):  # Then only the loss shows the draws, as on a GPU.
+    with contextlib.suppress(Unavailable):  # Parity then sees draws only in the loss.
         return Census() if device == "cpu" and eager else None
     return None
 

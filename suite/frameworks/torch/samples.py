@@ -1,5 +1,6 @@
 """Datasets that make one sample at a time, for the `per_sample` and `files` pipelines."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -8,34 +9,50 @@ from torch.utils import data as torchdata
 
 from suite.contract import Workload
 
-Sample = tuple[torch.Tensor, Any]
-#: A row. With augmentation, a list of the row and its move: a DataLoader's processes outlive the
-#: epoch, so they learn its plan only from the sampler.
-Index = int | list[int]
 
-
-def _targets(workload: Workload) -> Any:
-    y = np.array(workload.data.array("y_train"))
-    return y.tolist() if y.ndim == 1 else y
-
-
-class PerSample(torchdata.Dataset[Sample]):
-    """What torchvision's datasets do: array, PIL image, ToTensor, Normalize, one at a time."""
+class Samples(torchdata.Dataset[tuple[Any, ...]], ABC):
+    """A subclass makes each sample's `x`. Its other arrays are looked up as they are stored."""
 
     def __init__(self, workload: Workload) -> None:
+        self.data, self.augmentation = workload.data, workload.augmentation
+        self.fills = workload.padding_values if self.augmentation else {}
+        # Labels are a list of ints, as in torchvision's datasets.
+        self.others = {
+            name: array.tolist() if array.ndim == 1 and array.dtype == "int64" else np.array(array)
+            for name, array in self.data.split("train").arrays.items()
+            if name != "x"
+        }
+
+    @abstractmethod
+    def x(self, row: int, move: list[int]) -> torch.Tensor: ...
+
+    def __getitem__(self, index: int | list[int]) -> tuple[Any, ...]:
+        """With augmentation, the index is the row followed by its move. A DataLoader's processes
+        outlive the epoch, so only the sampler can tell them its moves."""
+        row, move = (index, []) if isinstance(index, int) else (index[0], index[1:])
+        sample: list[Any] = [self.x(row, move)]
+        for name, array in self.others.items():
+            moves = name in self.fills
+            sample.append(self.augmentation.moved(array[row], move) if moves else array[row])
+        return tuple(sample)
+
+
+class ImageSamples(Samples):
+    """Does what torchvision's datasets do: array, PIL image, ToTensor, Normalize."""
+
+    def __init__(self, workload: Workload) -> None:
+        # The other pipelines do not pay for these imports.
         from PIL import Image
         from torchvision import transforms
 
-        from suite.frameworks.image_files import load_picture
+        from suite.frameworks.image_files import load_image
 
-        self.data, self.augmentation = workload.data, workload.augmentation
-        self.targets, scaling = _targets(workload), workload.data.scaling
-        self.from_array, self.load = Image.fromarray, load_picture
+        super().__init__(workload)
+        self.from_array, self.load_image = Image.fromarray, load_image
         self.pad = transforms.Pad(self.augmentation.padding)
         self.crop, self.flip = transforms.functional.crop, transforms.functional.hflip
-        self.transform = transforms.Compose(
-            [transforms.ToTensor(), transforms.Normalize(scaling.mean, scaling.std)]
-        )
+        normalize = transforms.Normalize(self.data.scaling.mean, self.data.scaling.std)
+        self.transform = transforms.Compose([transforms.ToTensor(), normalize])
         self.samples = self.list_samples()
 
     def list_samples(self) -> Any:
@@ -45,41 +62,33 @@ class PerSample(torchdata.Dataset[Sample]):
     def image(self, row: int) -> Any:
         return self.from_array(self.samples[row])
 
-    def __getitem__(self, index: Index) -> Sample:
-        if isinstance(index, int):
-            return self.transform(self.image(index)), self.targets[index]
-        # The calls that RandomCrop and RandomHorizontalFlip make, with the plan's numbers.
-        row, top, left, flip = index
-        image, y = self.image(row), self.targets[row]
+    def x(self, row: int, move: list[int]) -> torch.Tensor:
+        image = self.image(row)
+        # These are the calls that RandomCrop and RandomHorizontalFlip make, with our numbers.
         if self.augmentation.crop:
-            image = self.crop(self.pad(image), top, left, *self.data.shape[:2])
-        if self.data.task.places:
-            y = self.augmentation.moved(y, np.array(index[1:]))
-        return self.transform(self.flip(image) if flip else image), y
+            image = self.crop(self.pad(image), *move[:2], *self.data.shape[:2])
+        return self.transform(self.flip(image) if move and move[2] else image)
 
 
-class Files(PerSample):
-    """What ImageFolder does: opens, decodes and resizes a file for each sample."""
+class ImageFiles(ImageSamples):
+    """Does what ImageFolder does: opens, decodes and resizes a file for each sample."""
 
     def list_samples(self) -> Any:
         return self.data.image_files()
 
     def image(self, row: int) -> Any:
         path, plain = self.samples[row]
-        return self.load(path, plain, self.data.shape)
+        return self.load_image(path, plain, self.data.shape)
 
 
-class PerRow(torchdata.Dataset[Sample]):
-    """`per_sample` for what Pillow cannot hold: all but 8-bit grey and RGB images."""
+class ArraySamples(Samples):
+    """Scales rows in NumPy, for all that Pillow cannot hold: anything but 8-bit grey and RGB."""
 
     def __init__(self, workload: Workload) -> None:
-        self.workload, self.targets = workload, _targets(workload)
-        self.rows = np.array(workload.data.array("raw_train"))
+        super().__init__(workload)
+        self.rows = np.array(self.data.array("raw_train"))
 
-    def __getitem__(self, index: Index) -> Sample:
-        row = index if isinstance(index, int) else index[0]
-        x, y = self.workload.data.scale(self.rows[row]), self.targets[row]
-        if not isinstance(index, int):
-            x, y = self.workload.augmented(x, y, np.array(index[1:]))
-        sample = torch.from_numpy(x)
-        return sample.movedim(-1, 0) if x.ndim == 3 else sample, y
+    def x(self, row: int, move: list[int]) -> torch.Tensor:
+        x = self.data.scale(self.rows[row])
+        sample = torch.from_numpy(self.augmentation.moved(x, move, self.fills["x"]) if move else x)
+        return sample.movedim(-1, 0) if x.ndim == 3 else sample

@@ -1,15 +1,13 @@
-"""Carries weights in and out of torch's tensors."""
+"""Finds a torch model's weights, and shows them in the layout of the contract's `Weights`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from torch import nn
 
-from suite.contract import Layer, Weights
+from suite.contract import Layer
 from suite.contract.code_model import Code
 from suite.contract.network import Shape
-from suite.models.code.torch_model import tensors
 
 #: A tensor's name and shape in `Weights`, and a view of it whose values are in that order.
 View = tuple[str, Shape, torch.Tensor]
@@ -35,17 +33,12 @@ def of_layers(modules: Sequence[tuple[Layer, nn.Module]]) -> Iterator[View]:
             yield f"{layer.name}/{role}", shape, view
 
 
+def tensors(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Every floating-point parameter and buffer, by its name."""
+    named = [*model.named_parameters(), *model.named_buffers()]
+    return {name: tensor for name, tensor in named if tensor.is_floating_point()}
+
+
 def of_code(model: nn.Module, code: Code) -> Iterator[View]:
     found = tensors(model)
     return ((tensor.name, tensor.shape, found[tensor.name].detach()) for tensor in code.tensors)
-
-
-def set_weights(views: Iterable[View], weights: Weights) -> None:
-    for name, _, view in views:
-        view.copy_(torch.from_numpy(weights[name]).reshape(view.shape))
-
-
-def get_weights(views: Iterable[View]) -> Weights:
-    return {
-        name: np.array(view.cpu().float().numpy()).reshape(shape) for name, shape, view in views
-    }

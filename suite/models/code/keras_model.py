@@ -1,6 +1,5 @@
 """A user's Keras model. `torch_model.py` has the same functions."""
 
-from collections import Counter
 from typing import Any
 
 import keras
@@ -9,7 +8,8 @@ from keras import ops
 
 from suite.contract import CodeModel
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
-from suite.frameworks.keras import internals
+from suite.frameworks.keras.weights import layers as layers
+from suite.frameworks.keras.weights import tensors as tensors
 from suite.models.code.keras_disable_dropout import silence
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
@@ -23,22 +23,6 @@ def materialize(model: keras.Model, input_shape: tuple[int, ...], sample_type: s
     """A model without an Input has no weights until its first call."""
     if not all(layer.built for layer in layers(model)) or not model.weights:
         model(np.zeros((2, *input_shape), sample_type), training=False)
-
-
-def layers(model: keras.Model) -> list[keras.layers.Layer]:
-    return internals.FLATTEN_LAYERS.of(model)()
-
-
-def tensors(model: keras.Model) -> dict[str, keras.Variable]:
-    """Keras numbers its layers' names by process, so only the order is the same in every one."""
-    found: dict[int, tuple[str, keras.Variable]] = {}
-    uses: Counter[str] = Counter()
-    for layer in layers(model):
-        for variable in internals.OWN_TRAINABLE.of(layer) + internals.OWN_NON_TRAINABLE.of(layer):
-            if id(variable) not in found and "float" in variable.dtype:
-                uses[name := f"{layer.name}/{variable.name}"] += 1
-                found[id(variable)] = name + f" #{uses[name]}" * (uses[name] > 1), variable
-    return dict(found.values())
 
 
 def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:

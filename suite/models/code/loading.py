@@ -6,7 +6,6 @@ import inspect
 import linecache
 import sys
 import sysconfig
-import traceback
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -14,20 +13,19 @@ from types import ModuleType
 from typing import Any
 
 from suite.contract.code_model import Source
-from suite.errors import BadInput
+from suite.errors import USER_FOLDERS, BadInput, describe_error
 from suite.models.code.catalogs import CATALOGS
 from suite.models.code.patching import host_seeded
 from suite.models.code.serialization import unpack
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_folders: set[Path] = set()
 _imports: set[Path] = set()
 
 
 @cache
 def _load(path: Path) -> ModuleType:
     # As when Python runs it as a script: its neighbours can be imported, and it sees no flags.
-    _folders.add(path.parent)
+    USER_FOLDERS.add(path.parent)
     sys.path.insert(0, str(path.parent))
     sys.argv[:] = [str(path)]
     sys.dont_write_bytecode = True
@@ -44,7 +42,7 @@ def _imported(source: Source) -> ModuleType:
     # As `python -m` would find it.
     if source.folder not in sys.path:
         sys.path.insert(0, source.folder)
-    _folders.add(Path(source.folder))
+    USER_FOLDERS.add(Path(source.folder))
     sys.argv[1:], sys.dont_write_bytecode = [], True
     try:
         return importlib.import_module(source.module)
@@ -106,7 +104,7 @@ def call(source: Source, kind: type, kind_name: str) -> Any:
         advice = "It must build the model with no arguments but num_classes and input_shape."
         if source.catalog:
             advice = "If it needs other images, add --image-size N or --channels 3."
-        raise BadInput(f"{source} raised {describe(error)}. {advice}") from None
+        raise BadInput(f"{source} raised {describe_error(error)}. {advice}") from None
     new = (path for name, path in module_files().items() if name not in known)
     _imports.update(path for path in new if path.suffix == ".py" and not _is_installed(path))
     if not isinstance(model, kind):
@@ -131,16 +129,4 @@ def _is_installed(path: Path) -> bool:
     return bool(packaged) or _STANDARD_LIBRARY in path.parents
 
 
-def describe(error: BaseException) -> str:
-    text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
-    return f"{type(error).__name__}: {text[:400]}".rstrip(".: ") + _users_line(error)
-
-
-def _users_line(error: BaseException) -> str:
-    """The innermost line of the user's own, ready to append to a message; or nothing."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        ours = "site-packages" in path.parts or Path(__file__).parents[2] in path.parents
-        if not ours and _folders.intersection(path.parents):
-            return f" ({path.name}, line {frame.lineno}: {frame.line})"
-    return ""
+describe = describe_error

@@ -5,6 +5,7 @@ from torch import nn
 
 from suite.contract import CodeModel
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.frameworks.torch.weights import tensors as tensors
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
 from suite.models.code.torch_disable_dropout import silence
@@ -34,11 +35,6 @@ def materialize(model: nn.Module, input_shape: tuple[int, ...], sample_type: str
 
 def layers(model: nn.Module) -> list[nn.Module]:
     return list(model.modules())
-
-
-def tensors(model: nn.Module) -> dict[str, torch.Tensor]:
-    named = [*model.named_parameters(), *model.named_buffers()]
-    return {name: tensor for name, tensor in named if tensor.is_floating_point()}
 
 
 def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:

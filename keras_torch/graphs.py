@@ -1,0 +1,27 @@
+"""Makes Keras' training step fit for a CUDA graph, for the option `graph`."""
+
+from collections.abc import Callable
+
+import keras
+import torch
+
+from suite.contract import Workload
+from suite.frameworks.torch.graphs import GraphedStep
+
+
+def capturable(loss: keras.Loss) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    """Keras' own reduction copies the batch's shape to the device, which a capture forbids."""
+
+    def mean_loss(y: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+        return keras.ops.mean(loss.call(y, outputs))
+
+    return mean_loss
+
+
+def replay_train_step(model: keras.Model, workload: Workload) -> GraphedStep:
+    """From now on, `fit` replays a graph for each batch."""
+    model.make_train_function()
+    eager = model.train_function
+    step = GraphedStep(lambda x, y: eager([(x, y)]), workload)
+    model.train_function = lambda batches: [step(*batch) for batch in batches][-1]
+    return step

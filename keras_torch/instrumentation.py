@@ -1,0 +1,37 @@
+"""Reads back what only the torch backend knows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from keras_torch.pipeline import Pipeline
+from suite.contract import Readback
+from suite.frameworks.keras.instrumentation import KerasInstrumented
+from suite.frameworks.torch import runtime
+from suite.frameworks.torch.graphs import GraphedStep
+from suite.frameworks.torch.replicas import replicas_of
+
+
+class Instrumented(KerasInstrumented):
+    pipeline: Pipeline
+    step: GraphedStep | None
+
+    def synchronize(self) -> None:
+        runtime.synchronize(self.device)
+
+    def predict(self, x: Any) -> np.ndarray:
+        with torch.no_grad():
+            return super().predict(x)
+
+    def readback(self) -> Readback:
+        self.model.make_train_function()  # Here Keras wraps the model, if it finds a process group.
+        return self.keras_readback(
+            runtime.options_in_effect(
+                self.options, self.pipeline.source, self.step, self.steps > 0
+            ),
+            compiled=runtime.has_compiled(self.options),
+            device=runtime.device_of(self.model.trainable_weights[0].value),
+            tf32=runtime.tf32_allowed(),
+            replicas=replicas_of(self.model.ddp_model),
+        )

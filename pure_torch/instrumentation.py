@@ -1,0 +1,92 @@
+"""What epochbench asks of a trainer besides training: weights, outputs and read-backs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pure_torch.model import options_of
+from pure_torch.pipeline import Pipeline
+from suite.contract import Batch, Clock, Options, Readback, Unavailable, Weights, Workload
+from suite.frameworks.torch import runtime
+from suite.frameworks.torch.op_counter import Census
+from suite.frameworks.torch.replicas import replicas_of
+from suite.frameworks.torch.tensors import call_model, channels_last, to_tensors
+from suite.frameworks.torch.weights import View
+
+
+class Instrumented:
+    # The trainer builds these.
+    pipeline: Pipeline
+    model: nn.Module
+    weight_views: Callable[[], Iterator[View]]
+    forward: nn.Module
+    optimizer: torch.optim.Optimizer
+    autocast: AbstractContextManager[object]
+    step: Callable[..., torch.Tensor]
+
+    def __init__(self, workload: Workload, device: str, options: Options) -> None:
+        self.workload, self.device, self.options = workload, device, options
+        self.steps = self.loaded = 0
+
+    def load(self, epochs: int, clock: Clock) -> None:
+        for epoch in range(epochs):
+            clock.start()
+            self.loaded += sum(1 for _ in self.pipeline.batches(epoch))
+            runtime.synchronize(self.device)
+            clock.stop(None)
+
+    def predict(self, x: Any) -> np.ndarray:
+        return channels_last(self._logits(x)).float().cpu().numpy()
+
+    def _logits(self, x: Any) -> torch.Tensor:
+        self.model.eval()
+        with torch.no_grad(), self.autocast:
+            return call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
+
+    def set_weights(self, weights: Weights) -> None:
+        for name, _, view in self.weight_views():
+            view.copy_(torch.from_numpy(weights[name]).reshape(view.shape))
+
+    def get_weights(self) -> Weights:
+        return {
+            name: np.array(view.cpu().float().numpy()).reshape(shape)
+            for name, shape, view in self.weight_views()
+        }
+
+    def replica_weights(self) -> list[Weights]:
+        return [self.get_weights()]
+
+    def batches_seen(self) -> list[tuple[np.ndarray, ...]]:
+        return self.pipeline.seen
+
+    def readback(self) -> Readback:
+        group, trained = self.optimizer.param_groups[0], self.steps > 0
+        options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, trained)
+        if not self.options["graph"]:  # A graph has the fused update whatever the option says.
+            options["fused"] = bool(group["fused"])
+        return Readback(
+            device=runtime.device_of(next(self.model.parameters())),
+            learning_rate=group["lr"],
+            weight_decay=group["weight_decay"],
+            dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
+            compute_type=str(self._compute_type()).removeprefix("torch."),
+            tf32=runtime.tf32_allowed(),
+            compiled=trained and runtime.has_compiled(self.options),
+            steps=self.steps,
+            loaded=self.loaded,
+            replicas=replicas_of(self.forward),
+            options=options | options_of(self.model),
+        )
+
+    def _compute_type(self) -> torch.dtype:
+        """The type of most of the arithmetic or, where that cannot be counted, of the outputs."""
+        x = self.workload.data.split("train").take(slice(2)).x
+        with suppress(Unavailable), Census() as counter:
+            self._logits(x)
+            if counter.flops:
+                return counter.flops_by_type.most_common(1)[0][0]
+        return self._logits(x).dtype

@@ -1,0 +1,97 @@
+"""What epochbench asks of a Keras trainer besides training: weights, outputs and read-backs."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from operator import attrgetter
+from typing import Any
+
+import keras
+import numpy as np
+
+from suite.contract import Clock, Options, Readback, Weights, Workload
+from suite.frameworks.keras import internals
+from suite.frameworks.keras.model import options_of
+from suite.frameworks.keras.recorder import BatchRecorder
+from suite.frameworks.keras.training import EpochTimer, Pipeline
+from suite.frameworks.keras.weights import all_layers, variables_of
+
+
+class KerasInstrumented(ABC):
+    """Each backend's `instrumentation.py` adds its knowledge of devices."""
+
+    # The trainer builds these, and then calls `instrument`.
+    model: keras.Model
+    pipeline: Pipeline
+
+    def instrument(self, workload: Workload, device: str, options: Options, record: bool) -> None:
+        self.workload, self.device, self.options = workload, device, options
+        self.loaded = 0
+        self.variables = variables_of(self.model, workload.model, options)
+        self.recorder = BatchRecorder(self.model, workload) if record else None
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits until the device has finished its work."""
+
+    def load(self, epochs: int, clock: Clock) -> None:
+        timer = EpochTimer(clock, self.pipeline, self.synchronize)
+        for epoch in range(epochs):
+            timer.on_epoch_begin(epoch)
+            self.loaded += self.pipeline.draw()
+            timer.on_epoch_end(epoch, {})
+
+    def predict(self, x: Any) -> np.ndarray:
+        logits = self.model(keras.tree.map_structure(np.array, x), training=False)
+        return keras.ops.convert_to_numpy(keras.ops.cast(logits, "float32"))
+
+    def set_weights(self, weights: Weights) -> None:
+        for name, (_, variable) in self.variables.items():
+            variable.assign(weights[name].reshape(variable.shape))
+
+    def get_weights(self) -> Weights:
+        variables = self.variables.items()
+        return {name: np.array(each.numpy()).reshape(shape) for name, (shape, each) in variables}
+
+    def batches_seen(self) -> list[tuple[np.ndarray, ...]]:
+        return self.recorder.seen(self.replica_values) if self.recorder else []
+
+    def replica_weights(self) -> list[Weights]:
+        values = [self.replica_values(variable) for _, variable in self.variables.values()]
+        return [dict(zip(self.variables, own, strict=True)) for own in zip(*values, strict=True)]
+
+    def replica_values(self, variable: keras.Variable) -> list[np.ndarray]:
+        """The variable's value in each replica of this process."""
+        return [np.array(variable.numpy())]
+
+    @property
+    def optimizer(self) -> keras.Optimizer:
+        """The optimizer itself, which in float16 is inside a LossScaleOptimizer."""
+        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+
+    @property
+    def steps(self) -> int:
+        return int(self.optimizer.iterations.numpy())
+
+    def keras_readback(self, options: Options, compiled: bool, **fields: Any) -> Readback:
+        """Completes a backend's own fields and options with what Keras knows."""
+        layers = all_layers(self.model, self.workload.model)
+        from_code = self.workload.code("keras")
+        own_weights = internals.OWN_TRAINABLE.of if from_code else attrgetter("trainable_weights")
+        types = Counter(layer.compute_dtype for layer in layers if own_weights(layer))
+        options = {"steps_per_execution": self.model.steps_per_execution, **options}
+        if not from_code:
+            options |= options_of(layers)
+        if self.steps and hasattr(self.optimizer, "fused_steps"):
+            options["fused"] = self.optimizer.fused_steps > 0
+        dropouts = [layer for layer in layers if isinstance(layer, keras.layers.Dropout)]
+        return Readback(
+            learning_rate=float(self.optimizer.learning_rate.numpy()),
+            weight_decay=self.optimizer.weight_decay or 0.0,
+            dropout_rates=[layer.rate for layer in dropouts if layer.rate],
+            compute_type=types.most_common(1)[0][0],
+            compiled=self.steps > 0 and compiled,
+            steps=self.steps,
+            loaded=self.loaded,
+            options={name: value for name, value in options.items() if name in self.options},
+            **fields,
+        )
