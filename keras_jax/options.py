@@ -8,11 +8,11 @@ from suite.frameworks import options as shared
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
-    # Without the second, JAX takes three quarters of the GPU's memory from the other workers.
+    # Preallocating would take three quarters of the GPU's memory from the other workers.
     variables = {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if options["threads"]:
         variables["PJRT_NPROC"] = str(options["threads"])
-    flags = ["--xla_cpu_experimental_ynn_fusion_type="] * (not options["ynnpack"])
+    flags = [] if options["ynnpack"] else ["--xla_cpu_experimental_ynn_fusion_type="]
     return variables | shared.xla_flags(options, *flags)
 
 

@@ -7,7 +7,7 @@ from suite.frameworks.private import Private
 _tensorflow = partial(Private, "TensorFlow")
 
 DEVICE_ITERATORS = _tensorflow("tensorflow.python.data.ops.multi_device_iterator_ops", "--replicas")
-DEVICE_DATASET = _tensorflow("_create_device_dataset", "--replicas")  # Of that module.
+DEVICE_DATASET = _tensorflow("_create_device_dataset", "--replicas")  # It is in that module.
 LOCAL_DEVICES = _tensorflow(
     "tensorflow.python.client.device_lib:list_local_devices", "reading a GPU's free memory"
 )

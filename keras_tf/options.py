@@ -39,7 +39,7 @@ def _one_call_for_each_step(value: Value, situation: Situation) -> str | None:
 
 
 def _compiles_for_one_gpu(value: Value, situation: Situation) -> str | None:
-    """Keras' own "auto" leaves XLA out there too."""
+    """With replicas on GPUs, Keras' own "auto" does not use XLA either."""
     spread = value == "on" and situation.workload.replicas and situation.device != "cpu"
     return "xla=on is for a single GPU" if spread else None
 

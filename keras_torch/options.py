@@ -8,7 +8,7 @@ from suite.frameworks import options as shared
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
-    # Without the second, Keras picks a device of its own.
+    # Without KERAS_TORCH_DEVICE, Keras picks a device of its own.
     return {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": device}
 
 

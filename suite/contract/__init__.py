@@ -1,4 +1,4 @@
-"""The one interface between the harness and an implementation.
+"""The types that epochbench and an implementation share. They need only NumPy.
 
 docs/implementations.md states its rules, and which of these names later releases keep.
 Arrays cross this interface in one layout: images are (N, H, W, C), convolution kernels

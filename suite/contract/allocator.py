@@ -19,7 +19,7 @@ STEADY = {
 
 
 def steady_environment() -> dict[str, str]:
-    """The variables that do the same for any other program."""
+    """The environment variables with which any other program gets the same allocator."""
     return {name: str(value) for name, (_, value) in STEADY.items()}
 
 

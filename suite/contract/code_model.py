@@ -1,4 +1,7 @@
-"""A model that the user's own code builds, as far as workers and the parent need to know it."""
+"""Describes a model that code builds, so that any worker can build it again with equal weights.
+
+`suite.models.inspect` makes this description. An API is "torch" or "keras".
+"""
 
 from __future__ import annotations
 
@@ -11,20 +14,20 @@ import numpy as np
 
 from suite.contract.network import Footprint, Randomness, Shape
 
-#: "reshape" and "transpose" are NumPy's. "blocks" cuts the first axis into as many blocks as its
-#: first number says, and keeps those that the other numbers name.
+#: One step of rearranging an array. "reshape" and "transpose" are NumPy's. "blocks" cuts the
+#: first axis into as many blocks as its first number says, and keeps those that the others name.
 Move = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
-#: Before a sigmoid is undone, its outputs are kept this far from 0 and 1. float32 holds it exactly.
+#: Before a sigmoid is inverted, its outputs are kept this far from 0 and 1. It is exact in float32.
 NEARLY_CERTAIN = 2.0**-23
 
 
 @dataclass(frozen=True)
 class Source:
-    """A function that returns the model. One of the fields after `function` says where it is."""
+    """A function that returns the model. It is in a file, a pickle, a module, a catalog or text."""
 
     function: str
     path: str = ""
-    #: It was handed over in Python.
+    #: A function or model that was given to `suite.run`.
     pickled: bytes = field(default=b"", repr=False)
     #: A module to import, which may be in `folder`.
     module: str = ""
@@ -45,7 +48,7 @@ class Source:
         return self._title(self.path)
 
     def for_samples(self, api: str, shape: Shape) -> Source:
-        """With the shape as that API's models take it."""
+        """Sets `input_shape` from a sample's shape, with the channels where that API has them."""
         channels_first = api == "torch" and len(shape) == 3
         return replace(self, input_shape=(shape[2], *shape[:2]) if channels_first else shape)
 
@@ -58,7 +61,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a tensor's first values come from: its role, or else the user's own `values`."""
+    """Says how a weight is initialised: by its role, such as "kernel", or from given `values`."""
 
     role: str
     shape: Shape
@@ -69,7 +72,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Piece:
-    """An origin's values, or some of them, in another framework's order."""
+    """All or part of an origin's values, rearranged into another framework's layout."""
 
     origin: str
     moves: tuple[Move, ...] = ()
@@ -89,7 +92,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Tensor:
-    """One of a model's weights, in its own layout."""
+    """One of a model's weights, in that model's layout. Its pieces are joined end to end."""
 
     name: str
     shape: Shape
@@ -113,23 +116,24 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Code:
-    """The model of one API. Its layers are known by their place in a list of them all."""
+    """The model in one API. A layer is known by its index in the list of all the model's layers."""
 
     source: Source
     tensors: tuple[Tensor, ...] = field(default=(), repr=False)
-    #: The layers that draw random numbers, and those of them that do so in inference mode too.
+    #: The layers that draw random numbers in training.
     drawing: frozenset[int] = frozenset()
+    #: The layers that draw random numbers in inference mode too.
     stubborn: frozenset[int] = frozenset()
     randomness: Randomness = field(default_factory=Randomness)
-    #: The layer whose softmax or sigmoid ends the model and is left out. Where no layer's can be,
-    #: `undone` names the function whose probabilities are turned back into logits.
+    #: Training needs logits. This layer's softmax or sigmoid ends the model, and is removed.
     left_out: int | None = None
+    #: If that function cannot be removed, its probabilities are turned back into logits.
     undone: Literal["softmax", "sigmoid"] | None = None
     mismatch: Mismatch | None = None
     #: Each measure by which it agrees with the other port, with its error and tolerance.
     agreements: tuple[tuple[str, float, float], ...] = ()
     takes_channels_last: bool = True
-    #: What it does on the host in every step, as a predicate: "reads a tensor's value in Python".
+    #: What keeps it out of a CUDA graph, for a message: "reads a tensor's value in Python".
     host_work: str | None = None
     #: The first layer with a kernel that keeps its own type under mixed precision.
     keeps_its_type: str | None = None
@@ -137,6 +141,8 @@ class Code:
 
 @dataclass(frozen=True)
 class CodeModel:
+    """A model that code builds, in one API or in both. Each API's version is called a port."""
+
     name: str
     sha256: str
     input_shape: Shape
@@ -145,17 +151,19 @@ class CodeModel:
     parameters: int
     flops_per_sample: int
     footprints: tuple[Footprint, ...] = field(repr=False)
-    #: By API. With two, the Keras tensors are pieces of the torch model's origins.
+    #: Each port, by its API. With two, the Keras tensors are cut from the torch model's origins.
     code: Mapping[str, Code] = field(compare=False)
     origins: Mapping[str, Origin] = field(compare=False, repr=False)
-    #: Why two ports are only comparable.
+    #: Why the layers of two ports could not be paired, which makes them only "comparable".
     unpaired: str | None = None
     notices: tuple[str, ...] = ()
-    #: The API whose port epochbench wrote, or else why it could not write one.
+    #: The API whose port epochbench wrote.
     generated: str | None = None
+    #: Why epochbench could not write the missing port.
     untranslated: str | None = None
+    #: Dropout and all other randomness are switched off, as parity needs.
     silent: bool = False
-    #: Of the user's imported modules, and of the operations that a training step ran.
+    #: A hash of the user's imported modules, and of the operations that a training step ran.
     fingerprint: str = ""
 
     def randomness(self, api: str) -> Randomness:

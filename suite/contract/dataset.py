@@ -21,7 +21,7 @@ def sample_type(inputs: str) -> str:
 
 
 def epoch_order(seed: int, epoch: int, samples: int) -> np.ndarray:
-    """The order of one epoch. No framework shuffles for itself."""
+    """Shuffles the rows for one epoch. Every contender gets this order, and none shuffles."""
     return np.random.default_rng([seed, 0, epoch]).permutation(samples)
 
 
@@ -56,14 +56,14 @@ class Dataset:
     sha256: str
     samples: int
     test_samples: int
-    #: Of one sample.
+    #: The shape of one sample of `x`.
     shape: tuple[int, ...]
     raw_type: str
     #: The names of the classes, or else of the model's outputs.
     classes: tuple[str, ...]
     scaling: Scaling
     task: Task
-    #: images (H, W, C), table (F,), sequence (steps, F) or tokens (steps,).
+    #: The kind of sample: images (H, W, C), table (F,), sequence (steps, F) or tokens (steps,).
     inputs: str
     #: The other kinds of input that the source could be read as, each with its shape.
     readings: tuple[tuple[str, tuple[int, ...]], ...] = ()
@@ -86,12 +86,12 @@ class Dataset:
         return self.samples * sum(array[:1].nbytes for array in self.split("train").arrays.values())
 
     def scale(self, raw: np.ndarray) -> np.ndarray:
-        """Samples as training gets them. Token ids stay as they are."""
+        """Turns raw samples into those that training gets. Token ids stay as they are."""
         return raw if self.inputs == "tokens" else self.scaling.apply(raw)
 
     @cached_property
     def black(self) -> np.ndarray:
-        """A pixel of zeros, scaled."""
+        """A black pixel, after scaling."""
         return self.scaling.apply(np.zeros(self.shape[-1], self.raw_type))
 
     @property
@@ -100,7 +100,7 @@ class Dataset:
         return len(self.shape) == 3 and self.shape[2] in (1, 3) and self.raw_type == "uint8"
 
     def array(self, name: str) -> np.ndarray:
-        """A read-only map of one file. Its memory is given back when it is dropped."""
+        """Maps one file into memory, read-only. The memory is freed when the array is dropped."""
         mapped = np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
         return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
 
@@ -117,17 +117,19 @@ class Dataset:
         return self.batch_of(self.array(f"{name}_{split}") for name in self.array_names)
 
     def read_batch(self, rows: np.ndarray | list[int]) -> Batch[np.ndarray]:
-        """Training samples from disk, in bounded memory."""
+        """Reads these training samples from disk, and keeps nothing else in memory."""
         return self.split("train").take(rows)
 
     def image_files(self) -> list[tuple[str, bool]]:
-        """A file for each training sample, once `provide_files` has run, and whether it is plain:
-        an upright grey or RGB PNG or JPEG. Its size and channels may differ from the sample's."""
+        """Lists each training sample's file, once `provide_files` has run, and whether it is plain.
+
+        A plain file is an upright grey or RGB PNG or JPEG, of any size.
+        """
         listed = json.loads((self.folder / "files.json").read_text())
         return [
             (str(self.folder / p), plain) for p, plain in listed[:: self.stride][: self.samples]
         ]
 
     def thinned(self, samples: int) -> Dataset:
-        """Fewer training samples, evenly spread because the files may be sorted by class."""
+        """Keeps so many training samples, evenly spread because they may be sorted by class."""
         return replace(self, samples=samples, stride=self.stride * (self.samples // samples))

@@ -15,12 +15,12 @@ from suite.contract.workload import Workload
 
 @dataclass(frozen=True)
 class Readback:
-    """What a trainer's live objects say about themselves; never a copy of the request."""
+    """The settings in effect, read from a trainer's live objects and never from the request."""
 
     device: str
     learning_rate: float
     weight_decay: float
-    #: Of the layers that a model file describes.
+    #: The rates above 0. They are checked only for a model file's layers.
     dropout_rates: list[float]
     compute_type: str
     tf32: bool
@@ -28,9 +28,9 @@ class Readback:
     steps: int
     #: The batches that `load` has drawn.
     loaded: int = 0
-    #: How it departed from its framework's usual way, as a predicate: "ran without XLA".
+    #: How it departed from its framework's usual way, for a message: "ran without XLA".
     fallback: str | None = None
-    #: Those that exchange gradients, in all processes.
+    #: How many replicas exchange gradients, in all processes.
     replicas: int = 1
     #: The options that can be read back, as they are in effect.
     options: dict[str, Value] = field(default_factory=dict)
@@ -55,10 +55,10 @@ CPU = Device("cpu", "CPU")
 
 class Clock(Protocol):
     def start(self) -> None:
-        """An epoch begins: call before setting its order."""
+        """Call this as an epoch begins, before setting its order. It may wait for a turn."""
 
     def stop(self, loss: float | None) -> None:
-        """The epoch is over: call once the device has finished."""
+        """Call this at the end of an epoch, once the device has finished."""
 
 
 class DrawCounter(Protocol):
@@ -98,23 +98,25 @@ class Trainer(Protocol):
 
 
 class Replicated(Trainer, Protocol):
+    """A trainer that supports `--replicas`."""
+
     def replica_weights(self) -> list[Weights]:
-        """Those of each replica in this process."""
+        """The weights of each replica in this process."""
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Process-wide matters of one framework. The defaults suit one that needs only a CPU."""
+    """One framework's devices and process-wide settings. The defaults suit a CPU-only one."""
 
     devices: Callable[[], list[Device]] = lambda: [CPU]
     #: Tries a GPU out, and gives its free memory if that is known, or raises `Unavailable`.
     try_device: Callable[[str], int | None] = lambda device: None
     #: Applies process-wide settings, or raises `Unavailable`.
     configure: Callable[[Workload, str, Options], None] = lambda workload, device, options: None
-    #: From a size and a type, a function that multiplies two square matrices and waits for it.
+    #: Given a device, a size and a type, it returns a function that multiplies two square matrices.
     matmul: Callable[[str, int, str], Callable[[], object]] | None = None
     peak_device_bytes: Callable[[str], int | None] = lambda device: None
-    #: None where draws cannot be seen.
+    #: It returns None where random numbers cannot be counted.
     draw_counter: Callable[[str, Options], DrawCounter | None] = lambda device, options: None
-    #: Meets the other processes of a workload with replicas. It is called before anything else.
+    #: Connects to the other processes of a workload with replicas. It is called first.
     join: Callable[[Workload, str], None] = lambda workload, device: None

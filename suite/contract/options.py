@@ -13,7 +13,7 @@ from suite.contract import allocator
 from suite.contract.code_model import Code
 from suite.contract.workload import Workload
 
-#: For messages.
+#: How messages spell each API.
 API_NAMES = {"torch": "torch", "keras": "Keras"}
 
 Value = str | int | bool
@@ -43,7 +43,7 @@ class Option:
     choices: tuple[str, ...] = ()
     minimum: int = 0
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
-    #: The values that need other devices than those.
+    #: The values that work on other devices than `devices`.
     value_devices: Mapping[Value, tuple[str, ...]] = field(default_factory=dict, hash=False)
     #: For the option that chooses the input pipeline: where each choice keeps the samples.
     stores: Mapping[Value, Store] = field(default_factory=dict, hash=False)
@@ -57,20 +57,20 @@ class Option:
     whole_process: bool = False
     #: Any value but the default may leave part of the device unused.
     throttles: bool = False
-    #: What a run says when the option has its default, if that is not the framework's own.
+    #: A note for the report, if the option's default is in use and is not the framework's own.
     default_notice: str = ""
     #: Another option that includes this one.
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.
     useless_with: tuple[str, Value] | None = None
-    #: Why a value other than the default cannot be used.
+    #: Returns why a value other than the default cannot be used, or None if it can.
     obstacle: Callable[[Value, Situation], str | None] = lambda value, situation: None
 
     def devices_for(self, value: Value) -> tuple[str, ...]:
         return self.value_devices.get(value, self.devices)
 
     def overruled(self, options: Options) -> bool:
-        """Whether one of these options leaves it without effect."""
+        """Whether another of these options leaves this one without effect."""
         return bool(self.useless_with and options.get(self.useless_with[0]) == self.useless_with[1])
 
     def usage(self) -> str:
@@ -100,6 +100,7 @@ class Preset:
     """The options behind `IMPLEMENTATION:tuned` on one kind of device."""
 
     options: Options
+    #: Whether it was chosen by timing it on such a device.
     measured: bool
 
 
@@ -114,22 +115,22 @@ class Implementation:
     #: The tasks whose loss it has, and whether it follows `Workload.augmentation`.
     tasks: tuple[str, ...] = ("classification",)
     augments: bool = False
-    #: What it has one process for, if it can train several replicas.
+    #: With `--replicas`, it starts a process for each replica or each node. None: unsupported.
     process_for_each: Literal["replica", "node"] | None = None
     #: Its BatchNorm sees the whole batch, however many replicas there are.
     always_syncs_batch_norm: bool = False
-    #: By kind of device. On any other kind, `tuned` changes nothing.
+    #: A preset for each kind of device. On any other kind, `tuned` changes nothing.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.
     environment: Callable[[Options, str], dict[str, str]] = lambda options, device: {}
-    #: Slices are sound only if an epoch is all computing, with no waiting in the background.
+    #: Its shortest sound turn. "slices" suspends it mid-epoch, so it must never wait for I/O there.
     finest_turn: Callable[[Options], Turn] = lambda options: "epochs"
-    #: The changes to these options that make so many processes load the data, if any can.
+    #: Returns the options that make so many processes load the data, if it has such options.
     parallel_loading: Callable[[Options, int], Options] = lambda options, processes: {}
-    #: Modules that its framework imports merely because they are installed. That would count
-    #: towards its start-up and its memory.
+    #: Modules to hide from its framework, which would import them merely because they are
+    #: installed. That would count towards its start-up and its memory.
     shuns: tuple[str, ...] = ()
-    #: What it needs for a GPU that it does not find, as a sentence.
+    #: Returns a sentence of advice for a GPU that it cannot find.
     gpu_advice: Callable[[str], str] = lambda device: ""
     #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.
     #: It is given the newest major version of CUDA that the machine supports.

@@ -9,14 +9,14 @@ from suite.contract.options import Implementation
 from suite.errors import BadInput, Unavailable
 
 DEFAULTS = ("pure_torch", "keras_torch", "keras_tf")
-#: Its own implementations whose framework is an extra.
+#: Built-in implementations whose framework is an optional dependency.
 EXTRAS = ("keras_jax",)
 BUILT_IN = (*DEFAULTS, *EXTRAS)
 GROUP = "epochbench.implementations"
 
 
 def registered() -> dict[str, str]:
-    """The package behind each name. A name must be able to start a contender string."""
+    """Maps each entry point's name to its package, if the name is valid in a contender."""
     points = importlib.metadata.entry_points(group=GROUP)
     found = {p.name: p.module for p in points if re.fullmatch(r"\w[\w-]*", p.name)}
     return {name: found[name] for name in sorted(found) if name not in BUILT_IN}
@@ -48,5 +48,5 @@ def implementation(name: str) -> Implementation:
 
 
 def missing(described: Implementation) -> list[str]:
-    """The modules that it needs and this interpreter lacks. None is imported."""
+    """Lists the modules that it needs and this interpreter lacks, without importing any."""
     return [module for module in described.requires if importlib.util.find_spec(module) is None]

@@ -7,6 +7,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Replicas:
+    """The copies of a model that share each batch. It is false if there is only one."""
+
     per_node: int = 1
     nodes: int = 1
     #: BatchNorm uses the statistics of the whole batch, and not of each replica's rows.
@@ -18,24 +20,24 @@ class Replicas:
 
     @property
     def normalised_parts(self) -> int:
-        """The parts of a batch that BatchNorm takes its statistics from."""
+        """Into how many parts a batch falls for BatchNorm, each with its own statistics."""
         return 1 if self.sync_batch_norm else self.count
 
     def __bool__(self) -> bool:
         return self.count > 1
 
     def filled(self, rows: int) -> int:
-        """The size of a batch of so many rows, once it divides among the replicas."""
+        """Rounds a batch's size up, so that it divides among the replicas."""
         return rows + -rows % self.count
 
 
 @dataclass(frozen=True)
 class Place:
-    """One process among those that train together. Each holds as many replicas, in their order."""
+    """Where one process stands among those that train together. All hold equally many replicas."""
 
     rank: int = 0
     processes: int = 1
-    #: On one machine they meet in this file, and otherwise at the first node's address.
+    #: The rendezvous file, on a single machine. Several meet at the first node's address.
     file: str = ""
     #: A host and a free port of each node.
     addresses: tuple[tuple[str, int], ...] = ()
@@ -60,6 +62,6 @@ def positions(samples: int, batch_size: int, replicas: Replicas, place: Place) -
 
 
 def local_devices(first: str, count: int) -> list[str]:
-    """GPUs follow each other, and the CPU is shared."""
+    """The device of each replica: consecutive GPUs from `first` on, or the CPU for all."""
     kind, _, index = first.partition(":")
     return [f"{kind}:{int(index) + n}" if index else first for n in range(count)]

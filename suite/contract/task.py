@@ -1,16 +1,18 @@
 """What a model learns: the targets' shape, the loss and the score.
 
-The loss here is the reference's, in NumPy. Each framework has its own in `suite.frameworks`.
+The loss here is the NumPy reference's. Those of torch and Keras are in `frameworks/losses.py`.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
-#: Each task's score. A score is `Task.score`'s, in every implementation.
+from suite.contract.batch import Array
+
+#: The tasks, each with the name of its score. `Task.score` computes it for every implementation.
 SCORES = {
     "classification": "accuracy",
     "binary": "accuracy",
@@ -19,14 +21,13 @@ SCORES = {
     "segmentation": "mean IoU",
 }
 TASKS = tuple(SCORES)
-Array = TypeVar("Array", bound=Any)
 Loss = Literal["cross_entropy", "binary_cross_entropy", "squared_error"]
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
-    #: The values that a model gives for a sample, or for each of its places.
+    #: How many values a model gives for a sample, or for each pixel or step.
     outputs: int
     #: (H, W) if every pixel has a target, and (steps,) if every step of a sequence has.
     places: tuple[int, ...] = ()
@@ -36,7 +37,7 @@ class Task:
 
     @property
     def has_classes(self) -> bool:
-        """Whether targets are the numbers of classes. Otherwise there is one for each output."""
+        """Whether a target is a class index. If not, each output has a target of its own."""
         return self.name in ("classification", "binary", "segmentation")
 
     @property
@@ -58,22 +59,22 @@ class Task:
         return "int64" if self.has_classes else "float32"
 
     def for_outputs(self, outputs: int) -> Task:
-        """As a model with so many outputs learns it: one logit can tell two classes apart."""
+        """The task for a model with so many outputs. With one, two classes are a binary task."""
         if not (self.has_classes and (self.outputs, outputs) == (2, 1)):
             return self
         return replace(self, name=self.name if self.places else "binary", outputs=1)
 
     def shaped(self, outputs: Array) -> Array:
-        """A model with a single output may leave out its axis."""
+        """Adds the last axis, if a model with a single output has left it out."""
         return outputs[..., None] if outputs.ndim == 1 + len(self.places) else outputs
 
     def centred(self, outputs: np.ndarray) -> np.ndarray:
-        """Without what the loss ignores: under a softmax, a constant added to all logits."""
+        """Subtracts each sample's mean logit if a softmax follows, since the loss ignores it."""
         softmax = self.loss == "cross_entropy"
         return outputs - outputs.mean(-1, keepdims=True) if softmax else outputs
 
     def loss_and_slope(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        """The mean over all targets of a batch, and its gradient by the outputs."""
+        """Returns the mean loss over all targets of a batch, and its gradient by the outputs."""
         if self.loss == "cross_entropy":
             logs = outputs - outputs.max(-1, keepdims=True)
             logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
@@ -88,7 +89,7 @@ class Task:
         return float(losses.mean()), slope / losses.size
 
     def tally(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Numerators and denominators, which add up over batches to what `score` takes."""
+        """Returns the score's numerators and denominators. `score` takes their sum over batches."""
         if self.name == "regression":
             return np.array([[np.square((outputs - y) * np.array(self.std)).sum()], [y.size]])
         found = outputs.argmax(-1) if self.loss == "cross_entropy" else outputs.reshape(y.shape) > 0
@@ -104,7 +105,7 @@ class Task:
         return np.array([both, predicted + true - both])
 
     def score(self, tally: np.ndarray) -> float | None:
-        """None where there is nothing to divide by, or the outputs were not finite."""
+        """Returns None if there is nothing to divide by, or the outputs were not finite."""
         parts, wholes = tally[:, tally[1] > 0]
         if not len(wholes) or not np.isfinite(parts).all():
             return None

@@ -49,7 +49,7 @@ class Workload:
 
     @property
     def own_replicas(self) -> int:
-        """Those in this process."""
+        """The number of replicas in this process."""
         return self.replicas.count // self.place.processes
 
     @property
@@ -63,21 +63,21 @@ class Workload:
         return full * self.step_rows + self.replicas.filled(rest) // self.place.processes
 
     def code(self, api: str) -> Code | None:
-        """None for a model that a file describes."""
+        """The model's port in this API, or None if a model file describes it."""
         return self.model.code[api] if isinstance(self.model, CodeModel) else None
 
     def order(self, epoch: int) -> np.ndarray:
         """This process's rows, to be cut into batches of `step_rows`."""
-        return self._own(epoch_order(self.seed, epoch, self.data.samples))
+        return self._own_rows(epoch_order(self.seed, epoch, self.data.samples))
 
     def moves(self, epoch: int) -> np.ndarray:
-        """A row for each of `order`'s."""
-        return self._own(self.augmentation.moves(self.seed, epoch, self.data.samples))
+        """The crop and flip of each row in `order`: the crop's top, its left, and 1 for a flip."""
+        return self._own_rows(self.augmentation.moves(self.seed, epoch, self.data.samples))
 
-    def _own(self, plan: np.ndarray) -> np.ndarray:
+    def _own_rows(self, epoch: np.ndarray) -> np.ndarray:
         if not self.replicas:
-            return plan
-        return plan[positions(self.data.samples, self.batch_size, self.replicas, self.place)]
+            return epoch
+        return epoch[positions(self.data.samples, self.batch_size, self.replicas, self.place)]
 
     @property
     def padding_values(self) -> dict[str, np.ndarray]:
@@ -91,12 +91,12 @@ class Workload:
     def augmented(
         self, x: np.ndarray, y: np.ndarray, move: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """One scaled image and its target, after a move."""
+        """Crops and flips one scaled image, and its target if that is a mask."""
         moved = self.augmented_batch(Batch.of(x, y).map(lambda each: np.array([each])), move[None])
         return moved.x[0], moved.y[0]
 
     def augmented_batch(self, batch: Batch[np.ndarray], moves: np.ndarray) -> Batch[np.ndarray]:
-        """Moves one sample after another."""
+        """Crops and flips a batch in NumPy, one sample after another."""
         moved = {
             name: np.stack(
                 [*map(partial(self.augmentation.moved, fill=fill), batch.arrays[name], moves)]

@@ -1,1 +1,1 @@
-"""What implementations on one framework share, the binding of users' models included."""
+"""Code for a framework that several implementations share."""

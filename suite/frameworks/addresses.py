@@ -1,4 +1,4 @@
-"""How a host and a port are written, and where to listen for those who are given them."""
+"""Network addresses, for the processes that train together."""
 
 import ipaddress
 import socket
@@ -9,7 +9,7 @@ def spell_address(host: str, port: int) -> str:
 
 
 def listen_at(host: str, port: int) -> socket.socket:
-    """On that one address, and never on every interface."""
+    """Opens a server socket on one address, and refuses one that means every interface."""
     family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     if ipaddress.ip_address(address[0]).is_unspecified:
         raise OSError("that stands for every interface")

@@ -4,7 +4,7 @@ from suite.errors import Unavailable
 
 
 def refuse_unless_full(framework: str, device: str, error: Exception) -> None:
-    """A GPU that another program has filled may be free again by the time of a trial."""
+    """Raises `Unavailable`, unless the GPU is merely full: it may be free again for a trial."""
     if "out of memory" not in str(error).lower():
         cause = str(error).strip().partition("\n")[0]
         raise Unavailable(

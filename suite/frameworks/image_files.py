@@ -4,7 +4,7 @@ from PIL import Image, ImageOps
 
 
 def load_image(path: str, plain: bool, shape: tuple[int, ...]) -> Image.Image:
-    """With the steps of the data's preparation, so that the result is exactly the sample."""
+    """Takes the same steps as the data's preparation, so the result is exactly the raw sample."""
     # Given a path, Pillow maps an uncompressed TIFF, and then rotates it wrongly.
     with open(path, "rb") as file:  # noqa: PTH123 (A Path for each sample would be timed.)
         image: Image.Image = Image.open(file)

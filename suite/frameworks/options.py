@@ -7,12 +7,13 @@ from suite.contract.options import Option, Options, Situation, Store, Turn, Valu
 
 
 def turn_of_pipeline(options: Options) -> Turn:
+    """Reading from disk or from other processes would go on while a worker is suspended."""
     waits = options["pipeline"] in ("files", "stream") or options.get("workers")
     return "epochs" if waits else "slices"
 
 
 def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
-    """The first choice is the default."""
+    """The option `pipeline`, whose choices are the keys of `stores`. The first is the default."""
     choices = tuple(map(str, stores))
     return Option("pipeline", help, choices[0], choices, search=(), stores=stores)
 
@@ -113,8 +114,8 @@ XLA_AUTOTUNE = Option(
 
 
 def xla_flags(options: Options, *flags: str) -> dict[str, str]:
-    """For `XLA_AUTOTUNE` and these flags, beside those that the user has set."""
-    wanted = [*flags, *["--xla_gpu_autotune_level=0"] * (not options["autotune"])]
+    """Adds these flags, and the one for the option `autotune`, to the user's own XLA_FLAGS."""
+    wanted = flags if options["autotune"] else (*flags, "--xla_gpu_autotune_level=0")
     present = os.environ.get("XLA_FLAGS", "")
     added = [flag for flag in wanted if flag not in present.split()]
     return {"XLA_FLAGS": " ".join([present, *added]).strip()} if added else {}

@@ -30,7 +30,7 @@ class Private:
             raise self._missing() from None
 
     def set(self, owner: Any, value: Any) -> None:
-        """Setting a name that the framework no longer has would do nothing, and raise no error."""
+        """Checks that the name exists, since setting an unknown one would silently succeed."""
         self.of(owner)
         setattr(owner, self.name, value)
 

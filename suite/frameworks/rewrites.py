@@ -1,4 +1,4 @@
-"""Rearrangements that give an equal result with less work. All implementations share them."""
+"""Reorders a model file's layers to get an equal result with less work, as the options ask."""
 
 from collections.abc import Sequence
 from dataclasses import replace

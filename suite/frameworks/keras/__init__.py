@@ -1,1 +1,1 @@
-"""The Keras model and fit call, which are the same code on every backend."""
+"""What the three Keras implementations share. It is the same code on every backend."""

@@ -12,7 +12,7 @@ _keras = partial(Private, "Keras")
 _OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"
 _SHARED_STATISTICS = "--sync-batch-norm"
 
-# Of a layer. `model.layers` does not look inside nested models and custom layers.
+# Attributes of a layer. `model.layers` does not look inside nested models and custom layers.
 FLATTEN_LAYERS = _keras("_flatten_layers", _OWN_MODEL)
 INNER_LAYERS = _keras("_layers", _OWN_MODEL)
 OWN_TRAINABLE = _keras("_trainable_variables", _OWN_MODEL)
@@ -23,18 +23,18 @@ NOISE_SHAPE = _keras("_get_noise_shape", _PORT)
 MOMENTS = _keras("_moments", _SHARED_STATISTICS)
 REDUCTION_AXES = _keras("_reduction_axes", _SHARED_STATISTICS)
 
-# Of a model.
+# Attributes of a model.
 FUNCTIONAL = _keras("_functional", _PORT)
 OPERATIONS = _keras("_operations", _PORT)
 SYMBOLIC_BUILD = _keras("_maybe_symbolic_build", "--replicas")
 
-# Of an optimizer.
+# Attributes of an optimizer.
 VARIABLE_INDEX = _keras("_get_variable_index", _FUSED)
 MOMENTUMS = _keras("_momentums", _FUSED)
 VELOCITIES = _keras("_velocities", _FUSED)
 UPDATE_ALL = _keras("_backend_update_step", _FUSED)
 
-# Of a variable. Its public `value` may be a cast copy.
+# A variable's tensor. Its public `value` may be a cast copy.
 TENSOR = _keras("_value", _OWN_MODEL)
 
 BACKEND_RANDOM = _keras("keras.src.backend:random", _OWN_MODEL)
@@ -43,13 +43,15 @@ IS_AVAILABLE = _keras("_available", "a quick start")
 
 
 def unwrapped(value: Any) -> Any:
-    """A Keras variable's tensor, and anything else as it is."""
+    """Returns the tensor of a Keras variable, and any other value as it is."""
     keras = sys.modules.get("keras")
     return TENSOR.of(value) if keras and isinstance(value, keras.Variable) else value
 
 
 def keep_tensorflow_out() -> None:
-    """On another backend, Keras imports TensorFlow merely to test a value's type when it notes a
-    custom layer's arguments. That takes seconds and 600 MB, and changes no epoch."""
+    """Stops Keras on another backend from importing TensorFlow, which takes seconds and 600 MB.
+
+    Keras would do so merely to test the type of a custom layer's arguments. No epoch changes.
+    """
     with contextlib.suppress(Unavailable):
         IS_AVAILABLE.set(LAZY_TENSORFLOW.get(), False)

@@ -13,7 +13,7 @@ CONV, TRANSPOSED = _of_each_rank("Conv{}D"), _of_each_rank("Conv{}DTranspose")
 DEPTHWISE = _of_each_rank("DepthwiseConv{}D", ranks=(1, 2))
 SEPARABLE = _of_each_rank("SeparableConv{}D", ranks=(1, 2))
 CONVOLUTIONS = (*CONV, *TRANSPOSED, *DEPTHWISE, *SEPARABLE)
-#: These end with their `activation`.
+#: The layers that take an `activation` argument and apply it last.
 FUSING = (layers.Dense, *CONVOLUTIONS)
 POOLING = _of_each_rank("MaxPooling{}D", "AveragePooling{}D")
 SPATIAL_DROPOUT = _of_each_rank("SpatialDropout{}D")

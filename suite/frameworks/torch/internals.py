@@ -16,12 +16,12 @@ DYNAMO_CONFIG = _torch("torch._dynamo:config", _COMPILE)
 DYNAMO_COUNTERS = _torch("torch._dynamo.utils:counters", _COMPILE)
 INDUCTOR_CONFIG = _torch("torch._inductor.config:triton", "compile=cudagraphs")
 
-# Of those two configurations.
+# Settings in those two configurations.
 DYNAMIC_SHAPES = _torch("automatic_dynamic_shapes", _COMPILE)
 CUDA_GRAPHS = _torch("cudagraphs", "compile=cudagraphs")
 
-SCHEMA = _torch("_schema", _OWN_MODEL)  # Of an operation.
-VIEWED = _torch("_base", _OWN_MODEL)  # Of a tensor.
+SCHEMA = _torch("_schema", _OWN_MODEL)  # An operation's signature.
+VIEWED = _torch("_base", _OWN_MODEL)  # The tensor that a view belongs to.
 UNCOMPILED = _torch("_orig_mod", "a compiled model")
 
 # Operations, as the dispatcher names them.
@@ -31,7 +31,7 @@ FUSED_ATTENTION_BACKWARD = "_scaled_dot_product_flash_attention_for_cpu_backward
 
 
 def dispatch_mode(run: Callable[[Any, Any, Any], Any]) -> Any:
-    """While it is entered, each operation goes through `run(operation, args, kwargs)`."""
+    """A context in which each of torch's operations goes through `run(operation, args, kwargs)`."""
 
     class Mode(DISPATCH_MODE.get()):  # type: ignore[misc]
         def __torch_dispatch__(

@@ -12,7 +12,7 @@ from suite.frameworks.torch import internals
 
 @dataclass(frozen=True)
 class Drawn:
-    """What one operation drew."""
+    """The random numbers that one operation drew."""
 
     count: int
     normal: bool = False
@@ -21,7 +21,7 @@ class Drawn:
 
 
 class Census:
-    """Its counts are whole on a CPU only: a GPU has further fused kernels."""
+    """Counts while it is entered. Use it on a CPU: it does not know a GPU's fused kernels."""
 
     def __init__(self) -> None:
         self.mode = internals.dispatch_mode(self._run)
@@ -88,7 +88,7 @@ def _flops(name: str, args: Any, result: Any) -> int:
     if name == internals.FUSED_ATTENTION:
         return _attention(*args[:3])
     if name == internals.FUSED_ATTENTION_BACKWARD:
-        # As for the plain formula. That the fused kernel computes its scores twice is its own cost.
+        # Counted as for the plain formula, although the fused kernel computes its scores twice.
         return 2 * _attention(*args[1:4])
     return 0
 

@@ -14,7 +14,7 @@ from suite.frameworks.addresses import listen_at
 
 
 def join(workload: Workload, device: str) -> None:
-    """Once for a process, however many jobs it gets."""
+    """Sets up the process group, unless an earlier job in this process has."""
     place = workload.place
     if not distributed.is_available():
         raise Unavailable("this build of torch has no torch.distributed")
@@ -47,8 +47,8 @@ def replicas_of(model: object) -> int:
     return distributed.get_world_size() if wrapped else 1
 
 
-class _Sum(torch.autograd.Function):
-    """Over all processes, and so is its gradient."""
+class _AllReduce(torch.autograd.Function):
+    """Sums a tensor over all processes, and its gradient too."""
 
     @staticmethod
     def forward(context: Any, values: torch.Tensor) -> torch.Tensor:
@@ -57,25 +57,25 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> torch.Tensor:
-        return _Sum.forward(context, gradient)
+        return _AllReduce.forward(context, gradient)
 
 
 def moments(x: torch.Tensor, axes: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The mean and the biased variance of all replicas' samples, of which each has as many."""
+    """The mean and the biased variance over all replicas, which have equally many samples."""
     own = torch.stack(torch.var_mean(x, tuple(axes), correction=0))
     rows = own.new_zeros(distributed.get_world_size(), *own.shape)
     rows[distributed.get_rank()] = own
-    variances, means = _Sum.apply(rows).unbind(1)
+    variances, means = _AllReduce.apply(rows).unbind(1)
     return means.mean(0), variances.mean(0) + means.var(0, correction=0)
 
 
 def share_batch_norm(model: nn.Module, device: str) -> nn.Module:
-    """torch's SyncBatchNorm refuses a CPU."""
+    """Makes BatchNorm use the whole batch: by SyncBatchNorm on a GPU, and by our own on a CPU."""
     if device != "cpu":
         shared: nn.Module = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         return shared
     for layer in model.modules():
-        if type(layer).forward is nn.BatchNorm1d.forward:  # All ranks inherit the same one.
+        if type(layer).forward is nn.BatchNorm1d.forward:  # BatchNorm2d and 3d inherit it too.
             layer.forward = partial(_batch_norm, layer)
     return model
 

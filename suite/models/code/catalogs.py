@@ -24,7 +24,8 @@ def _library(name: str) -> Any:
         raise BadInput(f"{name} is not installed. Run: pip install {name}") from None
 
 
-def _known(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str:
+def _resolve(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str:
+    """Returns the catalog's own spelling of a name, in whatever case the user gave it."""
     spellings = {each.lower(): each for each in names}
     if name.lower() not in spellings:
         close = [spellings[each] for each in difflib.get_close_matches(name.lower(), spellings)]
@@ -37,7 +38,7 @@ def _known(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str:
 
 def _torchvision(name: str, input_shape: Shape, num_classes: int) -> Any:
     models, nn = _library("torchvision").models, _library("torch").nn
-    name = _known("torchvision", name, models.list_models(models), input_shape)
+    name = _resolve("torchvision", name, models.list_models(models), input_shape)
     family = models.get_model_builder(name).__module__.rpartition(".")[2]
     settings: dict[str, Any] = {}
     if family == "vision_transformer":
@@ -49,31 +50,28 @@ def _torchvision(name: str, input_shape: Shape, num_classes: int) -> Any:
         settings = {"aux_logits": False, "init_weights": False}
     model = models.get_model(name, weights=None, num_classes=num_classes, **settings)
     first = next(module for module in model.modules() if isinstance(module, nn.Conv2d))
-    if first.in_channels != input_shape[0]:  # None of them has an argument for this.
-        first.in_channels, first.weight = (
-            input_shape[0],
-            nn.Parameter(
-                first.weight.new_empty(first.out_channels, input_shape[0], *first.kernel_size)
-            ),
-        )
+    if first.in_channels != input_shape[0]:  # torchvision has no argument for this.
+        first.in_channels = input_shape[0]
+        shape = first.out_channels, first.in_channels, *first.kernel_size
+        first.weight = nn.Parameter(first.weight.new_empty(shape))
         first.reset_parameters()
     return model
 
 
 def _timm(name: str, input_shape: Shape, num_classes: int) -> Any:
     timm = _library("timm")
-    name = _known("timm", name, timm.list_models(), input_shape)
+    name = _resolve("timm", name, timm.list_models(), input_shape)
     settings = {"pretrained": False, "num_classes": num_classes, "in_chans": input_shape[0]}
     try:
         return timm.create_model(name, img_size=input_shape[1:], **settings)
-    except TypeError:  # Only those that are bound to a size take one.
+    except TypeError:  # Only models with a fixed input size take `img_size`.
         return timm.create_model(name, **settings)
 
 
 def _keras(name: str, input_shape: Shape, num_classes: int) -> Any:
     applications = _library("keras").applications
     builders = dict(inspect.getmembers(applications, inspect.isfunction))
-    build = builders[_known("keras", name, builders, input_shape)]
+    build = builders[_resolve("keras", name, builders, input_shape)]
     settings = {"weights": None, "input_shape": input_shape, "classes": num_classes}
     if "classifier_activation" in inspect.signature(build).parameters:
         settings["classifier_activation"] = None
@@ -107,5 +105,5 @@ CATALOGS: dict[str, Callable[..., Any]] = {
     "keras": _keras,
     "saved": _saved,
 }
-#: Whose models each gives.
+#: The API of each catalog's models.
 APIS = {"torchvision": "torch", "timm": "torch", "keras": "keras", "saved": "keras"}

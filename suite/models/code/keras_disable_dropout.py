@@ -1,4 +1,4 @@
-"""Switches off the randomness of a Keras model, for the comparison of updates."""
+"""Switches off dropout and all other randomness in a Keras model, so that parity can compare."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +11,15 @@ from suite.frameworks.keras import internals
 from suite.models.code.patching import Patches, host_seeded
 
 
-def silence(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:
-    for place in sorted(code.drawing):
-        _hold_in_inference_mode(layers[place], patches)
-    for place in code.stubborn:
-        _steady(layers[place], patches)
+def disable_dropout(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:
+    for index in sorted(code.drawing):
+        _hold_in_inference_mode(layers[index], patches)
+    for index in code.stubborn:
+        _fix_random_functions(layers[index], patches)
 
 
 def _hold_in_inference_mode(layer: keras.layers.Layer, patches: Patches) -> None:
-    """The layer may hand its mode on, so each BatchNorm inside it gets the true one back."""
+    """Calls the layer with training=False. Each BatchNorm inside it still gets the real mode."""
     if not internals.TAKES_TRAINING.of(layer):
         return
     modes: list[Any] = []
@@ -57,8 +57,8 @@ def _randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", **_: An
     return ops.zeros(shape, dtype) + minval
 
 
-#: Dropout keeps everything, and a distribution gives its centre. torch gets the same.
-_STEADY = {
+#: These make dropout keep everything, and a distribution give its centre, just as for torch.
+_NO_RANDOMNESS = {
     "dropout": lambda inputs, *args, **kwargs: inputs,
     "shuffle": lambda x, *args, **kwargs: x,
     "normal": _normal,
@@ -68,13 +68,13 @@ _STEADY = {
 }
 
 
-def _steady(layer: keras.layers.Layer, patches: Patches) -> None:
+def _fix_random_functions(layer: keras.layers.Layer, patches: Patches) -> None:
     call = layer.call
 
-    def steadily(*args: Any, **kwargs: Any) -> Any:
+    def deterministic(*args: Any, **kwargs: Any) -> Any:
         with host_seeded(), Patches() as functions:
-            for name, function in _STEADY.items():
+            for name, function in _NO_RANDOMNESS.items():
                 functions.set(internals.BACKEND_RANDOM.get(), name, function)
             return call(*args, **kwargs)
 
-    patches.set(layer, "call", steadily)
+    patches.set(layer, "call", deterministic)

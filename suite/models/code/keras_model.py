@@ -10,7 +10,7 @@ from suite.contract import CodeModel
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
 from suite.frameworks.keras.weights import layers as layers
 from suite.frameworks.keras.weights import tensors as tensors
-from suite.models.code.keras_disable_dropout import silence
+from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
 
@@ -20,21 +20,21 @@ def build(source: Source) -> keras.Model:
 
 
 def materialize(model: keras.Model, input_shape: tuple[int, ...], sample_type: str) -> None:
-    """A model without an Input has no weights until its first call."""
+    """Calls the model once if it has no weights yet, as happens without an Input."""
     if not all(layer.built for layer in layers(model)) or not model.weights:
         model(np.zeros((2, *input_shape), sample_type), training=False)
 
 
 def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
-    """Make it give logits and, if `silent`, draw nothing."""
+    """Patches the model to give logits and, if `silent`, to draw no random numbers."""
     patches, found, forward = Patches(), layers(model), model.call
 
     def logits(*args: Any, **kwargs: Any) -> Any:
-        chances = ops.cast(forward(*args, **kwargs), "float32")
+        probabilities = ops.cast(forward(*args, **kwargs), "float32")
         if code.undone == "softmax":
-            return ops.log(ops.maximum(chances, 1e-30))
-        chances = ops.clip(chances, NEARLY_CERTAIN, 1 - NEARLY_CERTAIN)
-        return ops.log(chances / (1 - chances))
+            return ops.log(ops.maximum(probabilities, 1e-30))
+        probabilities = ops.clip(probabilities, NEARLY_CERTAIN, 1 - NEARLY_CERTAIN)
+        return ops.log(probabilities / (1 - probabilities))
 
     if code.left_out is not None and hasattr(found[code.left_out], "activation"):
         patches.set(found[code.left_out], "activation", keras.activations.linear)
@@ -43,11 +43,12 @@ def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
     if code.undone:
         patches.set(model, "call", logits)
     if silent:
-        silence(found, code, patches)
+        disable_dropout(found, code, patches)
     return patches
 
 
 def ready(described: CodeModel) -> keras.Model:
+    """Builds the model as a trainer needs it."""
     code = described.code["keras"]
     model = build(code.source)
     materialize(model, described.input_shape, described.sample_type)

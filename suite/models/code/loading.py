@@ -1,4 +1,4 @@
-"""Calls the user's function that builds a model, and finds their line in a traceback."""
+"""Finds and calls the function that builds a model, wherever its `Source` says that it is."""
 
 import importlib
 import importlib.util
@@ -19,11 +19,12 @@ from suite.models.code.patching import host_seeded
 from suite.models.code.serialization import unpack
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+#: The files that the user's code has imported, other than installed libraries.
 _imports: set[Path] = set()
 
 
 @cache
-def _load(path: Path) -> ModuleType:
+def _load_file(path: Path) -> ModuleType:
     # As when Python runs it as a script: its neighbours can be imported, and it sees no flags.
     USER_FOLDERS.add(path.parent)
     sys.path.insert(0, str(path.parent))
@@ -38,12 +39,13 @@ def _load(path: Path) -> ModuleType:
     return module
 
 
-def _imported(source: Source) -> ModuleType:
-    # As `python -m` would find it.
+def _import_module(source: Source) -> ModuleType:
+    # The module is found as `python -m` would find it in the user's folder.
     if source.folder not in sys.path:
         sys.path.insert(0, source.folder)
     USER_FOLDERS.add(Path(source.folder))
-    sys.argv[1:], sys.dont_write_bytecode = [], True
+    del sys.argv[1:]
+    sys.dont_write_bytecode = True
     try:
         return importlib.import_module(source.module)
     except ModuleNotFoundError as error:
@@ -55,7 +57,7 @@ def _imported(source: Source) -> ModuleType:
 
 
 @cache
-def _generated(text: str) -> ModuleType:
+def _load_text(text: str) -> ModuleType:
     name = f"generated_port_{len(sys.modules)}"
     module = sys.modules[name] = ModuleType(name)
     # With its lines in the cache, tracebacks and the frameworks' compilers can read it.
@@ -71,9 +73,9 @@ def _function(source: Source) -> Callable[..., Any]:
     if source.catalog:
         return partial(CATALOGS[source.catalog], source.path or source.function)
     if source.text:
-        module = _generated(source.text)
+        module = _load_text(source.text)
     else:
-        module = _imported(source) if source.module else _load(Path(source.path))
+        module = _import_module(source) if source.module else _load_file(Path(source.path))
     function: Callable[..., Any] | None = getattr(module, source.function, None)
     if not callable(function):
         place = source.path or source.module
@@ -82,7 +84,7 @@ def _function(source: Source) -> Callable[..., Any]:
 
 
 def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
-    """Those that it names, unless the user has bound them already."""
+    """`num_classes` and `input_shape`, if the function takes them and they are not yet bound."""
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
@@ -93,6 +95,7 @@ def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
 
 
 def call(source: Source, kind: type, kind_name: str) -> Any:
+    """Builds the model, and checks that it is an instance of `kind`."""
     known = module_files()
     try:
         with host_seeded():  # For constants that the model draws: every worker must get the same.
@@ -113,14 +116,14 @@ def call(source: Source, kind: type, kind_name: str) -> Any:
 
 
 def module_files() -> dict[str, Path]:
-    """Of every imported module, by its name. `vars` does not wake a lazy one."""
+    """The file of every imported module. Unlike `getattr`, `vars` does not load a lazy module."""
     modules = {name: m for name, m in list(sys.modules.items()) if isinstance(m, ModuleType)}
     files = {name: vars(module).get("__file__") for name, module in modules.items()}
     return {name: Path(file).absolute() for name, file in files.items() if isinstance(file, str)}
 
 
 def imported_text() -> bytes:
-    """Of the modules that the user's code has imported, other than installed libraries."""
+    """The content of the user's own modules that their code has imported."""
     return b"\0".join(sorted(path.read_bytes() for path in _imports if path.is_file()))
 
 

@@ -1,4 +1,4 @@
-"""Changes a framework's object without its noticing, and can change it back."""
+"""Temporary changes to a model's attributes, and to the global random generators."""
 
 import contextlib
 import random
@@ -9,10 +9,10 @@ import numpy as np
 
 
 class Patches(contextlib.ExitStack):
-    """They last until it is closed, and so for good if it never is."""
+    """Replaces attributes, and restores them when it is closed. If it never is, they stay."""
 
     def set(self, owner: Any, name: str, value: Any) -> None:
-        # Past `__setattr__`, with which both frameworks track their layers' attributes.
+        # This bypasses `__setattr__`, in which both frameworks track their layers' attributes.
         attributes = vars(owner)
         if name in attributes:
             self.callback(attributes.__setitem__, name, attributes[name])
@@ -23,7 +23,7 @@ class Patches(contextlib.ExitStack):
 
 @contextlib.contextmanager
 def host_seeded() -> Iterator[None]:
-    """Python's and NumPy's global generators give the same numbers each time, and are restored."""
+    """Seeds Python's and NumPy's global generators, and restores their state afterwards."""
     python, numpy = random.getstate(), np.random.get_state()
     random.seed(0)
     np.random.seed(0)

@@ -23,9 +23,9 @@ from suite.frameworks.torch.internals import UNCOMPILED
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _Pickled:
     python: tuple[int, int]
-    #: cloudpickle's file, for an interpreter that has only its framework.
+    #: The path of cloudpickle, for an interpreter that does not have it installed.
     library: str
     #: Where the user's own modules may be.
     folders: list[str]
@@ -33,7 +33,7 @@ class _Parcel:
 
 
 def pack(key: str, given: Any) -> Source:
-    """In the parent. `key` is the argument that `given` came in."""
+    """Pickles a function or model in the parent. `key` is its argument's name, for messages."""
     cloudpickle = importlib.import_module("cloudpickle")
     name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
     bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__}
@@ -45,7 +45,7 @@ def pack(key: str, given: Any) -> Source:
         )
     try:
         if kind == "keras":
-            given = _blueprint(given)
+            given = _keras_builder(given)
         elif kind:
             given = partial(_itself, copy.deepcopy(getattr(given, UNCOMPILED.name, given)).cpu())
         content = cloudpickle.dumps(given)
@@ -56,22 +56,22 @@ def pack(key: str, given: Any) -> Source:
         ) from None
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
-    parcel = _Parcel(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
-    return Source(name, pickled=pickle.dumps(parcel))
+    pickled = _Pickled(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
+    return Source(name, pickled=pickle.dumps(pickled))
 
 
 def unpack(source: Source) -> Callable[[], Any]:
-    """In a worker. Each call gives a fresh copy."""
-    parcel: _Parcel = pickle.loads(source.pickled)
-    if parcel.python != sys.version_info[:2]:
+    """Unpickles the function in a worker. Each call of `unpack` gives a fresh copy."""
+    pickled: _Pickled = pickle.loads(source.pickled)
+    if pickled.python != sys.version_info[:2]:
         raise RuntimeError("it was made by another version of Python, so save it in a file")
-    sys.path += [folder for folder in parcel.folders if folder not in sys.path]
+    sys.path += [folder for folder in pickled.folders if folder not in sys.path]
     if not importlib.util.find_spec("cloudpickle"):
-        spec = importlib.util.spec_from_file_location("cloudpickle", parcel.library)
+        spec = importlib.util.spec_from_file_location("cloudpickle", pickled.library)
         assert spec and spec.loader
         module = sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
-    function: Callable[[], Any] = pickle.loads(parcel.content)
+    function: Callable[[], Any] = pickle.loads(pickled.content)
     return function
 
 
@@ -79,8 +79,8 @@ def _itself(model: Any) -> Any:
     return model
 
 
-def _blueprint(model: Any) -> Callable[[], Any]:
-    """A Keras model's variables belong to one backend, so it travels as its configuration."""
+def _keras_builder(model: Any) -> Callable[[], Any]:
+    """Returns a function that rebuilds the model from its config, which suits any backend."""
     keras = sys.modules["keras"]
     config = keras.saving.serialize_keras_object(model)
     config.pop("compile_config", None)

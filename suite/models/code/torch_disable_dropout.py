@@ -1,4 +1,4 @@
-"""Switches off the randomness of a torch model, for the comparison of updates."""
+"""Switches off dropout and all other randomness in a torch model, so that parity can compare."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,15 +11,15 @@ from suite.contract.code_model import Code
 from suite.models.code.patching import Patches, host_seeded
 
 
-def silence(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:
-    for place in code.drawing:
-        _hold_in_inference_mode(modules[place], patches)
-    for place in code.stubborn:
-        _steady(modules[place], patches)
+def disable_dropout(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:
+    for index in code.drawing:
+        _hold_in_inference_mode(modules[index], patches)
+    for index in code.stubborn:
+        _fix_random_functions(modules[index], patches)
 
 
 def _hold_in_inference_mode(module: nn.Module, patches: Patches) -> None:
-    """This module alone: a BatchNorm inside it goes on training."""
+    """Keeps the module in eval mode, while its children, such as a BatchNorm, go on training."""
     train = module.train
 
     def train_children(mode: bool = True) -> nn.Module:
@@ -31,18 +31,18 @@ def _hold_in_inference_mode(module: nn.Module, patches: Patches) -> None:
     patches.set(module, "training", False)
 
 
-def _steady(module: nn.Module, patches: Patches) -> None:
+def _fix_random_functions(module: nn.Module, patches: Patches) -> None:
     forward = module.forward
 
-    def steadily(*args: Any, **kwargs: Any) -> Any:
-        with host_seeded(), _Steady():
+    def deterministic(*args: Any, **kwargs: Any) -> Any:
+        with host_seeded(), _NoRandomness():
             return forward(*args, **kwargs)
 
-    patches.set(module, "forward", steadily)
+    patches.set(module, "forward", deterministic)
 
 
-class _Steady(TorchFunctionMode):
-    """Dropout keeps everything, and a distribution gives its centre. Keras gets the same."""
+class _NoRandomness(TorchFunctionMode):
+    """Makes dropout keep everything, and a distribution give its centre, just as for Keras."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
@@ -56,9 +56,9 @@ class _Steady(TorchFunctionMode):
         match name:
             case "rand" | "randn":
                 size = args or (kwargs["size"],)
-                return torch.zeros(*size, **making) + 0.5 * (name == "rand")
+                return torch.zeros(*size, **making) + (0.5 if name == "rand" else 0.0)
             case "rand_like" | "randn_like":
-                return torch.full_like(args[0], 0.5 * (name == "rand_like"), **making)
+                return torch.full_like(args[0], 0.5 if name == "rand_like" else 0.0, **making)
             case "normal":
                 mean, std = given(0, "mean"), given(1, "std", 1.0)
                 return torch.zeros(given(2, "size", ()), **making) + mean + 0 * std
