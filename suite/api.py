@@ -22,7 +22,6 @@ from suite.results.schema import Document, Results
 from suite.results.study import Study
 from suite.storage import user_path
 from suite.studies import commands
-from suite.studies.commands import Interrupted, succeeded  # noqa: F401
 
 if TYPE_CHECKING:
     import pandas as pd

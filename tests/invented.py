@@ -1,6 +1,6 @@
 """Builds results with chosen times, for testing what is computed from them."""
 
-from suite.display import shown
+from suite.api import shown
 from suite.results.facts import DataFacts, Machine, ModelFacts, WorkloadFacts
 from suite.results.intervals import summarize
 from suite.results.schema import Check, ContenderResult, Results, Trial

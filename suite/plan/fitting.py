@@ -7,7 +7,6 @@ from suite.contract.options import Implementation, Option, Options, Situation, V
 from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
 from suite.data.sources import is_public
-from suite.plan import machine
 from suite.plan.contenders import Contender, spell_option
 from suite.plan.settings import Settings
 from suite.results.command import flag
@@ -117,7 +116,7 @@ def _fit_memory(
     """Switch `options` to streaming if the data is too large, or return why that cannot be."""
     described = implementation(contender.implementation)
     store = described.store(options)
-    free = machine.available_bytes() // contender.replicas.per_node  # Each has its own copy.
+    free = limits.available_bytes() // contender.replicas.per_node  # Each has its own copy.
     if store == "device":
         free = min(free, device.free_bytes or free)
     if store in ("disk", "image_files") or data.preload_bytes <= PRELOAD_SHARE * free:

@@ -13,7 +13,6 @@ import psutil
 from suite.plan import nvml
 from suite.results.facts import Machine
 from suite.workers import limits
-from suite.workers.limits import available_bytes, cores, cpu_quota, visible_cores  # noqa: F401
 
 _CPU_INFO = Path("/proc/cpuinfo")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from suite.contract import Device, Options, Workload
 from suite.contract.registry import implementation
 from suite.plan import nvml
-from suite.plan.contenders import Contender, usable_implementations  # noqa: F401
+from suite.plan.contenders import Contender
 from suite.plan.duration import timed_epochs
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from suite import cache
+from suite.engine import nodes
 from suite.engine.engine import Engine
 from suite.engine.record import refusal
 from suite.errors import BadInput
@@ -23,7 +24,6 @@ from suite.studies import claims, pipelines, sweep, tune
 from suite.studies.pages import page_of
 from suite.studies.study import Session
 from suite.workers.listener import Listener
-from suite.workers.nodes import follower
 
 _COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
     "run": sweep.run,
@@ -98,7 +98,7 @@ def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) ->
 @cache.in_use()
 def follow(flags: Mapping[str, Any], listener: Listener) -> None:
     """Run workers for node 0 until it has finished. The other nodes do this in any command."""
-    follower.follow(Planner(listener).plan(sweep.expand(flags)[""]), listener)
+    nodes.follow(Planner(listener).plan(sweep.expand(flags)[""]), listener)
 
 
 def succeeded(document: Document) -> bool:

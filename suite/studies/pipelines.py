@@ -7,13 +7,13 @@ from dataclasses import replace
 from suite.contract.options import Options
 from suite.contract.registry import implementation
 from suite.errors import BadInput
-from suite.plan import machine
-from suite.plan.contenders import Contender, spell_option
-from suite.plan.plan import Plan, usable_implementations
+from suite.plan.contenders import Contender, spell_option, usable_implementations
+from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
 from suite.studies.study import Session, StudyRecorder
+from suite.workers import limits
 
 DEFAULT_MINUTES = 9.5
 #: Many contenders must fit the time, so by default an epoch gets this much work at most.
@@ -22,7 +22,7 @@ _EPOCH_FLOPS = {"cpu": 3e10, "accelerator": 3e12}
 
 
 def loader_workers() -> int:
-    return min(machine.cores(), 16)
+    return min(limits.cores(), 16)
 
 
 def _variants(base: Contender, settings: Settings) -> list[Contender]:

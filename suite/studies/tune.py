@@ -7,8 +7,7 @@ from suite.contract.options import Value, device_kind
 from suite.contract.registry import implementation
 from suite.engine.disturbance import Pauses
 from suite.engine.engine import Engine
-from suite.plan.contenders import Contender, parse_contender, spell_option
-from suite.plan.plan import usable_implementations
+from suite.plan.contenders import Contender, parse_contender, spell_option, usable_implementations
 from suite.plan.settings import Settings, parse_settings
 from suite.results.schema import Results
 from suite.results.sharing import shareable_name

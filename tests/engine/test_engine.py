@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from suite import BadInput, StorageError
+from suite.api import shown
+from suite.cli.progress import Progress
 from suite.contract import Device
-from suite.display import as_text, shown
 from suite.engine import engine
-from suite.progress import Progress
 from suite.results import store
+from suite.studies.commands import as_text
 from tests.running import plan
 
 THREE = ("pure_torch", "keras_torch", "keras_tf")

@@ -12,6 +12,7 @@ from suite.engine import disturbance
 from suite.engine.record import new_results, resumed_results
 from suite.plan import machine
 from suite.results import store
+from suite.studies import commands
 from tests.data.files import write_idx
 from tests.running import plan
 
@@ -63,7 +64,7 @@ def test_it_can_go_on_in_turns(interrupted, workers, tmp_path):
 def test_a_contender_that_it_unranked_gets_its_trials_back(interrupted, workers, tmp_path):
     interrupted["contenders"][0] |= {"status": "failed", "reason": "hung", "epoch_s": None}
     results = resume(interrupted, tmp_path, workers)
-    assert api.succeeded(results) and results.comparisons[0].rounds == 3
+    assert commands.succeeded(results) and results.comparisons[0].rounds == 3
 
 
 def test_private_flags_are_found_in_the_cache_or_asked_for(images, workers, tmp_path, monkeypatch):

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from suite import api
-from suite.display import as_text
 from suite.engine import disturbance
 from suite.engine.engine import Engine
 from suite.engine.turns import MostlyWaiting, NotEnoughMemory
+from suite.studies import commands
+from suite.studies.commands import as_text
 from suite.workers.peer import WorkerFailed
 from tests.running import plan
 
@@ -71,7 +71,7 @@ def test_a_machine_that_stays_busy_gets_an_answer_under_an_alert(workers, monkey
 def test_a_failed_trial_is_tried_again(workers, schedule):
     failing(workers, {1, 3})
     results = Engine().run(plan(*THREE, rounds=3, schedule=schedule))
-    assert rounds(results) == [[0, 1, 2]] * 3 and api.succeeded(results)
+    assert rounds(results) == [[0, 1, 2]] * 3 and commands.succeeded(results)
     assert "keras_tf had 2 failed trials and was tried again" in text(results)
 
 
@@ -79,11 +79,11 @@ def test_a_failed_trial_is_tried_again(workers, schedule):
 def test_good_trials_outlive_their_contender_and_resume_tries_it_again(workers, tmp_path, schedule):
     failing(workers, {2, 3})
     results = Engine().run(plan(*THREE, rounds=3, schedule=schedule), tmp_path)
-    assert rounds(results) == [[0, 1, 2], [0, 1, 2], [0, 1]] and not api.succeeded(results)
+    assert rounds(results) == [[0, 1, 2], [0, 1, 2], [0, 1]] and not commands.succeeded(results)
     assert len(results.comparisons) == 3
     assert text(results).startswith("keras_tf failed after 2 good trials, on which it is ranked")
     results = Engine().run(plan(*THREE, rounds=3, schedule=schedule), tmp_path)
-    assert rounds(results)[2] == [0, 1, 3] and api.succeeded(results)
+    assert rounds(results)[2] == [0, 1, 3] and commands.succeeded(results)
 
 
 def test_resume_gives_a_round_to_one_that_failed_even_when_the_rule_is_met(workers, tmp_path):
@@ -98,7 +98,7 @@ def test_one_that_never_ran_is_unranked_until_a_resume_catches_it_up(workers, tm
     assert (first.status, first.reason, first.trials) == ("failed", "it hung", [])
     results = Engine().run(plan(*THREE, rounds=2), tmp_path)
     assert rounds(results) == [[0, 1, 2, 3], [0, 1, 2, 3], [2, 3]]
-    assert results.contender("keras_tf").reason is None and api.succeeded(results)
+    assert results.contender("keras_tf").reason is None and commands.succeeded(results)
 
 
 def test_one_that_runs_out_of_memory_only_beside_others_makes_the_run_serial(workers):

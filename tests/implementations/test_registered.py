@@ -10,7 +10,8 @@ import pytest
 
 from suite import BadInput, api
 from suite.engine.engine import Engine
-from suite.plan import doctor, machine
+from suite.plan import doctor
+from suite.workers import limits
 from tests.running import QUICK, epochbench, plan
 
 pytestmark = pytest.mark.alone
@@ -66,7 +67,7 @@ def test_every_command_copes_with_it(package, tmp_path, monkeypatch):
     (refusing,) = Engine().check(plan("numpy_dense")).contenders
     assert (refusing.status, refusing.reason[-11:]) == ("unavailable", "--model mlp")
     assert plan("numpy_dense", threads=1).contenders[0].unavailable == "it cannot obey --threads"
-    monkeypatch.setattr(machine, "available_bytes", lambda: 20 * 10**6)
+    monkeypatch.setattr(limits, "available_bytes", lambda: 20 * 10**6)
     assert plan("numpy_dense", samples=4096).contenders[0].unavailable.endswith("use --samples")
 
 

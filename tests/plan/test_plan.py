@@ -10,6 +10,7 @@ from suite.contract.registry import BUILT_IN, implementation
 from suite.plan import doctor, machine
 from suite.plan.contenders import Contender, numbered, parse_contender
 from suite.plan.settings import command_line, parse_settings
+from suite.workers import limits
 from tests.running import checks_here, failed, plan
 
 
@@ -94,7 +95,7 @@ def test_long_epochs_in_turns_are_timed_once_in_a_trial(flags, epochs):
 
 
 def test_data_too_large_to_preload_is_streamed(monkeypatch):
-    monkeypatch.setattr(machine, "available_bytes", lambda: 20 * 10**6)
+    monkeypatch.setattr(limits, "available_bytes", lambda: 20 * 10**6)
     planned = plan("pure_torch", "keras_tf:pipeline=preload", samples=4096)
     assert planned.contenders[0].options["pipeline"] == "stream"
     assert "streamed from disk" in planned.notices[0]

@@ -11,6 +11,7 @@ from suite import BadInput, api
 from suite.contract import CPU
 from suite.contract.registry import implementation
 from suite.contract.replicas import Place, Replicas
+from suite.engine import nodes
 from suite.engine.record import new_results
 from suite.plan.devices import Choice, Installation, choose_device
 from suite.plan.replicas import rendezvous
@@ -20,7 +21,6 @@ from suite.results import scaling
 from suite.studies.commands import as_html
 from suite.workers.events import Epoch
 from suite.workers.jobs import TimeEpochs
-from suite.workers.nodes import messages
 from suite.workers.team import _slowest
 from tests.running import GPU, plan
 
@@ -138,8 +138,8 @@ def test_results_hold_no_host_and_a_job_travels_as_plain_values():
     results = new_results(planned)
     assert "private" not in results.model_dump_json() and "--nodes 2" in results.command
     job = TimeEpochs(planned.assignment(planned.contenders[1]), 3).at(Place(1, 2, "", (("a", 1),)))
-    message = messages.pack_job(planned, job, None)
-    assert messages.unpack_job(planned, message, "") == (job, None) and len(str(message)) < 200
+    message = nodes.pack_job(planned, job, None)
+    assert nodes.unpack_job(planned, message, "") == (job, None) and len(str(message)) < 200
 
 
 def test_an_epoch_ends_when_its_slowest_replica_does():

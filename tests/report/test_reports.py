@@ -12,7 +12,6 @@ from markdown_it import MarkdownIt
 
 import suite
 from suite import BadInput
-from suite.display import as_html
 from suite.engine.record import new_results
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
@@ -20,6 +19,7 @@ from suite.results import store
 from suite.results.facts import Example
 from suite.results.intervals import summarize
 from suite.results.sharing import shareable
+from suite.studies.commands import as_html
 from suite.studies.pages import page_of
 from suite.workers.peer import WorkerFailed
 from tests.data.files import write_idx

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from suite.display import as_html, as_text
 from suite.report.answer import answer
 from suite.results import standing
 from suite.results.intervals import summarize
 from suite.results.study import Study
+from suite.studies.commands import as_html, as_text
 from suite.studies.pages import page_of
 from tests.invented import MACHINE, results
 

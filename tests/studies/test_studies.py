@@ -5,7 +5,7 @@ import pytest
 from suite import BadInput, api, load
 from suite.contract.registry import implementation
 from suite.models.files.reader import BUILT_IN
-from suite.studies import tune
+from suite.studies import commands, tune
 from suite.studies.pages import page_of
 from tests.invented import noisy, results, steady
 
@@ -94,7 +94,7 @@ def test_claims_share_trials_and_resume(timed, tmp_path):
 
     interrupted, stand_in = [], timed(interrupt_once)
     given = FLAGS | {"contenders": ["loader-bound", "workers", "mixed-precision"]}
-    with pytest.raises(api.Interrupted):
+    with pytest.raises(commands.Interrupted):
         api.execute("claims", given, tmp_path, False)
     assert str(load(tmp_path)).startswith("PARTIAL")
     with pytest.raises(BadInput, match="seed"):

@@ -14,6 +14,7 @@ from suite.engine.engine import Engine
 from suite.models.code.loading import call
 from suite.plan import planner
 from suite.plan.model_flags import function_in
+from suite.studies import commands
 from suite.studies.pages import page_of
 from tests.parity import realistic
 from tests.running import epochbench, plan
@@ -167,7 +168,7 @@ def test_without_a_translation_the_original_still_runs(tmp_path, workers, in_pro
     results, folder = api.execute("run", given, tmp_path / "out", False)
     assert [c.status for c in results.contenders] == ["ok", "unavailable", "unavailable"]
     assert "tanhshrink" in results.contenders[1].reason and "line 6" in results.contenders[1].reason
-    assert api.succeeded(results) and not list(folder.glob("*.py"))
+    assert commands.succeeded(results) and not list(folder.glob("*.py"))
 
 
 def test_models_by_name_in_a_sweep(tmp_path, workers, in_process):

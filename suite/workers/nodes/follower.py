@@ -4,7 +4,6 @@ import contextlib
 import queue
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from suite.errors import BadInput, NodeLost
 from suite.workers.events import Failure, Stage
@@ -78,10 +77,3 @@ class Follower:
 
     def _send_event(self, number: int, event: object) -> None:
         self.link.send("event", worker=number, **self.config.pack_event(event))
-
-
-def follow(plan: Any, progress: Listener) -> None:
-    """The former home of `suite.engine.nodes.follow`. Import it from there."""
-    from suite.engine import nodes
-
-    nodes.follow(plan, progress)

@@ -1,1 +1,0 @@
-from suite.cli.progress import Progress  # noqa: F401
