@@ -50,7 +50,7 @@ def build_model(
 ) -> tuple[nn.Module, Callable[[], Iterator[View]]]:
     """Returns the model on its device, and a function that finds its weights."""
     if isinstance(workload.model, CodeModel):
-        model = torch_model.ready(workload.model)
+        model = torch_model.load(workload.model, workload.data)
         views = partial(weights.of_code, model, workload.model.code["torch"])
     else:
         model, modules = _from_layers(workload.model, options)

@@ -10,7 +10,7 @@ from suite.cli.outputs import data_files, refuse_overwriting
 from suite.cli.progress import Progress
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import Source
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
 from suite.errors import BadInput

@@ -19,7 +19,8 @@ from suite.contract.interface import (
     Runtime,
     Trainer,
 )
-from suite.contract.network import Layer, Network, Optimizer, Weights
+from suite.contract.layers import Layer, Weights
+from suite.contract.network import Network, Optimizer
 from suite.contract.options import Implementation, Option, Options, Preset
 from suite.contract.task import Task
 from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload

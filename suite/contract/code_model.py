@@ -12,7 +12,8 @@ from typing import Literal
 
 import numpy as np
 
-from suite.contract.network import Footprint, Randomness, Shape
+from suite.contract.layers import Shape
+from suite.contract.network import Footprint, Randomness
 
 #: One step of rearranging an array. "reshape" and "transpose" are NumPy's. "blocks" cuts the
 #: first axis into as many blocks as its first number says, and keeps those that the others name.
@@ -146,7 +147,6 @@ class CodeModel:
     name: str
     sha256: str
     input_shape: Shape
-    sample_type: str
     outputs: int
     parameters: int
     flops_per_sample: int

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from suite.contract.network import Weights
+from suite.contract.layers import Weights
 from suite.contract.options import Options, Value
 from suite.contract.workload import Workload
 

@@ -6,10 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from suite.contract.layers import ACTIVATIONS as ACTIVATIONS
 from suite.contract.layers import LAYER_TYPES, Layer, Shape
-from suite.contract.layers import Weights as Weights
-from suite.contract.layers import describe as describe
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from suite.contract.network import Shape, describe
+from suite.contract.layers import Shape, describe
 from suite.data import pixels
 from suite.data.raw import Flags, Raw, Rows
 from suite.data.scaling import Statistics, measure

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.data.raw import Rows
 from suite.data.tasks import is_one_hot, is_ticks
 from suite.errors import BadInput

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.contract.network import Shape, describe
+from suite.contract.layers import Shape, describe
 from suite.data.raw import Flags, Raw, Rows, Split, refuse_oversized
 from suite.errors import BadInput
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.contract.task import Task
 from suite.data import masks, tasks
 from suite.data.labels import MISSING, UNKNOWN, Labels, number_classes, number_tags

@@ -14,7 +14,14 @@ from suite.plan import machine
 from suite.plan.plan import Plan
 from suite.plan.replicas import has_batch_norm
 from suite.plan.settings import command_line, storable
-from suite.results.facts import DataFacts, Example, Machine, ModelFacts, WorkloadFacts
+from suite.results.facts import (
+    FINGERPRINT_DIFFERENCE,
+    DataFacts,
+    Example,
+    Machine,
+    ModelFacts,
+    WorkloadFacts,
+)
 from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult, Results
 from suite.results.sharing import shareable_name
@@ -120,7 +127,7 @@ def _unpaired(plan: Plan) -> str | None:
 def _differences(earlier: Results, fresh: Results) -> list[str]:
     differences = earlier.workload.differences(fresh.workload)
     if not differences and earlier.workload.model.fingerprint != fresh.workload.model.fingerprint:
-        differences.append("the model's operations, or a file that its code imports")
+        differences.append(FINGERPRINT_DIFFERENCE)
     differences += earlier.machine.differences(fresh.machine)
     for key in ("device", "epochs", "unchecked", "skip_parity"):
         if getattr(earlier, key) != getattr(fresh, key):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from suite.contract.network import Layer
+from suite.contract.layers import Layer
 from suite.contract.options import Options
 
 #: Layers whose output is a new tensor that their own backward pass does not read, so that a

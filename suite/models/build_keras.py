@@ -17,5 +17,5 @@ def build_model(workload: Workload, options: Options, **faster_parts: Any) -> ke
         "float32" if compute_type == "float32" else f"mixed_{compute_type}"
     )
     if isinstance(workload.model, CodeModel):
-        return keras_model.ready(workload.model)
+        return keras_model.load(workload.model, workload.data)
     return ModelBuilder(options, **faster_parts).build(workload.model)

@@ -8,7 +8,8 @@ import numpy as np
 
 from suite.contract import CodeModel, Model
 from suite.contract.code_model import Origin, Tensor
-from suite.contract.network import Weights, walk
+from suite.contract.layers import Weights
+from suite.contract.network import walk
 
 
 def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = False) -> Weights:

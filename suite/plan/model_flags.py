@@ -10,7 +10,7 @@ from pathlib import Path
 
 from suite.contract import Dataset, Network
 from suite.contract.code_model import Source
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.contract.registry import implementation
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS

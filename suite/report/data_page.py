@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suite.contract.dataset import Dataset
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.data.convert import Prepared
 from suite.data.export import examples
 from suite.data.raw import Rows
@@ -93,7 +93,7 @@ def data_page(facts: dict[str, Any]) -> Page:
         "multilabel": f"each with any of {count:,} labels",
         "regression": f"for regression on {counted(count, 'target')}",
         "segmentation": f"for segmentation into {count:,} classes",
-    }[facts["task"]]
+    }.get(facts["task"], f"for {facts['task']}")
     return Page(
         answer=[
             f"{facts['name']}: {facts['samples']:,} training and {facts['test_samples']:,} test "

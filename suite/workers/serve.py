@@ -11,8 +11,7 @@ import threading
 import traceback
 from pathlib import Path
 
-from suite.errors import BadInput, Unavailable
-from suite.models.code.loading import describe
+from suite.errors import BadInput, Unavailable, describe_error
 from suite.workers.events import NEW_JOB, Failure, Finished, Waiting
 
 _PR_SET_PDEATHSIG = 1
@@ -80,7 +79,7 @@ def _after_fork(events: int) -> None:
 
 
 def _failure(error: Exception) -> Failure:
-    cause = describe(error)
+    cause = describe_error(error)
     signs = ("MemoryError", "ResourceExhausted", "out of memory", "can't allocate", "bad_alloc")
     if any(sign in f"{cause} {error}" for sign in signs):
         reason = f"ran out of memory ({cause}). Lower --batch-size or --samples"

@@ -7,7 +7,7 @@ import keras
 from keras import layers, ops
 
 from suite.contract import Layer, Network, Options
-from suite.contract.network import ACTIVATIONS
+from suite.contract.layers import ACTIVATIONS
 from suite.frameworks.keras.weights import keras_name
 from suite.frameworks.rewrites import MAY_OVERWRITE, rewrite
 

@@ -5,7 +5,8 @@ from collections import Counter
 import keras
 
 from suite.contract import CodeModel, Layer, Model, Options, Workload
-from suite.contract.network import Shape, walk
+from suite.contract.layers import Shape
+from suite.contract.network import walk
 from suite.frameworks.keras import internals
 from suite.frameworks.rewrites import rewrite
 

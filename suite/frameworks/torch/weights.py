@@ -7,7 +7,7 @@ from torch import nn
 
 from suite.contract import Layer
 from suite.contract.code_model import Code
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 
 #: A tensor's name and shape in `Weights`, and a view of it whose values are in that order.
 View = tuple[str, Shape, torch.Tensor]

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.errors import BadInput
 from suite.frameworks.keras.internals import FLATTEN_LAYERS, INNER_LAYERS
 

@@ -6,10 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from suite.contract import CodeModel
+from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
-from suite.frameworks.keras.weights import layers as layers
-from suite.frameworks.keras.weights import tensors as tensors
+from suite.frameworks.keras.weights import layers
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
@@ -19,10 +18,10 @@ def build(source: Source) -> keras.Model:
     return call(source, keras.Model, "keras.Model")
 
 
-def materialize(model: keras.Model, input_shape: tuple[int, ...], sample_type: str) -> None:
+def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
     """Calls the model once if it has no weights yet, as happens without an Input."""
     if not all(layer.built for layer in layers(model)) or not model.weights:
-        model(np.zeros((2, *input_shape), sample_type), training=False)
+        model(example.take([0, 0]).map(np.zeros_like).x, training=False)
 
 
 def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
@@ -47,10 +46,10 @@ def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
     return patches
 
 
-def ready(described: CodeModel) -> keras.Model:
+def load(described: CodeModel, data: Dataset) -> keras.Model:
     """Builds the model as a trainer needs it."""
     code = described.code["keras"]
     model = build(code.source)
-    materialize(model, described.input_shape, described.sample_type)
+    materialize(model, data.split("train"))
     adapt(model, code, described.silent)
     return model

@@ -130,6 +130,3 @@ def imported_text() -> bytes:
 def _is_installed(path: Path) -> bool:
     packaged = {"site-packages", "dist-packages"}.intersection(path.parts)
     return bool(packaged) or _STANDARD_LIBRARY in path.parents
-
-
-describe = describe_error

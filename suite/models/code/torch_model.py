@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from suite.contract import CodeModel
+from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
-from suite.frameworks.torch.weights import tensors as tensors
+from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
 from suite.models.code.torch_disable_dropout import disable_dropout
@@ -20,28 +21,17 @@ def build(source: Source) -> nn.Module:
     return model.cpu()
 
 
-def channels_first(x: torch.Tensor) -> torch.Tensor:
-    if x.ndim != 4:
-        return x.clone()
-    # With one channel, `contiguous()` would keep strides that torch takes for channels_last.
-    return x.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
-
-
-def materialize(model: nn.Module, input_shape: tuple[int, ...], sample_type: str) -> None:
+def materialize(model: nn.Module, example: Batch[np.ndarray]) -> None:
     """Calls the model once if it has lazy layers, which have no weights until then."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
+        zeros = to_tensors(example.take([0, 0]).map(np.zeros_like), channels_first=True)
         with torch.no_grad():
-            zeros = torch.zeros(2, *input_shape, dtype=getattr(torch, sample_type))
-            model.eval()(channels_first(zeros))
-
-
-def layers(model: nn.Module) -> list[nn.Module]:
-    return list(model.modules())
+            call_model(model.eval(), zeros.x)
 
 
 def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
     """Patches the model to give logits and, if `silent`, to draw no random numbers."""
-    patches, modules, forward = Patches(), layers(model), model.forward
+    patches, modules, forward = Patches(), list(model.modules()), model.forward
 
     def logits(*args: Any, **kwargs: Any) -> torch.Tensor:
         probabilities = forward(*args, **kwargs).float()
@@ -58,10 +48,10 @@ def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
     return patches
 
 
-def ready(described: CodeModel) -> nn.Module:
+def load(described: CodeModel, data: Dataset) -> nn.Module:
     """Builds the model as a trainer needs it."""
     code = described.code["torch"]
     model = build(code.source)
-    materialize(model, described.input_shape, described.sample_type)
+    materialize(model, data.split("train"))
     adapt(model, code, described.silent)
     return model

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from suite.contract.layers import LayerType, Residual
-from suite.contract.network import Network, Optimizer, Shape
+from suite.contract.layers import LayerType, Residual, Shape
+from suite.contract.network import Network, Optimizer
 from suite.errors import BadInput
 from suite.models.files import schema
 from suite.models.files.shapes import fit_layers

@@ -3,8 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from suite.contract.layers import FitContext, Layer, LayerError, LayerType, Residual, Shape
-from suite.contract.network import describe, walk
+from suite.contract.layers import (
+    FitContext,
+    Layer,
+    LayerError,
+    LayerType,
+    Residual,
+    Shape,
+    describe,
+)
+from suite.contract.network import walk
 from suite.errors import BadInput
 
 

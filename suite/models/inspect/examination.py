@@ -10,9 +10,9 @@ import torch
 
 from suite.contract import Batch, Dataset
 from suite.contract.code_model import Mismatch, Origin, Piece, Tensor
-from suite.contract.network import Randomness, describe
-from suite.errors import BadInput
-from suite.models.code.loading import describe as describe_error
+from suite.contract.layers import describe
+from suite.contract.network import Randomness
+from suite.errors import BadInput, describe_error
 from suite.models.inspect.graph import Trace
 from suite.models.inspect.outputs import check_outputs, ensure_logits
 from suite.models.inspect.port import Port
@@ -34,7 +34,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
     port.task = data.task
     _check_embeddings(port, data)
     try:
-        port.materialize(data.shape, data.sample_type)
+        port.materialize(batch)
         initial = {name: as_array(t).astype(np.float32) for name, t in port.tensors().items()}
         first = port.trace(batch)
     except BadInput:

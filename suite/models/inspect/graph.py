@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from suite.contract.code_model import Piece
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.frameworks.torch.op_counter import Drawn
 
 #: The key that stands for the batch among the keys of weight groups.

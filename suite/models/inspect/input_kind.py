@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from suite.contract import Dataset
 from suite.contract.code_model import Source
 from suite.contract.dataset import sample_type
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.models.inspect.inspection import open_port
 
 #: A number that no layer is likely to take for its channels, if it reads the batch as one sample.

@@ -93,7 +93,6 @@ def inspect_models(
         name=" and ".join(model.port.code.source.name for model in given),
         sha256=_digest(given),
         input_shape=data.shape,
-        sample_type=data.sample_type,
         outputs=main.trace.output.shape[-1],
         parameters=_count_parameters(main),
         flops_per_sample=main.trace.flops // samples,

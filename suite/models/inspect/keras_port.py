@@ -8,7 +8,7 @@ import keras
 import torch
 
 from suite.contract.code_model import Source
-from suite.frameworks.keras import internals, layer_types
+from suite.frameworks.keras import internals, layer_types, weights
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
@@ -33,10 +33,10 @@ class KerasPort(Port):
         super().__init__(source)
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return {name: v.value for name, v in keras_model.tensors(self.model).items()}
+        return {name: v.value for name, v in weights.tensors(self.model).items()}
 
     def layers(self) -> list[tuple[Label, Any]]:
-        return [(_label(n, layer), layer) for n, layer in enumerate(keras_model.layers(self.model))]
+        return [(_label(n, layer), layer) for n, layer in enumerate(weights.layers(self.model))]
 
     def required_inputs(self) -> list[str]:
         if isinstance(self.model, keras.Function):
@@ -58,7 +58,7 @@ class KerasPort(Port):
         ]
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
-        names = {id(variable): name for name, variable in keras_model.tensors(self.model).items()}
+        names = {id(variable): name for name, variable in weights.tensors(self.model).items()}
 
         def report(label: Label, layer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
             groups = weight_groups(layer, names, kwargs.get("training"))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from suite.contract.code_model import Mismatch
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.models.inspect.graph import ATTENTION, DENSE, Trace, WeightGroup
 from suite.models.inspect.pairing import Pairing, Unpaired, both, children
 

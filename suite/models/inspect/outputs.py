@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suite.contract.network import describe
+from suite.contract.layers import describe
 from suite.errors import BadInput
 from suite.models.inspect.graph import CASTS, REARRANGING, Step, Trace
 from suite.models.inspect.port import Port

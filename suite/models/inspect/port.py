@@ -14,7 +14,7 @@ import torch
 
 from suite.contract import Batch, Dataset, Task, Weights
 from suite.contract.code_model import Code, Origin, Source, Tensor
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.patching import Patches
@@ -114,8 +114,8 @@ class Port(ABC):
         """Does to the weights what the framework's optimizer does after an update."""
         return
 
-    def materialize(self, shape: Shape, sample_type: str) -> None:
-        self.builder.materialize(self.model, shape, sample_type)
+    def materialize(self, example: Batch[np.ndarray]) -> None:
+        self.builder.materialize(self.model, example)
 
     def adapted(self, deterministic: bool = False) -> Patches:
         """Makes the model give logits and, if `deterministic`, draw no random numbers."""
@@ -161,8 +161,7 @@ class Port(ABC):
         checksums: bool = False,
     ) -> Trace:
         """Runs and records a forward pass in training mode, and perhaps a backward pass."""
-        x = batch.inputs["x"]
-        self.materialize(x.shape[1:], x.dtype.name)
+        self.materialize(batch)
         if float64:
             batch = batch.map(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a)
         tensors, trace = self.to_tensors(batch), Trace(API_NAMES[self.api])

@@ -10,7 +10,8 @@ from torch import nn
 from suite.contract import Batch
 from suite.contract.code_model import Source
 from suite.errors import BadInput
-from suite.frameworks.torch.losses import channels_last
+from suite.frameworks.torch import weights
+from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
@@ -35,7 +36,7 @@ class TorchPort(Port):
             )
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return torch_model.tensors(self.model)
+        return weights.tensors(self.model)
 
     def parameters(self) -> dict[str, torch.Tensor]:
         return {name: t for name, t in self.tensors().items() if isinstance(t, nn.Parameter)}
@@ -51,14 +52,17 @@ class TorchPort(Port):
         return required_arguments(self.model.forward)
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
-        return torch_model.channels_first(x)
+        if x.ndim != 4:
+            return x.clone()
+        # With one channel, `contiguous()` would keep strides that torch takes for channels_last.
+        return x.movedim(-1, 1).clone(memory_format=torch.contiguous_format)
 
     def outputs(self, result: torch.Tensor) -> torch.Tensor:
         return super().outputs(channels_last(result))
 
     def forward(self, x: Any, training: bool) -> Any:
         self.model.train(training)
-        return self.model(**x) if isinstance(x, dict) else self.model(x)
+        return call_model(self.model, x)
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
         names = {id(tensor): name for name, tensor in self.tensors().items()}

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 
 if TYPE_CHECKING:
     from suite.models.translate.port_files import Step

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from suite.contract.network import Shape, describe
+from suite.contract.layers import Shape, describe
 from suite.models.translate.codegen import Body, Code, Names, block, call, original_name_comment
 from suite.models.translate.graph import Axes, Input, Node, consumers_of
 

@@ -4,10 +4,12 @@ import sys
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
+from suite.contract import Batch
 from suite.contract.code_model import Source
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.models.code.patching import Patches
 from suite.models.inspect.inspection import open_port
 from suite.models.inspect.port import Port
@@ -25,7 +27,7 @@ def read(api: str, source: Source, shape: Shape, sample_type: str) -> list[Node]
         base_class = keras_layers.BASE_CLASS
     with creation_lines(base_class, sys._getframe()) as lines:
         port = open_port(api, source)
-        port.materialize(shape, sample_type)
+        port.materialize(Batch.of(np.zeros((1, *shape), sample_type), {}))
     layers = _layers(port, lines)
     for addition in port.additions():
         _, info = layers[addition.label.place]

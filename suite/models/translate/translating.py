@@ -8,10 +8,10 @@ import torch
 
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import Source
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
-from suite.errors import BadInput
-from suite.models.code.loading import call, describe
+from suite.errors import BadInput, describe_error
+from suite.models.code.loading import call
 from suite.models.inspect.inspection import inspect_models
 from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Untranslatable
@@ -47,7 +47,7 @@ def with_port(
     except BadInput:
         raise
     except Exception as error:  # If the model is at fault, examining it alone will say how.
-        why = f"the translation stopped with {describe(error)}"
+        why = f"the translation stopped with {describe_error(error)}"
     else:
         sources = {each: source if each == api else port for each in ("torch", "keras")}
         try:

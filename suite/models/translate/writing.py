@@ -4,7 +4,7 @@ The port keeps each tensor in the order that its own layers want. So the origina
 cost nothing, and one is written only where the next operation needs another order.
 """
 
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.models.translate.codegen import INPUT, literal
 from suite.models.translate.graph import Axes, Input, Node, Untranslatable
 from suite.models.translate.operations.activations import Softmax

@@ -34,7 +34,7 @@ class _ReferenceModel:
         self.port = open_port(api, model.code[api].source, brief.data.input_names)
         self.port.task = brief.task
         self.port.code = model.code[api]
-        self.port.materialize(model.input_shape, model.sample_type)
+        self.port.materialize(brief.data.split("train"))
         start = initial_weights(model, brief.seed, api, distinct=True)
         self.weights: Weights = {name: values.astype(np.float64) for name, values in start.items()}
         #: Each weight's name in this process. Keras numbers its layers anew in every process.

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.models.translate.codegen import Code, call, one_or_all, unless
 from suite.models.translate.graph import Axes, ChannelOp, Untranslatable
 from suite.models.translate.operations.shapes import Padding, keras_padding, torch_pad

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from suite.contract.network import Shape
+from suite.contract.layers import Shape
 from suite.models.translate.codegen import Code, call, unless
 from suite.models.translate.graph import Axes, Operation, Untranslatable, drop_axes
 from suite.models.translate.operations.operands import operands

@@ -1,3 +1,0 @@
-from suite.frameworks.torch.tensors import channels_last
-
-__all__ = ["channels_last"]
