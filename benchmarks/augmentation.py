@@ -10,7 +10,7 @@ import sys
 from runners import started
 
 from suite.contract.registry import BUILT_IN
-from suite.engine.turns import lap
+from suite.engine.turns import run_next_epochs
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.plan.settings import Settings
@@ -25,7 +25,7 @@ def one_round(plans: list[Plan]) -> float:
         for runner in runners:
             runner.run_epochs()
         for _ in range(EPOCHS):
-            lap(runners, slices=True)
+            run_next_epochs(runners, slices=True)
     plain, augmented = (statistics.median(e.seconds for e in r.epochs()[1:]) for r in runners)
     return augmented / plain
 
@@ -35,7 +35,7 @@ def main(rounds: int) -> bool:
     passed = True
     for name in BUILT_IN:
         settings = Settings(contenders=(f"{name}:tuned",), device="cpu")
-        plans = [planner.plan(settings.but(augment=how)) for how in (None, "flip,crop")]
+        plans = [planner.plan(settings.replace(augment=how)) for how in (None, "flip,crop")]
         ratio = geometric_mean([one_round(plans) for _ in range(rounds)])
         print(f"{name}: {ratio.estimate:.2f} ({ratio.low:.2f}-{ratio.high:.2f})", flush=True)
         passed = passed and ratio.estimate <= 1.15

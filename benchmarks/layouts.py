@@ -23,7 +23,7 @@ from scipy.io import savemat
 PREPARE = """
 import sys, time
 from suite.data.prepare import Flags, prepare
-from suite.workers.host import peak_rss_bytes
+from suite.workers.bootstrap import peak_rss_bytes
 started = time.process_time()
 prepare(sys.argv[1], Flags())
 print(time.process_time() - started, peak_rss_bytes())

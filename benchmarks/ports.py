@@ -42,7 +42,7 @@ def epoch_seconds(plans: list[Plan], contender: int, epochs: int) -> list[list[f
 def main(epochs: int) -> bool:
     planner, passed = Planner(), True
     for names in PAIRS:
-        plans = [planner.plan(SETTINGS.but(model=name, skip_parity=True)) for name in names]
+        plans = [planner.plan(SETTINGS.replace(model=name, skip_parity=True)) for name in names]
         for number, contender in enumerate(CONTENDERS):
             generated, own = plans[::-1] if contender == "pure_torch" else plans
             generated_s, own_s = epoch_seconds([generated, own], number, epochs)

@@ -33,7 +33,7 @@ import sys, time
 if not sys.argv[1].endswith(("npz", "pngs")):
     import pandas, suite.data.readers.table_files  # Imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
-from suite.workers.host import peak_rss_bytes
+from suite.workers.bootstrap import peak_rss_bytes
 started = time.perf_counter()
 prepare(sys.argv[1], Flags())
 print(time.perf_counter() - started, peak_rss_bytes())

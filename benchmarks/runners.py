@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from suite.engine.runner import Entrant, Runner
+from suite.engine.runner import Runner, TrialSpec
 from suite.workers.jobs import Assignment, TimeEpochs
 
 
@@ -14,8 +14,8 @@ def started(assignments: Sequence[Assignment], timed_epochs: int) -> Iterator[li
         runners = []
         for assignment in assignments:
             job = TimeEpochs(assignment, timed_epochs)
-            entrant = Entrant(assignment.implementation, job, None, 600)
-            runners.append(Runner(entrant, shares_machine=True))
+            spec = TrialSpec(assignment.implementation, job, None, 600)
+            runners.append(Runner(spec, shares_machine=True))
             stack.callback(runners[-1].worker.close)
         for runner in runners:
             runner.await_start(beside=max(1, len(runners) - 1))

@@ -14,7 +14,7 @@ from itertools import combinations
 
 from runners import started
 
-from suite.engine.turns import lap
+from suite.engine.turns import run_next_epochs
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.plan.rounds import rotation
@@ -33,10 +33,10 @@ def one_set(plan: Plan, first_block: int) -> dict[str, list[float]]:
         for runner in runners:
             runner.run_epochs()
         for block in range(BLOCKS_IN_A_SET):
-            lap(runners, slices=True)
+            run_next_epochs(runners, slices=True)
             for runner in rotation(runners, first_block + block):
                 runner.run_epochs(at_least=2)
-            lap(runners, slices=True)
+            run_next_epochs(runners, slices=True)
     biases = {}
     for contender, runner in zip(plan.contenders, runners, strict=True):
         seconds = [epoch.seconds for epoch in runner.epochs()[1:]]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 
 from suite.contract import CPU, Device, Options, Runtime, Workload
 from suite.contract.replicas import local_devices
-from suite.frameworks.addresses import spell_address
-from suite.frameworks.gpu_errors import refuse_unless_full
+from suite.frameworks.addresses import format_address
+from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.keras.internals import keep_tensorflow_out
 
 
@@ -36,7 +36,7 @@ def try_device(device: str) -> int | None:
     try:
         jnp.ones(2, device=gpu).sum().item()
     except RuntimeError as error:
-        refuse_unless_full(f"JAX {jax.__version__}", device, error)
+        raise_unless_out_of_memory(f"JAX {jax.__version__}", device, error)
     return (gpu.memory_stats() or {}).get("bytes_limit")
 
 
@@ -48,12 +48,12 @@ def join(workload: Workload, device: str) -> None:
     if place.addresses and not jax.distributed.is_initialized():
         (host, port), first = place.addresses[0], int(device.partition(":")[2] or 0)
         jax.distributed.initialize(
-            spell_address(host, port),
+            format_address(host, port),
             place.processes,
             place.rank,
             None if device == "cpu" else range(first, first + own),
             "deactivate",
-            coordinator_bind_address=spell_address(host, port),
+            coordinator_bind_address=format_address(host, port),
         )
 
 

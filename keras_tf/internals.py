@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from suite.frameworks.private import Private
+from suite.frameworks.private import PrivateName
 
-_tensorflow = partial(Private, "TensorFlow")
+_tensorflow = partial(PrivateName, "TensorFlow")
 
 DEVICE_ITERATORS = _tensorflow("tensorflow.python.data.ops.multi_device_iterator_ops", "--replicas")
 DEVICE_DATASET = _tensorflow("_create_device_dataset", "--replicas")  # It is in that module.

@@ -3,7 +3,15 @@
 import sys
 from dataclasses import replace
 
-from suite.contract.options import Implementation, Option, Options, Preset, Situation, Turn, Value
+from suite.contract.options import (
+    Implementation,
+    Option,
+    OptionContext,
+    Options,
+    Preset,
+    Turn,
+    Value,
+)
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
 
@@ -33,14 +41,14 @@ def gpu_advice(device: str) -> str:
     return "`epochbench doctor --fix` gives TensorFlow its own CUDA libraries."
 
 
-def _one_call_for_each_step(value: Value, situation: Situation) -> str | None:
+def _one_call_for_each_step(value: Value, context: OptionContext) -> str | None:
     reason = "steps_per_execution fails with replicas in Keras on TensorFlow"
-    return reason if situation.workload.replicas else None
+    return reason if context.workload.replicas else None
 
 
-def _compiles_for_one_gpu(value: Value, situation: Situation) -> str | None:
+def _compiles_for_one_gpu(value: Value, context: OptionContext) -> str | None:
     """With replicas on GPUs, Keras' own "auto" does not use XLA either."""
-    spread = value == "on" and situation.workload.replicas and situation.device != "cpu"
+    spread = value == "on" and context.workload.replicas and context.device != "cpu"
     return "xla=on is for a single GPU" if spread else None
 
 
@@ -78,7 +86,7 @@ IMPLEMENTATION = Implementation(
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
         shared.FUSED,
-        replace(shared.STEPS_PER_EXECUTION, obstacle=_one_call_for_each_step),
+        replace(shared.STEPS_PER_EXECUTION, why_unusable=_one_call_for_each_step),
         shared.THREADS,
         Option(
             "inter_threads",
@@ -104,7 +112,7 @@ IMPLEMENTATION = Implementation(
             "auto",
             _SWITCH,
             search=("on", "off"),
-            obstacle=_compiles_for_one_gpu,
+            why_unusable=_compiles_for_one_gpu,
         ),
     ),
     tuned={
@@ -113,7 +121,7 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_ANY_DEVICE, measured=False),
     },
     environment=environment,
-    shuns=("jax",),
+    hidden_modules=("jax",),
     finest_turn=finest_turn,
     gpu_advice=gpu_advice,
     cuda_requirements=lambda cuda: ("tensorflow[and-cuda]", "keras", "numpy"),

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from keras_tf.internals import DEVICE_DATASET, DEVICE_ITERATORS
 from suite.contract import Unavailable, Workload
-from suite.contract.replicas import Place
-from suite.frameworks.addresses import spell_address
+from suite.contract.replicas import ProcessRank
+from suite.frameworks.addresses import format_address
 from suite.frameworks.keras.internals import SYMBOLIC_BUILD
 from suite.frameworks.keras.weights import batch_norms_to_sync
 
@@ -28,7 +28,7 @@ def scope(strategy: tf.distribute.Strategy | None) -> contextlib.AbstractContext
 
 
 @functools.cache
-def _strategy(replicas: int, on_gpu: bool, place: Place) -> tf.distribute.Strategy:
+def _strategy(replicas: int, on_gpu: bool, place: ProcessRank) -> tf.distribute.Strategy:
     if not on_gpu and replicas > 1 and place.addresses:
         raise Unavailable(
             "MultiWorkerMirroredStrategy has one CPU replica on a node. Give --replicas 1"
@@ -41,7 +41,7 @@ def _strategy(replicas: int, on_gpu: bool, place: Place) -> tf.distribute.Strate
     devices = [f"{'GPU' if on_gpu else 'CPU'}:{number}" for number in range(replicas)]
     if not place.addresses:
         return tf.distribute.MirroredStrategy(devices)
-    cluster = tf.train.ClusterSpec({"worker": [spell_address(*each) for each in place.addresses]})
+    cluster = tf.train.ClusterSpec({"worker": [format_address(*each) for each in place.addresses]})
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         cluster,
         task_type="worker",

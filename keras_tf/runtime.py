@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_tf import internals, replicas
 from suite.contract import CPU, Device, Options, Runtime, Unavailable, Workload
 from suite.contract.replicas import local_devices
-from suite.frameworks.gpu_errors import refuse_unless_full
+from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 
 
 def _gpus() -> dict[str, tf.config.PhysicalDevice]:
@@ -40,7 +40,7 @@ def try_device(device: str) -> int | None:
     except Unavailable:
         return None
     except (tf.errors.OpError, RuntimeError) as error:
-        refuse_unless_full(f"TensorFlow {tf.__version__}", device, error)
+        raise_unless_out_of_memory(f"TensorFlow {tf.__version__}", device, error)
         return None
     return limits.get(name) or None
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.contract.options import Implementation, Options, Preset, Situation, Value
+from suite.contract.options import Implementation, OptionContext, Options, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
 
@@ -12,10 +12,10 @@ def environment(options: Options, device: str) -> dict[str, str]:
     return {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": device}
 
 
-def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
-    if situation.workload.precision == "float16":
+def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
+    if context.workload.precision == "float16":
         return "graph cannot replay Keras' loss scaling in float16, which decides on the host"
-    return shared.GRAPH.obstacle(value, situation)
+    return shared.GRAPH.why_unusable(value, context)
 
 
 _REWRITES = {"bias_last": True, "inplace": True}
@@ -35,9 +35,10 @@ IMPLEMENTATION = Implementation(
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,
         *shared.TORCH_RUNTIME,
-        replace(shared.GRAPH, obstacle=_cannot_be_captured),
+        replace(shared.GRAPH, why_unusable=_cannot_be_captured),
     ),
     tuned={
+        # On a CPU, steps_per_execution=32 gained only about 3%.
         "cpu": Preset(_REWRITES | {"fused": True, "rand_dropout": True}, measured=True),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
@@ -46,7 +47,7 @@ IMPLEMENTATION = Implementation(
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },
     environment=environment,
-    shuns=("jax",),
+    hidden_modules=("jax",),
     finest_turn=shared.turn_of_pipeline,
     parallel_loading=shared.torch_workers,
     gpu_advice=shared.torch_gpu_advice,

@@ -12,7 +12,7 @@ from pure_torch.model import options_of
 from pure_torch.pipeline import Pipeline
 from suite.contract import Batch, Clock, Options, Readback, Unavailable, Weights, Workload
 from suite.frameworks.torch import runtime
-from suite.frameworks.torch.op_counter import Census
+from suite.frameworks.torch.op_counter import OpCounter
 from suite.frameworks.torch.replicas import replicas_of
 from suite.frameworks.torch.tensors import call_model, channels_last, to_tensors
 from suite.frameworks.torch.weights import View
@@ -85,7 +85,7 @@ class Instrumented:
     def _compute_type(self) -> torch.dtype:
         """The type of most of the arithmetic or, where that cannot be counted, of the outputs."""
         x = self.workload.data.split("train").take(slice(2)).x
-        with suppress(Unavailable), Census() as counter:
+        with suppress(Unavailable), OpCounter() as counter:
             self._logits(x)
             if counter.flops:
                 return counter.flops_by_type.most_common(1)[0][0]

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from suite.contract.options import Implementation, Option, Preset, Situation, Value
+from suite.contract.options import Implementation, Option, OptionContext, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
 
 
-def _fails_on_channels_last(value: Value, situation: Situation) -> str | None:
-    if situation.code and not situation.code.takes_channels_last:
+def _fails_on_channels_last(value: Value, context: OptionContext) -> str | None:
+    if context.code and not context.code.takes_channels_last:
         return "your model fails on channels_last tensors (use reshape in place of view)"
     return None
 
 
-def _ignores_loss_scaling(value: Value, situation: Situation) -> str | None:
-    if situation.device == "mps" and situation.workload.precision == "float16":
+def _ignores_loss_scaling(value: Value, context: OptionContext) -> str | None:
+    if context.device == "mps" and context.workload.precision == "float16":
         return "fused optimizers on MPS ignore float16's loss scaling in some releases of torch"
     return None
 
@@ -36,10 +36,10 @@ IMPLEMENTATION = Implementation(
             "channels_first",
             shared.LAYOUTS,
             search=shared.LAYOUTS,
-            obstacle=_fails_on_channels_last,
+            why_unusable=_fails_on_channels_last,
         ),
         *shared.REWRITES,
-        replace(shared.FUSED, implied_by="graph", obstacle=_ignores_loss_scaling),
+        replace(shared.FUSED, implied_by="graph", why_unusable=_ignores_loss_scaling),
         shared.INPLACE,
         *shared.TORCH_RUNTIME,
         shared.GRAPH,

@@ -75,7 +75,7 @@ def in_use() -> Iterator[None]:
                 _trim(limit_bytes, began_ns)
 
 
-def is_free(lock: Path) -> bool:
+def is_unlocked(lock: Path) -> bool:
     """Return whether no living process holds the lock. The system releases a dead one's."""
     try:
         with FileLock(lock, blocking=False):
@@ -85,7 +85,7 @@ def is_free(lock: Path) -> bool:
 
 
 def _remove_if_free(lock: Path) -> bool:
-    if free := is_free(lock):
+    if free := is_unlocked(lock):
         lock.unlink(missing_ok=True)
     return free
 

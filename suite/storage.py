@@ -39,7 +39,7 @@ def writing(path: Path, remedy: str = "Free some space or choose another place."
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a file that takes `path`'s place only once it is complete and on the disk.
 
     A link stays, and its target is replaced. A pipe or a device is written to as it is.
@@ -85,5 +85,5 @@ def _is_stream(path: Path) -> bool:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))

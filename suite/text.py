@@ -9,7 +9,7 @@ from suite.errors import BadInput
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def encoding_of(path: Path) -> str:
+def detect_encoding(path: Path) -> str:
     """Guess whether a file is in UTF-16, UTF-8 or else Windows-1252."""
     with path.open("rb") as file:
         head = file.read(4096)
@@ -31,7 +31,7 @@ def encoding_of(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding_of(path), errors="replace")
+        return path.read_text(detect_encoding(path), errors="replace")
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

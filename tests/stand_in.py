@@ -7,8 +7,8 @@ from suite.engine.parity_cache import Verification
 from suite.engine.runner import TrialFailed, TrialOutcome
 from suite.results.schema import Check
 from suite.workers.events import Epoch
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Measurement
-from suite.workers.peer import WorkerFailed
 
 
 def pass_parity(verifier, plan, contenders, reuse, nodes):
@@ -33,15 +33,15 @@ class Workers:
         #: How many ran together in the latest call.
         self.together = 0
 
-    def __call__(self, entrants, device, watch, *, slices, start_alone, on_first_epoch):
-        self.together = len(entrants)
+    def __call__(self, specs, device, monitor, *, slices, start_alone, on_first_epoch):
+        self.together = len(specs)
         outcomes = []
-        for entrant in entrants:
-            job = entrant.job
+        for spec in specs:
+            job = spec.job
             try:
                 self.before(job)
             except WorkerFailed as failure:
-                raise TrialFailed(entrant.name, failure) from None
+                raise TrialFailed(spec.name, failure) from None
             self.order.append(name := job.assignment.implementation)
             workload = job.assignment.workload
             steps = (1 + job.epochs) * workload.steps_per_epoch if job.train else 0
@@ -53,7 +53,7 @@ class Workers:
             ceiling = self.ceiling if job.measure_ceiling else None
             measured = Measurement(readback, self.versions, 1, None, 0.5, ceiling)
             epochs = [Epoch(self.seconds, self.loss)] * job.all_epochs
-            startup_s = len(self.order) if start_alone or len(entrants) == 1 else None
+            startup_s = len(self.order) if start_alone or len(specs) == 1 else None
             outcomes.append(TrialOutcome(measured, epochs, startup_s, 5.0, slices))
-        watch.check([], last=True)
+        monitor.check([], last=True)
         return outcomes

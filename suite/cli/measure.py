@@ -54,7 +54,7 @@ def measure(
     if limit is not None:
         for results in document.all_runs().values():
             changes = within_run(results)
-            changes.gate(limit)
+            changes.record_failures(limit)
             failures += changes.failures
     for failure in failures:
         print(wrap(f"FAILED: {failure}"), file=sys.stderr)

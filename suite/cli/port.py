@@ -9,18 +9,18 @@ from suite.cli.exits import FAILED, exit_with
 from suite.cli.outputs import data_files, refuse_overwriting
 from suite.cli.progress import Progress
 from suite.contract import CodeModel, Dataset
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.contract.options import API_NAMES
 from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
-from suite.plan.model_flags import examination_job, for_data, function_in, named_model
+from suite.plan.model_flags import examination_job, named_model, parse_function, source_for_data
 from suite.plan.planner import SAMPLES_TO_EXAMINE, Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.report.terminal import wrap
 from suite.storage import write_text
-from suite.workers.model_jobs import FindApi, NotingFiles, Reread
+from suite.workers.model_jobs import FindApi, OtherInputKind, TrackOpenedFiles
 
 
 @cache.in_use()
@@ -29,13 +29,13 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
         raise BadInput(
             f"{out} exists, and may hold your changes. Add --force, or give another name."
         )
-    source = named_model(model) or function_in(model, "The model")
+    source = named_model(model) or parse_function(model, "The model")
     # A library's standard model gets ImageNet's shape, unless a flag describes the data.
     if source.catalog not in ("", "saved") and flags.keys() <= {"timeout"}:
         flags = flags | {"data": "synthetic:224x224x3:1000"}
     settings = parse_settings(flags)
     if synthetic(settings.data):
-        settings = settings.but(samples=SAMPLES_TO_EXAMINE)
+        settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
     if out:
         refuse_overwriting([out], [Path(source.path), *data_files(settings.data)])
         # Not every input is known: a library's own code can open a checkpoint unseen.
@@ -68,17 +68,17 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
 
 
 def _translate(
-    planner: Planner, source: Source, settings: Settings, out: Path | None
+    planner: Planner, source: ModelSource, settings: Settings, out: Path | None
 ) -> tuple[CodeModel, Dataset]:
     """Return the model with its generated port, and the data as the model takes it."""
     data = planner.dataset(settings, "cpu")
     api = APIS.get(source.catalog) or planner.examine(
-        FindApi({api: for_data(source, api, data) for api in API_NAMES})
+        FindApi({api: source_for_data(source, api, data) for api in API_NAMES})
     )
     while True:
         job = examination_job({api: source}, data, translate=True, compare=True)
-        answer, opened_files = planner.examine(NotingFiles(job), settings.timeout)
+        answer, opened_files = planner.examine(TrackOpenedFiles(job), settings.timeout)
         refuse_overwriting([out], opened_files)
-        if not isinstance(answer, Reread):
+        if not isinstance(answer, OtherInputKind):
             return answer, data
-        data = planner.dataset(settings.but(inputs=answer.inputs), "cpu")
+        data = planner.dataset(settings.replace(inputs=answer.inputs), "cpu")

@@ -16,6 +16,7 @@ from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
 from suite.report.page import Page
 from suite.report.rows import as_csv
+from suite.report.study_page import page_of
 from suite.report.subject import subject
 from suite.report.terminal import page_text
 from suite.results import store
@@ -23,7 +24,6 @@ from suite.results.change import Changes, between_runs
 from suite.results.schema import Document
 from suite.results.sharing import shareable
 from suite.storage import write_text
-from suite.studies.pages import page_of
 
 
 @cache.in_use()
@@ -89,6 +89,6 @@ def _page(documents: Sequence[Document], limit: float | None) -> tuple[Page, Cha
     changes = between_runs(*documents)
     changes.alerts = alerts(*documents)
     if limit is not None:
-        changes.gate(limit)
+        changes.record_failures(limit)
     runs = [run for document in documents for run in document.all_runs().values()]
     return replace(change_page(changes), subject=subject(runs)), changes

@@ -17,13 +17,13 @@ from suite.contract.network import Footprint, Randomness
 
 #: One step of rearranging an array. "reshape" and "transpose" are NumPy's. "blocks" cuts the
 #: first axis into as many blocks as its first number says, and keeps those that the others name.
-Move = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
+LayoutStep = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
 #: Before a sigmoid is inverted, its outputs are kept this far from 0 and 1. It is exact in float32.
-NEARLY_CERTAIN = 2.0**-23
+SIGMOID_MARGIN = 2.0**-23
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A function that returns the model. It is in a file, a pickle, a module, a catalog or text."""
 
     function: str
@@ -48,7 +48,7 @@ class Source:
     def __str__(self) -> str:
         return self._title(self.path)
 
-    def for_samples(self, api: str, shape: Shape) -> Source:
+    def for_samples(self, api: str, shape: Shape) -> ModelSource:
         """Sets `input_shape` from a sample's shape, with the channels where that API has them."""
         channels_first = api == "torch" and len(shape) == 3
         return replace(self, input_shape=(shape[2], *shape[:2]) if channels_first else shape)
@@ -61,7 +61,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Origin:
+class WeightOrigin:
     """Says how a weight is initialised: by its role, such as "kernel", or from given `values`."""
 
     role: str
@@ -72,14 +72,14 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Piece:
+class WeightPiece:
     """All or part of an origin's values, rearranged into another framework's layout."""
 
     origin: str
-    moves: tuple[Move, ...] = ()
+    moves: tuple[LayoutStep, ...] = ()
 
-    def then(self, *moves: Move) -> Piece:
-        return Piece(self.origin, self.moves + moves)
+    def then(self, *moves: LayoutStep) -> WeightPiece:
+        return WeightPiece(self.origin, self.moves + moves)
 
     def cut(self, values: np.ndarray) -> np.ndarray:
         for move, numbers in self.moves:
@@ -92,12 +92,12 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class WeightTensor:
     """One of a model's weights, in that model's layout. Its pieces are joined end to end."""
 
     name: str
     shape: Shape
-    pieces: tuple[Piece, ...]
+    pieces: tuple[WeightPiece, ...]
 
     def assemble(self, values_of: Callable[[str], np.ndarray]) -> np.ndarray:
         pieces = [piece.cut(values_of(piece.origin)).ravel() for piece in self.pieces]
@@ -119,17 +119,17 @@ class Mismatch:
 class Code:
     """The model in one API. A layer is known by its index in the list of all the model's layers."""
 
-    source: Source
-    tensors: tuple[Tensor, ...] = field(default=(), repr=False)
+    source: ModelSource
+    tensors: tuple[WeightTensor, ...] = field(default=(), repr=False)
     #: The layers that draw random numbers in training.
-    drawing: frozenset[int] = frozenset()
+    random_layers: frozenset[int] = frozenset()
     #: The layers that draw random numbers in inference mode too.
-    stubborn: frozenset[int] = frozenset()
+    always_random_layers: frozenset[int] = frozenset()
     randomness: Randomness = field(default_factory=Randomness)
     #: Training needs logits. This layer's softmax or sigmoid ends the model, and is removed.
-    left_out: int | None = None
+    removed_activation: int | None = None
     #: If that function cannot be removed, its probabilities are turned back into logits.
-    undone: Literal["softmax", "sigmoid"] | None = None
+    inverted_activation: Literal["softmax", "sigmoid"] | None = None
     mismatch: Mismatch | None = None
     #: Each measure by which it agrees with the other port, with its error and tolerance.
     agreements: tuple[tuple[str, float, float], ...] = ()
@@ -137,7 +137,7 @@ class Code:
     #: What keeps it out of a CUDA graph, for a message: "reads a tensor's value in Python".
     host_work: str | None = None
     #: The first layer with a kernel that keeps its own type under mixed precision.
-    keeps_its_type: str | None = None
+    layer_with_fixed_dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class CodeModel:
     footprints: tuple[Footprint, ...] = field(repr=False)
     #: Each port, by its API. With two, the Keras tensors are cut from the torch model's origins.
     code: Mapping[str, Code] = field(compare=False)
-    origins: Mapping[str, Origin] = field(compare=False, repr=False)
+    origins: Mapping[str, WeightOrigin] = field(compare=False, repr=False)
     #: Why the layers of two ports could not be paired, which makes them only "comparable".
     unpaired: str | None = None
     notices: tuple[str, ...] = ()
@@ -162,12 +162,12 @@ class CodeModel:
     #: Why epochbench could not write the missing port.
     untranslated: str | None = None
     #: Dropout and all other randomness are switched off, as parity needs.
-    silent: bool = False
+    deterministic: bool = False
     #: A hash of the user's imported modules, and of the operations that a training step ran.
     fingerprint: str = ""
 
     def randomness(self, api: str) -> Randomness:
-        return Randomness() if self.silent else self.code[api].randomness
+        return Randomness() if self.deterministic else self.code[api].randomness
 
     def without_randomness(self) -> CodeModel:
-        return replace(self, silent=True)
+        return replace(self, deterministic=True)

@@ -90,7 +90,7 @@ class Dataset:
         return raw if self.inputs == "tokens" else self.scaling.apply(raw)
 
     @cached_property
-    def black(self) -> np.ndarray:
+    def black_pixel(self) -> np.ndarray:
         """A black pixel, after scaling."""
         return self.scaling.apply(np.zeros(self.shape[-1], self.raw_type))
 
@@ -130,6 +130,6 @@ class Dataset:
             (str(self.folder / p), plain) for p, plain in listed[:: self.stride][: self.samples]
         ]
 
-    def thinned(self, samples: int) -> Dataset:
+    def subsampled(self, samples: int) -> Dataset:
         """Keeps so many training samples, evenly spread because they may be sorted by class."""
         return replace(self, samples=samples, stride=self.stride * (self.samples // samples))

@@ -25,7 +25,7 @@ Store = Literal["device", "host", "image_files", "disk"]
 
 
 @dataclass(frozen=True)
-class Situation:
+class OptionContext:
     """What decides whether an option can be used."""
 
     workload: Workload
@@ -64,7 +64,7 @@ class Option:
     #: Another option and its value, with which this one has no effect.
     useless_with: tuple[str, Value] | None = None
     #: Returns why a value other than the default cannot be used, or None if it can.
-    obstacle: Callable[[Value, Situation], str | None] = lambda value, situation: None
+    why_unusable: Callable[[Value, OptionContext], str | None] = lambda value, context: None
 
     def devices_for(self, value: Value) -> tuple[str, ...]:
         return self.value_devices.get(value, self.devices)
@@ -79,7 +79,7 @@ class Option:
         return self.name if isinstance(self.default, bool) else f"{self.name}=N"
 
 
-def _needs_glibc(value: Value, situation: Situation) -> str | None:
+def _needs_glibc(value: Value, context: OptionContext) -> str | None:
     return "malloc=keep needs glibc" if value == "keep" else None
 
 
@@ -91,7 +91,7 @@ MALLOC = Option(
     ("keep", "system"),
     search=("keep", "system") if allocator.AVAILABLE else (),
     whole_process=True,
-    obstacle=_needs_glibc,
+    why_unusable=_needs_glibc,
 )
 
 
@@ -129,7 +129,7 @@ class Implementation:
     parallel_loading: Callable[[Options, int], Options] = lambda options, processes: {}
     #: Modules to hide from its framework, which would import them merely because they are
     #: installed. That would count towards its start-up and its memory.
-    shuns: tuple[str, ...] = ()
+    hidden_modules: tuple[str, ...] = ()
     #: Returns a sentence of advice for a GPU that it cannot find.
     gpu_advice: Callable[[str], str] = lambda device: ""
     #: What `doctor --fix` installs into an environment of its own, if it finds no NVIDIA GPU.

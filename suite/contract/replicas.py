@@ -19,20 +19,20 @@ class Replicas:
         return self.per_node * self.nodes
 
     @property
-    def normalised_parts(self) -> int:
+    def batch_norm_groups(self) -> int:
         """Into how many parts a batch falls for BatchNorm, each with its own statistics."""
         return 1 if self.sync_batch_norm else self.count
 
     def __bool__(self) -> bool:
         return self.count > 1
 
-    def filled(self, rows: int) -> int:
+    def padded_size(self, rows: int) -> int:
         """Rounds a batch's size up, so that it divides among the replicas."""
         return rows + -rows % self.count
 
 
 @dataclass(frozen=True)
-class Place:
+class ProcessRank:
     """Where one process stands among those that train together. All hold equally many replicas."""
 
     rank: int = 0
@@ -45,7 +45,7 @@ class Place:
     interface: str = ""
 
 
-def positions(samples: int, batch_size: int, replicas: Replicas, place: Place) -> np.ndarray:
+def positions(samples: int, batch_size: int, replicas: Replicas, place: ProcessRank) -> np.ndarray:
     """The places in an epoch's order that one process trains on, batch after batch.
 
     A batch that does not divide is filled up with its own first rows. With equal shares, the mean
@@ -53,7 +53,7 @@ def positions(samples: int, batch_size: int, replicas: Replicas, place: Place) -
     """
 
     def share(rows: int) -> np.ndarray:
-        whole = np.resize(np.arange(rows), replicas.filled(rows))
+        whole = np.resize(np.arange(rows), replicas.padded_size(rows))
         return np.split(whole, place.processes)[place.rank]
 
     full, rest = divmod(samples, batch_size)

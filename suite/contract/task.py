@@ -64,7 +64,7 @@ class Task:
             return self
         return replace(self, name=self.name if self.places else "binary", outputs=1)
 
-    def shaped(self, outputs: Array) -> Array:
+    def with_output_axis(self, outputs: Array) -> Array:
         """Adds the last axis, if a model with a single output has left it out."""
         return outputs[..., None] if outputs.ndim == 1 + len(self.places) else outputs
 
@@ -73,22 +73,22 @@ class Task:
         softmax = self.loss == "cross_entropy"
         return outputs - outputs.mean(-1, keepdims=True) if softmax else outputs
 
-    def loss_and_slope(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss_and_gradient(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         """Returns the mean loss over all targets of a batch, and its gradient by the outputs."""
         if self.loss == "cross_entropy":
             logs = outputs - outputs.max(-1, keepdims=True)
             logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
             wanted = y[..., None] == np.arange(outputs.shape[-1])
-            losses, slope = -logs[wanted], np.exp(logs) - wanted
+            losses, gradient = -logs[wanted], np.exp(logs) - wanted
         elif self.loss == "binary_cross_entropy":
             y = y.reshape(outputs.shape)
             losses = np.logaddexp(0, outputs) - y * outputs
-            slope = np.exp(-np.logaddexp(0, -outputs)) - y
+            gradient = np.exp(-np.logaddexp(0, -outputs)) - y
         else:
-            losses, slope = (outputs - y) ** 2, 2 * (outputs - y)
-        return float(losses.mean()), slope / losses.size
+            losses, gradient = (outputs - y) ** 2, 2 * (outputs - y)
+        return float(losses.mean()), gradient / losses.size
 
-    def tally(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def score_terms(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Returns the score's numerators and denominators. `score` takes their sum over batches."""
         if self.name == "regression":
             return np.array([[np.square((outputs - y) * np.array(self.std)).sum()], [y.size]])

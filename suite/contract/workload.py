@@ -11,7 +11,7 @@ from suite.contract.batch import Batch
 from suite.contract.code_model import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, Optimizer
-from suite.contract.replicas import Place, Replicas, positions
+from suite.contract.replicas import ProcessRank, Replicas, positions
 from suite.contract.task import Task
 
 Model = Network | CodeModel
@@ -37,7 +37,7 @@ class Workload:
     seed: int
     augmentation: Augmentation = field(default_factory=Augmentation)
     replicas: Replicas = field(default_factory=Replicas)
-    place: Place = field(default_factory=Place)
+    place: ProcessRank = field(default_factory=ProcessRank)
 
     @property
     def task(self) -> Task:
@@ -55,12 +55,12 @@ class Workload:
     @property
     def step_rows(self) -> int:
         """This process's rows of a full batch. Without replicas, that is the batch size."""
-        return self.replicas.filled(self.batch_size) // self.place.processes
+        return self.replicas.padded_size(self.batch_size) // self.place.processes
 
     @property
     def epoch_rows(self) -> int:
         full, rest = divmod(self.data.samples, self.batch_size)
-        return full * self.step_rows + self.replicas.filled(rest) // self.place.processes
+        return full * self.step_rows + self.replicas.padded_size(rest) // self.place.processes
 
     def code(self, api: str) -> Code | None:
         """The model's port in this API, or None if a model file describes it."""
@@ -86,7 +86,7 @@ class Workload:
         A segmentation mask moves with its image.
         """
         mask = {"y": np.zeros((), self.task.target_type)} if self.task.places else {}
-        return {"x": self.data.black} | mask
+        return {"x": self.data.black_pixel} | mask
 
     def augmented(
         self, x: np.ndarray, y: np.ndarray, move: np.ndarray

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from suite.contract.dataset import Dataset
-from suite.storage import replacing
+from suite.storage import atomic_write
 
 
 def export_arrays(data: Dataset, path: Path) -> None:
@@ -20,7 +20,7 @@ def export_arrays(data: Dataset, path: Path) -> None:
             f"x_{split}": data.array(f"raw_{split}"),
             f"y_{split}": data.array(f"{y}_{split}"),
         }
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 

@@ -14,8 +14,8 @@ import psutil
 from suite.plan import nvml
 from suite.results.schema import Disturbance
 from suite.workers import cgroups, limits
-from suite.workers.peer import WorkerHandle
-from suite.workers.team import OtherNodes
+from suite.workers.handle import WorkerHandle
+from suite.workers.replica_group import OtherNodes
 
 #: The load is judged over at least this long, because the kernel counts it in coarse ticks.
 WINDOW_S = 2.0
@@ -80,11 +80,11 @@ def load_over(seconds: float) -> float:
 def wait_for_quiet(limit_s: int, gpus: Sequence[nvml.Gpu]) -> None:
     for _ in range(limit_s):
         began_s = time.time()
-        if not is_busy(load_over(1)) and not any(gpu.working(began_s) for gpu in gpus):
+        if not is_busy(load_over(1)) and not any(gpu.busy_pids(began_s) for gpu in gpus):
             return
 
 
-class Pauses:
+class PauseDetector:
     """Adds up the time in which this process did not run: Ctrl-Z, or a sleeping machine.
 
     A thread ticks, and a late tick counts as a pause. A signal handler would miss SIGSTOP and a
@@ -135,12 +135,12 @@ class Disturbed(Exception):
         self.cause = cause
 
 
-class Watch:
+class DisturbanceMonitor:
     """Looks out for disturbances during trials. Those in `redoable` raise `Disturbed`."""
 
     def __init__(
         self,
-        pauses: Pauses,
+        pauses: PauseDetector,
         redoable: set[Disturbance],
         gpus: Sequence[nvml.Gpu] = (),
         nodes: OtherNodes | None = None,
@@ -148,8 +148,8 @@ class Watch:
         """Create it before any worker starts, so that it can tell who else is on the GPUs."""
         self.pauses, self.redoable, self.gpus, self.nodes = pauses, redoable, gpus, nodes
         self.earlier_pauses = pauses.tick()
-        self.earlier_gpu_pids = {pid for gpu in gpus for pid in gpu.computing()}
-        self.found: Disturbance | None = None
+        self.earlier_gpu_pids = {pid for gpu in gpus for pid in gpu.compute_pids()}
+        self.disturbance: Disturbance | None = None
         self.other_cpu_s = self.watched_s = 0.0
         self.skip([])
 
@@ -176,14 +176,14 @@ class Watch:
                 self._report("busy")
 
     def _is_shared(self, gpu: nvml.Gpu, workers: Collection[WorkerHandle]) -> bool:
-        ours = {process.pid for worker in workers for process in worker.family()}
-        newcomers = gpu.computing() - self.earlier_gpu_pids
+        ours = {process.pid for worker in workers for process in worker.processes()}
+        newcomers = gpu.compute_pids() - self.earlier_gpu_pids
         if not newcomers & ours and len(newcomers) <= len(ours):
             ours = newcomers  # In a container, NVML knows our processes by other ids.
-        return bool(gpu.working(self.since_s) - ours)
+        return bool(gpu.busy_pids(self.since_s) - ours)
 
     def _report(self, cause: Disturbance) -> None:
-        self.found = cause
+        self.disturbance = cause
         if cause in self.redoable:
             raise Disturbed(cause)
 

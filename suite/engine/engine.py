@@ -6,7 +6,7 @@ from pathlib import Path
 
 from suite.contract import CodeModel
 from suite.engine import forecast
-from suite.engine.disturbance import Pauses
+from suite.engine.disturbance import PauseDetector
 from suite.engine.measure import RoundScheduler
 from suite.engine.nodes import lead
 from suite.engine.record import new_results, reactivate_failed, resumed_results
@@ -18,8 +18,8 @@ from suite.plan.planner import Planner
 from suite.results import store
 from suite.results.schema import Results
 from suite.storage import write_text
+from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
-from suite.workers.peer import WorkerFailed
 
 
 class Engine:
@@ -74,7 +74,7 @@ class Engine:
     def _running(
         self, plan: Plan, results: Results, on_save: Callable[[Results], None]
     ) -> Iterator[RunState]:
-        with lead(plan, self.progress) as nodes, (pauses := Pauses()).ticking():
+        with lead(plan, self.progress) as nodes, (pauses := PauseDetector()).ticking():
             state = RunState(plan, results, on_save, self.progress, pauses, nodes)
             for warning in filter(None, [results.unused_gpu, *results.warnings]):
                 self.progress.warn(warning)

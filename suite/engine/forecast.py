@@ -12,7 +12,7 @@ def seconds_left(state: RunState) -> float | None:
     walls_s = [trial.wall_s for result in active for trial in result.trials]
     if not walls_s:
         return None
-    trials_left = sum(max(0, rule.certain_rounds - len(result.trials)) for result in active)
+    trials_left = sum(max(0, rule.required_rounds - len(result.trials)) for result in active)
     left_s = trials_left * sum(walls_s) / len(walls_s)
     open_ended = not rule.fixed_rounds and len(active) > 1
     return max(left_s, rule.budget_s - state.elapsed_s) if open_ended else left_s

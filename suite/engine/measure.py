@@ -2,7 +2,7 @@
 
 from suite.contract.options import Turn
 from suite.engine import forecast, trials
-from suite.engine.disturbance import Disturbed, Watch
+from suite.engine.disturbance import DisturbanceMonitor, Disturbed
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.runner import TrialFailed
 from suite.engine.state import Entry, RunState
@@ -62,14 +62,14 @@ class RoundScheduler:
         )
         # These rounds also measure start-up and the ceiling.
         thorough = policy.kept_rounds == 0 or policy.kept_rounds % _START_ALONE_EVERY == 4
-        watch = Watch(state.pauses, policy.redoable(), self.plan.gpus, state.nodes)
+        monitor = DisturbanceMonitor(state.pauses, policy.redoable(), self.plan.gpus, state.nodes)
         try:
             outcomes = take_turns(
                 [trials.specify(state, entry, wants_ceiling=thorough) for entry in entries],
                 self.plan.device,
-                watch,
+                monitor,
                 slices=turn == "slices",
-                start_alone=thorough or self.plan.every_start_alone,
+                start_alone=thorough or self.plan.always_time_startup,
                 on_first_epoch=self._on_first_epoch,
             )
         except TrialFailed as failed:
@@ -81,8 +81,8 @@ class RoundScheduler:
         else:
             unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
             for entry, outcome in zip(entries, outcomes, strict=True):
-                trials.record(state, entry, round, outcome, unsliced, watch)
-            policy.on_trials_kept(names, watch.found)
+                trials.record(state, entry, round, outcome, unsliced, monitor)
+            policy.on_trials_kept(names, monitor.disturbance)
             state.save()
 
     def _on_first_epoch(self, seconds: float) -> None:

@@ -14,15 +14,16 @@ from pydantic import TypeAdapter
 
 from suite.contract.options import device_kind
 from suite.contract.registry import BUILT_IN, implementation
-from suite.contract.replicas import Place
-from suite.engine.disturbance import WINDOW_S, Disturbed, Pauses, Watch
+from suite.contract.replicas import ProcessRank
+from suite.engine.disturbance import WINDOW_S, DisturbanceMonitor, Disturbed, PauseDetector
 from suite.engine.parity_cache import source_digest
 from suite.engine.record import workload_facts
-from suite.parity.jobs import Testimony, TrainBriefly
+from suite.parity.jobs import ReplicaResult, TrainBriefly
 from suite.parity.reference.training import brief_workload
 from suite.plan.plan import Plan
 from suite.plan.replicas import rendezvous
 from suite.workers.events import Epoch, Failure, Finished, Stage, Waiting
+from suite.workers.handle import TIMEOUT_S, WorkerFailed
 from suite.workers.installation import ListVersions
 from suite.workers.jobs import Measurement, TimeEpochs
 from suite.workers.listener import Listener
@@ -30,15 +31,14 @@ from suite.workers.nodes.follower import Follower, following
 from suite.workers.nodes.leader import Leader, leading
 from suite.workers.nodes.link import Message
 from suite.workers.nodes.rendezvous import NodeConfig
-from suite.workers.peer import TIMEOUT_S, WorkerFailed
 from suite.workers.process import run_job
 
 #: The only types that a message from another node can become.
 _EVENTS = {
     kind.__name__: TypeAdapter[Any](kind)
-    for kind in (Waiting, Epoch, Stage, Failure, Measurement, Testimony)
+    for kind in (Waiting, Epoch, Stage, Failure, Measurement, ReplicaResult)
 }
-_PLACE = TypeAdapter(Place)
+_PLACE = TypeAdapter(ProcessRank)
 
 
 def lead(plan: Plan, progress: Listener) -> contextlib.AbstractContextManager[Leader | None]:
@@ -48,21 +48,21 @@ def lead(plan: Plan, progress: Listener) -> contextlib.AbstractContextManager[Le
 
 def follow(plan: Plan, progress: Listener) -> None:
     """Run workers for node 0 until it has finished."""
-    with following(_config(plan), progress) as follower, (pauses := Pauses()).ticking():
-        watch = Watch(pauses, {"busy"}, plan.gpus)
-        while follower.obey(command := _next_command(follower, watch)):
+    with following(_config(plan), progress) as follower, (pauses := PauseDetector()).ticking():
+        monitor = DisturbanceMonitor(pauses, {"busy"}, plan.gpus)
+        while follower.obey(command := _next_command(follower, monitor)):
             if not follower.workers:
-                watch = Watch(pauses, {"busy"}, plan.gpus)
+                monitor = DisturbanceMonitor(pauses, {"busy"}, plan.gpus)
             elif command["kind"] != "go_on":
-                watch.skip(follower.workers.values())
+                monitor.skip(follower.workers.values())
 
 
-def _next_command(follower: Follower, watch: Watch) -> Message:
+def _next_command(follower: Follower, monitor: DisturbanceMonitor) -> Message:
     """Wait for a command, and meanwhile tell node 0 of other programs on this machine."""
     while True:
         try:
             if follower.workers and not follower.link.is_local:  # Node 0 watches its own machine.
-                watch.check(follower.workers.values())
+                monitor.check(follower.workers.values())
         except Disturbed:
             follower.link.send("busy")
         with contextlib.suppress(queue.Empty):
@@ -114,7 +114,7 @@ def pack_job(plan: Plan, job: TimeEpochs | TrainBriefly, python: str | None) -> 
     )
     message = {"contender": index, "place": _PLACE.dump_python(place)}
     if isinstance(job, TimeEpochs):
-        return message | {"trial": [job.epochs, job.train, job.also_load]}
+        return message | {"trial": [job.epochs, job.train, job.also_time_loading]}
     return message | {"rate": job.brief.optimizer.learning_rate, "probe": job.probe}
 
 
@@ -140,4 +140,4 @@ def _pack_event(event: object) -> Message:
 
 def _unpack_event(message: Message) -> object:
     value = _EVENTS[message["type"]].validate_python(message["value"])
-    return Finished(value) if isinstance(value, Measurement | Testimony) else value
+    return Finished(value) if isinstance(value, Measurement | ReplicaResult) else value

@@ -18,8 +18,8 @@ from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.storage import write_text
+from suite.workers.handle import WorkerFailed
 from suite.workers.installation import DescribeInstallation
-from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job
 
 
@@ -77,7 +77,7 @@ class ParityCache:
         if key not in self.installations:
             job = DescribeInstallation(implementation(contender.implementation).requires)
             try:
-                self.installations[key] = run_job(job, contender.python, min(30, plan.patience_s))
+                self.installations[key] = run_job(job, contender.python, min(30, plan.timeout_s))
             except WorkerFailed:
                 self.installations[key] = None  # Its parity check will say why.
         return self.installations[key]

@@ -146,9 +146,9 @@ def _differences(earlier: Results, fresh: Results) -> list[str]:
 def resumed_results(earlier: Results | Study, fresh: Results) -> Results:
     """Return the stored results under the present flags. Refuse if they are of other work."""
     if not isinstance(earlier, Results):
-        raise refusal([f"command (it holds a {earlier.kind} study)"])
+        raise cannot_resume([f"command (it holds a {earlier.kind} study)"])
     if differences := _differences(earlier, fresh):
-        raise refusal(differences)
+        raise cannot_resume(differences)
     # Stored names and notices have had their private parts removed, so the fresh ones are used.
     for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
         old.name = new.name
@@ -177,7 +177,7 @@ def reactivate_failed(results: Results, fresh: Results) -> list[ContenderResult]
     return reactivated
 
 
-def refusal(differences: list[str]) -> BadInput:
+def cannot_resume(differences: list[str]) -> BadInput:
     return BadInput(
         f"Cannot resume: the stored run differs in {'; '.join(differences)}. "
         "Leave out the flags that differ, or start anew with another --out."

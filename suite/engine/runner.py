@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from suite.workers import suspension
 from suite.workers.events import Epoch, Waiting
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Measurement, TimeEpochs
-from suite.workers.peer import WorkerFailed
-from suite.workers.team import OtherNodes, start_worker
+from suite.workers.replica_group import OtherNodes, start_worker
 
 #: A turn lasts about this long at least, so that refilling the CPU's caches is a small part of it.
 TURN_S = 0.1
@@ -19,7 +19,7 @@ _RECHECK_S = 0.01
 
 
 @dataclass(frozen=True)
-class Entrant:
+class TrialSpec:
     """All that is needed to start one contender's trial."""
 
     name: str
@@ -58,12 +58,10 @@ def _failing_as(name: str) -> Iterator[None]:
 
 
 class Runner:
-    def __init__(self, entrant: Entrant, shares_machine: bool) -> None:
-        self.entrant, self.shares_machine = entrant, shares_machine
-        with _failing_as(entrant.name):
-            self.worker = start_worker(
-                entrant.job, entrant.python, entrant.timeout_s, entrant.nodes
-            )
+    def __init__(self, spec: TrialSpec, shares_machine: bool) -> None:
+        self.spec, self.shares_machine = spec, shares_machine
+        with _failing_as(spec.name):
+            self.worker = start_worker(spec.job, spec.python, spec.timeout_s, spec.nodes)
         self.pid = self.worker.pid
         self.can_suspend = self.sliced = False
         self.startup_s: float | None = None
@@ -75,7 +73,7 @@ class Runner:
     def await_start(self, beside: int = 0) -> None:
         """Wait for the worker to be ready. That is timed only if no others start `beside` it."""
         worker = self.worker
-        with _failing_as(self.entrant.name):
+        with _failing_as(self.spec.name):
             worker.wait(beside=beside)
         if not beside:
             self.startup_s = self.wall_s = time.perf_counter() - worker.started
@@ -85,12 +83,12 @@ class Runner:
 
     @property
     def epochs_left(self) -> int:
-        return self.entrant.job.all_epochs - len(self.worker.epochs)
+        return self.spec.job.all_epochs - len(self.worker.epochs)
 
     @property
     def can_be_sliced(self) -> bool:
         """Child processes, such as a DataLoader's, would work on while the worker is suspended."""
-        return self.can_suspend and len(self.worker.family()) == 1
+        return self.can_suspend and len(self.worker.processes()) == 1
 
     @property
     def expected_s(self) -> float:
@@ -98,7 +96,7 @@ class Runner:
         first, *timed = self.worker.epochs
         if timed:
             return self._without_gaps(timed[-1]).seconds
-        return self.entrant.expected_s or first.seconds
+        return self.spec.expected_s or first.seconds
 
     def epochs(self) -> list[Epoch]:
         """Return the epochs so far, without the time for which the worker was suspended."""
@@ -146,7 +144,7 @@ class Runner:
             if not self.worker.state:
                 self.gaps.append((self.suspended_at, began))
             suspension.resume(self.pid)
-        with _failing_as(self.entrant.name):
+        with _failing_as(self.spec.name):
             yield began
         if self.can_suspend:
             self.suspended_at = suspension.suspend(self.pid)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from suite.engine.disturbance import Pauses
+from suite.engine.disturbance import PauseDetector
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.intervals import summarize
 from suite.results.schema import ContenderResult, Results
 from suite.workers.listener import Listener
-from suite.workers.team import OtherNodes
+from suite.workers.replica_group import OtherNodes
 
 #: A contender, and its part of the results.
 Entry = tuple[Contender, ContenderResult]
@@ -21,7 +21,7 @@ class RunState:
     results: Results
     on_save: Callable[[Results], None]
     progress: Listener
-    pauses: Pauses
+    pauses: PauseDetector
     nodes: OtherNodes | None
 
     def __post_init__(self) -> None:

@@ -6,45 +6,54 @@ from suite.contract import Readback
 from suite.contract.options import Turn
 from suite.contract.registry import implementation
 from suite.contract.task import SCORES
-from suite.engine.disturbance import Watch
-from suite.engine.record import refusal
-from suite.engine.runner import Entrant, TrialOutcome
+from suite.engine.disturbance import DisturbanceMonitor
+from suite.engine.record import cannot_resume
+from suite.engine.runner import TrialOutcome, TrialSpec
 from suite.engine.state import Entry, RunState
 from suite.parity import checks as parity
-from suite.plan.contenders import Contender, spell_option
-from suite.plan.fitting import within_quota
+from suite.plan.contenders import Contender, format_option
+from suite.plan.resolve_options import quota_options
 from suite.results.schema import Trial
 from suite.workers import limits
 from suite.workers.jobs import TimeEpochs
 
 
-def specify(state: RunState, entry: Entry, wants_ceiling: bool) -> Entrant:
+def specify(state: RunState, entry: Entry, wants_ceiling: bool) -> TrialSpec:
     contender, result = entry
     plan = state.plan
     training = not plan.settings.load_only
-    ceiling = wants_ceiling and training and not plan.hint and _has_whole_device(contender)
-    job = TimeEpochs(plan.assignment(contender), plan.epochs, training, plan.also_load, ceiling)
-    timeout_s = plan.patience_s
+    ceiling = wants_ceiling and training and not plan.best_effort and _has_whole_device(contender)
+    job = TimeEpochs(
+        plan.assignment(contender), plan.epochs, training, plan.also_time_loading, ceiling
+    )
+    timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:
         timeout_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
     expected_s = result.trials[-1].median_s if result.trials else None
-    return Entrant(result.name, job, contender.python, timeout_s, expected_s, state.nodes)
+    return TrialSpec(result.name, job, contender.python, timeout_s, expected_s, state.nodes)
 
 
 def _has_whole_device(contender: Contender) -> bool:
     options = implementation(contender.implementation).options
-    unthrottled = {o.name: o.default for o in options if o.throttles} | within_quota(contender)
+    unthrottled = {o.name: o.default for o in options if o.throttles} | quota_options(contender)
     return not contender.replicas and unthrottled.items() <= contender.options.items()
 
 
 def record(
-    state: RunState, entry: Entry, round: int, outcome: TrialOutcome, unsliced: Turn, watch: Watch
+    state: RunState,
+    entry: Entry,
+    round: int,
+    outcome: TrialOutcome,
+    unsliced: Turn,
+    monitor: DisturbanceMonitor,
 ) -> None:
     """Add a trial to the results. `unsliced` is its kind of turn if it was not sliced."""
     plan, results = state.plan, state.results
     result, measured = entry[1], outcome.measurement
     if result.versions and measured.versions != result.versions:
-        raise refusal([f"{result.name}'s versions ({result.versions} against {measured.versions})"])
+        raise cannot_resume(
+            [f"{result.name}'s versions ({result.versions} against {measured.versions})"]
+        )
     result.versions = measured.versions
     # Epochs of loading alone follow the others, and begin with a first epoch of their own.
     epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs :]
@@ -67,12 +76,12 @@ def record(
         loss=[loss if math.isfinite(loss) else None for loss in losses],
         load_s=[epoch.seconds for epoch in loading],
         wall_s=outcome.wall_s,
-        other_load=watch.other_load,
+        other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,
-        disturbed=watch.found,
+        disturbed=monitor.disturbance,
     )
     result.trials.append(trial)
-    if measured.ceiling_gflops and not watch.found and result.device == plan.device.id:
+    if measured.ceiling_gflops and not monitor.disturbance and result.device == plan.device.id:
         # A quota below one core lets a short product run at the speed of a whole core.
         share = min(1, limits.cpu_quota() or 1) if plan.device.id == "cpu" else 1
         results.ceiling_gflops = max(results.ceiling_gflops or 0, share * measured.ceiling_gflops)
@@ -93,9 +102,9 @@ def _check_readback(
     if problem := parity.explain(checks):
         result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())
         state.record_parity_failure(result, f"in a timed trial, {problem}")
-    for name in parity.not_in_effect(readback, contender.options):
+    for name in parity.options_not_in_effect(readback, contender.options):
         if name not in named:
-            actual = spell_option(name, readback.options[name])
+            actual = format_option(name, readback.options[name])
             state.warn(f"{result.name} ran with {actual}, which is not its usual setting.")
     if readback.fallback:
         state.warn(f"{result.name} {readback.fallback}.")

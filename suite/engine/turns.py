@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from suite.contract import Device
-from suite.engine.disturbance import Watch
-from suite.engine.runner import TURN_S, Entrant, Runner, TrialOutcome
+from suite.engine.disturbance import DisturbanceMonitor
+from suite.engine.runner import TURN_S, Runner, TrialOutcome, TrialSpec
 from suite.workers import limits
 
 #: The least share of its slices that a worker's CPU time must account for.
@@ -33,9 +33,9 @@ class MostlyWaiting(Exception):
 
 
 def take_turns(
-    entrants: Sequence[Entrant],
+    specs: Sequence[TrialSpec],
     device: Device,
-    watch: Watch,
+    monitor: DisturbanceMonitor,
     *,
     slices: bool,
     start_alone: bool,
@@ -46,36 +46,36 @@ def take_turns(
     workers = []
     with contextlib.ExitStack() as stack:
 
-        def start(entrant: Entrant) -> Runner:
-            runners.append(Runner(entrant, shares_machine=len(entrants) > 1))
+        def start(spec: TrialSpec) -> Runner:
+            runners.append(Runner(spec, shares_machine=len(specs) > 1))
             workers.append(stack.enter_context(contextlib.closing(runners[-1].worker)))
             return runners[-1]
 
-        if start_alone or len(entrants) == 1:
-            for entrant in entrants:
-                runner = start(entrant)
+        if start_alone or len(specs) == 1:
+            for spec in specs:
+                runner = start(spec)
                 runner.await_start()
                 runner.run_epochs()
                 on_first_epoch(runner.worker.epochs[0].seconds)
-                if not _has_room(runners, len(entrants) - len(runners), device):
+                if not _has_room(runners, len(specs) - len(runners), device):
                     raise NotEnoughMemory
-                watch.check(workers)
+                monitor.check(workers)
         else:
-            _await_starts([start(entrant) for entrant in entrants])
-            watch.skip(workers)
+            _await_starts([start(spec) for spec in specs])
+            monitor.skip(workers)
             for runner in runners:
                 runner.run_epochs()
-                watch.check(workers)
+                monitor.check(workers)
         while unfinished := [runner for runner in runners if runner.epochs_left]:
             sliced = slices and all(runner.can_be_sliced for runner in unfinished)
-            lap(unfinished, sliced, between=lambda: watch.check(workers))
+            run_next_epochs(unfinished, sliced, between=lambda: monitor.check(workers))
         measurements = [runner.finish() for runner in runners]
-        watch.check(workers, last=True)
+        monitor.check(workers, last=True)
     for runner in runners:
         timed = runner.epochs()[1:]
         waited = sum(e.cpu_s for e in timed) < _COMPUTING_SHARE * sum(e.seconds for e in timed)
-        if waited and runner.sliced and not watch.found:
-            raise MostlyWaiting(runner.entrant.name)
+        if waited and runner.sliced and not monitor.disturbance:
+            raise MostlyWaiting(runner.spec.name)
     return [
         TrialOutcome(measurement, runner.epochs(), runner.startup_s, runner.wall_s, runner.sliced)
         for runner, measurement in zip(runners, measurements, strict=True)
@@ -90,7 +90,7 @@ def _await_starts(runners: Sequence[Runner]) -> None:
         runner.wall_s += shared_s / len(runners)
 
 
-def lap(
+def run_next_epochs(
     runners: Sequence[Runner], slices: bool, between: Callable[[], None] = lambda: None
 ) -> None:
     """Run each worker's next epoch. All get as many slices, so the epochs cover the same seconds.

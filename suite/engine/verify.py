@@ -10,17 +10,17 @@ from suite.contract.registry import implementation
 from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
-from suite.parity.jobs import Evidence, TrainBriefly, TrainUserReferences
+from suite.parity.jobs import TrainBriefly, TrainingResult, TrainUserReferences
 from suite.parity.reference.training import Reference, brief_workload, train_reference
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.workers import limits
 from suite.workers.events import Stage
+from suite.workers.handle import OnStage, WorkerFailed, WorkerHandle
 from suite.workers.listener import Listener
-from suite.workers.peer import OnStage, WorkerFailed, WorkerHandle
 from suite.workers.process import run_job
-from suite.workers.team import OtherNodes, start_worker
+from suite.workers.replica_group import OtherNodes, start_worker
 
 ParityOutcome = tuple[Contender, Verification | WorkerFailed]
 #: What a framework needs before it has a model, with room to spare.
@@ -91,12 +91,12 @@ class Verifier:
             evidence, reference, brief = self._train(plan, contender, worker)
             checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
             if drift.may_be_drift(checks):
-                again = self._train(plan, contender, worker, drift.smaller_steps(reference))
+                again = self._train(plan, contender, worker, drift.second_try_share(reference))
                 tries = (evidence, reference), again[:2]
-                checks = drift.after_second_try(checks, parity.check_training(*again), tries)
+                checks = drift.merge_second_try(checks, parity.check_training(*again), tries)
             if rounding.may_be_rounding(checks, brief.precision):
                 (jittered,) = self._references(plan, brief, [api], rounding.JITTER[brief.precision])
-                checks = rounding.widened(checks, evidence, reference, jittered, brief)
+                checks = rounding.widen_tolerances(checks, evidence, reference, jittered, brief)
         except WorkerFailed as failure:
             return failure
         checks += parity.check_options(evidence.readback, plan.named_options(contender))
@@ -107,7 +107,7 @@ class Verifier:
 
     def _train(
         self, plan: Plan, contender: Contender, worker: "_ParityWorker", rate_share: float = 1.0
-    ) -> tuple[Evidence, Reference, Workload]:
+    ) -> tuple[TrainingResult, Reference, Workload]:
         """Train the contender and its reference, at this share of the usual learning rate."""
         brief = _brief(plan, contender, rate_share)
         title = f"parity of {contender.name}"
@@ -128,7 +128,7 @@ class Verifier:
         on_stage = self.progress.stage
         if missing and isinstance(brief.model, CodeModel):
             job = TrainUserReferences(brief, missing, jitter)
-            trained = run_job(job, None, plan.patience_s, on_stage)
+            trained = run_job(job, None, plan.timeout_s, on_stage)
         else:
             trained = [train_reference(brief, api, None, on_stage, jitter) for api in missing]
         self.references.update(zip((keys[api] for api in missing), trained, strict=True))
@@ -148,7 +148,7 @@ class _ParityWorker:
 
     def _submit(self, job: TrainBriefly) -> WorkerHandle:
         if self.worker is None:
-            self.worker = start_worker(job, self.python, self.plan.patience_s, self.nodes)
+            self.worker = start_worker(job, self.python, self.plan.timeout_s, self.nodes)
         elif not self.has_job:
             self.worker.submit(job)
         self.has_job = True
@@ -161,11 +161,11 @@ class _ParityWorker:
         except WorkerFailed:
             self.close()
 
-    def train(self, job: TrainBriefly, on_stage: OnStage) -> Evidence:
+    def train(self, job: TrainBriefly, on_stage: OnStage) -> TrainingResult:
         while True:
-            last_try = self.worker is None or self.plan.hint
+            last_try = self.worker is None or self.plan.best_effort
             try:
-                evidence: Evidence = self._submit(job).finish(on_stage)
+                evidence: TrainingResult = self._submit(job).finish(on_stage)
                 self.has_job = False
                 return evidence
             except WorkerFailed:
@@ -213,12 +213,12 @@ def _mismatch(plan: Plan, contender: Contender) -> Verification | None:
     if not code:
         return None
     mismatch = code.mismatch
-    if not mismatch and code.keeps_its_type and COMPUTE_TYPES[precision] != "float32":
+    if not mismatch and code.layer_with_fixed_dtype and COMPUTE_TYPES[precision] != "float32":
         text = (
-            f"{code.keeps_its_type} in Keras has a type of its own, while its counterpart in torch "
-            f"computes in {precision}. Leave out its dtype"
+            f"{code.layer_with_fixed_dtype} in Keras has a type of its own, while its "
+            f"counterpart in torch computes in {precision}. Leave out its dtype"
         )
-        mismatch = Mismatch("layer_type", code.keeps_its_type, text)
+        mismatch = Mismatch("layer_type", code.layer_with_fixed_dtype, text)
     if not mismatch:
         return None
     check = Check(

@@ -4,7 +4,7 @@ import ipaddress
 import socket
 
 
-def spell_address(host: str, port: int) -> str:
+def format_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 

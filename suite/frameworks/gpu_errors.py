@@ -3,7 +3,7 @@
 from suite.errors import Unavailable
 
 
-def refuse_unless_full(framework: str, device: str, error: Exception) -> None:
+def raise_unless_out_of_memory(framework: str, device: str, error: Exception) -> None:
     """Raises `Unavailable`, unless the GPU is merely full: it may be free again for a trial."""
     if "out of memory" not in str(error).lower():
         cause = str(error).strip().partition("\n")[0]

@@ -1,4 +1,4 @@
-"""Each task's loss in torch and in Keras. `Task.loss_and_slope` has the reference's, in NumPy.
+"""Each task's loss in torch and in Keras. `Task.loss_and_gradient` has the reference's, in NumPy.
 
 A worker has only one framework, so each function imports its own.
 """

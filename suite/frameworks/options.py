@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from suite.contract.options import Option, Options, Situation, Store, Turn, Value
+from suite.contract.options import Option, OptionContext, Options, Store, Turn, Value
 
 
 def turn_of_pipeline(options: Options) -> Turn:
@@ -23,10 +23,10 @@ def torch_workers(options: Options, processes: int) -> Options:
     return {"pipeline": kind, "workers": processes}
 
 
-def _cannot_be_captured(value: Value, situation: Situation) -> str | None:
-    if situation.workload.replicas:
+def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
+    if context.workload.replicas:
         return "graph cannot replay the exchange of gradients between replicas"
-    work = situation.code and situation.code.host_work
+    work = context.code and context.code.host_work
     return f"graph cannot replay your model, which {work}" if work else None
 
 
@@ -91,7 +91,7 @@ GRAPH = Option(
     "replay the whole step from a CUDA graph",
     devices=("cuda",),
     useless_with=("compile", "cudagraphs"),
-    obstacle=_cannot_be_captured,
+    why_unusable=_cannot_be_captured,
 )
 KERAS_LAYOUT = Option(
     "layout",

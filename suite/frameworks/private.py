@@ -11,7 +11,7 @@ from suite.errors import Unavailable
 
 
 @dataclass(frozen=True)
-class Private:
+class PrivateName:
     framework: str
     #: An attribute's name, or `module:name`.
     name: str

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from suite.contract import CodeModel, Model
-from suite.contract.code_model import Origin, Tensor
+from suite.contract.code_model import WeightOrigin, WeightTensor
 from suite.contract.layers import Weights
 from suite.contract.network import walk
 
@@ -22,14 +22,14 @@ def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = 
         return draw_tensors(model.code[api].tensors, model.origins, seed, distinct)
     random = np.random.default_rng([seed, 1])
     return {
-        f"{layer.name}/{role}": _draw(Origin(role, shape, fans_of(shape)), random, distinct)
+        f"{layer.name}/{role}": _draw(WeightOrigin(role, shape, fans_of(shape)), random, distinct)
         for layer in walk(model.layers)
         for role, shape in layer.weight_shapes().items()
     }
 
 
 def draw_tensors(
-    tensors: Sequence[Tensor], origins: Mapping[str, Origin], seed: int, distinct: bool
+    tensors: Sequence[WeightTensor], origins: Mapping[str, WeightOrigin], seed: int, distinct: bool
 ) -> Weights:
     """Draws a `CodeModel`'s weights. Each origin has its own stream, so both ports get the same."""
     streams = {name: number for number, name in enumerate(origins)}
@@ -46,7 +46,7 @@ def fans_of(shape: tuple[int, ...]) -> int:
     return math.prod(shape[:-2]) * sum(shape[-2:])
 
 
-def _draw(origin: Origin, random: np.random.Generator, distinct: bool) -> np.ndarray:
+def _draw(origin: WeightOrigin, random: np.random.Generator, distinct: bool) -> np.ndarray:
     if (own := origin.values) is not None:
         if distinct and origin.role == "parameter" and own.size and not np.ptp(own):
             # Upwards only, so that a value that must be positive stays so.

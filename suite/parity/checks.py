@@ -16,7 +16,7 @@ from suite.contract import (
     digest_weights,
 )
 from suite.contract.network import Randomness
-from suite.parity.jobs import Evidence, RandomnessProbe
+from suite.parity.jobs import RandomnessProbe, TrainingResult
 from suite.parity.reference.training import Reference, brief_batches, brief_workload, norm
 from suite.results.schema import Check
 
@@ -52,7 +52,7 @@ _CAUSES = {
 
 
 def check_all(
-    evidence: Evidence, reference: Reference, workload: Workload, api: str
+    evidence: TrainingResult, reference: Reference, workload: Workload, api: str
 ) -> list[Check]:
     """Randomness comes early, because it names the cause when a loop runs in inference mode."""
     code = workload.code(api)
@@ -75,7 +75,7 @@ def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> It
         yield _check("random_draws", _relative_error(probe.drawn, draws), 0.0)
 
 
-def check_training(evidence: Evidence, reference: Reference, brief: Workload) -> list[Check]:
+def check_training(evidence: TrainingResult, reference: Reference, brief: Workload) -> list[Check]:
     """Checks the brief training. Causes come before effects, so the first failure says most."""
     logits = map(brief.task.centred, (evidence.logits, reference.logits))
     checks = [
@@ -162,7 +162,7 @@ def check_settings(
     return checks
 
 
-def not_in_effect(readback: Readback, options: Options) -> list[str]:
+def options_not_in_effect(readback: Readback, options: Options) -> list[str]:
     """Lists the options that were read back with another value. "auto" and 0 allow any."""
     return [
         name
@@ -173,7 +173,7 @@ def not_in_effect(readback: Readback, options: Options) -> list[str]:
 
 def check_options(readback: Readback, named: Options) -> list[Check]:
     """A contender must not be ranked under the name of an option that did not act."""
-    ignored = ", ".join(not_in_effect(readback, named))
+    ignored = ", ".join(options_not_in_effect(readback, named))
     return [_check("options", bool(ignored), 0.0, ignored or None)] if named else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from suite.parity.checks import shows_frozen_layer
-from suite.parity.jobs import Evidence
+from suite.parity.jobs import TrainingResult
 from suite.parity.reference.training import Reference
 from suite.results.schema import Check
 
@@ -24,7 +24,7 @@ _SMALL_UPDATE = 5e-7
 _DRIFT_TOLERANCE = 0.15
 #: The two tries' errors have a cosine near 1 after a fault, and have shown at most 0.3 for drift.
 _SAME_DIRECTION = 0.6
-Try = tuple[Evidence, Reference]
+Try = tuple[TrainingResult, Reference]
 
 
 def may_be_drift(checks: Sequence[Check]) -> bool:
@@ -33,14 +33,14 @@ def may_be_drift(checks: Sequence[Check]) -> bool:
     return bool(failed) and only_affected and not any(map(shows_frozen_layer, failed))
 
 
-def smaller_steps(reference: Reference) -> float:
+def second_try_share(reference: Reference) -> float:
     """Returns the learning rate's share for a second try. Large steps, as SGD takes, get less."""
     updates = [reference.change(name, reference.after) for name in reference.moving]
-    typical = math.sqrt(sum(np.sum(u**2) for u in updates) / sum(u.size for u in updates))
-    return min(0.01, _SMALL_UPDATE / typical) if typical > 0 else 0.01
+    median_of = math.sqrt(sum(np.sum(u**2) for u in updates) / sum(u.size for u in updates))
+    return min(0.01, _SMALL_UPDATE / median_of) if median_of > 0 else 0.01
 
 
-def after_second_try(
+def merge_second_try(
     first: Sequence[Check], second: Sequence[Check], tries: tuple[Try, Try]
 ) -> list[Check]:
     """Replaces the first try's checks with the second's.

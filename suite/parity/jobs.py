@@ -12,13 +12,13 @@ import numpy as np
 from suite.contract import DrawCounter, Readback, Trainer, Weights, Workload
 from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
-from suite.contract.replicas import Place
+from suite.contract.replicas import ProcessRank
 from suite.models.weights import initial_weights
 from suite.parity.reference.training import PARITY_EPOCHS, Reference
+from suite.workers.bootstrap import start, versions
 from suite.workers.events import Emit, Stage, Waiting
-from suite.workers.host import start, versions
 from suite.workers.jobs import Assignment
-from suite.workers.model_jobs import on_torch
+from suite.workers.model_jobs import import_with_torch
 
 #: Two steps that draw few numbers can draw the same ones by chance.
 _STEPS_TO_VARY = 10
@@ -35,7 +35,7 @@ class RandomnessProbe:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TrainingResult:
     """What a contender computed in the brief training."""
 
     logits: np.ndarray
@@ -53,8 +53,8 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Testimony:
-    """What each process after the first adds to `Evidence`. It can cross the network as JSON."""
+class ReplicaResult:
+    """What each further process adds to `TrainingResult`. It can cross the network as JSON."""
 
     batches: list[list[list[float]]]
     loss: float
@@ -89,14 +89,14 @@ class TrainBriefly:
     #: Whether to look for the timed model's randomness too.
     probe: bool = True
 
-    def at(self, place: Place) -> "TrainBriefly":
+    def at(self, place: ProcessRank) -> "TrainBriefly":
         return replace(
             self, assignment=self.assignment.at(place), brief=replace(self.brief, place=place)
         )
 
-    def combined(self, first: Evidence, others: Sequence[Testimony]) -> Evidence:
+    def combined(self, first: TrainingResult, others: Sequence[ReplicaResult]) -> TrainingResult:
         """Merges the answers of the processes that trained together."""
-        every: list[Evidence | Testimony] = [first, *others]
+        every: list[TrainingResult | ReplicaResult] = [first, *others]
         steps = zip(*(each.batches for each in every), strict=False)
         return replace(
             first,
@@ -105,14 +105,14 @@ class TrainBriefly:
             checksums=tuple(sums for each in every for sums in each.checksums),
         )
 
-    def run(self, emit: Emit) -> Evidence | Testimony:
+    def run(self, emit: Emit) -> TrainingResult | ReplicaResult:
         work, brief = self.assignment, self.brief
         described = implementation(work.implementation)
         runtime, build = start(work.implementation, brief, work.device, work.options)
 
         # First comes the model as it is timed, with its randomness and its real learning rate.
         size = min(brief.batch_size, brief.data.samples)
-        timed = replace(work.workload, data=brief.data.thinned(size), batch_size=size)
+        timed = replace(work.workload, data=brief.data.subsampled(size), batch_size=size)
         trainer = build(timed, work.device, work.options)
         readback = trainer.readback()
         emit(Waiting())
@@ -128,7 +128,7 @@ class TrainBriefly:
         trainer = build(brief, work.device, work.options, record=True)
         trainer.set_weights(weights)
         first_batch = brief.data.split("train").take(slice(brief.batch_size))
-        logits = brief.task.shaped(trainer.predict(first_batch.x))
+        logits = brief.task.with_output_axis(trainer.predict(first_batch.x))
         clock = _LossRecorder(emit)
         trainer.fit(PARITY_EPOCHS, clock)
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
@@ -137,8 +137,8 @@ class TrainBriefly:
         # Some options show only in a model that has trained.
         readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
-            return Testimony([[a.tolist() for a in step] for step in batches], loss, checksums)
-        return Evidence(
+            return ReplicaResult([[a.tolist() for a in step] for step in batches], loss, checksums)
+        return TrainingResult(
             logits, after, batches, readback, probe, versions(described), loss, checksums
         )
 
@@ -175,7 +175,7 @@ class TrainUserReferences:
     jitter: float = 0.0
 
     def run(self, emit: Emit) -> list[Reference]:
-        reference = on_torch("suite.parity.reference.user_model")
+        reference = import_with_torch("suite.parity.reference.user_model")
         return [
             reference.train_users_model(self.brief, api, emit, self.jitter) for api in self.apis
         ]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from suite.contract import Workload
 from suite.parity.checks import check_training
-from suite.parity.jobs import Evidence
+from suite.parity.jobs import TrainingResult
 from suite.parity.reference.training import Reference
 from suite.results.schema import Check
 
@@ -25,9 +25,9 @@ def may_be_rounding(checks: Sequence[Check], precision: str) -> bool:
     return precision in JITTER and bool(failed) and failed <= _WIDEST.keys()
 
 
-def widened(
+def widen_tolerances(
     checks: Sequence[Check],
-    evidence: Evidence,
+    evidence: TrainingResult,
     reference: Reference,
     jittered: Reference,
     brief: Workload,

@@ -45,7 +45,7 @@ class Contender:
     def text(self) -> str:
         """The string that parses to this contender."""
         items = ["tuned"] if self.tuned else []
-        items += [spell_option(key, value) for key, value in self.given.items()]
+        items += [format_option(key, value) for key, value in self.given.items()]
         if self.given_python:
             items.append(f"python={self.given_python}")
         return self.typed or f"{self.implementation}:{','.join(items)}".removesuffix(":")
@@ -141,15 +141,15 @@ def parse_contender(text: str) -> Contender:
     for key, setting in given.items():
         clash = known[key].useless_with
         if setting and clash and known[key].overruled(implementation(name).defaults() | given):
-            others = [spell_option(clash[0], c) for c in known[clash[0]].choices if c != clash[1]]
+            others = [format_option(clash[0], c) for c in known[clash[0]].choices if c != clash[1]]
             raise BadInput(
-                f"{text}: {key} has no effect with {spell_option(*clash)}. Use one of: "
+                f"{text}: {key} has no effect with {format_option(*clash)}. Use one of: "
                 f"{', '.join(others)}."
             )
     return Contender(name, tuned, given, python, text.strip())
 
 
-def spell_option(key: str, value: Value) -> str:
+def format_option(key: str, value: Value) -> str:
     if isinstance(value, bool):
         return key if value else f"{key}=off"
     return f"{key}={value}"

@@ -12,8 +12,8 @@ from suite.contract.replicas import local_devices
 from suite.errors import BadInput
 from suite.plan import machine, nvml
 from suite.plan.contenders import Contender
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Inventory, Probe
-from suite.workers.peer import WorkerFailed
 from suite.workers.process import Worker
 
 
@@ -44,7 +44,7 @@ class Installation:
 
 
 @dataclass(frozen=True)
-class Choice:
+class DeviceChoice:
     """The device of a run, which with replicas is the first of several."""
 
     device: Device
@@ -69,7 +69,7 @@ def examine(targets: Sequence[tuple[str, str | None]]) -> list[Installation]:
         f"cuda:{index}": f"Another program holds cuda:{index}, which is in exclusive-process mode. "
         "Wait for that program, or choose another GPU"
         for index, gpu in enumerate(nvml.visible())
-        if gpu.exclusive and gpu.computing()
+        if gpu.exclusive and gpu.compute_pids()
     }
     return [
         Installation(name, python=python, error=answer.reason)
@@ -102,7 +102,7 @@ def _probe(targets: Sequence[tuple[str, str | None]]) -> list[Inventory | Worker
     return [answers[number] for number in range(len(targets))]
 
 
-def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
+def find_device(wanted: str, contenders: Sequence[Contender]) -> DeviceChoice:
     if wanted == "cpu" or not machine.may_have_accelerator():
         return choose_device(wanted, [])
     targets = list(dict.fromkeys((c.implementation, c.python) for c in contenders))
@@ -110,7 +110,7 @@ def find_device(wanted: str, contenders: Sequence[Contender]) -> Choice:
     return choose_device(wanted, [each for each in examine(targets) if each.error is None])
 
 
-def choose_device(wanted: str, installed: Sequence[Installation]) -> Choice:
+def choose_device(wanted: str, installed: Sequence[Installation]) -> DeviceChoice:
     """Choose the wanted device. For auto, that is the first GPU that all can use, or the CPU."""
     if wanted == "cpu":
         return _cpu("--device cpu asks for that. Leave that flag out to use the GPU.")
@@ -129,10 +129,10 @@ def choose_device(wanted: str, installed: Sequence[Installation]) -> Choice:
     users = [each for each in installed if each.has(first)]
     following = dict.fromkeys(local_devices(first, len(gpus)))
     consecutive = list(takewhile(lambda id: all(each.has(id) for each in users), following))
-    return Choice(gpus[first], gpus=len(consecutive))
+    return DeviceChoice(gpus[first], gpus=len(consecutive))
 
 
-def _fall_back_to_cpu(installed: Sequence[Installation], gpus: dict[str, Device]) -> Choice:
+def _fall_back_to_cpu(installed: Sequence[Installation], gpus: dict[str, Device]) -> DeviceChoice:
     """Choose the CPU, and explain who cannot use the GPU."""
     best = next(iter([*gpus, *(id for each in installed for id in each.unusable)]), None)
     if best is None:
@@ -151,9 +151,9 @@ def _fall_back_to_cpu(installed: Sequence[Installation], gpus: dict[str, Device]
     return _cpu(" ".join(filter(None, sentences)), gpus[best].name if best in gpus else best)
 
 
-def _cpu(because: str, gpu_name: str | None = None) -> Choice:
+def _cpu(because: str, gpu_name: str | None = None) -> DeviceChoice:
     gpu = machine.gpu_name() or gpu_name
-    return Choice(CPU, gpu and f"The CPU is used and not the GPU ({gpu}), because {because}")
+    return DeviceChoice(CPU, gpu and f"The CPU is used and not the GPU ({gpu}), because {because}")
 
 
 def _merged_gpus(installed: Sequence[Installation]) -> dict[str, Device]:

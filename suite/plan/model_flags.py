@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from suite.contract import Dataset, Network
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.contract.registry import implementation
 from suite.errors import BadInput
@@ -51,20 +51,20 @@ def network_from_file(name: str | None, data: Dataset) -> tuple[Network, Optimiz
     return network, file.optimizer
 
 
-def named_model(text: str | None) -> Source | None:
+def named_model(text: str | None) -> ModelSource | None:
     """Return the source for a .keras file or for LIBRARY:NAME, and None for any other `--model`."""
     text = text or ""
     if text.lower().endswith(".keras"):
         if not user_path(text).is_file():
             raise BadInput(f"--model: {text} does not exist. Check the path.")
-        return Source("", str(user_path(text).absolute()), catalog="saved")
+        return ModelSource("", str(user_path(text).absolute()), catalog="saved")
     catalog, colon, name = text.partition(":")
     if colon and catalog in APIS.keys() - {"saved"} and not user_path(text).is_file():
-        return Source(name, catalog=catalog)
+        return ModelSource(name, catalog=catalog)
     return None
 
 
-def function_in(text: str, flag: str) -> Source:
+def parse_function(text: str, flag: str) -> ModelSource:
     """Parse FILE.py:FUNCTION or package.module:FUNCTION. Messages name it as `flag`."""
     place, _, function = text.rpartition(":")
     if not place or not function.isidentifier():
@@ -72,16 +72,16 @@ def function_in(text: str, flag: str) -> Source:
             f"{flag} {text} names no function. Give FILE.py:FUNCTION or package.module:FUNCTION."
         )
     if user_path(place).is_file():
-        return Source(function, str(user_path(place).absolute()))
+        return ModelSource(function, str(user_path(place).absolute()))
     if place.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", place):
         raise BadInput(f"{flag}: {place} does not exist. Check the path.")
-    return Source(function, module=place, folder=str(Path.cwd()))
+    return ModelSource(function, module=place, folder=str(Path.cwd()))
 
 
-def code_sources(settings: Settings) -> dict[str, Source]:
+def code_sources(settings: Settings) -> dict[str, ModelSource]:
     """Return the code that builds the model, by API. A built-in model or a TOML file has none."""
     sources = {
-        api: given if isinstance(given, Source) else function_in(given, f"--{api}-model")
+        api: given if isinstance(given, ModelSource) else parse_function(given, f"--{api}-model")
         for api, given in settings.own_models().items()
         if given is not None
     }
@@ -108,14 +108,14 @@ def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:
             )
 
 
-def for_data(source: Source, api: str, data: Dataset) -> Source:
+def source_for_data(source: ModelSource, api: str, data: Dataset) -> ModelSource:
     """Return the source with the data's shape and number of outputs filled in."""
     return replace(source.for_samples(api, data.shape), classes=data.task.outputs)
 
 
 def examination_job(
-    sources: Mapping[str, Source], data: Dataset, translate: bool, compare: bool
+    sources: Mapping[str, ModelSource], data: Dataset, translate: bool, compare: bool
 ) -> InspectCode:
     """Return the job that builds these models, and with `translate` writes the missing port."""
-    filled = {api: for_data(source, api, data) for api, source in sources.items()}
+    filled = {api: source_for_data(source, api, data) for api, source in sources.items()}
     return (Translate if translate else InspectCode)(filled, data, compare)

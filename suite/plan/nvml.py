@@ -25,18 +25,20 @@ class Gpu:
     #: Its compute mode allows only one process at a time.
     exclusive: bool
 
-    def computing(self) -> set[int]:
+    def compute_pids(self) -> set[int]:
         """Return the ids of the processes that hold the GPU, as seen from outside any container."""
         return self._pids(pynvml.nvmlDeviceGetComputeRunningProcesses)
 
-    def working(self, since_s: float) -> set[int]:
+    def busy_pids(self, since_s: float) -> set[int]:
         """Return the processes that kept the GPU busy, or all that hold it if NVML cannot tell."""
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, int(since_s * 1e6))
         except pynvml.NVMLError as error:
-            return set() if error.value == pynvml.NVML_ERROR_NOT_FOUND else self.computing()
+            return set() if error.value == pynvml.NVML_ERROR_NOT_FOUND else self.compute_pids()
         busy = {sample.pid for sample in samples if sample.smUtil >= _BUSY_PERCENT}
-        return busy & (self.computing() | self._pids(pynvml.nvmlDeviceGetGraphicsRunningProcesses))
+        return busy & (
+            self.compute_pids() | self._pids(pynvml.nvmlDeviceGetGraphicsRunningProcesses)
+        )
 
     def _pids(self, query: Any) -> set[int]:
         with contextlib.suppress(pynvml.NVMLError):

@@ -26,11 +26,11 @@ class Plan:
     #: Compare each contender with the first one only.
     against_first: bool = False
     #: In each trial, also time the input pipeline without training.
-    also_load: bool = False
+    also_time_loading: bool = False
     #: Measure start-up in every round, so that the whole job's time gets a confidence interval.
-    every_start_alone: bool = False
+    always_time_startup: bool = False
     #: A rough answer within a time limit is enough: nothing is retried, and no ceiling measured.
-    hint: bool = False
+    best_effort: bool = False
 
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:
@@ -49,7 +49,7 @@ class Plan:
         return self.workload.model.flops_per_sample * self.workload.data.samples
 
     @property
-    def patience_s(self) -> float:
+    def timeout_s(self) -> float:
         """How long a worker may make no progress before it counts as hung."""
         # Ten minutes to start and compile, and an epoch at 1 GFLOP/s and 20 steps a second.
         slow_epoch_s = self.epoch_flops / 1e9 + self.workload.steps_per_epoch / 20

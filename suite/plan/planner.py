@@ -20,18 +20,18 @@ from suite.plan.contenders import (
     numbered,
     parse_contender,
 )
-from suite.plan.devices import Choice, find_device, parse_device
+from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
-from suite.plan.fitting import fit_options
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
 from suite.plan.plan import Plan
 from suite.plan.replicas import check_nodes, check_replica_count, replica_notices, replicated
+from suite.plan.resolve_options import resolve_options
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings, parse_augment
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
-from suite.workers.model_jobs import Reread
-from suite.workers.peer import WorkerFailed
+from suite.workers.model_jobs import OtherInputKind
 from suite.workers.process import Answer, run_job
 
 DEFAULT_MINUTES = 5.75
@@ -46,16 +46,16 @@ class Planner:
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.listener = listener or Listener()
-        self.devices: dict[str, Choice] = {}
+        self.devices: dict[str, DeviceChoice] = {}
         self.datasets: dict[object, Dataset] = {}
-        self.examined: dict[object, CodeModel | Reread] = {}
+        self.examined: dict[object, CodeModel | OtherInputKind] = {}
         #: The number of synthetic samples, by the model's digest and the batch size.
         self.synthetic_sizes: dict[tuple[str, int], int] = {}
 
     def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
         """Plan one run. A study's `chosen` contenders take the place of those in the settings."""
         if chosen:
-            settings = settings.but(contenders=tuple(contender.text for contender in chosen))
+            settings = settings.replace(contenders=tuple(contender.text for contender in chosen))
         original = settings
         texts = settings.contenders or default_contenders(settings)
         contenders = [
@@ -74,7 +74,7 @@ class Planner:
             read_model_file(settings.model)
         needs_size = synthetic(settings.data) is not None and not settings.samples
         if needs_size:
-            settings = settings.but(samples=SAMPLES_TO_EXAMINE)
+            settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
         data = self.dataset(settings, "cpu")
         if from_file:
             self._model(settings, data, contenders)
@@ -85,9 +85,9 @@ class Planner:
         choice = self.devices[wanted_device]
         device = choice.device
         model, optimizer = self._model(settings, self.dataset(settings, device.id), contenders)
-        if isinstance(model, Reread):
+        if isinstance(model, OtherInputKind):
             # With --inputs set, the data has no other reading, so this recurses only once.
-            plan = self.plan(original.but(inputs=model.inputs), chosen)
+            plan = self.plan(original.replace(inputs=model.inputs), chosen)
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
 
@@ -95,7 +95,7 @@ class Planner:
         if needs_size:
             samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
             samples = self.synthetic_sizes.setdefault((model.sha256, settings.batch_size), samples)
-            settings = settings.but(samples=samples)
+            settings = settings.replace(samples=samples)
         data = self.dataset(settings, device.id)
         workload = Workload(
             data,
@@ -107,7 +107,7 @@ class Planner:
             augmentation,
         )
         notices = _check_workload(workload, settings, choice, contenders)
-        fitted = tuple(fit_options(c, workload, device, settings, notices) for c in contenders)
+        fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
         notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
         rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
         return Plan(settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu)
@@ -131,9 +131,9 @@ class Planner:
 
     def _model(
         self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
-    ) -> tuple[Model | Reread, Optimizer]:
-        """Return the model, or a Reread if it takes the data as another kind of input."""
-        model: Model | Reread
+    ) -> tuple[Model | OtherInputKind, Optimizer]:
+        """Return the model, or a OtherInputKind if it takes the data as another kind of input."""
+        model: Model | OtherInputKind
         if sources := code_sources(settings):
             apis = {implementation(contender.implementation).api for contender in contenders}
             translate, compare = bool(apis - sources.keys()), not settings.skip_parity
@@ -145,13 +145,13 @@ class Planner:
             model, entry = self.examined[key], OptimizerEntry()
         else:
             model, entry = network_from_file(settings.model, data)
-        if not isinstance(model, Reread):
+        if not isinstance(model, OtherInputKind):
             validation.check_parameters_fit_memory(model)
         return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
 
 
 def _check_workload(
-    workload: Workload, settings: Settings, choice: Choice, contenders: Sequence[Contender]
+    workload: Workload, settings: Settings, choice: DeviceChoice, contenders: Sequence[Contender]
 ) -> list[str]:
     """Refuse a workload that cannot run. Return the notices about one that can."""
     data, model = workload.data, workload.model

@@ -24,7 +24,7 @@ class StoppingRule:
     min_rounds: int = 5
 
     @property
-    def certain_rounds(self) -> int:
+    def required_rounds(self) -> int:
         """The rounds that run whatever the results are."""
         return self.fixed_rounds or self.min_rounds
 
@@ -40,6 +40,6 @@ class StoppingRule:
         Only their widths count. Stopping once a difference shows would manufacture differences.
         """
         if self.fixed_rounds or rounds < self.min_rounds:
-            return rounds >= self.certain_rounds
+            return rounds >= self.required_rounds
         narrow = all(resolved(c.low, c.high, self.resolution) for c in comparisons)
         return narrow or elapsed_s + round_s > self.budget_s

@@ -18,11 +18,11 @@ from pydantic import (
 )
 
 from suite.contract.augmentation import AUGMENTATIONS, Augmentation
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.task import TASKS
 from suite.data.raw import Flags
 from suite.errors import BadInput
-from suite.results.command import flag, fraction, spell_command
+from suite.results.command import flag, format_command, fraction
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
@@ -77,8 +77,8 @@ class Settings(BaseModel):
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     augment: Columns | None = None
     model: Text | None = None
-    torch_model: str | InstanceOf[Source] | None = None
-    keras_model: str | InstanceOf[Source] | None = None
+    torch_model: str | InstanceOf[ModelSource] | None = None
+    keras_model: str | InstanceOf[ModelSource] | None = None
     port: bool = False
     optimizer: Literal["adam", "adamw", "sgd"] | None = None
     learning_rate: Positive | None = None
@@ -112,7 +112,7 @@ class Settings(BaseModel):
         names = [field.name for field in fields(Flags) if field.name in Settings.model_fields]
         return Flags(**{name: getattr(self, name) for name in names})
 
-    def own_models(self) -> dict[str, str | Source | None]:
+    def own_models(self) -> dict[str, str | ModelSource | None]:
         """Return `--torch-model` and `--keras-model` by API."""
         return {"torch": self.torch_model, "keras": self.keras_model}
 
@@ -120,7 +120,7 @@ class Settings(BaseModel):
         """Return the flags that stand for an option of every contender."""
         return {"threads": self.threads} if self.threads else {}
 
-    def but(self, **changes: Any) -> Settings:
+    def replace(self, **changes: Any) -> Settings:
         return self.model_copy(update=changes)
 
     def given(self) -> dict[str, Any]:
@@ -181,4 +181,4 @@ def storable(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def command_line(command: str, given: Mapping[str, Any]) -> str:
-    return spell_command(command, storable(given), _in_memory(given))
+    return format_command(command, storable(given), _in_memory(given))

@@ -75,7 +75,10 @@ def check_batches(workload: Workload, device: Device) -> None:
             f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
         )
     replicas, last_batch = workload.replicas, workload.data.samples % batch
-    if replicas.normalised_parts in (replicas.filled(batch), replicas.filled(last_batch)):
+    if replicas.batch_norm_groups in (
+        replicas.padded_size(batch),
+        replicas.padded_size(last_batch),
+    ):
         for layer in layers:
             if layer.needs_two_samples:
                 what = "A replica's share of a batch" if replicas else "A batch"

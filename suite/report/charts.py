@@ -143,7 +143,7 @@ def _memory(results: Results) -> Chart:
         Row(contender.name + where, format_bytes(peak), colour(contender), peak / 1e6)
         for contender in timed(results)
         for key, where in (("peak_rss_bytes", ""), ("peak_device_bytes", ", on the device"))
-        if (peak := contender.typical(key))
+        if (peak := contender.median_of(key))
     ]
     x = Axis.covering([row.value for row in rows])
     return Chart("Peak memory", "Megabytes.", x, rows, bars=True)

@@ -14,7 +14,7 @@ from suite.data.export import examples
 from suite.data.raw import Rows
 from suite.errors import BadInput
 from suite.report.page import Page, Section, Table, counted
-from suite.storage import replacing
+from suite.storage import atomic_write
 from suite.text import format_bytes, printable
 
 _CLASSES_SHOWN = 50
@@ -138,6 +138,6 @@ def plot_grid(data: Dataset, path: Path) -> None:
         short = printable(label if len(label) <= 16 else f"{label[:15]}\u2026")
         axes.set_title(short, fontsize=9, parse_math=False)
         axes.set_axis_off()
-    with replacing(path) as file, warnings.catch_warnings():
+    with atomic_write(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(file, format=kind, dpi=110)

@@ -27,7 +27,7 @@ def run_page(results: Results) -> Page:
         groups(results),
         epoch_times(results),
         comparisons(results),
-        whole_job(results),
+        untimed_costs(results),
         replicas.memory(results),
         Section("Workload", notes=[describe_workload(results), describe_machine(results.machine)]),
         parity(results, detail=True),
@@ -143,14 +143,14 @@ def comparisons(results: Results) -> Section:
     return Section("Pairs", Table(headers, rows, text_columns=(0, 1)), notes, detail=many)
 
 
-def whole_job(results: Results) -> Section:
+def untimed_costs(results: Results) -> Section:
     metric = SCORES.get(results.workload.task, "score")
     rows = []
     for contender in timed(results):
-        times = [seconds(contender.typical(key)) for key in ("startup_s", "first_epoch_s")]
-        peaks = [contender.typical(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
+        times = [seconds(contender.median_of(key)) for key in ("startup_s", "first_epoch_s")]
+        peaks = [contender.median_of(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
         sizes = [format_bytes(peak) if peak else "-" for peak in peaks]
-        score = contender.typical("test_score")
+        score = contender.median_of("test_score")
         score_text = "-" if score is None else format(score, ".4g" if metric == "RMSE" else ".3f")
         rows.append([contender.name, *times, *sizes, score_text])
     table = Table(["contender", "start-up", "first epoch", "memory", "on device", metric], rows)

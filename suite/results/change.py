@@ -47,7 +47,7 @@ class Changes:
     #: What `--fail-slower` objects to.
     failures: list[str] = field(default_factory=list)
 
-    def gate(self, percent: float) -> None:
+    def record_failures(self, percent: float) -> None:
         """Record as a failure whatever is, or may be, more than `percent` slower."""
         limit = 1 + percent / 100
         self.failures = [f"{name} has gone missing." for name in self.missing]

@@ -23,7 +23,7 @@ def with_percent(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {**flags, "resolution": f"{100 * fraction(flags['resolution']):g}%"}
 
 
-def spell_command(command: str, flags: Mapping[str, Any], in_memory: Sequence[str]) -> str:
+def format_command(command: str, flags: Mapping[str, Any], in_memory: Sequence[str]) -> str:
     """Return a command line, or a call of `suite.run` if some values were Python objects."""
     flags = with_percent(flags)
     if in_memory:

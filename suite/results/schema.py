@@ -123,7 +123,7 @@ class ContenderResult(Record):
         assert self.epoch_s is not None
         return self.epoch_s.estimate
 
-    def typical(self, field: str) -> float | None:
+    def median_of(self, field: str) -> float | None:
         """Return the median of a trial's field, over the trials that measured it."""
         trials = [trial for trial in self.trials if trial.started_alone or field != "startup_s"]
         values = [getattr(trial, field) for trial in trials]
@@ -134,7 +134,7 @@ class ContenderResult(Record):
 
     def job_s(self, epochs: int) -> float:
         """Return the projected time from the start of the process to the end of `epochs`."""
-        fixed_s = sum(self.typical(field) or 0 for field in ("startup_s", "first_epoch_s"))
+        fixed_s = sum(self.median_of(field) or 0 for field in ("startup_s", "first_epoch_s"))
         return fixed_s + (epochs - 1) * self.seconds
 
     def load_by_round(self) -> dict[int, float]:

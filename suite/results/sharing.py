@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from suite.data.sources import names_built_in_data
-from suite.results.command import spell_command
+from suite.results.command import format_command
 from suite.results.privacy import scrub
 from suite.results.schema import NAME_SUFFIX, Document, Results
 from suite.results.study import ClaimResult, Study
@@ -76,7 +76,7 @@ def _hide_flags(document: Document, share_data: bool) -> None:
         in_memory = re.findall(r"(\w+)=YOUR_", document.command)
         name = document.command.partition(" ")[2].partition(" ")[0] or "run"
         document.flags = shown
-        document.command = spell_command(name, shown, in_memory)
+        document.command = format_command(name, shown, in_memory)
         document.hidden_flags = list(dict.fromkeys(document.hidden_flags + hidden))
 
 

@@ -153,7 +153,7 @@ def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
 
 
 @contextlib.contextmanager
-def holding(folder: Path, resume: bool) -> Iterator[None]:
+def locked_folder(folder: Path, resume: bool) -> Iterator[None]:
     """Create the folder, and lock it against other runs."""
     lock = FileLock(folder / ".epochbench.lock", blocking=False)
     with writing(folder):

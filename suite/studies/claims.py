@@ -13,7 +13,7 @@ from suite.results.schema import Results
 from suite.results.study import ClaimResult, Study
 from suite.studies.claim_evidence import Evidence
 from suite.studies.claim_rules import CLAIMS
-from suite.studies.study import Session, StudyRecorder
+from suite.studies.recorder import Invocation, StudyRecorder
 
 _ROWS, _COLUMNS = 100_000, 32
 #: Only the table's size matters to indexing, so its values are seeded noise, and the flags that
@@ -78,7 +78,7 @@ def judge(id: str, runs: Mapping[str, Results], machine: Machine) -> ClaimResult
     )
 
 
-def run(session: Session) -> Study:
+def run(session: Invocation) -> Study:
     settings = parse_settings(session.given)
     planner = session.engine.planner
     ids = list(dict.fromkeys(settings.contenders or CLAIMS))
@@ -89,8 +89,8 @@ def run(session: Session) -> Study:
             raise BadInput(f"The claims' experiments set {flag(key)} themselves. Leave it out.")
     wanted = [role for id in ids for roles in CLAIMS[id].needs.values() for role in roles]
     implementations = tuple(dict.fromkeys(role.implementation for role in wanted))
-    settings = settings.but(epochs=settings.epochs or 2)
-    base = planner.plan(settings.but(contenders=implementations))
+    settings = settings.replace(epochs=settings.epochs or 2)
+    base = planner.plan(settings.replace(contenders=implementations))
     on_gpu = base.device.id != "cpu"
     testable = [CLAIMS[id] for id in ids if on_gpu or not CLAIMS[id].needs_gpu]
     plans: dict[str, Plan] = {}
@@ -98,9 +98,11 @@ def run(session: Session) -> Study:
         needed = dict.fromkeys(role for claim in testable for role in claim.needs.get(name, ()))
         if needed and (on_gpu or not experiment.needs_gpu):
             contenders = [role.contender() for role in needed]
-            plan = planner.plan(settings.but(**experiment.settings), contenders)
+            plan = planner.plan(settings.replace(**experiment.settings), contenders)
             plans[name] = replace(
-                plan, also_load=name == "pipelines", every_start_alone=name == "frameworks"
+                plan,
+                also_time_loading=name == "pipelines",
+                always_time_startup=name == "frameworks",
             )
     study = StudyRecorder(session, "claims", base)
 

@@ -9,10 +9,11 @@ from typing import Any
 from suite import cache
 from suite.engine import nodes
 from suite.engine.engine import Engine
-from suite.engine.record import refusal
+from suite.engine.record import cannot_resume
 from suite.errors import BadInput
 from suite.plan.planner import Planner
 from suite.plan.settings import swept_values
+from suite.report.study_page import page_of
 from suite.report.terminal import page_text
 from suite.results import store
 from suite.results.command import flag, with_percent
@@ -21,11 +22,10 @@ from suite.results.sharing import shareable
 from suite.results.study import Study
 from suite.storage import user_path
 from suite.studies import claims, pipelines, sweep, tune
-from suite.studies.pages import page_of
-from suite.studies.study import Session
+from suite.studies.recorder import Invocation
 from suite.workers.listener import Listener
 
-_COMMANDS: dict[str, Callable[[Session], Results | Study]] = {
+_COMMANDS: dict[str, Callable[[Invocation], Results | Study]] = {
     "run": sweep.run,
     "pipelines": pipelines.run,
     "tune": tune.run,
@@ -64,9 +64,9 @@ def execute(
     with contextlib.ExitStack() as stack:
 
         def lock_folder() -> None:
-            stack.enter_context(store.holding(folder, resume))
+            stack.enter_context(store.locked_folder(folder, resume))
 
-        session = Session(engine, command, flags, folder, earlier, lock_folder)
+        session = Invocation(engine, command, flags, folder, earlier, lock_folder)
         try:
             document = _COMMANDS[command](session)
         except KeyboardInterrupt:
@@ -81,7 +81,7 @@ def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) ->
     """Return the flags of the earlier run, overridden by those that are given now."""
     kind = earlier.kind if isinstance(earlier, Study) else "run"
     if kind.replace("sweep", "run") != command:
-        raise refusal([f"its command ({kind})"])
+        raise cannot_resume([f"its command ({kind})"])
     known = store.hidden_flags(earlier) | dict(given)
     if unknown := [key for key in earlier.hidden_flags if key not in known]:
         what = " and ".join("the contenders" if k == "contenders" else flag(k) for k in unknown)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from suite.contract.options import Options
 from suite.contract.registry import implementation
 from suite.errors import BadInput
-from suite.plan.contenders import Contender, spell_option, usable_implementations
+from suite.plan.contenders import Contender, format_option, usable_implementations
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
-from suite.studies.study import Session, StudyRecorder
+from suite.studies.recorder import Invocation, StudyRecorder
 from suite.workers import limits
 
 DEFAULT_MINUTES = 9.5
@@ -37,7 +37,7 @@ def _variants(base: Contender, settings: Settings) -> list[Contender]:
     for change in filter(None, changes):
         contender = base.with_options({**base.options, **change}, settings.options())
         others = [key for key in changes[-1] if key != option.name and key in contender.given]
-        role = [str(change[option.name]), *(spell_option(k, contender.given[k]) for k in others)]
+        role = [str(change[option.name]), *(format_option(k, contender.given[k]) for k in others)]
         variants.setdefault(contender.text, replace(contender, role=",".join(role)))
     return list(variants.values())
 
@@ -47,14 +47,14 @@ def _short_epochs(planner: Planner, settings: Settings) -> Settings:
     if settings.samples:
         return settings
     kind = "cpu"
-    plan = planner.plan(settings.but(samples=_SAMPLES[kind]))
+    plan = planner.plan(settings.replace(samples=_SAMPLES[kind]))
     if plan.device.id != "cpu":
         kind = "accelerator"
-        plan = planner.plan(settings.but(samples=_SAMPLES[kind]))
+        plan = planner.plan(settings.replace(samples=_SAMPLES[kind]))
     workload = plan.workload
     affordable = int(_EPOCH_FLOPS[kind] / max(1, workload.model.flops_per_sample))
     batches = max(2, affordable // settings.batch_size)
-    return settings.but(samples=min(workload.data.samples, batches * settings.batch_size))
+    return settings.replace(samples=min(workload.data.samples, batches * settings.batch_size))
 
 
 def _default_names(settings: Settings) -> list[str]:
@@ -74,11 +74,13 @@ def _tuned(planner: Planner, settings: Settings, bases: Sequence[Contender]) -> 
     return [each for each, base in zip(tuned, plain, strict=True) if each.options != base.options]
 
 
-def run(session: Session) -> Study:
+def run(session: Invocation) -> Study:
     planner = session.engine.planner
     settings = parse_settings(session.given)
     names = tuple(dict.fromkeys(settings.contenders or _default_names(settings)))
-    settings = _short_epochs(planner, settings.but(contenders=names, epochs=settings.epochs or 2))
+    settings = _short_epochs(
+        planner, settings.replace(contenders=names, epochs=settings.epochs or 2)
+    )
 
     def plan_for(base: Contender) -> Plan:
         return replace(planner.plan(settings, _variants(base, settings)), against_first=True)
@@ -89,7 +91,7 @@ def run(session: Session) -> Study:
         name = base.implementation
         if name in plans:
             name += f"-{len(plans) + 1}"
-        plans[name] = replace(plan_for(base), also_load=not settings.load_only)
+        plans[name] = replace(plan_for(base), also_time_loading=not settings.load_only)
     if not settings.load_only:
         for base in _tuned(planner, settings, bases):
             plans[f"{base.implementation}-tuned"] = plan_for(base)

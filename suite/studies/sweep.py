@@ -12,7 +12,7 @@ from suite.results.command import flag
 from suite.results.privacy import scrub
 from suite.results.schema import Results
 from suite.results.study import Study
-from suite.studies.study import Session, StudyRecorder
+from suite.studies.recorder import Invocation, StudyRecorder
 
 #: The longest name of a subfolder. File systems allow 255 bytes, and a number may be added.
 _NAME_BYTES = 250
@@ -42,7 +42,7 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
     return workloads
 
 
-def run(session: Session) -> Results | Study:
+def run(session: Invocation) -> Results | Study:
     plans = {name: session.engine.planner.plan(s) for name, s in expand(session.given).items()}
     if "" in plans:
         session.lock_folder()

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from suite.contract.options import Value, device_kind
 from suite.contract.registry import implementation
-from suite.engine.disturbance import Pauses
+from suite.engine.disturbance import PauseDetector
 from suite.engine.engine import Engine
-from suite.plan.contenders import Contender, parse_contender, spell_option, usable_implementations
+from suite.plan.contenders import Contender, format_option, parse_contender, usable_implementations
 from suite.plan.settings import Settings, parse_settings
 from suite.results.schema import Results
 from suite.results.sharing import shareable_name
 from suite.results.study import SearchStep, Study, Tuning
-from suite.studies.study import Session, StudyRecorder
+from suite.studies.recorder import Invocation, StudyRecorder
 
 DEFAULT_MINUTES = 5.0
 #: The search gets this share of an implementation's time, and the fresh trials the rest.
@@ -34,12 +34,14 @@ def _try(
 ) -> None:
     """Time a contender once. Write its time, or why it has none, into `step`."""
     engine.progress.prefix = "search: "
-    with (pauses := Pauses()).ticking():
+    with (pauses := PauseDetector()).ticking():
         started = pauses.awake_s()
         plan = engine.planner.plan(settings, [contender])
-        limited = plan.settings.but(timeout=max(left_s, 30))
+        limited = plan.settings.replace(timeout=max(left_s, 30))
         rule = replace(plan.rule, fixed_rounds=1)
-        result = engine.run(replace(plan, settings=limited, rule=rule, hint=True)).contenders[0]
+        result = engine.run(
+            replace(plan, settings=limited, rule=rule, best_effort=True)
+        ).contenders[0]
         step.wall_s = pauses.awake_s() - started
     if result.ranked:
         step.epoch_s = result.seconds
@@ -76,7 +78,7 @@ def _search(
     best = dict(preset.options)
     best_s = take_step("the preset", best, None).epoch_s
     for key, value in changes(preset.implementation, best, device):
-        step = take_step(spell_option(key, value), best | {key: value}, best_s)
+        step = take_step(format_option(key, value), best | {key: value}, best_s)
         if step.outcome == "kept":
             best[key] = value
             best_s = step.epoch_s
@@ -101,10 +103,10 @@ def recommend(confirmed: Results) -> str | None:
     return best
 
 
-def run(session: Session) -> Study:
+def run(session: Invocation) -> Study:
     planner = session.engine.planner
     settings = parse_settings(session.given)
-    settings = settings.but(epochs=settings.epochs or 2)
+    settings = settings.replace(epochs=settings.epochs or 2)
     typed = map(parse_contender, settings.contenders or usable_implementations(settings))
     stock = {contender.implementation: contender for contender in typed}
     presets = planner.plan(settings, [contender.with_preset() for contender in stock.values()])

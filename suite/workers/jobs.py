@@ -12,11 +12,11 @@ import numpy as np
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
 from suite.contract.options import Options
 from suite.contract.registry import implementation
-from suite.contract.replicas import Place, local_devices
+from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
+from suite.workers.bootstrap import load_runtime, peak_rss_bytes, start, versions
 from suite.workers.events import Emit, Stopwatch, Waiting
-from suite.workers.host import load_runtime, peak_rss_bytes, start, versions
 
 Answer_co = TypeVar("Answer_co", covariant=True)
 
@@ -68,7 +68,7 @@ class Assignment:
         each = implementation(self.implementation).process_for_each
         return self.workload.replicas.count if each == "replica" else self.workload.replicas.nodes
 
-    def at(self, place: Place) -> Assignment:
+    def at(self, place: ProcessRank) -> Assignment:
         """Return the assignment of the process at this place."""
         workload = replace(self.workload, place=place)
         first = place.rank * workload.own_replicas % workload.replicas.per_node
@@ -98,14 +98,14 @@ class TimeEpochs:
     epochs: int
     train: bool = True
     #: After training, time the pipeline alone as well.
-    also_load: bool = False
+    also_time_loading: bool = False
     measure_ceiling: bool = False
 
     @property
     def all_epochs(self) -> int:
-        return (1 + self.epochs) * (1 + self.also_load)
+        return (1 + self.epochs) * (1 + self.also_time_loading)
 
-    def at(self, place: Place) -> TimeEpochs:
+    def at(self, place: ProcessRank) -> TimeEpochs:
         return replace(self, assignment=self.assignment.at(place))
 
     def combined(self, first: Measurement, others: Sequence[Measurement]) -> Measurement:
@@ -131,7 +131,7 @@ class TimeEpochs:
         peaks = clock.peaks()
         devices = local_devices(work.device, workload.own_replicas) if workload.replicas else []
         on_devices = tuple(filter(None, map(runtime.peak_device_bytes, devices)))
-        if self.also_load:
+        if self.also_time_loading:
             trainer.load(1 + self.epochs, clock)
         if clock.epochs != self.all_epochs:
             raise RuntimeError(f"the trainer timed {clock.epochs} epochs, not {self.all_epochs}")
@@ -153,7 +153,7 @@ def _score(trainer: Trainer, workload: Workload) -> float | None:
     tallies = []
     for first in range(0, data.test_samples, size):
         batch = data.split("test").take(slice(first, first + size))
-        tallies.append(task.tally(task.shaped(trainer.predict(batch.x)), batch.y))
+        tallies.append(task.score_terms(task.with_output_axis(trainer.predict(batch.x)), batch.y))
     return task.score(np.sum(tallies, 0)) if tallies else None
 
 

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from suite.contract import CodeModel, Dataset
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.models.code.loading import module_files
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
 
-def on_torch(module: str) -> Any:
+def import_with_torch(module: str) -> Any:
     """Import a module that needs torch. That must wait, since the parent imports this file too."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
     return importlib.import_module(module)
 
 
 @dataclass(frozen=True)
-class Reread:
+class OtherInputKind:
     """The user's model takes another kind of input than the data was prepared as."""
 
     inputs: str
@@ -33,27 +33,27 @@ class Reread:
 class InspectCode:
     """Builds the user's models and, with `compare`, finds the first difference between two."""
 
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ModelSource]
     data: Dataset
     compare: bool
 
-    def run(self, emit: Emit) -> CodeModel | Reread:
-        other_kind = on_torch("suite.models.inspect.input_kind").other_reading
+    def run(self, emit: Emit) -> CodeModel | OtherInputKind:
+        other_kind = import_with_torch("suite.models.inspect.input_kind").better_input_kind
         data = self.data
         # Asking the model costs a forward pass, so for plain pictures that is done only on failure.
         pictures = (data.inputs, data.raw_type) == ("images", "uint8")
         certain = pictures and "tokens" not in dict(data.readings)
         if not certain and (kind := other_kind(self.sources, data)):
-            return Reread(kind)
+            return OtherInputKind(kind)
         try:
             return self.examine(lambda text: emit(Stage(text)))
         except BadInput:
             if certain and (kind := other_kind(self.sources, data)):
-                return Reread(kind)
+                return OtherInputKind(kind)
             raise
 
     def examine(self, report: Callable[[str], None]) -> CodeModel:
-        inspect_models = on_torch("suite.models.inspect.inspection").inspect_models
+        inspect_models = import_with_torch("suite.models.inspect.inspection").inspect_models
         model: CodeModel = inspect_models(self.sources, self.data, self.compare, report)
         return model
 
@@ -62,9 +62,11 @@ class Translate(InspectCode):
     """Writes the port of the one model in `sources`, and examines the two as a pair."""
 
     def examine(self, report: Callable[[str], None]) -> CodeModel:
-        with_port = on_torch("suite.models.translate.translating").with_port
+        inspect_with_port = import_with_torch(
+            "suite.models.translate.translating"
+        ).inspect_with_port
         ((api, source),) = self.sources.items()
-        model: CodeModel = with_port(api, source, self.data, self.compare, report)
+        model: CodeModel = inspect_with_port(api, source, self.data, self.compare, report)
         return model
 
 
@@ -72,20 +74,20 @@ class Translate(InspectCode):
 class FindApi:
     """Finds whether a function builds a torch or a Keras model. `sources` offers it as both."""
 
-    sources: Mapping[str, Source]
+    sources: Mapping[str, ModelSource]
 
     def run(self, emit: Emit) -> str:
-        api: str = on_torch("suite.models.translate.translating").find_api(self.sources)
+        api: str = import_with_torch("suite.models.translate.translating").find_api(self.sources)
         return api
 
 
 @dataclass(frozen=True)
-class NotingFiles:
+class TrackOpenedFiles:
     """Answers with another job's answer, and every file that Python opened or imported for it."""
 
-    job: Job[CodeModel | Reread]
+    job: Job[CodeModel | OtherInputKind]
 
-    def run(self, emit: Emit) -> tuple[CodeModel | Reread, list[Path]]:
+    def run(self, emit: Emit) -> tuple[CodeModel | OtherInputKind, list[Path]]:
         opened = set()
 
         def note(event: str, arguments: tuple[Any, ...]) -> None:

@@ -18,8 +18,8 @@ import psutil
 from suite.cache import cache_folder
 from suite.workers import launch, limits
 from suite.workers.events import GO_ON, NEW_JOB, Failure
+from suite.workers.handle import TIMEOUT_S, OnStage, WorkerFailed, WorkerHandle, ignore
 from suite.workers.jobs import Job
-from suite.workers.peer import TIMEOUT_S, OnStage, WorkerFailed, WorkerHandle, ignore
 from suite.workers.scratch import scratch_folder, writing_scratch
 
 Answer = TypeVar("Answer")
@@ -64,7 +64,7 @@ class Worker(WorkerHandle):
         cause = _explain_exit(self.process, self.scratch / "log")
         return Failure("failed", cause, self.process.returncode == -9, died=True)
 
-    def family(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         return process_tree(self.process.pid)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from suite.cache import is_free
+from suite.cache import is_unlocked
 from suite.storage import writing
 
 _PREFIX, _LOCK, _LOCKED = "epochbench-", "epochbench.lock", "epochbench.locked"
@@ -34,7 +34,7 @@ def writing_scratch() -> contextlib.AbstractContextManager[None]:
 def _remove_abandoned() -> None:
     for folder in _root().glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):  # The folder may be another user's.
-            if (folder / _LOCKED).exists() and is_free(folder / _LOCK):
+            if (folder / _LOCKED).exists() and is_unlocked(folder / _LOCK):
                 shutil.rmtree(folder)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from suite.plan.contenders import parse_contender
-from tests.invented import results, steady
+from tests.fake_results import results, steady
 from tools import gpu_report
 from tools.gpu_report import Step
 

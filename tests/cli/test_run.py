@@ -92,7 +92,7 @@ def test_results_are_never_overwritten_and_one_run_holds_the_folder(default_run)
     out = default_run[0] / "out"
     before = (out / "results.json").read_bytes()
     assert "--resume" in epochbench("run", "--out", out).stderr
-    with store.holding(out, resume=True):
+    with store.locked_folder(out, resume=True):
         second = epochbench("run", "--out", out, "--resume")
     assert second.returncode == 2 and "Another run" in second.stderr
     assert (out / "results.json").read_bytes() == before

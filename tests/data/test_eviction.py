@@ -57,10 +57,10 @@ KILLED = """
 import os, pathlib, sys
 from suite import cache
 from suite.workers.scratch import scratch_folder
-from suite.storage import replacing
+from suite.storage import atomic_write
 entry = cache.cache_folder() / "prepared" / "entry"
 with cache.in_use(), scratch_folder() as scratch, cache.cache_entry(entry) as partial:
-    with replacing(pathlib.Path(sys.argv[1])) as file:
+    with atomic_write(pathlib.Path(sys.argv[1])) as file:
         print(scratch, partial, file.name, sep="\\n", flush=True)
         sys.stdin.read()
 """

@@ -9,7 +9,7 @@ from suite.engine.engine import Engine
 from suite.engine.turns import MostlyWaiting, NotEnoughMemory
 from suite.studies import commands
 from suite.studies.commands import as_text
-from suite.workers.peer import WorkerFailed
+from suite.workers.handle import WorkerFailed
 from tests.running import plan
 
 THREE = ("pure_torch", "keras_torch", "keras_tf")

@@ -11,8 +11,8 @@ import pytest
 
 from suite.contract import Device
 from suite.engine import disturbance
-from suite.engine.disturbance import Disturbed, Pauses, Watch
-from suite.engine.runner import Entrant
+from suite.engine.disturbance import DisturbanceMonitor, Disturbed, PauseDetector
+from suite.engine.runner import TrialSpec
 from suite.engine.turns import MostlyWaiting, NotEnoughMemory, take_turns
 from suite.plan.devices import CPU
 from suite.workers import limits
@@ -32,10 +32,10 @@ def quiet(monkeypatch):
 
 
 def turns(*jobs, slices=True, start_alone=False, python=None, device=CPU, redoable=()):
-    entrants = [Entrant(str(number), job, python, 60) for number, job in enumerate(jobs)]
-    with (pauses := Pauses()).ticking():
-        watch = Watch(pauses, set(redoable))
-        return take_turns(entrants, device, watch, slices=slices, start_alone=start_alone)
+    specs = [TrialSpec(str(number), job, python, 60) for number, job in enumerate(jobs)]
+    with (pauses := PauseDetector()).ticking():
+        monitor = DisturbanceMonitor(pauses, set(redoable))
+        return take_turns(specs, device, monitor, slices=slices, start_alone=start_alone)
 
 
 def stretches(outcomes):
@@ -112,17 +112,19 @@ def test_another_program_at_work_is_noticed(monkeypatch):
 
 def test_a_burst_is_noticed_before_a_long_epoch_ends_and_dilutes_it(monkeypatch):
     checks = []
-    monkeypatch.setattr(Watch, "check", lambda *arguments, **keywords: checks.append(True))
+    monkeypatch.setattr(
+        DisturbanceMonitor, "check", lambda *arguments, **keywords: checks.append(True)
+    )
     turns(Spin(0.6, all_epochs=2), Spin(0.6, all_epochs=2))
     assert len(checks) > 5, "once after each first epoch, once at the end, and between slices"
 
 
 def test_a_pause_longer_than_the_time_limit_ends_no_worker():
     script = """if True:
-        from suite.engine.disturbance import Pauses
+        from suite.engine.disturbance import PauseDetector
         from suite.workers.process import Worker
         from tests.engine.jobs import Spin
-        with (pauses := Pauses()).ticking():
+        with (pauses := PauseDetector()).ticking():
             worker = Worker(Spin(0, sleep_s=4, all_epochs=1))
             worker.wait()
             worker.timeout_s = 3

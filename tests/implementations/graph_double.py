@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suite.frameworks.torch.graphs import Graph
-from suite.models.inspect.host_work import refused_by_capture
+from suite.models.inspect.host_work import why_not_capturable
 
 
 def tensors_in(value):
@@ -26,7 +26,7 @@ class Tape(TorchDispatchMode):
         self.operations, self.made, self.earlier = [], {}, {}
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if why := refused_by_capture(func, args):
+        if why := why_not_capturable(func, args):
             raise RuntimeError(f"not permitted when stream is capturing: {func} {why}")
         # Aliases keep the memory and the strides of this moment, whatever Python does later.
         given = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}))

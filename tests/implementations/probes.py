@@ -8,8 +8,8 @@ from unittest import mock
 import numpy as np
 
 from suite.models.weights import initial_weights
+from suite.workers.bootstrap import start
 from suite.workers.events import Stopwatch
-from suite.workers.host import start
 
 
 @dataclass
@@ -35,7 +35,7 @@ class DroppedShare:
     work: object
 
     def run(self, emit):
-        workload = replace(self.work.workload, data=self.work.workload.data.thinned(1))
+        workload = replace(self.work.workload, data=self.work.workload.data.subsampled(1))
         trainer = _trainer(self.work, workload)
         before = trainer.get_weights()["dense1/kernel"]
         trainer.fit(1, Stopwatch(emit))

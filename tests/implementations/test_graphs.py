@@ -13,9 +13,9 @@ from suite.contract.registry import implementation
 from suite.errors import Unavailable
 from suite.frameworks.torch import graphs
 from suite.models.weights import initial_weights
-from suite.plan.devices import Choice
+from suite.plan.devices import DeviceChoice
+from suite.workers.bootstrap import start
 from suite.workers.events import Epoch, Stopwatch
-from suite.workers.host import start
 from tests.implementations.graph_double import CpuCapturer
 from tests.parity.inspecting import in_keras, in_torch, inspect, plan_here
 from tests.running import GPU, checks_here, failed, plan
@@ -30,7 +30,7 @@ CudaCapturer = graphs.CudaCapturer
 def double(monkeypatch):
     """Plans are made for a GPU, and then carried out on the CPU."""
     monkeypatch.setattr(graphs, "CudaCapturer", CpuCapturer)
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     yield
     import keras
 

@@ -11,7 +11,7 @@ from keras_tf import internals as of_tensorflow
 from suite.contract import Unavailable
 from suite.contract.registry import BUILT_IN
 from suite.frameworks.keras import internals as of_keras
-from suite.frameworks.private import Private
+from suite.frameworks.private import PrivateName
 from suite.frameworks.torch import internals as of_torch
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
@@ -55,7 +55,7 @@ def missing(module, owners):
             return private.get() is not None
         return any(hasattr(owner, private.name) for owner in owners)
 
-    listed = [each for each in vars(module).values() if isinstance(each, Private)]
+    listed = [each for each in vars(module).values() if isinstance(each, PrivateName)]
     return [each.name for each in listed if not exists(each)]
 
 
@@ -99,7 +99,7 @@ class WithoutAny:
     def run(self, emit):
         for module in (of_keras, of_torch, of_tensorflow):
             for each in vars(module).values():
-                if isinstance(each, Private):
+                if isinstance(each, PrivateName):
                     vars(each)["name"] += "_renamed"
         outcomes = []
         for trial in self.trials:

@@ -12,9 +12,9 @@ from suite.engine.engine import Engine
 from suite.models.files import reader
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
-from suite.parity.reference.layers import NumpyModel
+from suite.parity.reference.numpy_model import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights, train_reference
-from suite.plan.contenders import spell_option
+from suite.plan.contenders import format_option
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.implementations import probes
@@ -200,7 +200,9 @@ def test_a_compiler_that_falls_back_is_reported(name, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     planned = plan(f"{name}:compile", model="mlp")
     found = run_job(TimeEpochs(planned.assignment(planned.contenders[0]), 1)).readback
-    assert not found.compiled and parity.not_in_effect(found, {"compile": "on"}) == ["compile"]
+    assert not found.compiled and parity.options_not_in_effect(found, {"compile": "on"}) == [
+        "compile"
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
@@ -236,7 +238,7 @@ def test_every_built_in_model_input_and_optimizer(name, preset):
 
 def single_options(device):
     return [
-        f"{name}:{spell_option(option.name, value)}"
+        f"{name}:{format_option(option.name, value)}"
         for name in BUILT_IN
         for option in implementation(name).options
         for value in option.search

@@ -27,13 +27,13 @@ def vector(error):
 )
 def test_only_a_small_error_in_a_new_direction_is_excused(direction, size, passes):
     tries = attempt(1e-4, 0.5 * ERROR), attempt(1e-6, size * direction)
-    (found,) = drift.after_second_try(vector(0.5), vector(size), tries)
+    (found,) = drift.merge_second_try(vector(0.5), vector(size), tries)
     assert found.passed == passes
 
 
 def test_large_steps_shrink_by_more_than_a_hundredth():
-    assert drift.smaller_steps(attempt(1e-5, 0)[1]) == 0.01
-    assert drift.smaller_steps(attempt(5e-3, 0)[1]) == pytest.approx(1e-4, rel=0.1)
+    assert drift.second_try_share(attempt(1e-5, 0)[1]) == 0.01
+    assert drift.second_try_share(attempt(5e-3, 0)[1]) == pytest.approx(1e-4, rel=0.1)
 
 
 def test_a_frozen_layer_or_wrong_logits_get_no_second_try():

@@ -8,8 +8,8 @@ from suite.engine.engine import Engine
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
 from suite.report.run_page import check_page
+from suite.report.study_page import page_of
 from suite.studies.commands import as_html, as_text
-from suite.studies.pages import page_of
 from tests.parity import realistic as r
 from tests.parity.inspecting import plan_here, with_
 from tests.running import plan

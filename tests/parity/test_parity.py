@@ -10,7 +10,7 @@ from suite.engine.engine import Engine
 from suite.frameworks.torch import weights
 from suite.frameworks.torch.preload import Preloaded
 from suite.parity import checks as parity
-from suite.parity.reference.layers import NumpyModel
+from suite.parity.reference.numpy_model import NumpyModel
 from suite.parity.reference.training import brief_workload, float64_weights
 from suite.workers.listener import Listener
 from tests.running import checks_here, failed, interpreter, plan
@@ -126,7 +126,7 @@ def test_the_reference_keeps_no_patches_and_large_images_get_a_small_batch():
     model = NumpyModel(brief.model, float64_weights(brief), True)
     x, y = brief.data.read_batch([0]).arrays.values()
     tracemalloc.start()
-    model.gradients(x.astype(float), lambda outputs: brief.task.loss_and_slope(outputs, y))
+    model.gradients(x.astype(float), lambda outputs: brief.task.loss_and_gradient(outputs, y))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * sum(layer.values for layer in brief.model.footprints)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from suite import BadInput, run
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.engine.engine import Engine
 from suite.models.inspect.inspection import inspect_models
 from tests.data.files import read
@@ -17,7 +17,9 @@ PORTS = str(Path(ports.__file__))
 
 
 def inspect(torch=None, keras=None, **flags):
-    code = {api: Source(name, PORTS) for api, name in (("torch", torch), ("keras", keras)) if name}
+    code = {
+        api: ModelSource(name, PORTS) for api, name in (("torch", torch), ("keras", keras)) if name
+    }
     return inspect_models(code, read("sample", samples=200, **flags))
 
 

@@ -31,7 +31,9 @@ def test_an_update_of_the_right_size_in_another_direction_fails(precision, turn,
     evidence = replace(evidence, weights=turned)
     jittered = train_reference(brief, "torch", jitter=rounding.JITTER[precision])
     checks = check_training(evidence, reference, brief)
-    assert "update_vector" in failed(rounding.widened(checks, evidence, reference, jittered, brief))
+    assert "update_vector" in failed(
+        rounding.widen_tolerances(checks, evidence, reference, jittered, brief)
+    )
 
 
 @pytest.mark.parametrize(("error", "passes"), [(1.0, True), (1.9, False)])
@@ -41,4 +43,6 @@ def test_a_network_that_magnifies_rounding_gets_room_for_it(error, passes, train
     assert rounding.may_be_rounding(checks, "bfloat16")
     assert not rounding.may_be_rounding(checks, "float32")
     chaotic = train_reference(brief, "torch", jitter=3.0)
-    assert rounding.widened(checks, evidence, reference, chaotic, brief)[0].passed == passes
+    assert (
+        rounding.widen_tolerances(checks, evidence, reference, chaotic, brief)[0].passed == passes
+    )

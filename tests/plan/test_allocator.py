@@ -10,9 +10,9 @@ import pytest
 
 from suite.contract import Implementation, Unavailable, allocator
 from suite.contract.registry import BUILT_IN
-from suite.workers.host import start
+from suite.workers.bootstrap import start
 from suite.workers.process import run_job
-from tests.invented import results, steady
+from tests.fake_results import results, steady
 from tests.running import plan
 
 glibc = pytest.mark.skipif(not allocator.AVAILABLE, reason="needs glibc")

@@ -12,10 +12,10 @@ from suite.contract import CPU, Device, Runtime, Unavailable
 from suite.contract.registry import implementation
 from suite.frameworks.torch import runtime
 from suite.plan import doctor, environments, machine
-from suite.plan.devices import Choice, Installation, choose_device
+from suite.plan.devices import DeviceChoice, Installation, choose_device
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
-from suite.workers import host
+from suite.workers import bootstrap
 from suite.workers.installation import ListVersions
 from suite.workers.jobs import Probe
 from suite.workers.process import run_job
@@ -77,9 +77,9 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_not_chosen(monkeypatch):
 
 @pytest.mark.parametrize("device", [CPU, T4])
 def test_tf32_is_refused_in_one_place_for_every_implementation(device, monkeypatch):
-    monkeypatch.setattr(host, "load_runtime", lambda *_: Runtime(lambda: [device]))
+    monkeypatch.setattr(bootstrap, "load_runtime", lambda *_: Runtime(lambda: [device]))
     with pytest.raises(Unavailable, match="Ampere"):
-        host.start("keras_tf", plan(precision="tf32").workload, device.id, {})
+        bootstrap.start("keras_tf", plan(precision="tf32").workload, device.id, {})
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_an_emulated_precision_gets_a_notice(
 ):
     (tmp_path / "cpuinfo").write_text(flags)
     monkeypatch.setattr(machine, "_CPU_INFO", tmp_path / "cpuinfo")
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(device))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(device))
     notices = plan("keras_tf", data="sample", precision=precision).notices
     assert any("emulate" in notice for notice in notices) == emulated
 
@@ -114,7 +114,9 @@ def test_autotune_off_reaches_xla_beside_the_users_own_flags(name, monkeypatch):
 
 
 def test_on_mps_a_fused_optimizer_is_not_trusted_with_loss_scaling(monkeypatch):
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(Device("mps", "M1")))
+    monkeypatch.setattr(
+        "suite.plan.planner.find_device", lambda *_: DeviceChoice(Device("mps", "M1"))
+    )
     full, half = (
         plan("pure_torch:tuned", data="sample", precision=p) for p in ("float32", "float16")
     )
@@ -126,7 +128,7 @@ def test_mps_reports_no_peak():
 
 
 def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_the_sample_is_repeated(monkeypatch):
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
     assert planned.workload.data.samples == 60_000
     assert planned.contenders[0].options["autotune"]

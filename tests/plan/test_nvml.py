@@ -9,12 +9,12 @@ import pytest
 from suite import BadInput, api
 from suite.contract import CPU
 from suite.engine import disturbance, verify
-from suite.engine.disturbance import Pauses, Watch
+from suite.engine.disturbance import DisturbanceMonitor, PauseDetector
 from suite.plan import devices, environments, nvml
-from suite.plan.devices import Choice
+from suite.plan.devices import DeviceChoice
 from suite.report.markdown import page_markdown
+from suite.report.study_page import page_of
 from suite.studies.commands import as_html
-from suite.studies.pages import page_of
 from suite.workers.jobs import Inventory
 from tests.running import GPU, plan
 
@@ -93,17 +93,17 @@ def test_a_gpu_that_is_not_used_comes_first(
 def test_other_programs_on_the_gpu_disturb(before, during, samples, disturbed, driver, monkeypatch):
     """Our worker is process 10, which from inside a container NVML knows as 5010."""
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
-    worker = SimpleNamespace(cpu_s=lambda: 0.0, family=lambda: [SimpleNamespace(pid=10)])
+    worker = SimpleNamespace(cpu_s=lambda: 0.0, processes=lambda: [SimpleNamespace(pid=10)])
     driver.load, driver.samples = before, samples
-    watch = Watch(Pauses(), set(), nvml.gpus_for(GPU))
+    monitor = DisturbanceMonitor(PauseDetector(), set(), nvml.gpus_for(GPU))
     driver.load = during
-    watch.check([worker], last=True)
-    assert watch.found == ("busy" if disturbed else None)
+    monitor.check([worker], last=True)
+    assert monitor.disturbance == ("busy" if disturbed else None)
 
 
 @pytest.fixture
 def on_gpu(monkeypatch, workers):
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     workers.changes = {name: {"device": GPU.id} for name in ("pure_torch", "keras_tf")}
     return {"contenders": ["pure_torch", "keras_tf"], "data": "sample", "rounds": 2}
 
@@ -123,7 +123,7 @@ def test_an_exclusive_gpu_gets_one_process_at_a_time(driver, on_gpu, workers, tm
 
 def test_parity_on_an_exclusive_gpu_starts_one_worker_at_a_time(driver, monkeypatch):
     driver.exclusive, together = True, []
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(GPU))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     monkeypatch.setattr(verify.Verifier, "_side_by_side", lambda *a: together.append(a[2]) or ())
     planned = plan(data="sample")
     list(verify.Verifier(None).verify(planned, planned.contenders, reuse=False))

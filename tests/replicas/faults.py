@@ -14,7 +14,10 @@ from suite.parity.jobs import TrainBriefly
 def _same_rows(samples, batch_size, replicas, place):
     """Every replica gets the first one's."""
     first = positions(samples, batch_size, replicas, type(place)(0, replicas.count))
-    size, own = replicas.filled(batch_size) // replicas.count, replicas.count // place.processes
+    size, own = (
+        replicas.padded_size(batch_size) // replicas.count,
+        replicas.count // place.processes,
+    )
     return np.concatenate([np.tile(first[s : s + size], own) for s in range(0, len(first), size)])
 
 

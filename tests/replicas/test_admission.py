@@ -15,7 +15,7 @@ import pytest
 
 from suite import BadInput
 from suite.engine import disturbance, nodes
-from suite.engine.disturbance import Disturbed, Pauses, Watch
+from suite.engine.disturbance import DisturbanceMonitor, Disturbed, PauseDetector
 from suite.errors import NodeLost
 from suite.workers.listener import Listener
 from suite.workers.network import free_port
@@ -41,7 +41,7 @@ def meeting(monkeypatch):
             return sorted(leader.links)
 
     def node(rank):
-        own = SimpleNamespace(settings=planned.settings.but(node_rank=rank), gpus=[])
+        own = SimpleNamespace(settings=planned.settings.replace(node_rank=rank), gpus=[])
         return pool.submit(nodes.follow, own, Listener())
 
     with ThreadPoolExecutor() as pool:
@@ -146,9 +146,9 @@ def test_other_programs_on_another_node_disturb_the_round(monkeypatch):
     worker, leader = SimpleNamespace(cpu_s=lambda: 0.0), SimpleNamespace(disturbances=0)
     link = SimpleNamespace(is_local=False, send=(inbox := queue.SimpleQueue()).put)
     follower = SimpleNamespace(commands=inbox, link=link, workers={0: worker})
-    assert nodes._next_command(follower, Watch(Pauses(), {"busy"})) == "busy"
+    assert nodes._next_command(follower, DisturbanceMonitor(PauseDetector(), {"busy"})) == "busy"
     monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
-    (watch := Watch(Pauses(), {"busy"}, nodes=leader)).check([])
+    (watch := DisturbanceMonitor(PauseDetector(), {"busy"}, nodes=leader)).check([])
     leader.disturbances += 1
     with pytest.raises(Disturbed):
         watch.check([])

@@ -7,14 +7,14 @@ import pytest
 
 from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN, implementation
-from suite.contract.replicas import Place
+from suite.contract.replicas import ProcessRank
 from suite.parity import checks as parity
 from suite.parity.reference.training import brief_workload, train_reference
 from suite.parity.reference.user_model import train_users_model
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import TimeEpochs
-from suite.workers.peer import WorkerFailed
 from suite.workers.process import run_job
-from suite.workers.team import start_worker
+from suite.workers.replica_group import start_worker
 from tests.implementations.probes import IteratorThreads, Several
 from tests.replicas.faults import Planted
 from tests.running import failed, plan
@@ -95,7 +95,7 @@ def test_tensorflow_says_that_it_has_one_cpu_replica_on_a_node():
     planned = two("keras_tf", nodes=2, rendezvous="127.0.0.1:1")
     job = TimeEpochs(planned.assignment(planned.contenders[0]), 1)
     with pytest.raises(WorkerFailed, match="Give --replicas 1") as failure:
-        run_job(job.at(Place(0, 2, addresses=(("127.0.0.1", 1),) * 2)))
+        run_job(job.at(ProcessRank(0, 2, addresses=(("127.0.0.1", 1),) * 2)))
     assert failure.value.status == "unavailable"
 
 

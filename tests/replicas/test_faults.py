@@ -12,10 +12,10 @@ import pytest
 from suite.contract.registry import BUILT_IN
 from suite.report.replicas import memory
 from suite.results import store
+from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import TimeEpochs
 from suite.workers.network import free_port
-from suite.workers.peer import WorkerFailed
-from suite.workers.team import ReplicaGroup
+from suite.workers.replica_group import ReplicaGroup
 from tests.running import COMMAND, plan
 
 SMALL = ["--device", "cpu", "--model", "mlp", "--samples", "75", "--batch-size", "16"]
@@ -38,7 +38,7 @@ def test_a_replica_that_dies_or_hangs_ends_the_trial(signal_number, cause):
         group.wait()
         group.go_on()
         group.wait()
-        processes = group.family()
+        processes = group.processes()
         sockets = [each.laddr.ip for process in processes for each in process.net_connections()]
         assert len(processes) == 2 and set(sockets) == {"127.0.0.1"}
         for member in group.members:

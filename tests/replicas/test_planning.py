@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from suite import BadInput, api
 from suite.contract import CPU
 from suite.contract.registry import implementation
-from suite.contract.replicas import Place, Replicas
+from suite.contract.replicas import ProcessRank, Replicas
 from suite.engine import nodes
 from suite.engine.record import new_results
-from suite.plan.devices import Choice, Installation, choose_device
+from suite.plan.devices import DeviceChoice, Installation, choose_device
 from suite.plan.replicas import rendezvous
 from suite.plan.settings import Settings
 from suite.report import replicas
@@ -21,7 +21,7 @@ from suite.results import scaling
 from suite.studies.commands import as_html
 from suite.workers.events import Epoch
 from suite.workers.jobs import TimeEpochs
-from suite.workers.team import _slowest
+from suite.workers.replica_group import _slowest
 from tests.running import GPU, plan
 
 NODES = {"nodes": 2, "rendezvous": "a-private-host:29500"}
@@ -39,10 +39,10 @@ def workload():
 
 @given(st.integers(2, 200), st.integers(1, 70), st.integers(1, 4), st.integers(1, 3), st.booleans())
 def test_the_processes_shares_make_up_each_batch(workload, samples, size, per_node, nodes, by_node):
-    one = replace(workload, data=workload.data.thinned(samples), batch_size=size)
+    one = replace(workload, data=workload.data.subsampled(samples), batch_size=size)
     whole = replace(one, replicas=Replicas(per_node, nodes))
     count = nodes if by_node else whole.replicas.count
-    parts = [replace(whole, place=Place(rank, count)) for rank in range(count)]
+    parts = [replace(whole, place=ProcessRank(rank, count)) for rank in range(count)]
 
     def batches(each):
         rows = np.column_stack([each.order(1), each.moves(1)])
@@ -101,10 +101,10 @@ def test_gpus_follow_the_chosen_one(monkeypatch):
         Installation("keras_tf", devices=[CPU, *gpus[:3]]),
     ]
     assert [choose_device(wanted, seen).gpus for wanted in ("auto", "cuda:1")] == [3, 2]
-    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: Choice(gpus[1], gpus=2))
+    monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(gpus[1], gpus=2))
     planned = plan("pure_torch:tuned", "keras_tf:xla=on", data="sample", replicas=2, **NODES)
     work = planned.assignment(planned.contenders[0])
-    assert [work.at(Place(rank, 4)).device for rank in range(4)] == ["cuda:1", "cuda:2"] * 2
+    assert [work.at(ProcessRank(rank, 4)).device for rank in range(4)] == ["cuda:1", "cuda:2"] * 2
     assert not work.options["graph"] and "xla=on" in planned.contenders[1].unavailable
     with pytest.raises(BadInput, match="3 GPUs from cuda:1 on"):
         plan("pure_torch", data="sample", replicas=3)
@@ -118,7 +118,7 @@ def test_the_run_says_what_replicas_change(monkeypatch):
     assert not any("replica" in text for text in plan("pure_torch", replicas=1).notices)
     assert "steps_per_execution fails" in " ".join(plan("keras_tf:tuned", replicas=2).notices)
     alone = replace(implementation("pure_torch"), process_for_each=None)
-    monkeypatch.setattr("suite.plan.fitting.implementation", lambda name: alone)
+    monkeypatch.setattr("suite.plan.resolve_options.implementation", lambda name: alone)
     assert "several replicas" in plan("pure_torch", replicas=2).contenders[0].unavailable
 
 
@@ -137,7 +137,9 @@ def test_results_hold_no_host_and_a_job_travels_as_plain_values():
     planned = plan("pure_torch", "keras_tf", **NODES)
     results = new_results(planned)
     assert "private" not in results.model_dump_json() and "--nodes 2" in results.command
-    job = TimeEpochs(planned.assignment(planned.contenders[1]), 3).at(Place(1, 2, "", (("a", 1),)))
+    job = TimeEpochs(planned.assignment(planned.contenders[1]), 3).at(
+        ProcessRank(1, 2, "", (("a", 1),))
+    )
     message = nodes.pack_job(planned, job, None)
     assert nodes.unpack_job(planned, message, "") == (job, None) and len(str(message)) < 200
 

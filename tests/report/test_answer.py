@@ -4,11 +4,11 @@ import pytest
 
 from suite.report.answer import answer
 from suite.report.markdown import page_markdown
+from suite.report.study_page import page_of
 from suite.results.intervals import summarize
 from suite.results.study import Study
 from suite.studies.commands import as_html, as_text
-from suite.studies.pages import page_of
-from tests.invented import MACHINE, noisy, results, steady
+from tests.fake_results import MACHINE, noisy, results, steady
 
 ONE = [1] * 6
 

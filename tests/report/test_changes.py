@@ -6,7 +6,7 @@ from suite import BadInput
 from suite.report.change_page import change_page
 from suite.results import store
 from suite.results.change import between_runs, within_run
-from tests.invented import MACHINE, noisy, results, steady
+from tests.fake_results import MACHINE, noisy, results, steady
 from tests.running import epochbench
 
 
@@ -43,7 +43,7 @@ def test_comparing_names_what_differs_and_refuses_other_work():
 )
 def test_the_interleaved_gate(new, fails):
     changes = within_run(results({"old": [1] * 6, "new": new}))
-    changes.gate(10)
+    changes.record_failures(10)
     assert bool(changes.failures) == fails
 
 
@@ -74,5 +74,5 @@ def test_the_gate_for_a_contender_that_neither_run_ranked(status, others, failur
     run = results({"a": []} | others)
     run.contenders[0].status = status
     changes = between_runs(run, run)
-    changes.gate(10)
+    changes.record_failures(10)
     assert changes.failures == failures

@@ -16,8 +16,8 @@ import suite
 from suite import api
 from suite.cli import show
 from suite.results.sharing import shareable
-from suite.workers.peer import WorkerFailed
-from tests.invented import results, steady
+from suite.workers.handle import WorkerFailed
+from tests.fake_results import results, steady
 from tests.running import interpreter
 
 MARKER = "secret"

@@ -15,15 +15,15 @@ from suite import BadInput
 from suite.engine.record import new_results
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
+from suite.report.study_page import page_of
 from suite.results import store
 from suite.results.facts import Example
 from suite.results.intervals import summarize
 from suite.results.sharing import shareable
 from suite.studies.commands import as_html
-from suite.studies.pages import page_of
-from suite.workers.peer import WorkerFailed
+from suite.workers.handle import WorkerFailed
 from tests.data.files import write_idx
-from tests.invented import results, steady
+from tests.fake_results import results, steady
 from tests.running import interpreter, plan
 
 FIXTURES = sorted(Path("tests/fixtures").glob("*.json"))

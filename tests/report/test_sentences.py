@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite.report.answer import answer
+from suite.report.study_page import page_of
 from suite.results import standing
 from suite.results.intervals import summarize
 from suite.results.study import Study
 from suite.studies.commands import as_html, as_text
-from suite.studies.pages import page_of
-from tests.invented import MACHINE, results
+from tests.fake_results import MACHINE, results
 
 SPEED = r"([\d.,]+) times as fast as (c\d) \((?:95% interval )?([\d.,]+)-([\d.,]+)\)"
 SOME = " of those that were ranked"

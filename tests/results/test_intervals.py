@@ -11,7 +11,7 @@ from suite.contract.dataset import epoch_order
 from suite.engine.engine import Engine
 from suite.plan.rounds import StoppingRule, rotation
 from suite.results.intervals import compare, compare_unpaired, summarize
-from tests.invented import noisy, results, steady
+from tests.fake_results import noisy, results, steady
 from tests.running import plan
 
 seconds = st.lists(st.tuples(st.floats(0.01, 100), st.floats(0.01, 100)), min_size=2, max_size=12)
@@ -25,7 +25,7 @@ def simulate(random, true_s, noise, rule, round_s):
     for round in range(1000):
         for contender, value in zip(times, random.lognormal(np.log(true_s), noise), strict=True):
             contender[round] = value
-        if round + 1 < rule.certain_rounds:
+        if round + 1 < rule.required_rounds:
             continue
         found = [compare(("a", "b"), times[a], times[b], looks, rule.resolution) for a, b in pairs]
         if rule.done(round + 1, found, (round + 1) * round_s, round_s):

@@ -13,7 +13,7 @@ from suite.studies.claim_rules import (
     framework,
 )
 from suite.studies.claims import judge
-from tests.invented import MACHINE, noisy, results, steady
+from tests.fake_results import MACHINE, noisy, results, steady
 
 GPU = MACHINE.model_copy(update={"accelerator": "A GPU"})
 ONE, FAST, SLOW, TIED, UNSURE = [1] * 6, steady(0.5), steady(2), steady(1), noisy(1)

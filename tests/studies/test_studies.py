@@ -5,9 +5,9 @@ import pytest
 from suite import BadInput, api, load
 from suite.contract.registry import implementation
 from suite.models.files.reader import BUILT_IN
+from suite.report.study_page import page_of
 from suite.studies import commands, tune
-from suite.studies.pages import page_of
-from tests.invented import noisy, results, steady
+from tests.fake_results import noisy, results, steady
 
 FLAGS = {"device": "cpu", "samples": 64, "rounds": 3}
 

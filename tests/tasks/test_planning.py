@@ -13,7 +13,7 @@ from suite import BadInput
 from suite.contract.registry import implementation
 from suite.engine.record import new_results
 from suite.report.rows import as_csv
-from suite.report.run_page import describe_workload, whole_job
+from suite.report.run_page import describe_workload, untimed_costs
 from suite.workers.jobs import TimeEpochs
 from tests.parity.inspecting import plan_here
 from tests.running import plan
@@ -92,7 +92,7 @@ def test_batch_norm_on_a_sequence_is_refused(images, tmp_path):
 
 def test_an_implementation_must_declare_its_tasks_and_augmentation(images, monkeypatch):
     plain = replace(implementation("pure_torch"), tasks=("classification",), augments=False)
-    monkeypatch.setattr("suite.plan.fitting.implementation", lambda name: plain)
+    monkeypatch.setattr("suite.plan.resolve_options.implementation", lambda name: plain)
     assert "regression" in plan_task("regression", images, "pure_torch").contenders[0].unavailable
     assert "--augment" in plan("pure_torch", augment="flip").contenders[0].unavailable
 
@@ -119,7 +119,8 @@ def test_results_name_the_task_and_old_ones_are_classification(images):
     old = suite.load("tests/fixtures/results-v1.json")
     assert old.workload.task == "classification" and "task" not in old.workload.identity()
     assert (
-        whole_job(old).table.headers[-1] == "accuracy" and whole_job(old).table.rows[0][-1] != "-"
+        untimed_costs(old).table.headers[-1] == "accuracy"
+        and untimed_costs(old).table.rows[0][-1] != "-"
     )
     new = new_results(plan_task("regression", images, "pure_torch", augment="crop,flip"))
     assert "regression, augmented by flip and crop" in describe_workload(new)
@@ -128,7 +129,7 @@ def test_results_name_the_task_and_old_ones_are_classification(images):
     new.contenders = old.contenders
     new.contenders[0].trials[0].test_score = 12.5
     row = next(csv.DictReader(io.StringIO(as_csv(new))))
-    assert (row["task"], row["test_score"], whole_job(new).table.headers[-1]) == (
+    assert (row["task"], row["test_score"], untimed_costs(new).table.headers[-1]) == (
         "regression",
         "12.5",
         "RMSE",

@@ -33,7 +33,7 @@ def test_the_loss_and_its_slope_are_torchs(task, seed, samples, scale):
     given = torch.tensor(outputs, dtype=torch.float32, requires_grad=True)
     loss = torch_loss(task)(given.movedim(-1, 1) if given.ndim == 4 else given, torch.tensor(y))
     loss.backward()
-    value, slope = task.loss_and_slope(outputs, y)
+    value, slope = task.loss_and_gradient(outputs, y)
     assert value == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)
     assert np.allclose(slope, given.grad, rtol=1e-3, atol=1e-6)
 
@@ -41,8 +41,8 @@ def test_the_loss_and_its_slope_are_torchs(task, seed, samples, scale):
 @given(st.sampled_from(TASKS), st.integers(0, 999), st.integers(1, 8))
 def test_a_score_does_not_depend_on_the_batches(task, seed, cut):
     outputs, y = batch(task, seed, 9)
-    parts = task.tally(outputs[:cut], y[:cut]) + task.tally(outputs[cut:], y[cut:])
-    assert task.score(parts) == pytest.approx(task.score(task.tally(outputs, y)))
+    parts = task.score_terms(outputs[:cut], y[:cut]) + task.score_terms(outputs[cut:], y[cut:])
+    assert task.score(parts) == pytest.approx(task.score(task.score_terms(outputs, y)))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_score_does_not_depend_on_the_batches(task, seed, cut):
     ],
 )
 def test_scores_worked_by_hand(task, outputs, y, score):
-    assert task.score(task.tally(np.array(outputs), np.array(y))) == pytest.approx(score)
+    assert task.score(task.score_terms(np.array(outputs), np.array(y))) == pytest.approx(score)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 50), st.booleans(), st.booleans())

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.models.translate import codegen
 from suite.models.translate.operations import activations
 from tests.parity import realistic
@@ -51,7 +51,7 @@ def test_awkward_names_stay_text(tmp_path):
         """)
     )
     (ports := tmp_path / "ports").mkdir()
-    there = checked_port("torch", Source("build", str(file)))
+    there = checked_port("torch", ModelSource("build", str(file)))
     back = checked_port("keras", saved(there, tmp_path / f"{AWKWARD}2.py"))
     for number, text in enumerate((there, back)):
         tree = ast.parse(text)

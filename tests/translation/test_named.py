@@ -8,14 +8,14 @@ from unittest import mock
 import pytest
 
 from suite import BadInput, api
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
 from suite.models.code.loading import call
 from suite.plan import planner
-from suite.plan.model_flags import function_in
+from suite.plan.model_flags import parse_function
+from suite.report.study_page import page_of
 from suite.studies import commands
-from suite.studies.pages import page_of
 from tests.parity import realistic
 from tests.running import epochbench, plan
 from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
@@ -112,7 +112,7 @@ def test_a_saved_keras_model_runs_in_safe_mode_and_at_the_runs_precision(tmp_pat
         "torch",
         None,
     )
-    assert not model.code["torch"].keeps_its_type
+    assert not model.code["torch"].layer_with_fixed_dtype
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
         built = call(model.code["keras"].source, keras.Model, "")
@@ -136,8 +136,8 @@ def test_a_function_in_a_module_gets_the_arguments_that_it_names(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", list(sys.argv))
-    source = function_in("my_nets.small:build", "--torch-model")
-    assert source == Source("build", module="my_nets.small", folder=str(tmp_path))
+    source = parse_function("my_nets.small:build", "--torch-model")
+    assert source == ModelSource("build", module="my_nets.small", folder=str(tmp_path))
     assert call(replace(source, classes=5, input_shape=(4,)), list, "") == [5, 2, 7]
 
 
@@ -223,7 +223,7 @@ def test_a_check_without_a_port_does_not_pass(tmp_path):
 
 
 def test_channel_dropout_becomes_one_product_and_translates_back(tmp_path):
-    model = port_pair("torch", function_in(net(tmp_path, "Dropout2d(0.3)"), "The model"))
+    model = port_pair("torch", parse_function(net(tmp_path, "Dropout2d(0.3)"), "The model"))
     port = model.code["keras"]
     assert not port.mismatch and "SharedDropout(0.3, (None, 1, 1, None)" in port.source.text
     assert not port.host_work, "Keras' slow path draws a seed on the host"

@@ -4,10 +4,10 @@ import functools
 import subprocess
 import sys
 
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.models.code.serialization import pack
-from suite.models.translate.translating import with_port
-from suite.plan.model_flags import for_data, named_model
+from suite.models.translate.translating import inspect_with_port
+from suite.plan.model_flags import named_model, source_for_data
 from tests.data.files import read
 
 
@@ -17,11 +17,11 @@ def noise(shape="12x12x3"):
 
 
 def port_pair(api, model, data=None):
-    """Inspects a model with its port. `model` is a function, a name for --model, or a Source."""
+    """Inspects a model with its port. `model` is a function, a name for --model, or a ModelSource."""
     data = data or noise()
-    if not isinstance(model, Source):
+    if not isinstance(model, ModelSource):
         model = named_model(model) if isinstance(model, str) else pack(f"{api}_model", model)
-    return with_port(api, for_data(model, api, data), data)
+    return inspect_with_port(api, source_for_data(model, api, data), data)
 
 
 def checked_port(api, model, data=None):
@@ -37,7 +37,7 @@ def checked_port(api, model, data=None):
 
 def saved(text, path):
     path.write_text(text)
-    return Source("build", str(path))
+    return ModelSource("build", str(path))
 
 
 def assert_ruff_passes(folder):

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from suite.errors import Unavailable
-from suite.frameworks.private import Private
+from suite.frameworks.private import PrivateName
 
-_keras = partial(Private, "Keras")
+_keras = partial(PrivateName, "Keras")
 _OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"
 _SHARED_STATISTICS = "--sync-batch-norm"
 

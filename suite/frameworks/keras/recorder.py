@@ -35,7 +35,7 @@ def _zeros(shape: tuple[int, ...]) -> keras.Variable:
 
 class BatchRecorder:
     def __init__(self, model: keras.Model, workload: Workload) -> None:
-        self.batch_size = workload.replicas.filled(workload.batch_size)
+        self.batch_size = workload.replicas.padded_size(workload.batch_size)
         self.weights = {
             name: ops.convert_to_tensor(digest_weights(array.shape[1:]))
             for name, array in workload.data.split("train").arrays.items()

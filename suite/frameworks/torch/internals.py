@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from suite.frameworks.private import Private
+from suite.frameworks.private import PrivateName
 
-_torch = partial(Private, "torch")
+_torch = partial(PrivateName, "torch")
 _OWN_MODEL, _COMPILE = "a model from code", "the option compile"
 
 DISPATCH_MODE = _torch("torch.utils._python_dispatch:TorchDispatchMode", _OWN_MODEL)

@@ -11,7 +11,7 @@ from suite.frameworks.torch import internals
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RandomNumbers:
     """The random numbers that one operation drew."""
 
     count: int
@@ -20,12 +20,12 @@ class Drawn:
     rate: float | None = None
 
 
-class Census:
+class OpCounter:
     """Counts while it is entered. Use it on a CPU: it does not know a GPU's fused kernels."""
 
     def __init__(self) -> None:
         self.mode = internals.dispatch_mode(self._run)
-        self.draws: list[Drawn] = []
+        self.draws: list[RandomNumbers] = []
         self.flops_by_type: Counter[torch.dtype] = Counter()
         #: Whether Python has read a tensor's value, on which it may then branch.
         self.read_a_value = False
@@ -39,7 +39,7 @@ class Census:
         """Multiplies and adds in matrix products, convolutions and attention."""
         return self.flops_by_type.total()
 
-    def __enter__(self) -> "Census":
+    def __enter__(self) -> "OpCounter":
         self.mode.__enter__()
         return self
 
@@ -61,7 +61,7 @@ class Census:
         return result
 
 
-def _drawn(name: str, given: dict[str, Any], result: Any) -> Drawn | None:
+def _drawn(name: str, given: dict[str, Any], result: Any) -> RandomNumbers | None:
     if any(given.get(switch, 1) == 0 for switch in ("dropout_p", "train", "training")):
         return None
     values = result[0] if isinstance(result, tuple) else result
@@ -73,7 +73,7 @@ def _drawn(name: str, given: dict[str, Any], result: Any) -> Drawn | None:
     elif name.startswith("bernoulli"):
         kept = given.get("p", given["self"])
         rate = 1 - (float(kept.detach().double().mean()) if torch.is_tensor(kept) else kept)
-    return Drawn(values.numel(), name.startswith(("randn", "normal")), rate)
+    return RandomNumbers(values.numel(), name.startswith(("randn", "normal")), rate)
 
 
 def _flops(name: str, args: Any, result: Any) -> int:

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
-from suite.frameworks.gpu_errors import refuse_unless_full
+from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.graphs import GraphedStep
 from suite.frameworks.torch.loaders import Loader
-from suite.frameworks.torch.op_counter import Census
+from suite.frameworks.torch.op_counter import OpCounter
 from suite.frameworks.torch.replicas import join
 
 _ALL_THREADS = torch.get_num_threads()
@@ -39,7 +39,7 @@ def try_device(device: str) -> int | None:
         torch.ones(2, device=device).sum().item()
         return torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else None
     except RuntimeError as error:
-        refuse_unless_full(f"torch {torch.__version__}", device, error)
+        raise_unless_out_of_memory(f"torch {torch.__version__}", device, error)
         return None
 
 
@@ -125,7 +125,7 @@ def draw_counter(device: str, options: Options) -> DrawCounter | None:
     """Draws are counted in the dispatcher, which compiled and replayed code bypasses."""
     eager = options["compile"] == "off" and not options["graph"]
     with contextlib.suppress(Unavailable):  # Parity then sees draws only in the loss.
-        return Census() if device == "cpu" and eager else None
+        return OpCounter() if device == "cpu" and eager else None
     return None
 
 

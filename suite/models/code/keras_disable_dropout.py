@@ -8,13 +8,13 @@ from keras import ops
 
 from suite.contract.code_model import Code
 from suite.frameworks.keras import internals
-from suite.models.code.patching import Patches, host_seeded
+from suite.models.code.patching import Patches, seeded_host_generators
 
 
 def disable_dropout(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:
-    for index in sorted(code.drawing):
+    for index in sorted(code.random_layers):
         _hold_in_inference_mode(layers[index], patches)
-    for index in code.stubborn:
+    for index in code.always_random_layers:
         _fix_random_functions(layers[index], patches)
 
 
@@ -72,7 +72,7 @@ def _fix_random_functions(layer: keras.layers.Layer, patches: Patches) -> None:
     call = layer.call
 
     def deterministic(*args: Any, **kwargs: Any) -> Any:
-        with host_seeded(), Patches() as functions:
+        with seeded_host_generators(), Patches() as functions:
             for name, function in _NO_RANDOMNESS.items():
                 functions.set(internals.BACKEND_RANDOM.get(), name, function)
             return call(*args, **kwargs)

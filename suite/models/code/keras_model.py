@@ -7,14 +7,14 @@ import numpy as np
 from keras import ops
 
 from suite.contract import Batch, CodeModel, Dataset
-from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.keras.weights import layers
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
 
 
-def build(source: Source) -> keras.Model:
+def build(source: ModelSource) -> keras.Model:
     return call(source, keras.Model, "keras.Model")
 
 
@@ -24,24 +24,26 @@ def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
         model(example.take([0, 0]).map(np.zeros_like).x, training=False)
 
 
-def adapt(model: keras.Model, code: Code, silent: bool) -> Patches:
-    """Patches the model to give logits and, if `silent`, to draw no random numbers."""
+def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
+    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
     patches, found, forward = Patches(), layers(model), model.call
 
     def logits(*args: Any, **kwargs: Any) -> Any:
         probabilities = ops.cast(forward(*args, **kwargs), "float32")
-        if code.undone == "softmax":
+        if code.inverted_activation == "softmax":
             return ops.log(ops.maximum(probabilities, 1e-30))
-        probabilities = ops.clip(probabilities, NEARLY_CERTAIN, 1 - NEARLY_CERTAIN)
+        probabilities = ops.clip(probabilities, SIGMOID_MARGIN, 1 - SIGMOID_MARGIN)
         return ops.log(probabilities / (1 - probabilities))
 
-    if code.left_out is not None and hasattr(found[code.left_out], "activation"):
-        patches.set(found[code.left_out], "activation", keras.activations.linear)
-    elif code.left_out is not None:
-        patches.set(found[code.left_out], "call", lambda inputs, mask=None: inputs)
-    if code.undone:
+    if code.removed_activation is not None and hasattr(
+        found[code.removed_activation], "activation"
+    ):
+        patches.set(found[code.removed_activation], "activation", keras.activations.linear)
+    elif code.removed_activation is not None:
+        patches.set(found[code.removed_activation], "call", lambda inputs, mask=None: inputs)
+    if code.inverted_activation:
         patches.set(model, "call", logits)
-    if silent:
+    if deterministic:
         disable_dropout(found, code, patches)
     return patches
 
@@ -51,5 +53,5 @@ def load(described: CodeModel, data: Dataset) -> keras.Model:
     code = described.code["keras"]
     model = build(code.source)
     materialize(model, data.split("train"))
-    adapt(model, code, described.silent)
+    adapt(model, code, described.deterministic)
     return model

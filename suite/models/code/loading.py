@@ -1,4 +1,4 @@
-"""Finds and calls the function that builds a model, wherever its `Source` says that it is."""
+"""Finds and calls the function that builds a model, wherever its `ModelSource` says that it is."""
 
 import importlib
 import importlib.util
@@ -12,10 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.errors import USER_FOLDERS, BadInput, describe_error
 from suite.models.code.catalogs import CATALOGS
-from suite.models.code.patching import host_seeded
+from suite.models.code.patching import seeded_host_generators
 from suite.models.code.serialization import unpack
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -39,7 +39,7 @@ def _load_file(path: Path) -> ModuleType:
     return module
 
 
-def _import_module(source: Source) -> ModuleType:
+def _import_module(source: ModelSource) -> ModuleType:
     # The module is found as `python -m` would find it in the user's folder.
     if source.folder not in sys.path:
         sys.path.insert(0, source.folder)
@@ -67,7 +67,7 @@ def _load_text(text: str) -> ModuleType:
     return module
 
 
-def _function(source: Source) -> Callable[..., Any]:
+def _function(source: ModelSource) -> Callable[..., Any]:
     if source.pickled:
         return unpack(source)
     if source.catalog:
@@ -83,7 +83,7 @@ def _function(source: Source) -> Callable[..., Any]:
     return function
 
 
-def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
+def _arguments(function: Callable[..., Any], source: ModelSource) -> dict[str, Any]:
     """`num_classes` and `input_shape`, if the function takes them and they are not yet bound."""
     try:
         parameters = inspect.signature(function).parameters
@@ -94,11 +94,13 @@ def _arguments(function: Callable[..., Any], source: Source) -> dict[str, Any]:
     return {k: value for k, value in known.items() if value and k in parameters and k not in bound}
 
 
-def call(source: Source, kind: type, kind_name: str) -> Any:
+def call(source: ModelSource, kind: type, kind_name: str) -> Any:
     """Builds the model, and checks that it is an instance of `kind`."""
     known = module_files()
     try:
-        with host_seeded():  # For constants that the model draws: every worker must get the same.
+        with (
+            seeded_host_generators()
+        ):  # For constants that the model draws: every worker must get the same.
             function = _function(source)
             model = function(**_arguments(function, source))
     except BadInput:

@@ -22,7 +22,7 @@ class Patches(contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def host_seeded() -> Iterator[None]:
+def seeded_host_generators() -> Iterator[None]:
     """Seeds Python's and NumPy's global generators, and restores their state afterwards."""
     python, numpy = random.getstate(), np.random.get_state()
     random.seed(0)

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.keras.internals import FLATTEN_LAYERS
 from suite.frameworks.torch.internals import UNCOMPILED
@@ -32,7 +32,7 @@ class _Pickled:
     content: bytes
 
 
-def pack(key: str, given: Any) -> Source:
+def pack(key: str, given: Any) -> ModelSource:
     """Pickles a function or model in the parent. `key` is its argument's name, for messages."""
     cloudpickle = importlib.import_module("cloudpickle")
     name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
@@ -57,10 +57,10 @@ def pack(key: str, given: Any) -> Source:
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
     pickled = _Pickled(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
-    return Source(name, pickled=pickle.dumps(pickled))
+    return ModelSource(name, pickled=pickle.dumps(pickled))
 
 
-def unpack(source: Source) -> Callable[[], Any]:
+def unpack(source: ModelSource) -> Callable[[], Any]:
     """Unpickles the function in a worker. Each call of `unpack` gives a fresh copy."""
     pickled: _Pickled = pickle.loads(source.pickled)
     if pickled.python != sys.version_info[:2]:

@@ -8,13 +8,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from suite.contract.code_model import Code
-from suite.models.code.patching import Patches, host_seeded
+from suite.models.code.patching import Patches, seeded_host_generators
 
 
 def disable_dropout(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:
-    for index in code.drawing:
+    for index in code.random_layers:
         _hold_in_inference_mode(modules[index], patches)
-    for index in code.stubborn:
+    for index in code.always_random_layers:
         _fix_random_functions(modules[index], patches)
 
 
@@ -35,7 +35,7 @@ def _fix_random_functions(module: nn.Module, patches: Patches) -> None:
     forward = module.forward
 
     def deterministic(*args: Any, **kwargs: Any) -> Any:
-        with host_seeded(), _NoRandomness():
+        with seeded_host_generators(), _NoRandomness():
             return forward(*args, **kwargs)
 
     patches.set(module, "forward", deterministic)

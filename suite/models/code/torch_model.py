@@ -7,14 +7,14 @@ import torch
 from torch import nn
 
 from suite.contract import Batch, CodeModel, Dataset
-from suite.contract.code_model import NEARLY_CERTAIN, Code, Source
+from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
 from suite.models.code.torch_disable_dropout import disable_dropout
 
 
-def build(source: Source) -> nn.Module:
+def build(source: ModelSource) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model: nn.Module = call(source, nn.Module, "torch.nn.Module")
@@ -29,21 +29,21 @@ def materialize(model: nn.Module, example: Batch[np.ndarray]) -> None:
             call_model(model.eval(), zeros.x)
 
 
-def adapt(model: nn.Module, code: Code, silent: bool) -> Patches:
-    """Patches the model to give logits and, if `silent`, to draw no random numbers."""
+def adapt(model: nn.Module, code: Code, deterministic: bool) -> Patches:
+    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
     patches, modules, forward = Patches(), list(model.modules()), model.forward
 
     def logits(*args: Any, **kwargs: Any) -> torch.Tensor:
         probabilities = forward(*args, **kwargs).float()
-        if code.undone == "softmax":
+        if code.inverted_activation == "softmax":
             return probabilities.clamp_min(1e-30).log()
-        return probabilities.logit(NEARLY_CERTAIN)
+        return probabilities.logit(SIGMOID_MARGIN)
 
-    if code.left_out is not None:
-        patches.set(modules[code.left_out], "forward", lambda x: x)
-    if code.undone:
+    if code.removed_activation is not None:
+        patches.set(modules[code.removed_activation], "forward", lambda x: x)
+    if code.inverted_activation:
         patches.set(model, "forward", logits)
-    if silent:
+    if deterministic:
         disable_dropout(modules, code, patches)
     return patches
 
@@ -53,5 +53,5 @@ def load(described: CodeModel, data: Dataset) -> nn.Module:
     code = described.code["torch"]
     model = build(code.source)
     materialize(model, data.split("train"))
-    adapt(model, code, described.silent)
+    adapt(model, code, described.deterministic)
     return model

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from suite.contract import Batch
-from suite.contract.code_model import Mismatch, Origin, Tensor
+from suite.contract.code_model import Mismatch, WeightOrigin, WeightTensor
 from suite.models.inspect import value_differences as values
 from suite.models.inspect import work_differences as work
 from suite.models.inspect.examination import ExaminedModel
@@ -26,7 +26,7 @@ class Outcome:
     #: None if the ports are the same, `Unpaired` if they are comparable, and else the difference.
     finding: Mismatch | Unpaired | None
     #: The Keras model's tensors, cut from torch's wherever they were paired.
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[WeightTensor, ...]
     #: The name, error and tolerance of each measure in which the ports agree.
     agreements: tuple[tuple[str, float, float], ...] = ()
     notices: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class _Attempt:
 
     choices: Mapping[str, int]
     pairing: Pairing
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[WeightTensor, ...]
     #: The number of pairs that agree, and a half more if the next one's inputs do too.
     agreed: float
     finding: Mismatch | Unpaired | None
@@ -47,7 +47,10 @@ class _Attempt:
 
 class Comparison:
     def __init__(
-        self, models: Mapping[str, ExaminedModel], origins: Mapping[str, Origin], batch: Batch[Any]
+        self,
+        models: Mapping[str, ExaminedModel],
+        origins: Mapping[str, WeightOrigin],
+        batch: Batch[Any],
     ) -> None:
         self.torch, self.keras = models["torch"], models["keras"]
         self.origins, self.batch = origins, batch
@@ -57,8 +60,8 @@ class Comparison:
     def run(self) -> Outcome:
         """Compares values and gradients first, and then the work that leaves those unchanged."""
         pairing = pair(self.torch.trace, self.keras.trace, {})
-        additions = self.torch.port.additions(), self.keras.port.additions()
-        if mismatch := work.compare_additions(*additions, pairing):
+        extra_work = self.torch.port.extra_work(), self.keras.port.extra_work()
+        if mismatch := work.compare_extra_work(*extra_work, pairing):
             return Outcome(mismatch, transfer(self.keras.port.code.tensors, pairing, {}))
         best = self._attempt({})
         while best.finding and (better := self._improve(best)):
@@ -120,7 +123,7 @@ class Comparison:
 
     def _compare_draws(self, attempt: _Attempt) -> Mismatch | None:
         ports = self.torch.port, self.keras.port
-        if not any(port.code.drawing for port in ports):
+        if not any(port.code.random_layers for port in ports):
             return None
         self.keras.port.set_test_weights(attempt.tensors, self.origins)
         torch, keras = (port.trace(self.batch, checksums=True) for port in ports)
@@ -128,7 +131,7 @@ class Comparison:
 
 
 def _first_difference(
-    pairing: Pairing, tensors: tuple[Tensor, ...]
+    pairing: Pairing, tensors: tuple[WeightTensor, ...]
 ) -> tuple[float, Mismatch | Unpaired | None]:
     """Returns how many pairs agree, and why no more do. Both traces must have checksums."""
     checks, pairs = values.check_pairs(pairing), pairing.pairs

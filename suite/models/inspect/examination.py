@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from suite.contract import Batch, Dataset
-from suite.contract.code_model import Mismatch, Origin, Piece, Tensor
+from suite.contract.code_model import Mismatch, WeightOrigin, WeightPiece, WeightTensor
 from suite.contract.layers import describe
 from suite.contract.network import Randomness
 from suite.errors import BadInput, describe_error
@@ -25,7 +25,7 @@ class ExaminedModel:
     port: Port
     #: A training step in the model's own types, without randomness.
     trace: Trace
-    origins: dict[str, Origin]
+    origins: dict[str, WeightOrigin]
     notices: list[str]
 
 
@@ -47,7 +47,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
             f"{describe_error(error)}. {advice}"
         ) from None
     notices = check_outputs(port, first, batch.size) + ensure_logits(port, first) + port.notices()
-    port.update_code(drawing=frozenset(draw.label.place for draw in first.draws))
+    port.update_code(random_layers=frozenset(draw.label.place for draw in first.draws))
     try:
         trace = _deterministic_step(port, batch)
     except Exception as error:
@@ -56,9 +56,12 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
             "backward pass, and any random layer must give the same shape in inference mode."
         ) from None
     origins = find_origins(port, trace, initial)
-    tensors = (Tensor(name, v.shape, (Piece(f"{port.api}:{name}"),)) for name, v in initial.items())
+    tensors = (
+        WeightTensor(name, v.shape, (WeightPiece(f"{port.api}:{name}"),))
+        for name, v in initial.items()
+    )
     port.update_code(tensors=tuple(tensors))
-    if port.code.drawing:
+    if port.code.random_layers:
         port.set_test_weights(port.code.tensors, origins)
         port.update_code(randomness=_measure_randomness(port, batch))
     return ExaminedModel(port, trace, origins, notices)
@@ -125,7 +128,7 @@ def _deterministic_step(port: Port, batch: Batch[np.ndarray]) -> Trace:
         places, code = {draw.label.place for draw in trace.draws}, port.code
         if not places:
             return trace
-        if places <= code.stubborn:
+        if places <= code.always_random_layers:
             label = trace.draws[0].label
             text = (
                 f"{label} draws random numbers even in inference mode, and they cannot be switched "
@@ -133,8 +136,10 @@ def _deterministic_step(port: Port, batch: Batch[np.ndarray]) -> Trace:
             )
             port.update_code(mismatch=Mismatch("randomness", label.name, text))
             return trace
-        despite_inference_mode = code.stubborn | (places & code.drawing)
-        port.update_code(drawing=code.drawing | places, stubborn=despite_inference_mode)
+        despite_inference_mode = code.always_random_layers | (places & code.random_layers)
+        port.update_code(
+            random_layers=code.random_layers | places, always_random_layers=despite_inference_mode
+        )
 
 
 def _measure_randomness(port: Port, batch: Batch[np.ndarray]) -> Randomness:
@@ -142,7 +147,7 @@ def _measure_randomness(port: Port, batch: Batch[np.ndarray]) -> Randomness:
     trace = port.trace(batch, backward=True)
     one_more = port.trace(batch.take([*range(batch.size), 0]), backward=True)
     passes = trace, port.trace(batch), port.trace(batch)
-    losses = [port.task.loss_and_slope(each.output, batch.y)[0] for each in passes]
+    losses = [port.task.loss_and_gradient(each.output, batch.y)[0] for each in passes]
     varies = not any(math.isclose(*two, rel_tol=1e-5) for two in itertools.combinations(losses, 2))
     per_sample = one_more.random_numbers - trace.random_numbers
     counts = per_sample, trace.random_numbers - per_sample * batch.size

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from suite.contract.code_model import Piece
+from suite.contract.code_model import WeightPiece
 from suite.contract.layers import Shape
-from suite.frameworks.torch.op_counter import Drawn
+from suite.frameworks.torch.op_counter import RandomNumbers
 
 #: The key that stands for the batch among the keys of weight groups.
 INPUT = "input"
@@ -90,7 +90,7 @@ class Weight:
     """A kernel, a bias or the like, as pieces of the model's tensors put in Keras' order."""
 
     shape: Shape
-    pieces: tuple[Piece, ...]
+    pieces: tuple[WeightPiece, ...]
 
     @property
     def size(self) -> int:
@@ -195,7 +195,7 @@ class RandomDraw:
     """The random numbers of one operation, and where they first meet values from the batch."""
 
     label: Label
-    numbers: Drawn
+    numbers: RandomNumbers
     #: The nearest weight groups before that place. With `inside`, the group that draws them.
     after: frozenset[str]
     inside: bool = False

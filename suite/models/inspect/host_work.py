@@ -18,7 +18,7 @@ _FACTORIES = (
 )
 
 
-def refused_by_capture(func: Any, args: Any) -> str | None:
+def why_not_capturable(func: Any, args: Any) -> str | None:
     """Says why this operation would make the host wait for a GPU, if it would."""
     name = func.overloadpacket.__name__
     if name == "lift_fresh" and args[0].ndim:
@@ -39,7 +39,7 @@ class _OperationLog:
         self.refusal: str | None = None
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.refusal = self.refusal or refused_by_capture(func, args)
+        self.refusal = self.refusal or why_not_capturable(func, args)
         given = [a.shape if torch.is_tensor(a) else a for a in TREE_LEAVES.get()((args, kwargs))]
         if func.overloadpacket.__name__ == "lift_fresh":
             given.append(args[0].flatten()[:1].tolist())

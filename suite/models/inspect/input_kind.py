@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from suite.contract import Dataset
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.dataset import sample_type
 from suite.contract.layers import Shape
-from suite.models.inspect.inspection import open_port
+from suite.models.inspect.inspection import load_port
 
 #: A number that no layer is likely to take for its channels, if it reads the batch as one sample.
 _SAMPLES = 5
@@ -14,7 +14,7 @@ _SAMPLES = 5
 _FAILS, _RUNS, _FITS = range(3)
 
 
-def other_reading(sources: Mapping[str, Source], data: Dataset) -> str | None:
+def better_input_kind(sources: Mapping[str, ModelSource], data: Dataset) -> str | None:
     """Returns the kind of input that fits the models best, or None if the present one does."""
     if not data.readings:
         return None
@@ -28,9 +28,9 @@ def other_reading(sources: Mapping[str, Source], data: Dataset) -> str | None:
     return None if best == data.inputs else best
 
 
-def _fit(api: str, source: Source, data: Dataset, kind: str, shape: Shape) -> int:
+def _fit(api: str, source: ModelSource, data: Dataset, kind: str, shape: Shape) -> int:
     try:
-        port = open_port(api, source.for_samples(api, shape), data.input_names)
+        port = load_port(api, source.for_samples(api, shape), data.input_names)
         port.task = data.task
         declared = port.declared_shape(shape) if api == "keras" else shape
         trace = port.trace_zeros(data, shape, sample_type(kind), _SAMPLES)

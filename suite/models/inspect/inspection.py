@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from suite.contract import CodeModel, Dataset
-from suite.contract.code_model import Mismatch, Source
+from suite.contract.code_model import Mismatch, ModelSource
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
@@ -28,7 +28,7 @@ from suite.models.inspect.port import Port
 from suite.models.inspect.torch_port import TorchPort
 
 
-def open_port(api: str, source: Source, input_names: Sequence[str] = ("x",)) -> Port:
+def load_port(api: str, source: ModelSource, input_names: Sequence[str] = ("x",)) -> Port:
     """Builds the model, and refuses it if it needs more inputs than the data has."""
     port: Port
     if api == "torch":
@@ -46,7 +46,7 @@ def open_port(api: str, source: Source, input_names: Sequence[str] = ("x",)) -> 
 
 
 def inspect_models(
-    sources: Mapping[str, Source],
+    sources: Mapping[str, ModelSource],
     data: Dataset,
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
@@ -55,11 +55,11 @@ def inspect_models(
     generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
     samples = min(data.samples, max(2, min(16, 600_000 // math.prod(data.shape))))
-    batch = data.thinned(samples).read_batch(np.arange(samples))
+    batch = data.subsampled(samples).read_batch(np.arange(samples))
     models: dict[str, ExaminedModel] = {}
     for api, source in sources.items():
         report(f"examining the {API_NAMES[api]} model")
-        models[api] = examine(open_port(api, source, data.input_names), data, batch)
+        models[api] = examine(load_port(api, source, data.input_names), data, batch)
     ports = {api: model.port for api, model in models.items()}
     if len({port.task for port in ports.values()}) > 1:
         counts = both(*(models[api].trace.output.shape[-1] for api in ("torch", "keras")))
@@ -83,7 +83,7 @@ def inspect_models(
                 unpaired = outcome.finding.why
             if not ports["torch"].code.mismatch:
                 ports["keras"].update_code(tensors=outcome.tensors, agreements=outcome.agreements)
-            blamed.update_code(keeps_its_type=ports["keras"].layer_with_fixed_dtype())
+            blamed.update_code(layer_with_fixed_dtype=ports["keras"].layer_with_fixed_dtype())
     for port in ports.values():
         port.update_code(host_work=find_host_work(port, batch.take(slice(2))))
     main = models.get("torch") or models["keras"]

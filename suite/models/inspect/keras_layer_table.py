@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import layers
 
-from suite.contract.code_model import Piece
+from suite.contract.code_model import WeightPiece
 from suite.frameworks.keras import layer_types
 from suite.models.inspect import graph
 from suite.models.inspect.graph import Weight, WeightGroup
@@ -24,7 +24,9 @@ def weight_groups(layer: Any, names: Mapping[int, str], training: Any) -> list[W
 
     def group(kind: str, variables: Mapping[str, Any], **fields: Any) -> WeightGroup:
         own = {role: v for role, v in variables.items() if id(v) in names}
-        weights = {role: Weight(tuple(v.shape), (Piece(names[id(v)]),)) for role, v in own.items()}
+        weights = {
+            role: Weight(tuple(v.shape), (WeightPiece(names[id(v)]),)) for role, v in own.items()
+        }
         trainable = any(v.trainable for v in own.values())
         return WeightGroup(kind, weights, trainable=trainable, **fields)
 

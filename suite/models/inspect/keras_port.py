@@ -7,13 +7,13 @@ from typing import Any
 import keras
 import torch
 
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
 from suite.models.inspect.keras_layer_table import function_name, weight_groups
-from suite.models.inspect.port import Addition, Port, required_arguments
+from suite.models.inspect.port import ExtraWork, Port, required_arguments
 from suite.models.inspect.tracing import Tracer
 
 _MODE_DEPENDENT = (keras.layers.Dropout, keras.layers.BatchNormalization)
@@ -25,7 +25,7 @@ class KerasPort(Port):
     builder = keras_model
     model: keras.Model
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         internals.keep_tensorflow_out()
         keras.config.disable_traceback_filtering()
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
@@ -84,7 +84,7 @@ class KerasPort(Port):
             if variable.constraint:
                 variable.assign(variable.constraint(variable.value))
 
-    def additions(self) -> list[Addition]:
+    def extra_work(self) -> list[ExtraWork]:
         added = []
         for label, layer in self.layers():
             variables = internals.OWN_TRAINABLE.of(layer) if layer.trainable else []
@@ -92,13 +92,15 @@ class KerasPort(Port):
                 for check, function in ("regulariser", v.regularizer), ("constraint", v.constraint):
                     if function:
                         what = f"a {check} on its {v.name} ({function_name(function)})"
-                        added.append(Addition(label, check, what))
+                        added.append(ExtraWork(label, check, what))
             if layer.activity_regularizer:
-                added.append(Addition(label, "regulariser", "an activity regulariser"))
+                added.append(ExtraWork(label, "regulariser", "an activity regulariser"))
             elif internals.OWN_LOSSES.of(layer):
-                added.append(Addition(label, "regulariser", "a loss of its own (add_loss)"))
+                added.append(ExtraWork(label, "regulariser", "a loss of its own (add_loss)"))
             if isinstance(layer, keras.layers.SpectralNormalization):
-                added.append(Addition(label, "constraint", "spectral normalisation", portable=True))
+                added.append(
+                    ExtraWork(label, "constraint", "spectral normalisation", portable=True)
+                )
         return added
 
     def can_leave_out(self, layer: Any, function: str) -> bool:

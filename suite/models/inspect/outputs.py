@@ -51,9 +51,9 @@ def ensure_logits(port: Port, trace: Trace) -> list[str]:
     calls = {step.call for step in trace.steps if (step.label.place, step.op) == (place, function)}
     start = f"The {trace.framework} model ends in a {function}, in {last.label}."
     if calls == {last.call} and port.can_leave_out(port.layers()[place][1], function):
-        port.update_code(left_out=place)
+        port.update_code(removed_activation=place)
         return [f"{start} It is left out, and the same loss is computed from the logits."]
-    port.update_code(undone=function)
+    port.update_code(inverted_activation=function)
     what = "logarithms" if function == "softmax" else "log odds"
     return [f"{start} The {what} of its outputs serve as logits, which gives the same loss."]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from suite.contract.code_model import Move
+from suite.contract.code_model import LayoutStep
 from suite.models.inspect.graph import INPUT, Trace, WeightGroup
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Pairing:
     #: Keras' key for each of torch's, as far as the ports agree, in torch's order.
     partners: dict[str, str] = field(default_factory=dict)
     #: For each torch key, the moves that put its weights in the partner's order of axes.
-    moves: dict[str, tuple[Move, ...]] = field(default_factory=dict)
+    moves: dict[str, tuple[LayoutStep, ...]] = field(default_factory=dict)
     ambiguities: list[Ambiguity] = field(default_factory=list)
     #: The first torch group without a partner, where pairing stopped, and the Keras groups left.
     stuck: WeightGroup | None = None
@@ -126,7 +126,7 @@ def children(trace: Trace, group: WeightGroup) -> Counter[object]:
     return Counter(each.signature for each in trace.groups.values() if group.key in each.parents)
 
 
-def _layouts(a: WeightGroup, b: WeightGroup) -> list[tuple[Move, ...]]:
+def _layouts(a: WeightGroup, b: WeightGroup) -> list[tuple[LayoutStep, ...]]:
     """Lists the ways in which the axes of `a` might map to those of `b`."""
     shape, wanted = (tuple(n for n in group.main.shape if n > 1) for group in (a, b))
     if not a.any_layout or not 2 <= len(shape) <= 5:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from suite.contract import Batch, Dataset, Task, Weights
-from suite.contract.code_model import Code, Origin, Source, Tensor
+from suite.contract.code_model import Code, ModelSource, WeightOrigin, WeightTensor
 from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
@@ -28,7 +28,7 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 @dataclass(frozen=True)
-class Addition:
+class ExtraWork:
     """Work that a layer adds to the loss or the update, such as a regulariser."""
 
     label: Label
@@ -51,7 +51,7 @@ class Port(ABC):
     #: The caller sets this before it traces the model.
     task: Task
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         #: What is known about the model so far. Workers get this.
         self.code = Code(source)
         self.model = self.builder.build(source)
@@ -76,7 +76,7 @@ class Port(ABC):
         """Makes every layer report its calls to the tracer."""
 
     @abstractmethod
-    def additions(self) -> list[Addition]: ...
+    def extra_work(self) -> list[ExtraWork]: ...
 
     @abstractmethod
     def can_leave_out(self, layer: Any, function: str) -> bool:
@@ -97,7 +97,7 @@ class Port(ABC):
 
     def outputs(self, result: torch.Tensor) -> torch.Tensor:
         """Gives the model's result one last axis for its outputs."""
-        return self.task.shaped(result)
+        return self.task.with_output_axis(result)
 
     def added_loss(self) -> torch.Tensor | float:
         """Returns what the model adds to the loss of its latest forward pass."""
@@ -134,7 +134,9 @@ class Port(ABC):
         for name, values in weights.items():
             tensors[name].detach().copy_(torch.from_numpy(values))
 
-    def set_test_weights(self, tensors: Sequence[Tensor], origins: Mapping[str, Origin]) -> None:
+    def set_test_weights(
+        self, tensors: Sequence[WeightTensor], origins: Mapping[str, WeightOrigin]
+    ) -> None:
         """Sets weights that are the same at each call, and that differ from tensor to tensor."""
         self.set_weights(draw_tensors(tensors, origins, 0, distinct=True))
 
@@ -147,9 +149,9 @@ class Port(ABC):
         return gradients
 
     def loss_and_gradients(self, outputs: torch.Tensor, loss: Loss) -> tuple[float, Weights]:
-        value, slope = loss(as_array(outputs))
+        value, gradient = loss(as_array(outputs))
         value += torch.as_tensor(self.added_loss()).item()
-        return value, self.gradients((outputs * torch.tensor(slope).to(outputs.dtype)).sum())
+        return value, self.gradients((outputs * torch.tensor(gradient).to(outputs.dtype)).sum())
 
     def trace(
         self,
@@ -182,7 +184,7 @@ class Port(ABC):
             trace.output = as_array(output := self.outputs(output))
             trace.centred_output = self.task.centred(trace.output)
             if backward:
-                loss = partial(self.task.loss_and_slope, y=batch.y)
+                loss = partial(self.task.loss_and_gradient, y=batch.y)
                 trace.gradients = self.loss_and_gradients(output, loss)[1]
         trace.flops, trace.random_numbers = tracer.flops, tracer.counter.drawn
         return trace

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from suite.contract.code_model import Move, Piece
+from suite.contract.code_model import LayoutStep, WeightPiece
 from suite.models.inspect import graph
 from suite.models.inspect.graph import Weight, WeightGroup
 
@@ -18,9 +18,9 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _INSTANCE_NORMS = (nn.InstanceNorm1d, nn.InstanceNorm2d, nn.InstanceNorm3d)
-_TRANSPOSE: Move = ("transpose", (1, 0))
+_TRANSPOSE: LayoutStep = ("transpose", (1, 0))
 #: torch orders a GRU's gates reset, update, new. Keras swaps the first two.
-_GRU_GATES: Move = ("blocks", (3, 1, 0, 2))
+_GRU_GATES: LayoutStep = ("blocks", (3, 1, 0, 2))
 #: Makes a `Weight` from a tensor and the moves to Keras' order, or None if the tensor is absent.
 MakeWeight = Callable[..., Weight | None]
 
@@ -28,10 +28,10 @@ MakeWeight = Callable[..., Weight | None]
 def weight_groups(module: nn.Module, names: Mapping[int, str]) -> list[WeightGroup]:
     """Returns none unless they cover all its parameters. `names` has the tensors' names by id."""
 
-    def weight(tensor: Any, *moves: Move) -> Weight | None:
+    def weight(tensor: Any, *moves: LayoutStep) -> Weight | None:
         if id(tensor) not in names:
             return None
-        piece = Piece(names[id(tensor)], moves)
+        piece = WeightPiece(names[id(tensor)], moves)
         return Weight(piece.cut(np.empty(tuple(tensor.shape), bool)).shape, (piece,))
 
     if not (groups := _table(module, weight)):
@@ -86,11 +86,13 @@ def _table(m: Any, weight: MakeWeight) -> list[WeightGroup]:
             settings = {"epsilon": m.eps or 2**-23}
             return [_group("an RMSNorm", affine, settings=settings, any_layout=True)]
         case nn.PReLU():
-            hint = (
+            best_effort = (
                 "torch has one slope, or one for each channel; Keras has one for each value, "
                 "unless shared_axes says otherwise"
             )
-            return [_group("a PReLU", {"slope": weight(main)}, feature_axis=1, shape_hint=hint)]
+            return [
+                _group("a PReLU", {"slope": weight(main)}, feature_axis=1, shape_hint=best_effort)
+            ]
         case nn.Embedding():
             group = _group(graph.EMBEDDING, {"table": weight(main)})
             group.settings = {"max_norm": m.max_norm}
@@ -105,14 +107,14 @@ def _table(m: Any, weight: MakeWeight) -> list[WeightGroup]:
 def _attention(m: nn.MultiheadAttention, weight: MakeWeight) -> WeightGroup:
     weights = {}
     for number, name in enumerate(("query", "key", "value")):
-        third: Move = ("blocks", (3, number))
+        third: LayoutStep = ("blocks", (3, number))
         separate = weight(getattr(m, f"{name[0]}_proj_weight"), _TRANSPOSE)
         weights[f"{name} kernel"] = weight(m.in_proj_weight, third, _TRANSPOSE) or separate
         weights[f"{name} bias"] = weight(m.in_proj_bias, third)
     weights["output kernel"] = weight(m.out_proj.weight, _TRANSPOSE)
     weights["output bias"] = weight(m.out_proj.bias)
-    hint = "torch divides the width among the heads, so key_dim must be width / num_heads"
-    return _group(graph.ATTENTION, weights, settings={"heads": m.num_heads}, shape_hint=hint)
+    best_effort = "torch divides the width among the heads, so key_dim must be width / num_heads"
+    return _group(graph.ATTENTION, weights, settings={"heads": m.num_heads}, shape_hint=best_effort)
 
 
 def _recurrent(m: nn.RNNBase | nn.RNNCellBase, weight: MakeWeight) -> list[WeightGroup]:

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from suite.contract import Batch
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.torch import weights
 from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
 from suite.models.code.patching import Patches
 from suite.models.inspect.graph import Label
-from suite.models.inspect.port import Addition, Port, required_arguments
+from suite.models.inspect.port import ExtraWork, Port, required_arguments
 from suite.models.inspect.torch_layer_table import weight_groups
 from suite.models.inspect.tracing import Tracer
 
@@ -27,7 +27,7 @@ class TorchPort(Port):
     builder = torch_model
     model: nn.Module
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ModelSource) -> None:
         super().__init__(source)
         if any(isinstance(module, torch.jit.ScriptModule) for module in self.model.modules()):
             raise BadInput(
@@ -74,10 +74,10 @@ class TorchPort(Port):
         for label, module in self.layers():
             patches.set(module, "forward", partial(report, label, module, module.forward))
 
-    def additions(self) -> list[Addition]:
+    def extra_work(self) -> list[ExtraWork]:
         what = "a weight that is computed from another, as by weight or spectral normalisation"
         return [
-            Addition(label, "constraint", what, portable=True)
+            ExtraWork(label, "constraint", what, portable=True)
             for label, module in self.layers()
             if any(hasattr(module, name) for name in _REPARAMETRIZED)
         ]

@@ -15,10 +15,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from suite.contract.code_model import Piece
+from suite.contract.code_model import WeightPiece
 from suite.frameworks.keras.internals import unwrapped
 from suite.frameworks.torch.internals import VIEWED
-from suite.frameworks.torch.op_counter import Census, Drawn
+from suite.frameworks.torch.op_counter import OpCounter, RandomNumbers
 from suite.models.inspect import graph
 from suite.models.inspect.graph import Checksum, Label, RandomDraw, Step, Trace, Weight, WeightGroup
 
@@ -73,7 +73,7 @@ class Tracer(TorchFunctionMode):
         #: Inside a known layer, or in our own bookkeeping, functions are not steps.
         self.paused = False
         self.in_backward = False
-        self.counter = Census()
+        self.counter = OpCounter()
         #: Left out of the counts: Keras may try a recurrent cell once before it runs the sequence.
         self.trial_flops = 0
         self.draws_seen = 0
@@ -231,7 +231,7 @@ class Tracer(TorchFunctionMode):
                 draw.after, draw.applied_to = nearest, inputs[0]
         for name, label in side.parameters:
             tensor = self.parameters[name]
-            weights = {"parameter": Weight(tuple(tensor.shape), (Piece(name),))}
+            weights = {"parameter": Weight(tuple(tensor.shape), (WeightPiece(name),))}
             bare = WeightGroup("", weights, trainable=tensor.requires_grad, any_layout=True)
             bare.label, bare.key, bare.step = label, name, number
             bare.parents, bare.upstream = nearest, upstream
@@ -252,7 +252,7 @@ class Tracer(TorchFunctionMode):
         new = self.counter.draws[self.draws_seen :]
         self.draws_seen += len(new)
         if (state := host_random_state()) != self.host_state:
-            new.append(Drawn(1))
+            new.append(RandomNumbers(1))
             self.host_state = state
             self.trace.may_branch = True
         label, after = self.stack[-1][0], self.trace.steps[-1].nearest

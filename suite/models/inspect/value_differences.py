@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.contract.code_model import Mismatch, Tensor
+from suite.contract.code_model import Mismatch, WeightTensor
 from suite.models.inspect import graph, op_differences
 from suite.models.inspect.graph import Step, Trace, WeightGroup, distance
 from suite.models.inspect.pairing import Pairing, Unpaired, both
@@ -161,7 +161,7 @@ def _explain_order(pairing: Pairing, ends: Ends) -> tuple[str, str]:
     return a.label.name, f"{both(a, b)} leave the same values in different orders"
 
 
-def compare_gradients(pairing: Pairing, keras_tensors: Sequence[Tensor]) -> Mismatch | None:
+def compare_gradients(pairing: Pairing, keras_tensors: Sequence[WeightTensor]) -> Mismatch | None:
     """Blames the last pair that differs. Gradients flow backwards, so it is nearest the cause."""
     tensors = {tensor.name: tensor for tensor in keras_tensors}
     gradients = {f"torch:{name}": values for name, values in pairing.torch.gradients.items()}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from suite.contract import Weights
-from suite.contract.code_model import Origin, Piece, Tensor
+from suite.contract.code_model import WeightOrigin, WeightPiece, WeightTensor
 from suite.models.inspect import graph
 from suite.models.inspect.graph import Trace, WeightGroup, distance
 from suite.models.inspect.pairing import Pairing
@@ -16,7 +16,7 @@ _BY_FEATURE = ("kernel", "scale", "mean", "variance", "slope")
 _NEVER_AFTER_FLATTEN = (graph.CONV, graph.TRANSPOSED, graph.ATTENTION, graph.EMBEDDING)
 
 
-def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, Origin]:
+def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, WeightOrigin]:
     """A tensor whose role is unknown keeps the `initial` values that the model gave it."""
     roles: dict[str, tuple[str, int]] = {}
     for group in trace.groups.values():
@@ -33,18 +33,18 @@ def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, Origin
         unknown = "parameter" if tensors[name].requires_grad else "constant"
         role, fans = roles.get(name, (unknown, 0))
         values = None if name in roles else own
-        origins[f"{port.api}:{name}"] = Origin(role, own.shape, fans, values)
+        origins[f"{port.api}:{name}"] = WeightOrigin(role, own.shape, fans, values)
     return origins
 
 
 def transfer(
-    tensors: tuple[Tensor, ...], pairing: Pairing, flattened: Mapping[str, int]
-) -> tuple[Tensor, ...]:
+    tensors: tuple[WeightTensor, ...], pairing: Pairing, flattened: Mapping[str, int]
+) -> tuple[WeightTensor, ...]:
     """Returns Keras' `tensors`, with the paired ones now cut from torch's.
 
     `flattened` has the results of `flattened_channels`, by torch's key.
     """
-    pieces: dict[str, tuple[Piece, ...]] = {}
+    pieces: dict[str, tuple[WeightPiece, ...]] = {}
     for a, b in pairing.pairs:
         for role, weight in a.weights.items():
             if role not in b.weights or b.weights[role].size != weight.size:
@@ -56,9 +56,9 @@ def transfer(
                 shape = (flattened[a.key], len(a.features) // flattened[a.key], -1)
                 moves = (("reshape", shape), ("transpose", (1, 0, 2)))
             pieces[b.weights[role].pieces[0].origin] = tuple(
-                Piece(f"torch:{piece.origin}", piece.moves + moves) for piece in weight.pieces
+                WeightPiece(f"torch:{piece.origin}", piece.moves + moves) for piece in weight.pieces
             )
-    return tuple(Tensor(t.name, t.shape, pieces.get(t.name, t.pieces)) for t in tensors)
+    return tuple(WeightTensor(t.name, t.shape, pieces.get(t.name, t.pieces)) for t in tensors)
 
 
 def flattened_channels(a: WeightGroup, b: WeightGroup) -> int | None:

@@ -5,14 +5,14 @@ from suite.models.inspect.graph import CASTS, Step, Trace, WeightGroup
 from suite.models.inspect.layer_differences import compare_settings
 from suite.models.inspect.op_differences import activation, contrast, pooling
 from suite.models.inspect.pairing import Pairing, Unpaired, both
-from suite.models.inspect.port import Addition
+from suite.models.inspect.port import ExtraWork
 
 #: Equal models give equal counts. This allows for the products that one may do elementwise.
 FLOPS_TOLERANCE = 0.01
 _CAPPED_RELUS = ("relu6", "hardtanh")
 
 
-def compare_additions(a: list[Addition], b: list[Addition], pairing: Pairing) -> Mismatch | None:
+def compare_extra_work(a: list[ExtraWork], b: list[ExtraWork], pairing: Pairing) -> Mismatch | None:
     """Finds a regulariser, a constraint or the like that only one port has."""
     if any(each.portable for each in a) and any(each.portable for each in b):
         a, b = [], [each for each in b if not each.portable]

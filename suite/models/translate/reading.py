@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from suite.contract import Batch
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.layers import Shape
 from suite.models.code.patching import Patches
-from suite.models.inspect.inspection import open_port
+from suite.models.inspect.inspection import load_port
 from suite.models.inspect.port import Port
 from suite.models.translate.graph import Input, Node, Untranslatable, needed_for
 from suite.models.translate.recording import BATCH_SIZE, LayerInfo, Recorder
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
 
-def read(api: str, source: Source, shape: Shape, sample_type: str) -> list[Node]:
+def read(api: str, source: ModelSource, shape: Shape, sample_type: str) -> list[Node]:
     """Returns the nodes from the input to the output. `shape` is a sample's, channels last."""
     base_class = torch.nn.Module
     if api == "keras":  # Keras is slow to import, and a torch model does not need it.
@@ -26,10 +26,10 @@ def read(api: str, source: Source, shape: Shape, sample_type: str) -> list[Node]
 
         base_class = keras_layers.BASE_CLASS
     with creation_lines(base_class, sys._getframe()) as lines:
-        port = open_port(api, source)
+        port = load_port(api, source)
         port.materialize(Batch.of(np.zeros((1, *shape), sample_type), {}))
     layers = _layers(port, lines)
-    for addition in port.additions():
+    for addition in port.extra_work():
         _, info = layers[addition.label.place]
         title = f"{info.name} ({info.type})"
         raise Untranslatable(addition.what, f"{title}, at {info.line}" if info.line else title)

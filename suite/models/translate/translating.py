@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from suite.contract import CodeModel, Dataset
-from suite.contract.code_model import Source
+from suite.contract.code_model import ModelSource
 from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput, describe_error
@@ -23,16 +23,16 @@ from suite.models.translate.writing import Writer
 OTHER_API = {"torch": "keras", "keras": "torch"}
 
 
-def translate(api: str, source: Source, shape: Shape, sample_type: str) -> str:
+def translate(api: str, source: ModelSource, shape: Shape, sample_type: str) -> str:
     """Returns the code of the port for the other API. `shape` is a sample's, channels last."""
     nodes = simplify(read(api, source, shape, sample_type))
     file = KerasFile(nodes) if api == "torch" else TorchFile(nodes)
     return Writer(file).write(title=escape(source.name))
 
 
-def with_port(
+def inspect_with_port(
     api: str,
-    source: Source,
+    source: ModelSource,
     data: Dataset,
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
@@ -41,7 +41,7 @@ def with_port(
     other = OTHER_API[api]
     report(f"translating the {API_NAMES[api]} model")
     try:
-        port = Source("build", text=translate(api, source, data.shape, data.sample_type))
+        port = ModelSource("build", text=translate(api, source, data.shape, data.sample_type))
     except Untranslatable as error:
         why = f"there is no translation for {error.what}, in {error.where or 'the model'}"
     except BadInput:
@@ -59,7 +59,7 @@ def with_port(
     return replace(alone, untranslated=why)
 
 
-def find_api(sources: Mapping[str, Source]) -> str:
+def find_api(sources: Mapping[str, ModelSource]) -> str:
     """Builds the model, and returns "torch" or "keras". `sources` has its function for each API."""
     kinds = "torch.nn.Module or a keras.Model"  # On the torch backend, a keras.Model is a Module.
     try:

@@ -11,7 +11,7 @@ import numpy as np
 from suite.contract import Batch, Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
-from suite.parity.reference.layers import Loss, NumpyModel
+from suite.parity.reference.numpy_model import Loss, NumpyModel
 from suite.workers.events import Stage
 
 PARITY_EPOCHS = 3
@@ -62,7 +62,7 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     At a real learning rate, rounding makes two correct runs drift further apart than a fault does.
     A very deep network drifts even at this one, and is tried again at a `share` of it.
     """
-    parts = workload.replicas.normalised_parts
+    parts = workload.replicas.batch_norm_groups
     affordable = min(_affordable_batch_size(workload), workload.data.samples * 2 // 5)
     # BatchNorm cannot always train on one sample, so no batch leaves it only one.
     size = min(workload.batch_size, max(affordable, 2 * parts))
@@ -72,7 +72,7 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
     return replace(
         workload,
-        data=workload.data.thinned(min(2 * size + last_size, workload.data.samples)),
+        data=workload.data.subsampled(min(2 * size + last_size, workload.data.samples)),
         model=workload.model.without_randomness(),
         optimizer=replace(workload.optimizer, learning_rate=learning_rate * share),
         batch_size=size,
@@ -174,10 +174,10 @@ def _mean_over_replicas(
 ) -> tuple[float, Weights]:
     """Returns the loss and the gradients. Where each replica normalises its own rows, only the
     first one's running statistics are kept."""
-    count, losses = brief.replicas.normalised_parts, list[float]()
+    count, losses = brief.replicas.batch_norm_groups, list[float]()
     mean: Weights = {}
     for part in map(batch.take, np.split(np.arange(batch.size), count)):
-        loss_of = partial(brief.task.loss_and_slope, y=part.y)
+        loss_of = partial(brief.task.loss_and_gradient, y=part.y)
         loss, gradients = model.gradients(_float64_inputs(part), loss_of)
         mean = {name: mean.get(name, 0) + values / count for name, values in gradients.items()}
         if not losses:

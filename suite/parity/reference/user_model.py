@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from suite.contract import Batch, CodeModel, Weights, Workload
-from suite.models.inspect.inspection import open_port
+from suite.models.inspect.inspection import load_port
 from suite.models.inspect.to_float64 import in_float64
 from suite.models.weights import initial_weights
-from suite.parity.reference.layers import Loss
+from suite.parity.reference.numpy_model import Loss
 from suite.parity.reference.training import Reference, train_reference
 from suite.workers.events import Stage
 
@@ -31,7 +31,7 @@ class _ReferenceModel:
     def __init__(self, brief: Workload, api: str) -> None:
         model = brief.model
         assert isinstance(model, CodeModel)
-        self.port = open_port(api, model.code[api].source, brief.data.input_names)
+        self.port = load_port(api, model.code[api].source, brief.data.input_names)
         self.port.task = brief.task
         self.port.code = model.code[api]
         self.port.materialize(brief.data.split("train"))
@@ -63,7 +63,7 @@ class _ReferenceModel:
         return value, {name: grads[own] for name, own in self.names.items() if own in grads}
 
     def constrain(self) -> None:
-        if self.port.additions():
+        if self.port.extra_work():
             self._write_weights()
             self.port.apply_constraints()
             self._read_weights()

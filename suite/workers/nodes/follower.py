@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from suite.errors import BadInput, NodeLost
 from suite.workers.events import Failure, Stage
+from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
 from suite.workers.nodes.link import Link, Message
 from suite.workers.nodes.rendezvous import NodeConfig, join
-from suite.workers.peer import WorkerFailed
 from suite.workers.process import Worker
 
 

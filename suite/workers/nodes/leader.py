@@ -11,17 +11,17 @@ from typing import Any
 
 import psutil
 
-from suite.contract.replicas import Place
+from suite.contract.replicas import ProcessRank
 from suite.errors import BadInput, NodeLost
 from suite.workers.events import Failure, Stage, Waiting
+from suite.workers.handle import WorkerHandle
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
 from suite.workers.nodes import secret
 from suite.workers.nodes.link import Link, Message
 from suite.workers.nodes.rendezvous import NodeConfig, RendezvousServer
-from suite.workers.peer import WorkerHandle
 from suite.workers.process import process_tree
-from suite.workers.team import ReplicaJob
+from suite.workers.replica_group import ReplicaJob
 
 
 @contextlib.contextmanager
@@ -109,7 +109,7 @@ class Leader:
                 "the rounds that it has."
             )
 
-    def meeting_place(self) -> Place:
+    def meeting_place(self) -> ProcessRank:
         for link in self.links.values():
             link.send("port")
         ports = {0: free_port(self.hosts[0])}
@@ -118,7 +118,7 @@ class Leader:
             with contextlib.suppress(queue.Empty):
                 ports.update([self.ports.get(timeout=0.1)])
         addresses = tuple((self.hosts[node], ports[node]) for node in sorted(ports))
-        return Place(addresses=addresses, interface=interface_of(self.hosts[0]))
+        return ProcessRank(addresses=addresses, interface=interface_of(self.hosts[0]))
 
     def start(
         self, node: int, job: ReplicaJob, python: str | None, timeout_s: float
@@ -167,7 +167,7 @@ class _RemoteWorker(WorkerHandle):
     def go_on(self) -> None:
         self._command("go_on")
 
-    def family(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         """If the node is this very machine, its worker must not count as another program."""
         if isinstance(self.state, Waiting):
             self.remote_pid = self.state.pid

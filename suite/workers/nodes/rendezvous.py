@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from suite.errors import BadInput, NodeLost
-from suite.frameworks.addresses import listen_at, spell_address
+from suite.frameworks.addresses import format_address, listen_at
 from suite.workers.nodes import secret
 from suite.workers.nodes.link import Link, Message
 
@@ -45,7 +45,7 @@ class RendezvousServer:
             self.listener = listen_at(*address)
         except OSError as error:
             raise BadInput(
-                f"Node 0 cannot listen at {spell_address(*address)}: {error.strerror or error}. "
+                f"Node 0 cannot listen at {format_address(*address)}: {error.strerror or error}. "
                 "Give --rendezvous a name or address of node 0 and a free port, and give "
                 "--node-rank 0 only once."
             ) from None
@@ -80,7 +80,7 @@ def join(address: Address, wait_s: float) -> Link:
     except (secret.HandshakeFailed, OSError):
         connection.close()
         raise BadInput(
-            f"What answers at {spell_address(*address)} is another program, or a node 0 with "
+            f"What answers at {format_address(*address)} is another program, or a node 0 with "
             f"another secret. Choose a free port. {secret.remedy()}"
         ) from None
 
@@ -94,7 +94,7 @@ def _connect(address: Address, wait_s: float) -> socket.socket:
             unknown_host = isinstance(error, socket.gaierror)
             if unknown_host or time.monotonic() > deadline:
                 raise (BadInput if unknown_host else NodeLost)(
-                    f"Node 0 does not answer at {spell_address(*address)}: "
+                    f"Node 0 does not answer at {format_address(*address)}: "
                     f"{error.strerror or error}. Check --rendezvous, and start the same command "
                     "there with --node-rank 0."
                 ) from None

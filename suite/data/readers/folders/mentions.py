@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from suite.data.readers.pictures import SUFFIXES
-from suite.text import encoding_of
+from suite.text import detect_encoding
 
 _DEPTH, _LONGEST_LINE = 3, 1 << 16
 
@@ -47,7 +47,7 @@ class Index:
 
 def rough_rows(path: Path, most: int | None = None) -> Iterator[list[str]]:
     """The lines of several cells. It is enough to tell whether a text file is worth parsing."""
-    with path.open(encoding=encoding_of(path), errors="replace") as file:
+    with path.open(encoding=detect_encoding(path), errors="replace") as file:
         for line in itertools.islice(iter(lambda: file.readline(_LONGEST_LINE), ""), most):
             cells = [cell for part in re.split("[,;\t|]", line) if (cell := part.strip(" \n\"'"))]
             if len(cells) == 1 and not has_suffix(cells[0]):

@@ -21,7 +21,7 @@ from suite.data.readers.tables.records import Record, regular_rows, split_record
 from suite.data.readers.tables.separators import find_separator
 from suite.data.readers.tables.table import BLOCK_CELLS, Block, Table
 from suite.errors import BadInput
-from suite.text import encoding_of
+from suite.text import detect_encoding
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 1 << 20
 _BLOCK_CHARACTERS, _LONGEST_CELL = 1 << 23, 1 << 24
@@ -29,7 +29,7 @@ _BLOCK_CHARACTERS, _LONGEST_CELL = 1 << 23, 1 << 24
 
 def open_delimited(path: Path, hints: Hints, scratch: Path) -> Table:
     plain, findings = _decompressed(path, scratch), Findings()
-    with _long_cells(), plain.open(encoding=encoding_of(plain), errors="replace") as file:
+    with _long_cells(), plain.open(encoding=detect_encoding(plain), errors="replace") as file:
         lines = _first_lines(path, file)
         separator = find_separator("".join(lines))
         top = list(split_records(path, lines, separator)) if separator else []

@@ -20,8 +20,8 @@ def load_runtime(described: Implementation, options: Options, device: str) -> Ru
     if absent := missing(described):
         raise Unavailable(f"{absent[0]} is not installed (pip install {absent[0]})")
     os.environ.update(described.environment(options, device))
-    for shunned in described.shuns:
-        sys.modules.setdefault(shunned, None)  # type: ignore[arg-type]
+    for hidden in described.hidden_modules:
+        sys.modules.setdefault(hidden, None)  # type: ignore[arg-type]
     module = f"{package_of(described.name)}.runtime"
     if importlib.util.find_spec(module) is None:
         return Runtime()

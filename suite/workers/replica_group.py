@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 import psutil
 
-from suite.contract.replicas import Place
+from suite.contract.replicas import ProcessRank
 from suite.workers.events import Epoch, Finished, Waiting
+from suite.workers.handle import TIMEOUT_S, WorkerFailed, WorkerHandle
 from suite.workers.jobs import Assignment, Job
 from suite.workers.network import interface_of
-from suite.workers.peer import TIMEOUT_S, WorkerFailed, WorkerHandle
 from suite.workers.process import Worker
 from suite.workers.scratch import scratch_folder
 
@@ -29,7 +29,7 @@ class ReplicaJob(Job[Any], Protocol):
     @property
     def assignment(self) -> Assignment: ...
 
-    def at(self, place: Place) -> "ReplicaJob":
+    def at(self, place: ProcessRank) -> "ReplicaJob":
         """Return one process's part of the job."""
 
     def combined(self, first: Any, others: Sequence[Any]) -> Any:
@@ -42,7 +42,7 @@ class OtherNodes(Protocol):
     #: How often they have reported load from other programs.
     disturbances: int
 
-    def meeting_place(self) -> Place:
+    def meeting_place(self) -> ProcessRank:
         """Return where replicas meet: a free port on every node, and this node's interface."""
 
     def start(
@@ -76,7 +76,7 @@ class ReplicaGroup(WorkerHandle):
                 place = nodes.meeting_place()
             else:
                 folder = stack.enter_context(scratch_folder())
-                place = Place(file=f"{folder}/meeting", interface=interface_of("127.0.0.1"))
+                place = ProcessRank(file=f"{folder}/meeting", interface=interface_of("127.0.0.1"))
             self.places = [replace(place, rank=rank, processes=count) for rank in range(count)]
             for place in self.places:
                 node = place.rank // self.per_node
@@ -149,8 +149,8 @@ class ReplicaGroup(WorkerHandle):
             return node
         return f"replica {rank} on {node}" if self.places[0].addresses else f"replica {rank}"
 
-    def family(self) -> list[psutil.Process]:
-        return [process for member in self.members for process in member.family()]
+    def processes(self) -> list[psutil.Process]:
+        return [process for member in self.members for process in member.processes()]
 
 
 def _slowest(epochs: Sequence[Epoch], local: int) -> Epoch:

@@ -3,11 +3,18 @@
 from dataclasses import replace
 
 from suite.contract import CodeModel, Dataset, Device, Workload
-from suite.contract.options import Implementation, Option, Options, Situation, Value, device_kind
+from suite.contract.options import (
+    Implementation,
+    Option,
+    OptionContext,
+    Options,
+    Value,
+    device_kind,
+)
 from suite.contract.registry import implementation
 from suite.data.prepare import provide_files
 from suite.data.sources import is_public
-from suite.plan.contenders import Contender, spell_option
+from suite.plan.contenders import Contender, format_option
 from suite.plan.settings import Settings
 from suite.results.command import flag
 from suite.text import format_bytes
@@ -17,7 +24,7 @@ from suite.workers import limits
 PRELOAD_SHARE = 0.4
 
 
-def fit_options(
+def resolve_options(
     contender: Contender, workload: Workload, device: Device, settings: Settings, notices: list[str]
 ) -> Contender:
     """Return the contender with `options` and `unavailable` filled in, and add to `notices`.
@@ -29,17 +36,17 @@ def fit_options(
     model = workload.model
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
-    situation = Situation(workload, device_kind(device.id), workload.code(described.api))
-    options = described.defaults() | within_quota(contender)
+    context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
+    options = described.defaults() | quota_options(contender)
     if contender.tuned:
-        options |= _preset(described, contender.given, situation, notices)
+        options |= _preset(described, contender.given, context, notices)
     options |= described.from_flags(settings.options()) | dict(contender.given)
     notices += [
         option.default_notice
         for option in described.options
         if option.default_notice and options[option.name] == option.default
     ]
-    reasons = [_obstacle(described.option(n), v, situation) for n, v in contender.given.items()]
+    reasons = [_obstacle(described.option(n), v, context) for n, v in contender.given.items()]
     reasons.append(_lacking_feature(described, workload, settings))
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
@@ -48,7 +55,7 @@ def fit_options(
     return replace(contender, options=options, unavailable=reason)
 
 
-def within_quota(contender: Contender) -> dict[str, Value]:
+def quota_options(contender: Contender) -> dict[str, Value]:
     """Return the option that keeps the contender's threads within a CPU quota, if there is one."""
     described = implementation(contender.implementation)
     sharing = contender.replicas.per_node if described.process_for_each == "replica" else 1
@@ -72,32 +79,32 @@ def _lacking_feature(
     return None
 
 
-def _obstacle(option: Option, value: Value, situation: Situation) -> str | None:
+def _obstacle(option: Option, value: Value, context: OptionContext) -> str | None:
     """Return why the option cannot have this value here, or None if it can."""
     if value == option.default:
         return None
-    if situation.device not in (devices := option.devices_for(value)):
-        what = spell_option(option.name, value) if value in option.value_devices else option.name
+    if context.device not in (devices := option.devices_for(value)):
+        what = format_option(option.name, value) if value in option.value_devices else option.name
         return f"{what} is for {' and '.join(devices)} only"
-    if situation.code and option.rewrites_model:
+    if context.code and option.rewrites_model:
         return f"{option.name} would change layers that your code builds"
-    if option.stores.get(value) == "image_files" and not situation.workload.data.fits_image_files:
-        return f"{spell_option(option.name, value)} needs 8-bit grey or RGB images"
-    return option.obstacle(value, situation)
+    if option.stores.get(value) == "image_files" and not context.workload.data.fits_image_files:
+        return f"{format_option(option.name, value)} needs 8-bit grey or RGB images"
+    return option.why_unusable(value, context)
 
 
 def _preset(
-    described: Implementation, given: Options, situation: Situation, notices: list[str]
+    described: Implementation, given: Options, context: OptionContext, notices: list[str]
 ) -> dict[str, Value]:
     """Return those options of the `tuned` preset that can be used here."""
     name = f"{described.name}:tuned"
-    if (preset := described.tuned.get(situation.device)) is None:
-        notices.append(f"{name} has no preset for {situation.device}, so it is the same as stock.")
+    if (preset := described.tuned.get(context.device)) is None:
+        notices.append(f"{name} has no preset for {context.device}, so it is the same as stock.")
         return {}
     if not preset.measured:
-        notices.append(f"{name} has not been measured on {situation.device}: run `tune`.")
+        notices.append(f"{name} has not been measured on {context.device}: run `tune`.")
     reasons = {
-        key: _obstacle(described.option(key), value, situation)
+        key: _obstacle(described.option(key), value, context)
         for key, value in preset.options.items()
         if not described.option(key).overruled(given)
     }
@@ -127,7 +134,7 @@ def _fit_memory(
     if not (option and streams):
         return f"{too_large}; use --samples"
     if option.name in contender.given:
-        return f"{too_large}; use {spell_option(option.name, streams[0])} or --samples"
+        return f"{too_large}; use {format_option(option.name, streams[0])} or --samples"
     options[option.name] = streams[0]
     notices.append(f"{too_large} with {format_bytes(free)} free: it is streamed from disk.")
     return None
@@ -144,7 +151,7 @@ def _provide_image_files(
     if (data.folder / "files.json").exists() and not (data.folder / "png").exists():
         return None  # The listed files are the user's own.
     assert described.pipeline
-    pipeline = spell_option(described.pipeline.name, options[described.pipeline.name])
+    pipeline = format_option(described.pipeline.name, options[described.pipeline.name])
     if settings.image_size and not is_public(settings.data):
         return (
             f"{pipeline} would read copies that are resized already, which leaves out most of "

@@ -68,7 +68,7 @@ class WorkerHandle(ABC):
     def cause_of_death(self) -> Failure:
         return Failure("failed", "its events ended", died=True)
 
-    def family(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         """Return the worker's processes on this machine, with their descendants."""
         return []
 
@@ -123,7 +123,7 @@ class WorkerHandle(ABC):
     def total(self, read: Callable[[psutil.Process], float]) -> float:
         """Return the sum of a reading over the worker's processes."""
         total = 0.0
-        for process in self.family():
+        for process in self.processes():
             with contextlib.suppress(psutil.Error):
                 total += read(process)
         return total

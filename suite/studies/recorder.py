@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.engine.engine import Engine
-from suite.engine.record import machine_of, now, refusal
+from suite.engine.record import cannot_resume, machine_of, now
 from suite.plan.plan import Plan
 from suite.plan.settings import command_line, storable
 from suite.results import store
@@ -20,7 +20,7 @@ _MAY_CHANGE = {"rounds", "resolution", "max_minutes", "timeout", "schedule", "ep
 
 
 @dataclass(frozen=True)
-class Session:
+class Invocation:
     """One invocation of a measuring command."""
 
     engine: Engine
@@ -37,7 +37,7 @@ class Session:
 class StudyRecorder:
     """Runs the plans of a new or resumed study, and saves the study whenever a run saves."""
 
-    def __init__(self, session: Session, kind: Any, plan: Plan) -> None:
+    def __init__(self, session: Invocation, kind: Any, plan: Plan) -> None:
         self.session = session
         self.record = Study(
             kind=kind,
@@ -62,7 +62,7 @@ class StudyRecorder:
             self.save()
 
         self.session.engine.progress.prefix = f"{name}: "
-        with store.holding(self.session.folder / name, resume=bool(self.session.earlier)):
+        with store.locked_folder(self.session.folder / name, resume=bool(self.session.earlier)):
             return self.session.engine.run(plan, self.session.folder / name, gather)
 
     def finish(self) -> Study:
@@ -74,7 +74,7 @@ class StudyRecorder:
 def _resume(earlier: Results | Study, fresh: Study) -> Study:
     """Return the stored study with the fresh one's flags. Refuse one that did other work."""
     if not isinstance(earlier, Study):
-        raise refusal(["being a single run, not a sweep"])
+        raise cannot_resume(["being a single run, not a sweep"])
     old, new = (shareable(each, share_data=False).flags for each in (earlier, fresh))
     changed = [
         key.replace("_", " ")
@@ -82,6 +82,6 @@ def _resume(earlier: Results | Study, fresh: Study) -> Study:
         if key not in _MAY_CHANGE and str(new[key]) != str(old.get(key))
     ]
     if differences := changed + earlier.machine.differences(fresh.machine):
-        raise refusal(differences)
+        raise cannot_resume(differences)
     renewed = {key: getattr(fresh, key) for key in ("command", "flags", "hidden_flags", "complete")}
     return earlier.model_copy(update=renewed | {"id": earlier.id or fresh.id})
