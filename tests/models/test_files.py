@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from suite import BadInput
@@ -123,3 +125,13 @@ def test_betas_are_not_taken_for_a_misspelt_key_of_a_layer(tmp_path):
     with pytest.raises(BadInput, match="betas and epsilon are fixed") as raised:
         read_model_file(str(tmp_path / "m.toml"))
     assert "Did you mean" not in str(raised.value)
+
+
+def test_a_file_that_cannot_be_read_gives_that_cause(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    (tmp_path / "m.toml").touch()
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(BadInput, match="Permission denied"):
+        read_model_file(str(tmp_path / "m.toml"))

@@ -38,8 +38,9 @@ def read_model_file(model: str) -> schema.ModelFile:
             f"--model {model}: no such model or file. Give a TOML or .keras file, "
             f"torchvision:NAME, keras:NAME, timm:NAME or one of {', '.join(BUILT_IN)}."
         )
+    text = read_text(path)
     try:
-        content = tomllib.loads(read_text(path))
+        content = tomllib.loads(text)
         _check_limits(content)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct that line.") from None
