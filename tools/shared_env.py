@@ -48,7 +48,7 @@ def install() -> None:
     if not earlier.startswith(place) and subprocess.call(create):
         sys.exit("Python's venv module failed. On Debian, Ubuntu and Colab, install python3-venv.")
     pip = [PROGRAMS / "python", "-m", "pip"]
-    if subprocess.call([*pip, "install", "--quiet", *packages()]):
+    if subprocess.call([*pip, "install", "--quiet", "--no-compile", *packages()]):
         sys.exit("The installation failed, as shown above. Check the network and free space.")
     marker.write_text(state)
 
