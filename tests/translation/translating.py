@@ -17,7 +17,7 @@ def noise(shape="12x12x3"):
 
 
 def port_pair(api, model, data=None):
-    """Inspects a model with its port. `model` is a function, a name for --model, or a ModelSource."""
+    """Inspects a model with its port. `model` is a function, a --model name or a ModelSource."""
     data = data or noise()
     if not isinstance(model, ModelSource):
         model = named_model(model) if isinstance(model, str) else pack(f"{api}_model", model)

@@ -1,4 +1,9 @@
-"""CSV, TSV and space-separated files, however a spreadsheet or a script saved them."""
+"""CSV, TSV and space-separated files, however a spreadsheet or a script saved them.
+
+No library finds the layout. csv.Sniffer, CleverCSV 0.8.5 and DuckDB 2.0.1 each misread aligned
+columns, a header of numbers and rows between stray quotation marks, and raised no error. CleverCSV
+finds separators as well as this code, but not title rows.
+"""
 
 import contextlib
 import csv
