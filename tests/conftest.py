@@ -1,6 +1,8 @@
+import contextlib
 import os
 import secrets
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -10,7 +12,7 @@ from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.engine import disturbance, measure, verify
 from suite.plan import machine
-from tests import side_by_side
+from tests import fork_server, side_by_side
 from tests.stand_in import Workers, pass_parity
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -21,13 +23,41 @@ os.environ["EPOCHBENCH_SECRET"] = secrets.token_hex()  # The tests leave the use
 side_by_side.enter_worker()
 
 
+SERVERS = pytest.StashKey[str]()
+
+
+def pytest_configure(config):
+    """All of pytest-xdist's workers share one folder of fork servers."""
+    if shared := getattr(config, "workerinput", None):
+        config.stash[SERVERS] = shared["servers"]
+    else:
+        folder = tempfile.TemporaryDirectory(prefix="servers", ignore_cleanup_errors=True)
+        config.stash[SERVERS] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["servers"] = node.config.stash[SERVERS]
+
+
 def pytest_collection_modifyitems(items):
-    side_by_side.put_alone_last(items)
+    side_by_side.order(items)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    with side_by_side.turn_of(item):
+    """This is no fixture, so that it also covers the fixtures that several tests share."""
+    if item.path.parent.name == "bench":  # It measures for real.
+        return (yield)
+    with side_by_side.turn_of(item), contextlib.ExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("PYTHONPATH", str(item.config.rootpath))  # For the tests' own jobs.
+        if not side_by_side.is_alone(item):
+            stack.enter_context(side_by_side.ignoring_other_programs())
+        if sys.platform == "linux" and not item.get_closest_marker("fresh_workers"):
+            patch.setenv(fork_server.FOLDER, item.config.stash[SERVERS])
+            stack.enter_context(fork_server.forking())
         return (yield)
 
 
@@ -62,7 +92,6 @@ def images(sample):
 def workers(monkeypatch):
     monkeypatch.setattr(verify.Verifier, "verify", pass_parity)
     monkeypatch.setattr(measure, "take_turns", stand_in := Workers())
-    monkeypatch.setattr(disturbance, "busy_cpu_s", lambda: 0.0)
     monkeypatch.setattr(disturbance, "wait_for_quiet", lambda *_: None)
     return stand_in
 

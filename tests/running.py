@@ -1,5 +1,7 @@
 """Ways to run the product from a test."""
 
+import contextlib
+import os
 import subprocess
 import sys
 import textwrap
@@ -11,10 +13,20 @@ from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
+from tests import fork_server
+from tests.side_by_side import ignoring_other_programs
 
 GPU = Device("cuda:0", "A GPU", 8 * 10**9, (8, 9))
-COMMAND = [sys.executable, "-m", "suite"]
+COMMAND = [sys.executable, "-m", "tests"]
 QUICK = ["--device", "cpu", "--samples", "80", "--batch-size", "32", "--epochs", "1"]
+
+
+@contextlib.contextmanager
+def as_in_the_running_test():
+    """For a process that a test starts: it gets its workers in the same way as that test."""
+    forks = fork_server.FOLDER in os.environ
+    with ignoring_other_programs(), fork_server.forking() if forks else contextlib.nullcontext():
+        yield
 
 
 def epochbench(*arguments, **options):

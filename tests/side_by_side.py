@@ -1,15 +1,13 @@
-"""Lets pytest-xdist run tests side by side, except those that need the machine to themselves.
-
-A run throws away any round that other programs disturb, so a test with real rounds is `alone`.
-"""
+"""Lets pytest-xdist run tests side by side, except those that are marked `alone`."""
 
 import contextlib
 import os
 from pathlib import Path
+from unittest import mock
 
 from filelock import FileLock
 
-_ALONE_FOLDERS = ("cli", "engine", "studies")
+from suite.engine import disturbance
 
 
 def enter_worker():
@@ -19,14 +17,18 @@ def enter_worker():
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def ignoring_other_programs():
+    """A run would throw away every round during which another test was at work."""
+    return mock.patch.object(disturbance, "busy_cpu_s", lambda: 0.0)
+
+
 def is_alone(item):
-    return bool(item.get_closest_marker("alone")) or item.path.parent.name in _ALONE_FOLDERS
+    return bool(item.get_closest_marker("alone"))
 
 
-def put_alone_last(items):
-    """Whole files. Mixed with the others, each such test would wait for one of those to end."""
-    mixed = {item.path for item in items if not is_alone(item)}
-    items.sort(key=lambda item: item.path not in mixed)
+def order(items):
+    """The quick tests of data come late, to fill the time in which the last slow file ends."""
+    items.sort(key=lambda item: (is_alone(item), item.path.parent.name == "data"))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The commands as a user runs them, with real workers."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,13 @@ def default_run(tmp_path_factory):
     """Through pytest-benchmark, which drives the same engine as `epochbench run`."""
     folder = tmp_path_factory.mktemp("run")
     flags = ["--rounds", "2", "--out", folder / "out", "--benchmark-json", folder / "bench.json"]
-    done = subprocess.run([*BENCH, *QUICK, *flags], capture_output=True, text=True)
+    (folder / "beside_other_tests.py").write_text(
+        "from tests.side_by_side import ignoring_other_programs\n"
+        "ignoring_other_programs().start()\n"
+    )
+    command = [*BENCH, "-p", "beside_other_tests", *QUICK, *flags]
+    env = os.environ | {"PYTHONPATH": str(folder)}
+    done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder, done.stdout
 

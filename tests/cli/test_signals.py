@@ -14,7 +14,10 @@ import pytest
 import suite
 from tests.running import COMMAND, QUICK, epochbench
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers"),
+    pytest.mark.fresh_workers,
+]
 WITH_CHILDREN = "pure_torch:pipeline=tensor_dataset,workers=1"
 
 

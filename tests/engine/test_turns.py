@@ -18,12 +18,10 @@ from suite.plan.devices import CPU
 from suite.workers import limits
 from tests.engine.jobs import Spin
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers")
-
-
-@pytest.fixture(autouse=True)
-def workers_can_import_the_jobs(monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="only Linux suspends workers"),
+    pytest.mark.alone,
+]
 
 
 @pytest.fixture

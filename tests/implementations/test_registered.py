@@ -14,7 +14,6 @@ from suite.plan import doctor
 from suite.workers import limits
 from tests.running import QUICK, epochbench, plan
 
-pytestmark = pytest.mark.alone
 EXAMPLE = Path("examples/numpy_dense")
 WORK = {"model": "mlp", "optimizer": "sgd", "rounds": 1}
 

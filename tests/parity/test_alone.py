@@ -98,8 +98,7 @@ def test_a_torch_model_with_randomness_passes_and_shows_it(model):
 @pytest.mark.parametrize(
     "name", ["keras_torch", "keras_tf", pytest.param("keras_jax", marks=pytest.mark.slow)]
 )
-def test_keras_models_with_randomness_pass_and_show_it(name, monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+def test_keras_models_with_randomness_pass_and_show_it(name):
     plans = [plan_here(name, keras=build, batch_size=8) for build in KERAS.values()]
     answers, _ = run_job(probes.Several([job(planned) for planned in plans]))
     found = dict(zip(KERAS, map(judged, plans, answers), strict=True))

@@ -16,7 +16,7 @@ from tests.parity.inspecting import inspect, verdict
 CELLS = """
 import keras, suite, torch
 from keras import layers, ops
-from suite.engine import disturbance
+from tests.running import as_in_the_running_test
 from torch import nn
 
 WIDTH = 8
@@ -37,8 +37,8 @@ def build():
 model = build()
 model.compile("adam", "sparse_categorical_crossentropy")
 flags = dict(samples=64, epochs=1, rounds=1, device="cpu", precision="bfloat16", out="out")
-disturbance.is_busy = lambda load: False  # Other tests run beside this one.
-suite.run(torch_model=lambda: Net(), keras_model=model, **flags)
+with as_in_the_running_test():
+    suite.run(torch_model=lambda: Net(), keras_model=model, **flags)
 """
 
 

@@ -93,7 +93,6 @@ def test_two_ports_train_alike_and_tuned_drops_what_the_code_cannot_take():
     assert "fails on channels_last" in " ".join(results.warnings)
 
 
-@pytest.mark.alone
 def test_a_model_that_fixes_its_own_type_runs(tmp_path):
     flags = {"samples": 64, "epochs": 1, "rounds": 1, "device": "cpu", "optimizer": "sgd"}
     (found,) = run(
@@ -102,7 +101,6 @@ def test_a_model_that_fixes_its_own_type_runs(tmp_path):
     assert (found.status, found.reason, len(found.trials)) == ("ok", None, 1)
 
 
-@pytest.mark.alone
 def test_unchecked_times_a_port_that_failed(tmp_path):
     models = ["--torch-model", f"{PORTS}:torch_small", "--keras-model", f"{PORTS}:keras_dropout"]
     flags = ["--samples", 64, "--epochs", 1, "--rounds", 1, "--device", "cpu", "--out", tmp_path]

@@ -36,10 +36,10 @@ class PageFaults:
 
 
 @glibc
-def test_stock_contenders_keep_freed_memory(monkeypatch, pytestconfig):
+@pytest.mark.fresh_workers
+def test_stock_contenders_keep_freed_memory():
     assert {c.options["malloc"] for c in plan(*BUILT_IN).contenders} == {"keep"}
     assert Implementation("other", (), "torch").defaults() == {"malloc": "keep"}
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     planned = plan("pure_torch", "pure_torch:malloc=system")
     kept, returned = (run_job(PageFaults(planned.assignment(c))) for c in planned.contenders)
     assert returned > 10 * (kept + 1)

@@ -81,7 +81,6 @@ def one_results_file(nodes, folder, contenders, *flags):
     return results
 
 
-@pytest.mark.alone
 def test_two_nodes_give_one_results_file(nodes, tmp_path):
     results = one_results_file(nodes, tmp_path, ["pure_torch"])
     assert [row[1] for row in memory(results).table.rows] == ["0", "1"]
@@ -103,6 +102,7 @@ def test_nodes_that_differ_are_refused(nodes, tmp_path):
     assert not list(tmp_path.rglob("*.json"))
 
 
+@pytest.mark.fresh_workers
 @pytest.mark.parametrize("victim", [0, 1])
 def test_killing_one_node_ends_the_other(victim, nodes):
     both = nodes(*[["pure_torch", "--epochs", "100000", "--skip-parity"]] * 2)
