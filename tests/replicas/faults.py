@@ -44,7 +44,7 @@ FAULTS = {
     "same rows": lambda: mock.patch.object(workload, "positions", _same_rows),
     "no exchange": _no_exchange,
     "no exchange in TensorFlow": _no_exchange_in_tensorflow,
-    "own statistics": lambda: mock.patch("pure_torch.trainer.share_batch_norm", lambda m, _: m),
+    "own statistics": lambda: mock.patch("pure_torch.model.share_batch_norm", lambda m, _: m),
 }
 
 
