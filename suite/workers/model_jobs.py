@@ -96,4 +96,4 @@ class TrackOpenedFiles:
 
         sys.addaudithook(note)
         answer = self.job.run(emit)
-        return answer, [*opened, *module_files().values()]
+        return answer, [*opened, *module_files()]

@@ -6,7 +6,7 @@ import inspect
 import linecache
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
@@ -96,11 +96,10 @@ def _arguments(function: Callable[..., Any], source: ModelSource) -> dict[str, A
 
 def call(source: ModelSource, kind: type, kind_name: str) -> Any:
     """Builds the model, and checks that it is an instance of `kind`."""
-    known = module_files()
+    known = set(sys.modules)
     try:
-        with (
-            seeded_host_generators()
-        ):  # For constants that the model draws: every worker must get the same.
+        # Every worker must get the same values for the constants that the model draws.
+        with seeded_host_generators():
             function = _function(source)
             model = function(**_arguments(function, source))
     except BadInput:
@@ -110,18 +109,19 @@ def call(source: ModelSource, kind: type, kind_name: str) -> Any:
         if source.catalog:
             advice = "If it needs other images, add --image-size N or --channels 3."
         raise BadInput(f"{source} raised {describe_error(error)}. {advice}") from None
-    new = (path for name, path in module_files().items() if name not in known)
+    new = module_files(known)
     _imports.update(path for path in new if path.suffix == ".py" and not _is_installed(path))
     if not isinstance(model, kind):
         raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model
 
 
-def module_files() -> dict[str, Path]:
-    """The file of every imported module. Unlike `getattr`, `vars` does not load a lazy module."""
-    modules = {name: m for name, m in list(sys.modules.items()) if isinstance(m, ModuleType)}
-    files = {name: vars(module).get("__file__") for name, module in modules.items()}
-    return {name: Path(file).absolute() for name, file in files.items() if isinstance(file, str)}
+def module_files(known: Container[str] = ()) -> list[Path]:
+    """The files of the imported modules that are not `known`."""
+    modules = [m for name, m in list(sys.modules.items()) if name not in known]
+    # Unlike `getattr`, `vars` does not load a lazy module.
+    files = [vars(module).get("__file__") for module in modules if isinstance(module, ModuleType)]
+    return [Path(file).absolute() for file in files if isinstance(file, str)]
 
 
 def imported_text() -> bytes:
