@@ -37,6 +37,12 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    # Beside another test, NumPy's threads would mostly spin while they wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["servers"] = node.config.stash[SERVERS]
 
@@ -57,6 +63,10 @@ def pytest_runtest_protocol(item):
             stack.enter_context(side_by_side.ignoring_other_programs())
         if sys.platform == "linux" and not item.get_closest_marker("fresh_workers"):
             patch.setenv(fork_server.FOLDER, item.config.stash[SERVERS])
+            if not item.get_closest_marker("slow"):
+                patch.setenv(
+                    "JAX_DISABLE_MOST_OPTIMIZATIONS", "1"
+                )  # Compiling is most of its time.
             stack.enter_context(fork_server.forking())
         return (yield)
 

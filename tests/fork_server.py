@@ -82,9 +82,7 @@ def _popen(command, env, stderr, **settings):
     script = Path(python).with_suffix(".py")  # What `running.interpreter` wrote, if anything.
     if not _starting.framework or not (python == sys.executable or script.exists()):
         return subprocess.Popen(command, env=env, stderr=stderr, **settings)
-    # Tests run each of JAX's programs for a few steps, so compiling is most of its time.
     env = env | {
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
         "JAX_COMPILATION_CACHE_DIR": str(Path(os.environ[FOLDER], "jax")),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
@@ -121,13 +119,14 @@ class _ForkedProcess:
         self.stdin, self.stdout = os.fdopen(our_input, "wb"), os.fdopen(our_output, "rb")
         self.server, self.returncode = Connection(server.detach()), None
         self.server.send((argv, env, Path.cwd()))
-        self.pid = self.server.recv()
+        self.pid, self.waiting = self.server.recv(), threading.Lock()
 
     def wait(self, timeout=None):
-        if self.returncode is None:
-            if not self.server.poll(timeout):
-                raise subprocess.TimeoutExpired("worker", timeout)
-            self.returncode = self.server.recv()
+        with self.waiting:  # Several threads may wait, and the status comes only once.
+            if self.returncode is None:
+                if not self.server.poll(timeout):
+                    raise subprocess.TimeoutExpired("worker", timeout)
+                self.returncode = self.server.recv()
         return self.returncode
 
 

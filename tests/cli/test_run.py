@@ -22,11 +22,11 @@ def default_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     flags = ["--rounds", "2", "--out", folder / "out", "--benchmark-json", folder / "bench.json"]
     (folder / "beside_other_tests.py").write_text(
-        "from tests.side_by_side import ignoring_other_programs\n"
-        "ignoring_other_programs().start()\n"
+        "from tests.running import as_in_the_running_test\n"
+        "(setting := as_in_the_running_test()).__enter__()\n"
     )
     command = [*BENCH, "-p", "beside_other_tests", *QUICK, *flags]
-    env = os.environ | {"PYTHONPATH": str(folder)}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])}
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder, done.stdout

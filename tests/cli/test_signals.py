@@ -19,6 +19,7 @@ pytestmark = [
     pytest.mark.fresh_workers,
 ]
 WITH_CHILDREN = "pure_torch:pipeline=tensor_dataset,workers=1"
+BRIEF = [*QUICK, "--model", "mlp", "--rounds", "2", "--skip-parity"]
 
 
 @contextlib.contextmanager
@@ -31,7 +32,7 @@ def running(folder, *arguments):
 
     (folder / "tmp").mkdir()  # Too long for a DataLoader's sockets, which must not matter.
     with subprocess.Popen(
-        [*COMMAND, "run", *arguments, *QUICK, "--model", "mlp", "--rounds", "2", "--out", folder],
+        [*COMMAND, "run", *arguments, *BRIEF, "--out", folder],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -68,7 +69,7 @@ def test_kill_leaves_no_worker_running_or_suspended_and_the_run_resumes(tmp_path
     with running(tmp_path, WITH_CHILDREN, WITH_CHILDREN) as parent:
         family = family_with_one_suspended(parent)
     assert_gone(family)
-    assert epochbench("report", tmp_path).stdout.startswith("PARTIAL")
+    assert epochbench("report", tmp_path).stdout.splitlines()[2].startswith("PARTIAL")
     (first,) = suite.load(tmp_path).contenders[0].trials
     assert epochbench("run", "--out", tmp_path, "--resume").returncode == 0
     results = suite.load(tmp_path)
