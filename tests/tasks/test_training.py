@@ -91,7 +91,9 @@ def test_every_task_in_every_pipeline_and_in_16_bits(name, kind, images):
     own = [each for each in PIPELINES if each.startswith(f"{name}:")]
     own += [f"{name}:pipeline=per_sample,workers=2"] * ("torch" in name)
     plans = [plan_task(kind, images, *own, augment="flip,crop" if pictures else None)]
-    plans += [plan_task(kind, images, name, precision=p) for p in ("bfloat16", "float16")]
+    # Under autocast, torch gives an LSTM to oneDNN even on a CPU on which that lacks 16 bits.
+    plain = f"{name}:onednn=off" if (kind, name) == ("series", "pure_torch") else name
+    plans += [plan_task(kind, images, plain, precision=p) for p in ("bfloat16", "float16")]
     assert not problems(cases(plans, name))
 
 
