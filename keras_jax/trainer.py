@@ -19,7 +19,7 @@ class Trainer(Instrumented):
         self.model = build_model(workload, options, max_pool=SlicedMaxPool)
         self.model.compile(
             optimizer=build_optimizer(workload),  # XLA fuses the update by itself.
-            loss=keras_loss(workload.task),
+            loss=keras_loss(workload.task, workload.replicas.count),
             jit_compile="auto",
             steps_per_execution=options["steps_per_execution"],
         )

@@ -22,13 +22,14 @@ from suite.contract.interface import (
 from suite.contract.layers import Layer, Weights
 from suite.contract.network import Network, Optimizer
 from suite.contract.options import Implementation, Option, Options, Preset
-from suite.contract.task import Task
+from suite.contract.task import IGNORED, Task
 from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload
 from suite.errors import Unavailable
 
 __all__ = [
     "COMPUTE_TYPES",
     "CPU",
+    "IGNORED",
     "LOSS_SCALE",
     "Augmentation",
     "Batch",

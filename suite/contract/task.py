@@ -21,6 +21,8 @@ SCORES = {
     "segmentation": "mean IoU",
 }
 TASKS = tuple(SCORES)
+#: In place of a class, for a pixel or step that counts in neither the loss nor the score.
+IGNORED = -100
 Loss = Literal["cross_entropy", "binary_cross_entropy", "squared_error"]
 
 
@@ -34,6 +36,8 @@ class Task:
     #: For regression: the mean and the deviation by which each target was standardised.
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
+    #: Whether some targets are `IGNORED`. A batch's loss is then the mean over the others.
+    ignores: bool = False
 
     @property
     def has_classes(self) -> bool:
@@ -73,20 +77,29 @@ class Task:
         softmax = self.loss == "cross_entropy"
         return outputs - outputs.mean(-1, keepdims=True) if softmax else outputs
 
-    def loss_and_gradient(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        """Returns the mean loss over all targets of a batch, and its gradient by the outputs."""
+    def loss_and_gradient(
+        self, outputs: np.ndarray, y: np.ndarray, replicas: int = 1
+    ) -> tuple[float, np.ndarray]:
+        """Returns the mean loss over the targets that count, and its gradient by the outputs.
+
+        Each of the `replicas` that share the batch takes the mean over its own targets.
+        """
+        y = y[..., None] if self.has_classes else y
         if self.loss == "cross_entropy":
             logs = outputs - outputs.max(-1, keepdims=True)
             logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
-            wanted = y[..., None] == np.arange(outputs.shape[-1])
-            losses, gradient = -logs[wanted], np.exp(logs) - wanted
+            wanted = y == np.arange(outputs.shape[-1])
+            losses, gradient = -logs.sum(-1, keepdims=True, where=wanted), np.exp(logs) - wanted
         elif self.loss == "binary_cross_entropy":
-            y = y.reshape(outputs.shape)
             losses = np.logaddexp(0, outputs) - y * outputs
             gradient = np.exp(-np.logaddexp(0, -outputs)) - y
         else:
             losses, gradient = (outputs - y) ** 2, 2 * (outputs - y)
-        return float(losses.mean()), gradient / losses.size
+        if not self.ignores:
+            return float(losses.mean()), gradient / losses.size
+        counted = (y != IGNORED).reshape(replicas, -1)
+        weights = (counted / counted.sum(1, keepdims=True).clip(1) / replicas).reshape(y.shape)
+        return float((losses * weights).sum()), gradient * weights
 
     def score_terms(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Returns the score's numerators and denominators. `score` takes their sum over batches."""
@@ -97,7 +110,7 @@ class Task:
             return np.array([[2 * y[found].sum()], [found.sum() + y.sum()]], float)
         if self.name != "segmentation":
             return np.array([[(found == y).sum()], [y.size]])
-        classes = max(2, self.outputs)
+        classes, found, y = max(2, self.outputs), found[y != IGNORED], y[y != IGNORED]
         both, predicted, true = (
             np.bincount(pixels.ravel(), minlength=classes)[:classes]
             for pixels in (y[found == y], found, y)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.transforms import functional
 
-from suite.contract import Augmentation, Task
-from suite.frameworks.losses import torch_loss
+from suite.contract import IGNORED, Augmentation, Task
+from suite.frameworks.losses import keras_loss, torch_loss
 
 TASKS = [
     Task("classification", 4),
@@ -18,12 +18,16 @@ TASKS = [
     Task("segmentation", 3, (2, 5)),
     Task("segmentation", 1, (2, 5)),
     Task("segmentation", 3, (5,)),
+    Task("segmentation", 3, (2, 2), ignores=True),
+    Task("segmentation", 1, (2, 2), ignores=True),
+    Task("segmentation", 3, (2,), ignores=True),
 ]
 
 
 def batch(task, seed, samples, scale=1):
     random = np.random.default_rng(seed)
     y = random.integers(0, max(2, task.outputs * task.has_classes), (samples, *task.target_shape))
+    y[(random.random(y.shape) < 0.6) & task.ignores] = IGNORED
     return scale * random.normal(size=(samples, *task.output_shape)), y.astype(task.target_type)
 
 
@@ -36,6 +40,18 @@ def test_the_loss_and_its_slope_are_torchs(task, seed, samples, scale):
     value, slope = task.loss_and_gradient(outputs, y)
     assert value == pytest.approx(loss.item(), rel=1e-4, abs=1e-6)
     assert np.allclose(slope, given.grad, rtol=1e-3, atol=1e-6)
+
+
+@given(st.sampled_from([1, 3]), st.integers(0, 999))
+def test_ignored_targets_count_as_if_they_were_not_there(classes, seed):
+    outputs, y = batch(task := Task("segmentation", classes, (40,), ignores=True), seed, 1)
+    kept, without = y[0] != IGNORED, Task("segmentation", classes, (40,))
+    loss, slope = task.loss_and_gradient(outputs, y)
+    wanted = without.loss_and_gradient(outputs[:, kept], y[:, kept])
+    assert loss == pytest.approx(wanted[0]) and np.allclose(slope[:, kept], wanted[1])
+    assert not slope[:, ~kept].any()
+    terms = without.score_terms(outputs[:, kept], y[:, kept])
+    assert np.array_equal(task.score_terms(outputs, y), terms)
 
 
 @given(st.sampled_from(TASKS), st.integers(0, 999), st.integers(1, 8))
@@ -76,3 +92,14 @@ def test_a_move_is_torchvisions(images):
         wanted = functional.crop(functional.pad(torch.tensor(image), 4), top, left, 20, 28)
         wanted = functional.hflip(wanted) if flip else wanted
         assert np.array_equal(how.moved(image, (top, left, flip)), wanted)
+
+
+@pytest.mark.parametrize(("classes", "replicas"), [(1, 1), (3, 1), (3, 2)])
+def test_keras_ignores_the_same_targets_whatever_its_own_mask(classes, replicas):
+    import keras
+
+    outputs, y = batch(task := Task("segmentation", classes, (9,), ignores=True), 0, 4)
+    outputs[:, -2:] = 0
+    masked = keras.layers.Masking()(outputs.astype("f4"))
+    loss = float(keras_loss(task, replicas)(y, masked))
+    assert loss == pytest.approx(task.loss_and_gradient(outputs, y, replicas)[0], rel=1e-5)

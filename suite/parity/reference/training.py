@@ -177,7 +177,9 @@ def _mean_over_replicas(
     count, losses = brief.replicas.batch_norm_groups, list[float]()
     mean: Weights = {}
     for part in map(batch.take, np.split(np.arange(batch.size), count)):
-        loss_of = partial(brief.task.loss_and_gradient, y=part.y)
+        loss_of = partial(
+            brief.task.loss_and_gradient, y=part.y, replicas=brief.replicas.count // count
+        )
         loss, gradients = model.gradients(_float64_inputs(part), loss_of)
         mean = {name: mean.get(name, 0) + values / count for name, values in gradients.items()}
         if not losses:
