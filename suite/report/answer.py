@@ -3,10 +3,10 @@
 import math
 from itertools import combinations
 
-from suite.report.page import counted, listed, percent, ratio_cells, seconds
+from suite.report.page import listed, percent, ratio_cells, seconds
 from suite.results import standing
 from suite.results.schema import Comparison, Results
-from suite.text import format_duration
+from suite.text import counted, format_duration
 
 #: More rounds are suggested only if the run would then take no longer than this.
 _WORTH_WAITING_S = 3600

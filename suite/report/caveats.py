@@ -3,8 +3,9 @@
 import statistics
 
 from suite.contract.allocator import steady_environment
-from suite.report.page import counted, listed, percent, seconds
+from suite.report.page import listed, percent, seconds
 from suite.results.schema import ContenderResult, Results
+from suite.text import counted
 
 #: A contender gets a note if its mean epoch is this many times its median one.
 _UNEVEN = 1.1

@@ -13,9 +13,9 @@ from suite.data.convert import Prepared
 from suite.data.export import examples
 from suite.data.raw import Rows
 from suite.errors import BadInput
-from suite.report.page import Page, Section, Table, counted
+from suite.report.page import Page, Section, Table
 from suite.storage import atomic_write
-from suite.text import format_bytes, printable
+from suite.text import counted, format_bytes, printable
 
 _CLASSES_SHOWN = 50
 

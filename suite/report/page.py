@@ -87,10 +87,6 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if abs(share) < 0.01 or 0.99 < abs(share) < 1.01 else f"{share:.0%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def listed(names: list[str]) -> str:
     """Join as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from suite.report.answer import ranked_only
-from suite.report.page import Section, Table, counted, listed, percent, ratio_cells
+from suite.report.page import Section, Table, listed, percent, ratio_cells
 from suite.results import scaling, standing
 from suite.results.schema import Results
-from suite.text import format_bytes
+from suite.text import counted, format_bytes
 
 
 def winners(results: Results) -> list[str]:

@@ -2,12 +2,12 @@
 
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, replicas
-from suite.report.page import Page, Section, Table, counted, listed, ratio_cells, rounded, seconds
+from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
 from suite.results.facts import Machine
 from suite.results.schema import ContenderResult, Results
-from suite.text import format_bytes
+from suite.text import counted, format_bytes
 
 _PARITY_VERDICTS = {
     "same": "Parity holds: {} did the same work as the float64 reference.",

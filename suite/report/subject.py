@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from suite.report.page import counted, listed
+from suite.report.page import listed
 from suite.results.schema import NAME_SUFFIX, ContenderResult, Results
+from suite.text import counted
 
 _STOCK, _TUNED, _CUSTOM = "are stock", "are tuned", "have options of their own"
 
