@@ -31,7 +31,7 @@ from suite.workers.process import Worker
 PREPARE = """
 import sys, time
 if not sys.argv[1].endswith(("npz", "pngs")):
-    import pandas, suite.data.readers.table_files  # Imports would flatter the ratio.
+    import pandas  # Imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
 from suite.workers.bootstrap import peak_rss_bytes
 started = time.perf_counter()

@@ -1,6 +1,5 @@
 """Decodes users' text files, and formats text, sizes and durations for display."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -33,26 +32,6 @@ def encoding_of(file: IO[bytes]) -> str:
 
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
     return "utf-8-sig" if found in (None, "ascii", "utf-8") else str(found)
-
-
-def detect_encoding(path: Path) -> str:
-    """Guess whether a file is in UTF-16, UTF-8 or else Windows-1252."""
-    with path.open("rb") as file:
-        head = file.read(4096)
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        # Without a byte order mark, UTF-16 shows as zeros in every second byte.
-        for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-            if len(head) / 4 < high_bytes.count(0) == head.count(0):
-                return encoding
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        try:
-            while head:
-                decoder.decode(head)
-                head = file.read(1 << 20)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8-sig"
 
 
 def read_text(path: Path) -> str:

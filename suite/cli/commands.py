@@ -31,7 +31,8 @@ FailSlower = Annotated[
         metavar="PERCENT", help="Exit 1 unless the new is shown to be less than this much slower."
     ),
 ]
-_PORT_FLAGS = ("data", "image_size", "channels", "label", "drop", "task", "inputs", "timeout")
+_PORT_FLAGS = {"data", "timeout", "image_size", "channels", "task", "inputs"}
+_PORT_FLAGS |= {"label", "drop", "decimal"}
 
 
 def _expand_path(path: Path | None) -> Path | None:

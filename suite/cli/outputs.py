@@ -11,8 +11,7 @@ from suite.results import store
 
 def data_files(source: str | None) -> list[Path]:
     """Return the files that are read for this `--data`."""
-    located = locate(source or "sample")
-    return list(set(located.files) - set(located.skipped))
+    return list(locate(source or "sample").files)
 
 
 def refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:

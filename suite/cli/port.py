@@ -12,7 +12,7 @@ from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.contract.options import API_NAMES
-from suite.data.synthetic import synthetic
+from suite.data.built_in import synthetic
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
 from suite.plan.model_flags import examination_job, named_model, parse_function, source_for_data

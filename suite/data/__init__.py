@@ -1,1 +1,5 @@
-"""The one dataset preparation: reading, scaling and the order of each epoch."""
+"""The one dataset preparation, in three steps.
+
+`sources.py` has a reader turn the source into tables. `splits.py`, `labels.py`, `tasks.py`,
+`features.py` and `inputs.py` decide what those mean, or ask the user. `convert.py` writes arrays.
+"""

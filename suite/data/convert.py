@@ -1,4 +1,4 @@
-"""From what a reader found to the prepared files, a chunk at a time."""
+"""From a source's tables to the prepared files, a chunk at a time."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import hashlib
 import json
 import math
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,10 +17,13 @@ from numpy.typing import DTypeLike
 
 from suite.contract.dataset import Dataset, sample_type
 from suite.contract.task import SCORES, Task
+from suite.data.images import holds_files
 from suite.data.inputs import read_inputs
-from suite.data.raw import Flags, Raw, Rows
+from suite.data.raw import Reading, Rows
+from suite.data.samples import read_samples
 from suite.data.scaling import Statistics, choose_scaling, measure
-from suite.data.targets import read_targets
+from suite.data.table import Part
+from suite.data.targets import TargetReader
 from suite.errors import BadInput
 from suite.text import format_bytes
 
@@ -32,26 +36,21 @@ class Prepared:
     dataset: Dataset
     #: Of the training samples as read.
     statistics: Statistics
+    #: Where the labels come from, such as the name of their column.
+    labelled_by: str
 
 
-def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
-    notices = list(raw.notices)
-    splits = [split for split in (raw.train, raw.test) if split]
-    for split in splits:
-        if split.x.dtype.kind not in "buif" or len(split.x.shape) < 2 or 0 in split.x.shape:
-            raise BadInput(
-                f"{split.origin} holds {split.x.dtype} values of the shape {split.x.shape}. "
-                "Give numbers, with one image or one row of features for each sample."
-            )
-    if flags.drop and not raw.had_columns:
-        raise BadInput(f"--drop is for a table's columns, and {name} has none. Leave it out.")
-    inputs = read_inputs(raw, flags, notices)
-    targets = read_targets(raw, flags.task, inputs.geometry, notices)
-    rows = _choose_rows(targets.rows, flags, notices)
+def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) -> Prepared:
+    samples, flags, notices = read_samples(parts, reading), reading.flags, reading.notices
+    inputs = read_inputs(samples, reading)
+    targets = TargetReader(samples, inputs, reading).read()
+    reading.refuse_if_needed()
+    rows = _choose_rows(np.flatnonzero(targets.usable), samples.trained, reading)
     if "test" not in rows:
-        score = SCORES[targets.task.name]
-        notices.append(f"There is no labelled test split, so there is no {score}.")
-    shape, dtype = inputs.samples[0].shape[1:], inputs.samples[0].dtype
+        reading.note(
+            f"There is no labelled test split, so there is no {SCORES[targets.task.name]}."
+        )
+    shape, dtype = inputs.x.shape[1:], inputs.x.dtype
     wanted = max(len(rows["train"]), flags.samples or 0) if flags.repeat else len(rows["train"])
     test_samples = len(rows.get("test", ()))
     each = math.prod(shape) * (dtype.itemsize + np.dtype(sample_type(inputs.kind)).itemsize)
@@ -59,23 +58,24 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
     _refuse_full_disk(name, folder, (wanted + test_samples) * each)
     rows["train"] = np.resize(rows["train"], wanted)
     statistics, stored = {}, {}
-    for key, split, x in zip(rows, splits, inputs.samples, strict=False):
-        if x.shape[1:] != shape:
-            raise BadInput(
-                f"{split.origin} has samples of the shape {x.shape[1:]} and the training "
-                f"split of {shape}. Check that they belong together, or add --image-size N."
-            )
-        path, count = folder / f"raw_{key}.npy", len(rows[key])
-        _save(path, x.chunks(rows[key]), dtype, (count, *shape))
-        stored[key] = Rows((count, *shape), dtype, _reader(path))
-        statistics[key] = measure(stored[key].chunks(), split.origin)
+    for split, table in zip(rows, (samples.first, samples.tables[-1]), strict=False):
+        path, own = folder / f"raw_{split}.npy", (len(rows[split]), *shape)
+        statistics[split] = measure(
+            _saved(path, inputs.x.chunks(rows[split]), dtype, own), table.origin
+        )
+        stored[split] = Rows(own, dtype, _reader(path))
     if test_samples >= 100 and inputs.kind == "images":
         _compare_splits(statistics["train"], statistics["test"], notices)
     scaling = choose_scaling(statistics["train"], dtype, inputs.kind, flags.normalize, notices)
-    if raw.train.files and inputs.kind == "images":
-        files = (raw.train.files[row] for row in rows["train"])
-        listed = [(str(path.absolute()), plain) for path, plain in files]
-        (folder / "files.json").write_text(json.dumps(listed))
+    # The files of an archive go with the scratch folder.
+    if (
+        (files := samples.first.x)
+        and holds_files(files)
+        and inputs.kind == "images"
+        and not reading.aliases
+    ):
+        paths = files.take(rows["train"])
+        (folder / "sources.json").write_text(json.dumps([str(path.absolute()) for path in paths]))
     largest = max(seen.high for seen in statistics.values())
     dataset = Dataset(
         folder=folder,
@@ -91,14 +91,15 @@ def convert(raw: Raw, name: str, flags: Flags, folder: Path) -> Prepared:
         inputs=inputs.kind,
         readings=inputs.readings,
         vocabulary=int(largest) + 1 if inputs.kind == "tokens" else 0,
-        notices=tuple(dict.fromkeys(notices)),
+        notices=tuple(dict.fromkeys(map(reading.shown, notices))),
     )
     digest = hashlib.sha256(repr(shape).encode())
-    for (key, x), y in zip(stored.items(), targets.values, strict=False):
+    for split, x in stored.items():
         scaled = map(dataset.scale, x.chunks())
-        digest.update(_save(folder / f"x_{key}.npy", scaled, dataset.sample_type, x.shape))
-        digest.update(_save_targets(folder, key, y, rows[key], targets.task))
-    return Prepared(replace(dataset, sha256=digest.hexdigest()), statistics["train"])
+        digest.update(_save(folder / f"x_{split}.npy", scaled, dataset.sample_type, x.shape))
+        digest.update(_save_targets(folder, split, targets.values, rows[split], targets.task))
+    dataset = replace(dataset, sha256=digest.hexdigest())
+    return Prepared(dataset, statistics["train"], samples.first.labelled_by)
 
 
 def _refuse_full_disk(name: str, folder: Path, needed: int) -> None:
@@ -110,11 +111,11 @@ def _refuse_full_disk(name: str, folder: Path, needed: int) -> None:
         )
 
 
-def _choose_rows(
-    labelled: Sequence[np.ndarray], flags: Flags, notices: list[str]
-) -> dict[str, np.ndarray]:
+def _choose_rows(usable: np.ndarray, trained: int, reading: Reading) -> dict[str, np.ndarray]:
     """For each split that has any."""
-    rows = {key: own for key, own in zip(("train", "test"), labelled, strict=False) if len(own)}
+    splits = {"train": usable[usable < trained], "test": usable[usable >= trained]}
+    rows = {split: own for split, own in splits.items() if len(own)}
+    flags, notices = reading.flags, reading.notices
     if flags.samples is None:
         return rows
     random = np.random.default_rng([flags.seed, 2])
@@ -150,17 +151,31 @@ def _reader(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rows: np.load(path, mmap_mode="r")[rows]
 
 
+def _saved(
+    path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, shape: tuple[int, ...]
+) -> Iterator[np.ndarray]:
+    """Passes the chunks on as it writes them to a .npy file. A thread works one chunk ahead."""
+
+    def write_next() -> np.ndarray | None:
+        if (chunk := next(remaining, None)) is not None:
+            file.write((chunk := np.ascontiguousarray(chunk, dtype)).data)
+        return chunk
+
+    remaining = iter(chunks)
+    with path.open("wb") as file, ThreadPoolExecutor(1) as pool:
+        descr = npy.dtype_to_descr(np.dtype(dtype))
+        npy.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+        coming = pool.submit(write_next)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(write_next)
+            yield chunk
+
+
 def _save(
     path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, shape: tuple[int, ...]
 ) -> bytes:
     """Write a .npy file, and return the digest of its values."""
     digest = hashlib.sha256()
-    with path.open("wb") as file:
-        descr = npy.dtype_to_descr(np.dtype(dtype))
-        header = {"descr": descr, "fortran_order": False, "shape": shape}
-        npy.write_array_header_1_0(file, header)
-        for chunk in chunks:
-            content = np.ascontiguousarray(chunk, dtype).data
-            digest.update(content)
-            file.write(content)
+    for chunk in _saved(path, chunks, dtype, shape):
+        digest.update(chunk.data)
     return digest.digest()

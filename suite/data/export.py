@@ -38,7 +38,7 @@ def examples(data: Dataset, count: int) -> list[tuple[str, Image.Image]]:
 def _label(data: Dataset, row: int) -> str:
     task, y = data.task, data.array("y_train")[row]
     if task.has_classes:
-        return ", ".join(data.classes[number] for number in np.unique(y)[:6])
+        return ", ".join(data.classes[number] for number in np.unique(y[y >= 0])[:6])
     if task.places:
         return ""
     if task.name == "multilabel":

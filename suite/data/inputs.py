@@ -11,9 +11,11 @@ import numpy as np
 
 from suite.contract.layers import Shape, describe
 from suite.data import pixels
-from suite.data.raw import Flags, Raw, Rows
+from suite.data.features import read_columns
+from suite.data.images import holds_files, pictures_in, read_images
+from suite.data.raw import Reading, Rows
 from suite.data.scaling import Statistics, measure
-from suite.data.targets import Geometry
+from suite.data.table import Samples
 from suite.errors import BadInput
 
 INPUT_WORDS = {"images": "images", "table": "a table", "sequence": "sequences", "tokens": "tokens"}
@@ -23,63 +25,89 @@ _LARGEST_ID = 2**31 - 1
 @dataclass(frozen=True)
 class Inputs:
     kind: str
-    #: For each split.
-    samples: Sequence[Rows]
+    x: Rows
     #: The other kinds that they could be, each with its shape.
     readings: tuple[tuple[str, Shape], ...]
-    geometry: Geometry
+    #: The pixels or steps that targets may follow, before any resizing.
+    places: tuple[int, ...]
 
 
-def read_inputs(raw: Raw, flags: Flags, notices: list[str]) -> Inputs:
-    values = _Values(raw)
-    natural = _natural_kind(raw, values)
-    kind = flags.inputs or natural
-    if not flags.inputs and not raw.inputs and not raw.fitted:
-        notices += _doubts(kind, values)
-    samples, places = [split.x for split in values.splits], values.shape[:1]
+def read_inputs(samples: Samples, reading: Reading) -> Inputs:
+    flags, origin = reading.flags, samples.first.origin
+    parts, stated = _arrays(samples, reading)
+    values, decoded = _Values(parts, origin), stated == "files"
+    natural = "images" if decoded else stated or _natural_kind(values)
+    kind, places = flags.inputs or natural, values.shape[:1]
+    if not flags.inputs and not stated:
+        reading.notices += _doubts(kind, values)
     if kind == "images" or (natural == "images" and len(values.shape) > 1):
-        if not raw.fitted:
-            pairs = zip(values.splits, samples, strict=True)
-            samples = [_as_images(split.origin, x, values.pixel_type) for split, x in pairs]
-        places = samples[0].shape[1:3]
-        if not raw.fitted and (kind == "images" or flags.image_size or flags.channels):
-            samples = [pixels.fit_rows(x, flags, notices) for x in samples]
+        if not decoded:
+            parts = [pixels.as_images(origin, x, values.pixel_type, stated, flags) for x in parts]
+        places = parts[0].shape[1:3]
+        if not decoded and (kind == "images" or flags.image_size or flags.channels):
+            parts = [pixels.fit_rows(x, reading) for x in parts]
     elif flags.image_size or flags.channels:
         raise BadInput(
-            f"{raw.train.origin} is {INPUT_WORDS[kind]}, not images. Leave out --image-size and "
-            "--channels."
+            f"{origin} is {INPUT_WORDS[kind]}, not images. Leave out --image-size and --channels."
         )
-    shapes = _shapes(samples[0].shape[1:], values)
-    if kind not in shapes:
+    if odd := [x.shape[1:] for x in parts if x.shape[1:] != parts[0].shape[1:]]:
+        raise BadInput(
+            f"{samples.tables[-1].origin} has samples of the shape {odd[0]} and the training split "
+            f"of {parts[0].shape[1:]}. Check that they belong together, or add --image-size N."
+        )
+    x = Rows.joined(parts)
+    if samples.first.transposed and len(x.shape) == 4:
+        reading.note("EMNIST stores its images on their side. They are turned upright.")
+        x = x.mapped(lambda chunk: chunk.swapaxes(1, 2))
+    if kind not in (shapes := _shapes(x.shape[1:], values)):
         needs = {
-            "images": "Give images as (N, H, W), (N, H, W, C) or (N, C, H, W)",
             "sequence": "Give sequences as (N, steps, features)",
             "tokens": "Give token ids as (N, steps) whole numbers from 0 up",
         }[kind]
         raise BadInput(
-            f"{raw.train.origin} has samples of {describe(values.shape)} that cannot be "
+            f"{origin} has samples of {describe(values.shape)} that cannot be "
             f"{INPUT_WORDS[kind]}. {needs}, or leave out --inputs."
         )
     if kind != "images":
-        places = shapes[kind][:1] * (kind != "table")
-        samples = [_reshaped(x, samples[0].shape[1:], shapes[kind], kind) for x in samples]
-    resized = samples[0].shape[1:3] if kind == "images" else places
+        places = () if kind == "table" else shapes[kind][:1]
+        dtype = np.int64 if kind == "tokens" else np.float64
+        x = x.mapped(lambda chunk: chunk.astype(dtype, copy=False).reshape(-1, *shapes[kind]))
     others = tuple(each for each in shapes.items() if each[0] != kind and not flags.inputs)
-    return Inputs(kind, samples, others, Geometry(kind == "images", places, resized))
+    return Inputs(kind, x, others, places)
+
+
+def _arrays(samples: Samples, reading: Reading) -> tuple[list[Rows], str | None]:
+    """The samples as the source holds them, and their kind if it says so."""
+    first, parts = samples.first, [table.x for table in samples.tables if table.x]
+    if not parts:
+        x, kind = read_columns(samples, reading)
+        return [x], kind
+    if reading.flags.drop:
+        raise BadInput(
+            f"--drop is for a table's columns, and {first.origin} has none. Leave it out."
+        )
+    if holds_files(first.x):
+        return [read_images(pictures_in(samples, 0, parts), reading)], "files"
+    for table, x in zip(samples.tables, parts, strict=True):
+        if x.dtype.kind not in "buif" or len(x.shape) < 2:
+            raise BadInput(
+                f"{table.origin} holds {x.dtype} values of the shape {x.shape}. Give numbers, with "
+                "one image or one row of features for each sample."
+            )
+    return parts, first.inputs
 
 
 class _Values:
     """What all splits hold. It reads them only if it is asked."""
 
-    def __init__(self, raw: Raw) -> None:
-        self.splits = [split for split in (raw.train, raw.test) if split]
-        self.shape = raw.train.x.shape[1:]
-        types = {split.x.dtype.newbyteorder("=") for split in self.splits}
+    def __init__(self, parts: Sequence[Rows], origin: str) -> None:
+        self.parts, self.origin, self.shape = parts, origin, parts[0].shape[1:]
+        types = {x.dtype.newbyteorder("=") for x in parts}
         self.dtype = types.pop() if len(types) == 1 else np.dtype(np.float64)
 
     @cached_property
     def seen(self) -> list[Statistics]:
-        return [measure(split.x.chunks(), split.origin) for split in self.splits]
+        return [measure(x.chunks(), self.origin) for x in self.parts]
 
     @property
     def high(self) -> float:
@@ -87,7 +115,10 @@ class _Values:
 
     @property
     def are_counts(self) -> bool:
-        return all(each.whole_numbers and each.low >= 0 for each in self.seen)
+        start = self.parts[0].take(np.arange(1))  # It spares most tables a pass over all rows.
+        return bool((start == np.abs(start * 1.0).round()).all()) and all(
+            each.whole_numbers and each.low >= 0 for each in self.seen
+        )
 
     @property
     def pixel_type(self) -> np.dtype:
@@ -101,13 +132,10 @@ class _Values:
         return np.dtype(np.uint16 if whole and 255 < high <= 65535 else np.float32)
 
 
-def _natural_kind(raw: Raw, values: _Values) -> str:
+def _natural_kind(values: _Values) -> str:
     shape = values.shape
-    if raw.inputs:
-        return raw.inputs
     if len(shape) == 1:
-        pictures = shape == (784,) and not raw.fitted and values.pixel_type == np.uint8
-        return "images" if pictures else "table"
+        return "images" if shape == (784,) and values.pixel_type == np.uint8 else "table"
     if len(shape) == 2 and max(shape) >= 2 * min(shape):
         narrow = 4 if values.pixel_type == np.uint8 else 16
         return "sequence" if min(shape) <= narrow else "images"
@@ -137,13 +165,6 @@ def _doubts(kind: str, values: _Values) -> list[str]:
     return []
 
 
-def _as_images(origin: str, x: Rows, dtype: np.dtype) -> Rows:
-    x = x.mapped(lambda chunk: chunk.astype(dtype))
-    if len(x.shape) == 2 and math.isqrt(x.shape[1]) ** 2 == x.shape[1]:
-        return pixels.as_square(x)
-    return pixels.channels_last(x, origin)
-
-
 def _shapes(shape: Shape, values: _Values) -> dict[str, Shape]:
     """For each kind that samples of this shape can be."""
     size, grey = math.prod(shape), shape[:2] if shape[2:] == (1,) else shape
@@ -159,10 +180,3 @@ def _shapes(shape: Shape, values: _Values) -> dict[str, Shape]:
     elif math.isqrt(size) ** 2 == size > 1:
         found["images"] = (math.isqrt(size), math.isqrt(size), 1)
     return found | {"table": (size,)}
-
-
-def _reshaped(x: Rows, usual: Shape, shape: Shape, kind: str) -> Rows:
-    if x.shape[1:] != usual:
-        return x  # It is refused for differing from the training split.
-    dtype = np.int64 if kind == "tokens" else np.float64
-    return x.mapped(lambda chunk: chunk.astype(dtype).reshape(-1, *shape))

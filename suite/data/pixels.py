@@ -1,35 +1,47 @@
-"""Gives images their layout, number type, channels and size."""
+"""Gives arrays of images and masks their layout, channels and size."""
 
 import math
 
 import numpy as np
 from PIL import Image
 
-from suite.data.raw import Flags, Rows
+from suite.contract.layers import describe
+from suite.data.raw import Flags, Reading, Rows
 from suite.errors import BadInput
 
-_RANGES = {"uint8": 255, "uint16": 65535, "float32": 1}
 ALPHA_NOTICE = "The alpha channel is dropped."
-_CHANNELS = (1, 3, 4)
 
 
-def channels_last(x: Rows, origin: str) -> Rows:
-    if len(x.shape) == 3:
+def as_images(origin: str, x: Rows, dtype: np.dtype, stated: str | None, flags: Flags) -> Rows:
+    """As (N, H, W, C). A source that has `stated` their kind has them in that layout already."""
+    x, shape = x.mapped(lambda chunk: chunk.astype(dtype)), x.shape[1:]
+    if len(shape) == 1 and (side := math.isqrt(shape[0])) ** 2 == shape[0]:
+        return x.mapped(lambda chunk: chunk.reshape(-1, side, side, 1))
+    if len(shape) == 2:
         return x.mapped(lambda chunk: chunk[..., None])
-    if len(x.shape) != 4:
+    if len(shape) != 3:
         raise BadInput(
             f"{origin} has the shape {x.shape}. Give images as (N, H, W), (N, H, W, C) or "
             "(N, C, H, W), or a table as (N, F)."
         )
-    first, last = x.shape[1], x.shape[3]
-    if last not in _CHANNELS and (first in _CHANNELS or (first < last and last == x.shape[2])):
-        return x.mapped(lambda chunk: chunk.transpose(0, 2, 3, 1))
-    return x
+    if stated or not _channels_come_first(origin, shape, flags.channels):
+        return x
+    return x.mapped(lambda chunk: chunk.transpose(0, 2, 3, 1))
 
 
-def as_square(x: Rows) -> Rows:
-    side = math.isqrt(x.shape[1])
-    return x.mapped(lambda chunk: chunk.reshape(-1, side, side, 1))
+def _channels_come_first(origin: str, shape: tuple[int, ...], given: int | None) -> bool:
+    first, middle, last = shape
+    for channels in ((1, 3, 4), (given,)):
+        if first in channels or last in channels:
+            return last not in channels
+    if middle in (first, last):  # The two equal sides are those of a square.
+        return middle != first
+    if last == min(shape) or 2 * first <= min(middle, last):
+        return last != min(shape)
+    raise BadInput(
+        f"{origin} has images of {describe(shape)}, whose channels could come first or last. Add "
+        f"--channels {first} or --channels {last}."
+    )
 
 
 def fit(image: np.ndarray, channels: int | None, size: int | None) -> np.ndarray:
@@ -45,17 +57,25 @@ def fit(image: np.ndarray, channels: int | None, size: int | None) -> np.ndarray
     return image.repeat(3, axis=2) if channels == 3 and image.shape[2] == 1 else image
 
 
-def fit_rows(x: Rows, flags: Flags, notices: list[str]) -> Rows:
-    if x.shape[3] == 4 and x.dtype.kind == "u":
-        notices.append(ALPHA_NOTICE)
+def fit_rows(x: Rows, reading: Reading) -> Rows:
+    flags = reading.flags
+    if x.shape[3] == 4 and x.dtype.kind == "u" and flags.channels != 4:
+        reading.note(ALPHA_NOTICE)
         x = x.mapped(lambda chunk: chunk[..., :3])
-    if flags.channels and x.shape[3] not in (1, 3):
-        raise BadInput(f"--channels cannot convert images of {x.shape[3]} channels. Leave it out.")
+    check_channels(x.shape[3], flags.channels)
     if not flags.channels and not flags.image_size:
         return x
     return x.mapped(
         lambda chunk: np.stack([fit(i, flags.channels, flags.image_size) for i in chunk])
     )
+
+
+def check_channels(found: int, wanted: int | None) -> None:
+    if wanted and wanted != found and {wanted, found} != {1, 3}:
+        raise BadInput(
+            f"--channels converts between 1 and 3, and cannot make {wanted} of {found}. Change it, "
+            "or leave it out."
+        )
 
 
 def _resize(plane: np.ndarray, size: int) -> np.ndarray:
@@ -67,8 +87,34 @@ def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return (values.round() if dtype.kind == "u" else values).astype(dtype)
 
 
-def in_range_of(dtype: np.dtype, image: np.ndarray) -> np.ndarray:
-    """For images of several depths in one source. White stays white."""
-    if image.dtype == dtype:
-        return image
-    return (image * (_RANGES[dtype.name] / _RANGES[image.dtype.name])).astype(dtype)
+def aligned(origin: str, y: Rows, places: tuple[int, ...]) -> Rows:
+    """Masks as (N, *places, channels). `places` is the samples' (H, W), or their (steps,)."""
+    shape = y.shape[1:]
+    if shape == places:
+        return y.mapped(lambda chunk: chunk[..., None])
+    if shape[:-1] == places:
+        return y
+    if shape[1:] == places:
+        return y.mapped(lambda chunk: np.moveaxis(chunk, 1, -1))
+    raise BadInput(
+        f"{origin} has targets of the shape {describe(shape)} for samples of {describe(places)}. "
+        "Give one target for each pixel or step, or a row of numbers for each sample."
+    )
+
+
+def nearest(masks: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Resizes (N, H, W, C) by the nearest pixel, since the mean of two classes is none."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(masks.shape[1:3], size, strict=True)
+    )
+    return masks[:, rows][:, :, columns]
+
+
+def resized_masks(y: Rows, size: tuple[int, ...]) -> Rows:
+    return y if y.shape[1:3] == size else y.mapped(lambda chunk: nearest(chunk, size))
+
+
+def packed(colours: np.ndarray) -> np.ndarray:
+    """Each colour as one number, which for bytes is 65536 R + 256 G + B."""
+    return np.asarray(colours @ (1 << 8 * min(2, colours.itemsize)) ** np.array([2, 1, 0]))

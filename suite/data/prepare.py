@@ -16,16 +16,19 @@ from pydantic import TypeAdapter
 
 from suite.cache import cache_entry, cache_folder
 from suite.contract.dataset import Dataset
+from suite.data.built_in import synthetic
 from suite.data.convert import Prepared, convert
-from suite.data.raw import Flags, Raw
+from suite.data.images import read_header
+from suite.data.raw import Flags, Reading
 from suite.data.readers.objects import read_object
 from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
-from suite.data.synthetic import synthetic
+from suite.data.table import Part
+from suite.errors import BadInput
 from suite.storage import write_text, writing
 
 #: Raise it when the same source and flags would give other files.
-_VERSION = 3
+_VERSION = 4
 _DESCRIPTION = TypeAdapter(Prepared)
 
 
@@ -38,18 +41,13 @@ def prepare(source: Any, flags: Flags) -> Prepared:
     if not isinstance(source, str | os.PathLike):
         return _prepare_object(source, flags, root)
     found = locate(os.fspath(source))
-
-    def read(scratch: Path) -> Raw:
-        raw = found.read(flags, scratch)
-        return replace(raw, class_names=raw.class_names or found.class_names)
-
     place = [str(path.absolute()) for path in found.files[:1]]
     request = hashlib.sha256(ascii((_VERSION, found.name, place, flags)).encode()).hexdigest()[:16]
     folder = root / f"{request}-{found.fingerprint()[:16]}"
     _drop_if_changed(folder)
     with cache_entry(folder) as partial:
         if partial:
-            _fill(partial, read, found.name, flags)
+            _fill(partial, found.read, found.name, flags)
             _seal(partial)
     prepared = _DESCRIPTION.validate_python(json.loads((folder / "dataset.json").read_text()))
     return replace(prepared, dataset=replace(prepared.dataset, folder=folder))
@@ -61,7 +59,7 @@ def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=root, suffix=".partial") as work:
             name = "arrays" if isinstance(source, tuple | list | dict) else type(source).__name__
-            made = _fill(Path(work), lambda s: read_object(source, flags, s), name, flags)
+            made = _fill(Path(work), lambda own: read_object(source, own), name, flags)
             data = made.dataset
             key = ascii((_VERSION, data.sha256, data.scaling, data.raw_type, data.task))
             folder = root / f"object-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
@@ -74,9 +72,13 @@ def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
     return replace(made, dataset=replace(made.dataset, folder=folder))
 
 
-def _fill(folder: Path, read: Callable[[Path], Raw], name: str, flags: Flags) -> Prepared:
+def _fill(folder: Path, read: Callable[[Reading], list[Part]], name: str, flags: Flags) -> Prepared:
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-        prepared = convert(read(Path(scratch)), name, flags, folder)
+        reading = Reading(flags, Path(scratch))
+        try:
+            prepared = convert(read(reading), name, reading, folder)
+        except BadInput as error:
+            raise reading.refusal(str(error)) from None
     description = json.dumps(_DESCRIPTION.dump_python(prepared), default=str)
     (folder / "dataset.json").write_text(description)
     return prepared
@@ -104,7 +106,10 @@ def _drop_if_changed(folder: Path) -> None:
 
 def provide_files(data: Dataset) -> bool:
     """Give the `files` pipelines a file for each sample. True if they are the user's own."""
-    listing, copies = data.folder / "files.json", data.folder / "png"
+    listing, sources, copies = (data.folder / n for n in ("files.json", "sources.json", "png"))
+    if not listing.exists() and sources.exists():
+        paths = json.loads(sources.read_text())
+        write_text(listing, json.dumps([(path, read_header(Path(path)).plain) for path in paths]))
     if not listing.exists():
         names = [f"{row // 1000}/{row}.png" for row in range(data.samples)]
         with cache_entry(copies) as partial:

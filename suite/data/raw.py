@@ -1,10 +1,11 @@
-"""Data as a reader found it. Samples stay on disk and are fetched a chunk at a time."""
+"""Arrays that stay on disk and are fetched a chunk at a time, and the state of one preparation."""
 
 from __future__ import annotations
 
 import math
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Literal
@@ -12,9 +13,11 @@ from typing import IO, Literal
 import numpy as np
 
 from suite.errors import BadInput
+from suite.text import abridged, format_bytes
 
-CHUNK_VALUES = 1 << 21
-MAX_PIXELS = 100_000_000
+CHUNK_VALUES = 1 << 18
+#: Any file may unpack to `SMALL_BYTES`. Beyond that, it may grow `MOST_GROWTH` times at most.
+MOST_BYTES, SMALL_BYTES, MOST_GROWTH = 100 * 10**9, 10**9, 500
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Flags:
     label: str | None = None
     #: A table's columns to leave out, separated by commas.
     drop: str | None = None
+    #: "point" or "comma", for numbers such as 1,200 that their table does not explain.
+    decimal: str | None = None
     task: str | None = None
     inputs: str | None = None
     #: Repeat the training samples until there are `samples` of them.
@@ -50,10 +55,30 @@ class Rows:
 
     @staticmethod
     def in_file(
-        path: Path, dtype: np.dtype, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
+        path: str, dtype: np.dtype, shape: tuple[int, ...], order: Literal["C", "F"] = "C"
     ) -> Rows:
         # Mapped anew for each chunk, so that resident memory does not grow with the file.
         return Rows(shape, dtype, lambda rows: np.memmap(path, dtype, "r", 0, shape, order)[rows])
+
+    @staticmethod
+    def joined(parts: Sequence[Rows]) -> Rows:
+        """One after another. They must have samples of one shape."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *map(len, parts)])
+        shape, dtype = parts[0].shape[1:], np.result_type(*(part.dtype for part in parts))
+
+        def take(rows: np.ndarray) -> np.ndarray:
+            values = np.empty((len(rows), *shape), dtype)
+            owners = np.searchsorted(starts, rows, "right") - 1
+            for owner in np.unique(owners):
+                values[owners == owner] = parts[owner].take(rows[owners == owner] - starts[owner])
+            return values
+
+        return Rows((int(starts[-1]), *shape), dtype, take)
+
+    def only(self, rows: np.ndarray) -> Rows:
+        return Rows((len(rows), *self.shape[1:]), self.dtype, lambda own: self.take(rows[own]))
 
     def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> Rows:
         def take(rows: np.ndarray) -> np.ndarray:
@@ -64,83 +89,82 @@ class Rows:
 
     def chunks(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
         rows = np.arange(len(self)) if rows is None else rows
-        step = max(1, CHUNK_VALUES // math.prod(self.shape[1:]))
+        step = max(1, CHUNK_VALUES // max(1, math.prod(self.shape[1:])))
         for first in range(0, len(rows), step):
             yield np.asarray(self.take(rows[first : first + step]))
 
-
-@dataclass
-class Split:
-    #: The file or array to name in a message.
-    origin: str
-    x: Rows
-    #: A label or a number for each sample, or a row of numbers for each. Masks stay on disk.
-    y: np.ndarray | Rows
-    #: Each sample's own file, and whether that is an upright grey or RGB PNG or JPEG.
-    files: Sequence[tuple[Path, bool]] | None = None
+    def whole(self) -> np.ndarray:
+        return np.asarray(self.take(np.arange(len(self))))
 
 
 @dataclass
-class Raw:
-    train: Split
-    test: Split | None = None
+class Reading:
+    """What the user asked for, where temporary files go, and what there is to tell the user."""
+
+    flags: Flags
+    scratch: Path
     notices: list[str] = field(default_factory=list)
-    #: Names for the labels 0, 1, 2..., or for the columns of the targets.
-    class_names: Sequence[str] = ()
-    #: Whether the reader has already given images their final size, channels and layout.
-    fitted: bool = False
-    #: Where the layout itself says so, as class folders do. The flags of the same names win.
-    task: str | None = None
-    inputs: str | None = None
-    #: Whether it was a table, to which --drop applies.
-    had_columns: bool = False
+    #: Each is a place, a cause and a remedy. They are gathered, so that one refusal has them all.
+    problems: list[str] = field(default_factory=list)
+    #: The name to show for a scratch folder, such as that of the archive that was unpacked there.
+    aliases: dict[str, str] = field(default_factory=dict)
 
+    def note(self, text: str) -> None:
+        self.notices.append(text)
 
-def scratch_file(scratch: Path) -> IO[bytes]:
-    return tempfile.NamedTemporaryFile(dir=scratch, delete=False)
+    def left_out(self, names: Sequence[object]) -> None:
+        if names:
+            self.note(f"Left out: {abridged(names, 6)}.")
 
+    def shown(self, text: str) -> str:
+        for folder, name in self.aliases.items():
+            text = text.replace(folder, name)
+        return text
 
-def spool(
-    stream: IO[bytes],
-    origin: str,
-    dtype: np.dtype,
-    shape: tuple[int, ...],
-    scratch: Path,
-    order: Literal["C", "F"] = "C",
-) -> Rows:
-    """Copy an array out of a stream, trusting its header only as far as the bytes go."""
-    if not shape or min(shape) < 1:
-        raise BadInput(f"{origin} holds no samples (its shape is {shape}). Export it again.")
-    refuse_oversized(origin, math.prod(sorted(shape[1:])[-2:]))
-    promised = missing = math.prod(shape) * dtype.itemsize
-    with scratch_file(scratch) as file:
-        while missing and (block := stream.read(min(missing, 1 << 22))):
-            missing -= file.write(block)
-    if missing:
-        raise BadInput(
-            f"{origin} is cut off: its header promises {promised:,} bytes and it holds "
-            f"{promised - missing:,}. Download or copy it again."
-        )
-    stream.read(1)  # A compressed stream checks its checksum when it reaches the end.
-    return Rows.in_file(Path(file.name), dtype, shape, order)
+    def refusal(self, *last: str) -> BadInput:
+        problems = list(dict.fromkeys(map(self.shown, [*self.problems, *last])))
+        if len(problems) > 1:
+            problems = [f"The data has {len(problems):,} problems:", *problems[:10]]
+        return BadInput("\n- ".join(problems))
+
+    def refuse_if_needed(self) -> None:
+        if self.problems:
+            raise BadInput(self.problems.pop())  # `prepare` adds the others.
+
+    def room(self) -> int:
+        """For one unpacked file. The prepared arrays need the other half of the free space."""
+        return shutil.disk_usage(self.scratch).free // 2
+
+    def file(self) -> IO[bytes]:
+        return tempfile.NamedTemporaryFile(dir=self.scratch, delete=False)
+
+    def stack(self, chunks: Iterable[np.ndarray]) -> Rows:
+        """Writes chunks of one type and width to a scratch file."""
+        count = 0
+        with self.file() as file:
+            for chunk in chunks:
+                count += len(chunk)
+                file.write(np.ascontiguousarray(chunk).data)
+        return Rows.in_file(file.name, np.dtype(chunk.dtype.str), (count, *chunk.shape[1:]))
 
 
 def refuse_oversized(origin: object, pixels: int) -> None:
-    if pixels > MAX_PIXELS:
+    if pixels > 100_000_000:
         raise BadInput(
             f"{origin} declares an image of {pixels / 1e6:,.0f} megapixels; the limit is 100. "
             "It is damaged, or must be made smaller."
         )
 
 
-def is_clutter(path: Path) -> bool:
-    """What notebooks, file managers and archivers leave among the data."""
-    return path.name.startswith(".") or path.name.lower() in (
-        "__macosx",
-        "thumbs.db",
-        "desktop.ini",
-    )
-
-
-def entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not is_clutter(path))
+def refuse_too_large(origin: object, unpacked_bytes: int, room: int) -> None:
+    packed = origin.stat().st_size if isinstance(origin, Path) else MOST_BYTES
+    if unpacked_bytes > (limit := min(MOST_BYTES, max(SMALL_BYTES, MOST_GROWTH * packed))):
+        raise BadInput(
+            f"{origin} unpacks to over {format_bytes(limit)}, which is the limit for a file of its "
+            "size. Unpack it yourself if you trust it, and give --data what it holds."
+        )
+    if unpacked_bytes > room:
+        raise BadInput(
+            f"{origin} unpacks to over {format_bytes(room)}, which is half of the cache's free "
+            "space. Set EPOCHBENCH_CACHE to a larger disk."
+        )

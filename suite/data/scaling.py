@@ -31,11 +31,10 @@ def measure(chunks: Iterable[np.ndarray], origin: str) -> Statistics:
     shift = total = squares = np.zeros(())
     for chunk in chunks:
         values = chunk.reshape(-1, chunk.shape[-1]).T.astype(np.float64, order="C")
-        if chunk.dtype.kind == "f":
-            if not (np.abs(values) <= np.finfo(np.float32).max).all():
-                raise BadInput(f"{origin} holds NaN or infinite values. Fill them in or drop them.")
-            whole = whole and bool((values == values.round()).all())
-        low, high = min(low, values.min()), max(high, values.max())
+        low, high = np.minimum(low, values.min()), np.maximum(high, values.max())
+        if not np.maximum(-low, high) <= np.finfo(np.float32).max:
+            raise BadInput(f"{origin} holds NaN or infinite values. Fill them in or drop them.")
+        whole = whole and (chunk.dtype.kind != "f" or bool((values == values.round()).all()))
         # Summing around a value of the data keeps the variance of a large, steady column exact.
         shift = shift if count else values[:, 0].copy()
         values -= shift[:, None]

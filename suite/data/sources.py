@@ -1,46 +1,75 @@
-"""Recognises what `--data` points at, by content."""
+"""Recognises what `--data` points at, by content, and chooses its reader."""
 
-from dataclasses import replace
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from suite.data import named
-from suite.data.raw import entries, is_clutter
-from suite.data.readers import archives, cifar, data_files, formats, idx
-from suite.data.readers.archived import archived
-from suite.data.readers.array_files import holds_arrays
-from suite.data.readers.folders import presence
-from suite.data.readers.folders.label_files import possible_label_files
-from suite.data.readers.folders.tree import Folder, scan, subfolders
-from suite.data.readers.names import left_out
-from suite.data.readers.source import Source
-from suite.data.readers.streams import head, refuse_web_page
-from suite.data.synthetic import synthetic
+from suite.data import built_in
+from suite.data.raw import Reading
+from suite.data.readers import archives, data_files, label_files, public
+from suite.data.readers.array_files import holds_arrays, read_array_files
+from suite.data.readers.folders import read_folder
+from suite.data.readers.mask_pairs import IMAGE_WORDS
+from suite.data.readers.tree import Folder, entries, scan
+from suite.data.splits import split_named, words
+from suite.data.table import Part, Table
 from suite.errors import BadInput
 from suite.storage import user_path
 
+#: Fewer images than this in one folder, beside a table or arrays, are figures.
+_FEW = 10
 
-def names_built_in_data(text: str) -> bool:
-    return text.lower().startswith("synthetic:") or named.find(text) is not None
 
+@dataclass(frozen=True)
+class Source:
+    """Data that has been recognised and is yet to be read."""
 
-def is_public(source: object) -> bool:
-    """Whether `--data` gives built-in data. A file of the user's with such a name comes first."""
-    built_in = isinstance(source, str) and names_built_in_data(source)
-    return source is None or (built_in and not user_path(str(source)).exists())
+    #: The files that `read` depends on.
+    files: Sequence[Path]
+    read: Callable[[Reading], list[Part]]
+    name: str = ""
+    #: Further files, which are only named in a notice.
+    skipped: Sequence[Path] = ()
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for path in (*self.files, *self.skipped):
+            status = path.stat() if path.exists() else path.lstat()
+            facts = str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            digest.update(ascii(facts).encode())
+        return digest.hexdigest()
+
+    def beside(self, folder: Path, others: Sequence[Path], notices: Sequence[str] = ()) -> "Source":
+        """With a notice that the `others` in the folder are left out."""
+
+        def read(reading: Reading) -> list[Part]:
+            reading.notices += notices
+            reading.left_out([path.relative_to(folder) for path in others])
+            return self.read(reading)
+
+        return replace(self, read=read, skipped=[*self.skipped, *others])
+
+    def changed(self, change: Callable[[Table], Table]) -> "Source":
+        def read(part: Part) -> Table | None:
+            return change(table) if (table := part.read()) else table
+
+        return replace(
+            self, read=lambda r: [replace(p, read=partial(read, p)) for p in self.read(r)]
+        )
 
 
 def locate(source: str) -> Source:
-    if noise := synthetic(source):
-        return Source(noise.name, (), noise.read)
+    if noise := built_in.synthetic(source):
+        return Source((), partial(_read_synthetic, noise), noise.name)
     path = user_path(source)
-    if not path.exists() and (known := named.find(source)):
-        found = _folder(named.fetch(known))
-        return replace(found, name=known.title, class_names=known.classes)
+    if not path.exists() and (known := built_in.find(source)):
+        return _known(built_in.fetch(known), known)
     if not source or not path.exists():
         raise BadInput(
             f"{source or 'An empty path'} does not exist. Give --data a file, a folder or one of: "
-            f"{', '.join(named.DATASETS)}, synthetic:HxWxC:CLASSES."
+            f"{', '.join(built_in.DATASETS)}, synthetic:HxWxC:CLASSES."
         )
     try:
         found = _folder(path) if path.is_dir() else _file(path)
@@ -49,109 +78,203 @@ def locate(source: str) -> Source:
     return replace(found, name=found.name or path.resolve().name)
 
 
+def _read_synthetic(noise: built_in.Synthetic, reading: Reading) -> list[Part]:
+    table = Table.of(noise.name, *noise.draw(reading.flags), "", [*map(str, range(noise.classes))])
+    inputs = "images" if len(noise.shape) == 3 else "table"
+    reading.note(
+        "The data is synthetic: seeded noise with random labels. Only its times mean anything."
+    )
+    return [
+        Part(
+            "train",
+            noise.name,
+            lambda: replace(table, labelled_by="", task="classification", inputs=inputs),
+        )
+    ]
+
+
+def _known(folder: Path, known: built_in.Named) -> Source:
+    def named(table: Table) -> Table:
+        names = {table.names[0]: known.classes or table.class_names.get(table.names[0], ())}
+        return replace(table, class_names=names, labelled_by="")
+
+    return replace(_folder(folder).changed(named), name=known.title)
+
+
+def _upright(found: Source) -> Source:
+    """EMNIST's authors store every image with its rows and columns swapped."""
+    name = found.files[0].name
+    if not public.is_emnist(name) or name.endswith((".npz", ".npy", ".h5", ".parquet")):
+        return found
+    return found.changed(lambda table: replace(table, transposed=True, task="classification"))
+
+
+def _idx(paths: list[Path], chosen: Path | None = None) -> Source:
+    paths, notices = public.one_set(paths, chosen)
+    return _upright(Source(paths, partial(public.read_idx, paths))).beside(Path(), [], notices)
+
+
+def _tables(splits: dict[Path, str]) -> Source:
+    return _upright(Source(list(splits), partial(data_files.read_tables, splits)))
+
+
+def _arrays(paths: list[Path]) -> Source:
+    return _upright(Source(paths, partial(read_array_files, paths)))
+
+
+def _pictures(tree: Folder, tables: list[Path], given: bool = False) -> Source:
+    # What lies loose beside folders of images is no sample, such as an earlier --plot.
+    loose = tree.pictures if len(tree.filled) > 1 or tree.count > 2 * len(tree.pictures) else []
+    others = {path for folder in tree.walk() for path in folder.others} - {*tables}
+    files = [*tree.without({*loose}).all_pictures(), *tables]
+    return Source(
+        files, partial(read_folder, tree, tables, given), skipped=[*loose, *sorted(others)]
+    )
+
+
 def _file(path: Path, packed: bool = False) -> Source:
     """`packed` says that it came out of an archive."""
-    start = head(path) if path.is_file() else b""
-    refuse_web_page(path, start)
+    start = archives.head(path) if path.is_file() else b""
+    archives.refuse_web_page(path, start)
     if not start:
         raise BadInput(f"{path} is empty or is no regular file. Download or export it again.")
-    if idx.is_idx(start):
-        return formats.of_idx(idx.idx_files(entries(path.parent)), path)
+    if public.is_idx(start) and path.suffix != ".bin":
+        return _idx(public.idx_files(entries(path.parent)), path)
     if archives.is_zip(start) and path.suffix.lower() in (".xlsx", ".ods"):
         raise BadInput(f"{path} is a workbook. Save its sheet as CSV.")
-    if path in (batches := cifar.batch_files(path.parent)):
-        return formats.of_cifar(batches)
-    if start.startswith(cifar.PICKLE) or path.suffix.lower() in (".pt", ".pth"):
+    if path in (batches := public.cifar_files(path.parent)):
+        return Source(batches, partial(public.read_cifar, batches))
+    if start.startswith(public.PICKLE) or path.suffix.lower() in (".pt", ".pth"):
         raise BadInput(
             f"{path} is a pickle, which could run code. If you trust it, load it yourself and "
             "save its arrays with numpy.savez as x_train and y_train."
         )
     if holds_arrays(path, start):
-        return formats.of_arrays(data_files.companions(path))
+        return _arrays(data_files.companions(path))
     if archives.is_zip(start) or archives.is_tar(start):
         if packed:
             raise BadInput(f"{path} is an archive inside an archive. Unpack the outer one first.")
-        return archived(path, start, partial(_folder, packed=True))
-    if presence.labels_pictures(path):
-        return formats.of_label_file(path)
-    return formats.of_tables([path], [])
+        return Source([path], partial(_read_archive, path, start))
+    return _label_file(path) or _tables({path: "train"})
 
 
-def _folder(folder: Path, packed: bool = False) -> Source:
+def _read_archive(path: Path, start: bytes, reading: Reading) -> list[Part]:
+    folder = archives.unpack(path, start, reading)
+    try:
+        return _folder(folder, packed=True).read(reading)
+    except BadInput as error:
+        advice = (
+            f" To give a part of {path.name}, unpack it first."
+            if "ive --data" in str(error)
+            else ""
+        )
+        raise BadInput(" ".join([f"{error}{advice}", *reading.notices])) from None
+
+
+def _label_file(path: Path) -> Source | None:
+    """If its rows hold the names, with their suffixes, of image files beside or below it."""
+    rows = label_files.first_rows(path)
+    if 2 * sum(any(map(label_files.has_suffix, row)) for row in rows) <= len(rows):
+        return None
+    tree = scan(path.parent)
+    if not label_files.Index(tree.all_pictures()).is_listed_in(path):
+        return None
+    others = label_files.possible_label_files(tree) if split_named(path.name) == "train" else []
+    images = _pictures(
+        tree, [path, *(p for p in others if split_named(p.name) in ("test", "val"))], True
+    )
+
+    def read(reading: Reading) -> list[Part]:
+        if reading.flags.inputs not in (None, "images"):
+            return data_files.read_tables({path: "train"}, reading)
+        reading.note(f"{path.name} labels images. To read it alone, add --inputs table.")
+        return images.read(reading)
+
+    return replace(images, read=read)
+
+
+def _folder(folder: Path, packed: bool = False, tree: Folder | None = None) -> Source:
     if root := _torchvision_root(folder):
         return root
-    if batches := cifar.batch_files(folder):
-        return formats.of_cifar(batches)
-    found = [path for path in folder.iterdir() if not is_clutter(path)]
-    inside = subfolders(folder)
+    if batches := public.cifar_files(folder):
+        return Source(batches, partial(public.read_cifar, batches))
+    tree = tree or scan(folder)
     # Some archivers unpack each file into a folder of the same name.
-    nested = [p for sub in inside if idx.named_like_idx(sub) for p in entries(sub)]
-    if idx_files := idx.idx_files(found + nested):
-        return formats.of_idx(idx_files)
-    files = data_files.data_files(folder)
-    if _holds_data_files(folder) and not (inside and data_files.are_incidental(files)):
-        return _data_files(folder, files, packed)
-    if len(inside) == len(found) == 1 and not inside[0].is_symlink():
-        return _folder(inside[0], packed)  # The folder that an archive was wrapped in.
-    tree = scan(folder)
-    tables = possible_label_files(tree)
+    nested = [
+        p for child in tree.folders if public.named_like_idx(child.path) for p in child.others
+    ]
+    if idx_files := public.idx_files(tree.others + nested):
+        return _idx(idx_files)
+    files, tables = data_files.data_files(tree), label_files.possible_label_files(tree)
+    in_files = bool(files) and not _pictures_are_the_data(tree, files)
+    if in_files and not (tree.folders and data_files.are_incidental(files)):
+        return _data_files(tree, files, packed)
     if inner := _inner_folder(tree, tables):
-        others = sorted(path for path in found if path != inner)
         try:
-            return _folder(inner, packed).noting(left_out([p.name for p in others]), others)
+            others = [path for path in entries(folder) if path != inner.path]
+            return _folder(inner.path, packed, inner).beside(folder, others)
         except BadInput:
-            if not tree.count and not files:
+            if tree.count == inner.count and not files:
                 raise  # Otherwise the data lie beside it.
-    if tree.filled or (tree.count and not _holds_data_files(folder)):
-        return formats.of_pictures(tree, tables)
+    if tree.filled or (tree.count and not in_files):
+        return _pictures(tree, tables)
     if files:
-        return _data_files(folder, files, packed)
-    choice = "one of its folders" if inside else "the file itself"
+        return _data_files(tree, files, packed)
     raise BadInput(
         f"{folder} holds no images, IDX files, arrays or tables. Arrange images as CLASS/FILE, or "
-        f"give --data {choice}."
+        f"give --data {'one of its folders' if tree.folders else 'the file itself'}."
     )
 
 
-def _inner_folder(tree: Folder, tables: list[Path]) -> Path | None:
+def _pictures_are_the_data(tree: Folder, files: list[Path]) -> bool:
+    """Only folders of images, or with splits in them, count to any depth."""
+    nearby = []
+    for child in tree.folders:
+        splits = any(split_named(own.name) == "train" for own in child.walk())
+        deep = splits or split_named(child.name) or IMAGE_WORDS & {*words(child.name)}
+        nearby += [
+            own for own in (child.walk() if deep else [child, *child.folders]) if own.pictures
+        ]
+    if len(nearby) > 1 or sum(len(folder.pictures) for folder in nearby) >= _FEW:
+        return True
+    return _are_listed([path for folder in (tree, *nearby) for path in folder.pictures], files)
+
+
+def _are_listed(pictures: list[Path], files: list[Path]) -> bool:
+    tables = [path for path in files if data_files.is_table(path) or path.suffix == ".txt"]
+    return bool(pictures and tables) and any(map(label_files.Index(pictures).is_listed_in, tables))
+
+
+def _inner_folder(tree: Folder, tables: list[Path]) -> Folder | None:
     """The one that may hold the data, unless the data are the images in the tree."""
     inner = [each for each in tree.folders if len(tree.folders) == 1 or each.name == "data"]
     if not inner or tree.count > len(tree.pictures) + inner[0].count:
         return None
-    if inner[0].count and not _holds_data_files(inner[0].path):
+    if len(tree.folders) == 1 and not tree.pictures and not tree.others:
+        return inner[0]  # The folder that an archive was wrapped in.
+    files = data_files.data_files(inner[0])
+    if inner[0].count and (not files or _pictures_are_the_data(inner[0], files)):
         return None
-    return None if presence.are_listed(tree.pictures, tables) else inner[0].path
-
-
-def _holds_data_files(folder: Path) -> bool:
-    files = data_files.data_files(folder)
-    return bool(files) and not presence.pictures_are_the_data(folder, files)
+    return None if _are_listed(tree.pictures, tables) else inner[0]
 
 
 def _torchvision_root(folder: Path) -> Source | None:
-    known = (*named.DATASETS.values(), *named.ROOTS_ONLY)
+    known = (*built_in.DATASETS.values(), *built_in.ROOTS_ONLY)
     roots = {k: folder / k.folder for k in known if k.folder and (folder / k.folder).is_dir()}
     choices = [each for each in roots if each.torchvision] or list(roots)
     if len(choices) > 1:
         paths = " or ".join(map(str, roots.values()))
         raise BadInput(f"{folder} holds several datasets. Give --data one of them: {paths}")
-    for each in choices:
-        others = [path for path in roots.values() if path != roots[each]]
-        others += folder.glob("train_32x32.mat")
-        notices = left_out([path.relative_to(folder) for path in others])
-        found = _folder(roots[each]).noting(notices, others)
-        return replace(found, name=each.title, class_names=each.classes)
-    return None
+    if not choices:
+        return None
+    found = _known(roots.pop(choices[0]), choices[0])
+    return found.beside(folder, [*roots.values(), *folder.glob("train_32x32.mat")])
 
 
-def _data_files(folder: Path, files: list[Path], packed: bool) -> Source:
-    chosen = data_files.choose(folder, files)
-    if len(chosen.files + chosen.test) == 1:
-        found = _file(chosen.files[0], packed)
-    elif data_files.is_table(chosen.files[0]):
-        found = formats.of_tables(chosen.files, chosen.test)
+def _data_files(tree: Folder, files: list[Path], packed: bool) -> Source:
+    first, *others = chosen = data_files.choose(tree.path, files)
+    if not others:
+        found = _file(first, packed)
     else:
-        found = formats.of_arrays(chosen.files)
-    figures = presence.pictures_around(folder)
-    notices = chosen.notices + left_out([path.relative_to(folder) for path in figures])
-    return found.noting(notices, files + figures)
+        found = _tables(chosen) if data_files.is_table(first) else _arrays(list(chosen))
+    return found.beside(tree.path, sorted({*files, *tree.all_pictures()} - {*chosen, *found.files}))

@@ -1,21 +1,27 @@
-"""Turns the labels that a reader found into the targets of a task."""
+"""Turns the labels into the targets of a task."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from suite.contract.layers import describe
-from suite.contract.task import Task
-from suite.data import masks, tasks
-from suite.data.labels import MISSING, UNKNOWN, Labels, number_classes, number_tags
-from suite.data.raw import Raw, Rows, Split
+from suite.contract.task import IGNORED, Task
+from suite.data import pixels, tasks
+from suite.data.cells import as_text, matches, usual_spellings
+from suite.data.features import Lists
+from suite.data.images import holds_files, holds_images, pictures_in, read_masks
+from suite.data.inputs import Inputs
+from suite.data.labels import Labels
+from suite.data.raw import Reading, Rows
 from suite.data.scaling import measure
+from suite.data.table import Samples
+from suite.data.tasks import task_of_labels, task_of_rows
 from suite.errors import BadInput
-
-_MOST_MASK_CLASSES, _SUSPICIOUS_MASK_CLASSES = 1 << 17, 32
+from suite.text import abridged, counted, quoted
 
 
 @dataclass(frozen=True)
@@ -23,228 +29,255 @@ class Targets:
     task: Task
     #: Of the classes, or else of the outputs.
     names: tuple[str, ...]
-    #: For each split: all its targets, and the rows that have one which can be used.
-    values: Sequence[Rows]
-    rows: Sequence[np.ndarray]
+    values: Rows
+    #: False for each row whose target cannot be used.
+    usable: np.ndarray
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """The samples' pixels or steps, which targets may follow."""
+class TargetReader:
+    def __init__(self, samples: Samples, inputs: Inputs, reading: Reading) -> None:
+        self.samples, self.inputs, self.reading = samples, inputs, reading
+        first = samples.first
+        self.task, self.names = reading.flags.task or first.task, tuple(samples.class_names)
+        self.origin = first.origin if first.x else f"{first.origin} (label {first.labelled_by})"
+        self.everything = np.ones(len(samples), bool)
 
-    images: bool
-    #: As read, and as prepared.
-    places: tuple[int, ...]
-    resized: tuple[int, ...]
-
-
-def read_targets(raw: Raw, wanted: str | None, geometry: Geometry, notices: list[str]) -> Targets:
-    splits = [split for split in (raw.train, raw.test) if split]
-    for split in splits:
-        if not split.y.shape or len(split.y) != len(split.x):
-            count = len(split.y) if split.y.shape else 1
-            raise BadInput(
-                f"{split.origin} has {len(split.x):,} samples and {count:,} labels. "
-                "Check that they belong together."
-            )
-    reader = _Reader(
-        splits, tuple(raw.class_names), wanted or raw.task, notices, raw.task == "multilabel"
-    )
-    shape = tuple(side for side in raw.train.y.shape[1:] if side > 1)
-    if not shape:
-        return reader.labels(geometry)
-    if len(shape) == 1 and reader.task != "segmentation":
-        return reader.rows(geometry)
-    return reader.masks(geometry)
-
-
-@dataclass
-class _Reader:
-    splits: Sequence[Split]
-    names: tuple[str, ...]
-    task: str | None
-    notices: list[str]
-    joined_tags: bool
-
-    @property
-    def origin(self) -> str:
-        return self.splits[0].origin
+    def read(self) -> Targets:
+        samples, (column, *others) = self.samples, self.samples.label
+        arrays, cells = [table.y for table in samples.tables], samples.first.cells[column]
+        if holds_images(cells) or holds_files(arrays[0]):
+            masks = pictures_in(samples, column, arrays)
+            return self._masks(read_masks(masks, self.inputs.places, self.reading))
+        if any(arrays):
+            return self._arrays(arrays)
+        if others:
+            return self._arrays([Rows.of(np.column_stack([*map(self._column, samples.label)]))])
+        if pa.types.is_nested(cells.type):
+            return self._lists(column)
+        return self._labels(samples.column(column))
 
     def _refuse(self, has: str, needs: str) -> BadInput:
         return BadInput(
-            f"{self.origin} has {has}, and {self.task} needs {needs}. Change --task, or leave it "
-            "out."
+            f"{self.origin} has {has}, and {self.task or 'training'} needs {needs}. Change --task "
+            "or --label."
         )
 
-    def _tables(self, width: int) -> list[np.ndarray]:
-        """Each split's targets, in memory."""
-        tables = []
-        for split in self.splits:
-            y = np.concatenate(list(split.y.chunks())) if isinstance(split.y, Rows) else split.y
-            if y.size != len(y) * width and not (width == 1 and y.ndim == 2):
-                raise BadInput(
-                    f"{split.origin} has labels of the shape {y.shape}, unlike the training "
-                    "split's. Check that they belong together."
-                )
-            tables.append(y.reshape(len(y), -1))
-        return tables
+    def _column(self, column: int) -> np.ndarray:
+        numbers = self.samples.numbers(column)
+        self.samples.check_mark(numbers.doubt, column, self.reading)
+        if numbers.words.any():
+            row = int(numbers.words.argmax())
+            raise BadInput(
+                f"{self.samples.at(row, column)}: {self.samples.cell(row, column)} is no number. "
+                "Several label columns must hold numbers, such as 0 and 1."
+            )
+        return numbers.values
 
-    def labels(self, geometry: Geometry) -> Targets:
+    def _labels(self, cells: pa.Array) -> Targets:
         """One label to a sample."""
-        found = [
-            self._single(split, y) for split, y in zip(self.splits, self._tables(1), strict=True)
-        ]
-        self.task = self.task or tasks.task_of_labels(
-            found[0], bool(self.names), geometry.images, self.notices
-        )
+        if self.task == "multilabel":
+            marks = r"[|,;]" if matches(as_text(cells), r"[|,;]").any() else r"\s"
+            return self._tags(pc.split_pattern_regex(as_text(cells), marks), " []'\"")
+        labels = Labels.of(cells, self.samples.trained, self.samples.decimal_mark)
+        as_numbers = labels.numeric and self.task in (None, "regression")
+        if as_numbers and labels.numbers.doubt is not None:
+            row = int((labels.codes == labels.numbers.doubt).argmax())
+            self.samples.check_mark(row, self.samples.label[0], self.reading)
+        self.reading.refuse_if_needed()
+        if not self.task:
+            named = self.names and not (np.nan_to_num(labels.numbers.values) % 1).any()
+            images = self.inputs.kind == "images"
+            self.task = "classification" if named else task_of_labels(self.origin, labels, images)
         if self.task == "segmentation":
             raise self._refuse("one label for each sample", "a mask")
-        if self.task == "multilabel":
-            names, tables = number_tags(self.origin, found, self.names, self.joined_tags)
-            values = [_looked_up(t, each.places) for t, each in zip(tables, found, strict=True)]
-            everything = [np.arange(len(each)) for each in values]
-            return Targets(Task("multilabel", len(names)), names, values, everything)
         if self.task != "regression":
-            return self._classes(found)
-        if not found[0].numeric:
+            return self._classes(labels)
+        if not labels.numeric:
             raise self._refuse("labels that are no numbers", "numbers")
-        return self._numbers([each.numbers()[:, None] for each in found])
+        return self._numbers(labels.numbers.values[labels.codes, None])
 
-    def _single(self, split: Split, y: np.ndarray) -> Labels:
-        if y.shape[1] == 1:
-            return Labels.of(y[:, 0])
-        if not tasks.is_one_hot(y):
-            raise BadInput(
-                f"{split.origin} has labels of the shape {y.shape} that are not one-hot. Give one "
-                "class for each sample, or add --task multilabel or --task regression."
-            )
-        return Labels.of(y.argmax(1))
-
-    def rows(self, geometry: Geometry) -> Targets:
-        """A row of numbers to a sample."""
-        first = self.splits[0].y
-        if first.dtype.kind not in "buif":
-            raise BadInput(
-                f"{self.origin} has labels of the shape {first.shape}. Give one class or a row of "
-                "numbers for each sample."
-            )
-        width = max(first.shape[1:])
-        if self.task is None:
-            whole = np.concatenate(list(_rows(first).chunks())).reshape(len(first), width)
-            per_step = geometry.places == (width,)
-            self.task = tasks.task_of_rows(self.origin, whole, per_step, self.notices)
-        if self.task in ("classification", "binary"):
-            pairs = zip(self.splits, self._tables(1), strict=True)
-            return self._classes([self._single(split, y) for split, y in pairs])
-        return self._numbers(self._tables(width))
-
-    def _classes(self, found: list[Labels]) -> Targets:
-        names, numbers = number_classes(self.origin, found, self.names)
+    def _classes(self, labels: Labels) -> Targets:
+        names, y = self._numbered(labels)
         if self.task == "binary" and len(names) != 2:
             raise self._refuse(f"{len(names):,} classes", "two")
-        self._note_missing(sum(int((each == MISSING).sum()) for each in numbers))
-        if unknown := sum(int((each == UNKNOWN).sum()) for each in numbers):
-            self.notices.append(
+        if unknown := int((y < 0).sum()):
+            self.reading.note(
                 f"{unknown:,} test samples are skipped: training lacks their classes."
             )
-        self._note_cut_off(names, numbers[0])
-        task = Task("classification", len(names))
-        return Targets(
-            task.for_outputs(1) if self.task == "binary" else task,
-            names,
-            [Rows.of(each) for each in numbers],
-            [np.flatnonzero(each >= 0) for each in numbers],
-        )
-
-    def _note_cut_off(self, names: Sequence[str], numbers: np.ndarray) -> None:
-        if numbers[-1] < 0 or (numbers == numbers[-1]).sum() > 1:
-            return
-        last = names[numbers[-1]]
-        if whole := [name for name in names if name != last and name.startswith(last)]:
-            self.notices.append(
+        last = names[y[labels.trained - 1]]
+        alone = (y == y[labels.trained - 1]).sum() == 1
+        if alone and (whole := [name for name in names if name != last and name.startswith(last)]):
+            self.reading.note(
                 f"Only the last sample has the class {last!r}, which is the start of "
                 f"{whole[0]!r}. Check that the file is not cut off."
             )
+        task = Task("classification", len(names))
+        task = task.for_outputs(1) if self.task == "binary" else task
+        return Targets(task, names, Rows.of(y), y >= 0)
 
-    def _numbers(self, tables: list[np.ndarray]) -> Targets:
-        rows = [np.flatnonzero(np.isfinite(table).all(1)) for table in tables]
-        if not len(rows[0]):
-            raise BadInput(f"{self.origin} has no sample with all its targets. Fill them in.")
-        self._note_missing(sum(map(len, tables)) - sum(map(len, rows)))
-        return self._outputs([Rows.of(table) for table in tables], rows)
-
-    def _outputs(self, values: list[Rows], rows: list[np.ndarray]) -> Targets:
-        """Multilabel and regression, which have a target for each of the model's outputs."""
-        *places, outputs = values[0].shape[1:]
-        names = self.names if len(self.names) == outputs else tuple(map(str, range(outputs)))
-        names = ("target",) if names == ("0",) else names
-        if self.task == "multilabel":
-            chunks = (c for each, own in zip(values, rows, strict=True) for c in each.chunks(own))
-            if not all(map(tasks.is_ticks, chunks)):
-                raise self._refuse("targets other than 0 and 1", "only those")
-            return Targets(Task("multilabel", outputs, tuple(places)), names, values, rows)
-        pairs = zip(self.splits, values, rows, strict=True)
-        seen, *_ = (
-            measure(each.chunks(own), split.origin) for split, each, own in pairs if len(own)
-        )
-        std = tuple(each or 1.0 for each in seen.std)
-        task = Task("regression", outputs, tuple(places), seen.mean, std)
-        return Targets(task, names, values, rows)
-
-    def _note_missing(self, count: int) -> None:
-        if count:
-            samples = "1 sample is" if count == 1 else f"{count:,} samples are"
-            self.notices.append(f"{samples} skipped for want of a label.")
-
-    def masks(self, geometry: Geometry) -> Targets:
-        """A target for each pixel or step."""
-        first = self.splits[0].y
-        if self.task in ("classification", "binary") or first.dtype.kind not in "buif":
-            self.task = self.task or "training"
-            raise self._refuse(
-                f"{first.dtype} targets of {describe(first.shape[1:])} for each sample",
-                "one class, or else numbers and --task segmentation",
+    def _numbered(self, labels: Labels) -> tuple[tuple[str, ...], np.ndarray]:
+        """The training split's classes, and each label's number among them, or else -1."""
+        texts, values = labels.texts.to_pylist(), labels.numbers.values.tolist()
+        used = np.flatnonzero(labels.counts).tolist()
+        if labels.numeric:
+            typed = [re.sub(r"^\+|\.0+$", "", text) for text in texts]
+            # 1, 1.0 and 01 are one number. But a column that has both 1 and 01 holds codes.
+            codes = len({typed[n] for n in used}) > len({values[n] for n in used})
+            plain = [repr(value).removesuffix(".0") for value in values]
+            texts = typed if codes or labels.numbers.unit else plain
+            classes = [text for _, text in sorted({(values[n], texts[n]) for n in used})]
+        else:
+            usual = usual_spellings(texts, labels.counts)
+            changed = (pair for pair in zip(texts, usual, strict=True) if pair[0] != pair[1])
+            if said := [f"{quoted(text)} is read as {quoted(other)}" for text, other in changed]:
+                self.reading.note(f"The label {abridged(said)}.")
+            texts, classes = usual, sorted({usual[n] for n in used})
+        if len(classes) < 2:
+            has = f"the single class {classes[0]!r}" if classes else "no labels"
+            raise BadInput(
+                f"{self.origin} has {has}. Classification needs two: check the labels, or give the "
+                "folder that holds the class folders."
             )
-        values = [_rows(split.y) for split in self.splits]
-        # A forecast may have another number of steps than its input.
-        forecast = not geometry.images and len(first.shape) == 3 and self.task != "segmentation"
-        places = first.shape[1:2] if forecast else geometry.places
-        values = [
-            masks.aligned(split.origin, each, places)
-            for split, each in zip(self.splits, values, strict=True)
-        ]
-        if geometry.images:
-            values = [masks.resized(each, geometry.resized) for each in values]
-        self.task = self.task or masks.task_of_masks(self.origin, values[0], self.notices)
-        rows = [np.arange(len(each)) for each in values]
-        if self.task != "segmentation":
-            return self._outputs(values, rows)
-        return self._mask_classes([masks.one_value_each(self.origin, v) for v in values], rows)
+        names, counted_up = tuple(classes), [str(n) for n in range(len(self.names))]
+        if {*classes} <= {*counted_up}:
+            names, classes = self.names, counted_up
+        numbers = {text: number for number, text in enumerate(classes)}
+        return names, np.array([numbers.get(text, -1) for text in texts], np.int64)[labels.codes]
 
-    def _mask_classes(self, values: list[Rows], rows: list[np.ndarray]) -> Targets:
+    def _lists(self, column: int) -> Targets:
+        if pa.types.is_struct(self.samples.first.cells[column].type):
+            raise self._refuse("labels that are structures", "numbers, text, lists or masks")
+        lists, per_step = Lists(self.samples, column), self.task == "segmentation"
+        ids = lists.may_be_ids and self.task in (None, "multilabel")
+        several = lists.uneven is not None or self.names or (self.task and lists.high > 1)
+        if lists.dtype is None or (ids and several):
+            kind = pa.list_(pa.string())
+            return self._tags(pa.chunked_array([c.cast(kind) for c in lists.chunks], kind), " ")
+        lists.check(self.reading, "choose another column with --label", padded=per_step)
+        self.reading.refuse_if_needed()
+        return self._arrays([lists.rows(self.reading, IGNORED if per_step else 0)])
+
+    def _tags(self, lists: pa.ChunkedArray, around: str) -> Targets:
+        """Any number of classes to a sample. `around` are the characters to trim from each."""
+        lists = lists.combine_chunks()
+        tags = pc.utf8_trim(lists.flatten().fill_null(""), around)
+        rows = np.asarray(pc.list_parent_indices(lists))[filled := matches(tags, ".")]
+        trained = int(np.searchsorted(rows, self.samples.trained))
+        names, y = self._numbered(Labels.of(tags.filter(filled), trained, "."))
+        ticks = np.unique(rows[y >= 0] * len(names) + y[y >= 0])
+        if not self.task and len(ticks) < 0.9 * (y >= 0).sum():
+            raise tasks.question(self.origin, "lists with repeats", ["multilabel", "segmentation"])
+        if not self.task:
+            self.reading.note("The labels' lists are taken as tags, so the task is multilabel.")
+
+        def take(wanted: np.ndarray) -> np.ndarray:
+            places = wanted[:, None] * len(names) + np.arange(len(names))
+            return np.asarray(ticks[np.searchsorted(ticks, places) % len(ticks)] == places)
+
+        values = Rows((len(lists), len(names)), np.dtype(bool), take)
+        return Targets(Task("multilabel", len(names)), names, values, self.everything)
+
+    def _arrays(self, arrays: Sequence[Rows | None]) -> Targets:
+        """A row of numbers or a mask to a sample. A table without an array has plain labels."""
+        parts = [y for y in arrays if y]
+        if odd := [y for y in parts if y.dtype.kind not in "buif"]:
+            raise self._refuse(f"{odd[0].dtype} targets of {describe(odd[0].shape[1:])}", "numbers")
+        sides = [side for side in parts[0].shape[1:] if side > 1]
+        if len(sides) > 1 or self.task == "segmentation":
+            return self._masks(Rows.joined([self._aligned(y) for y in parts]))
+        tables = [y.whole().reshape(len(y), -1) for y in parts]
+        if len({y.shape[1] for y in tables}) > 1:
+            raise self._refuse("splits with different numbers of targets", "the same in each")
+        y = np.concatenate(tables)
+        if not sides:  # Lists of one number.
+            return self._labels(pa.array(y[:, 0]))
+        trained = y[: self.samples.trained]
+        per_step = self.inputs.places == y.shape[1:]
+        self.task = self.task or task_of_rows(self.origin, self._finite(trained), per_step)
+        if self.task in ("multilabel", "regression") and all(arrays):
+            return self._numbers(y)
+        if not tasks.is_one_hot(y):
+            raise self._refuse("rows of targets that are not one-hot", "one class for each sample")
+        if all(arrays):
+            return self._classes(Labels.of(pa.array(y.argmax(1)), len(trained), "."))
+        own = iter(tables)
+        columns = (
+            [pa.array(next(own).argmax(1))] if table.y else table.cells[0].chunks
+            for table in self.samples.tables
+        )
+        return self._labels(pa.chunked_array([as_text(c) for chunks in columns for c in chunks]))
+
+    def _finite(self, y: np.ndarray) -> np.ndarray:
+        if not (finite := np.isfinite(y).all(1)).any():
+            raise BadInput(f"{self.origin} has no sample with all its targets. Fill them in.")
+        return np.asarray(y[finite])
+
+    def _numbers(self, y: np.ndarray) -> Targets:
+        self._finite(y[: self.samples.trained])
+        if missing := int(np.sum(~(usable := np.isfinite(y).all(1)))):
+            self.reading.note(f"Skipped, for having no label: {counted(missing, 'row')}.")
+        return self._outputs(Rows.of(y), usable)
+
+    def _outputs(self, y: Rows, usable: np.ndarray) -> Targets:
+        """Multilabel and regression, which have a target for each of the model's outputs."""
+        *places, outputs = y.shape[1:]
+        names = self.names if len(self.names) == outputs else tuple(map(str, range(outputs)))
+        names, rows = ("target",) if names == ("0",) else names, np.flatnonzero(usable)
+        if self.task == "multilabel":
+            if not all(map(tasks.is_ticks, y.chunks(rows))):
+                raise self._refuse("targets other than 0 and 1", "only those")
+            return Targets(Task("multilabel", outputs, tuple(places)), names, y, usable)
+        seen = measure(y.chunks(rows[rows < self.samples.trained]), self.origin)
+        if self.samples.test and len(test := rows[rows >= self.samples.trained]):
+            measure(y.chunks(test), self.origin)  # It refuses values that are not finite.
+        std = tuple(each or 1.0 for each in seen.std)
+        return Targets(Task("regression", outputs, tuple(places), seen.mean, std), names, y, usable)
+
+    def _aligned(self, y: Rows) -> Rows:
+        # A forecast may have another number of steps than its input.
+        steps = self.inputs.kind != "images" and len(y.shape) == 3
+        forecast = steps and self.task != "segmentation"
+        return pixels.aligned(self.origin, y, y.shape[1:2] if forecast else self.inputs.places)
+
+    def _masks(self, y: Rows) -> Targets:
+        """A target for each pixel or step, with channels last."""
+        images = self.inputs.kind == "images"
+        if self.task in ("classification", "binary"):
+            needs = "one class, or else --task segmentation"
+            raise self._refuse(f"targets of {describe(y.shape[1:])} for each sample", needs)
+        y = pixels.resized_masks(y, self.inputs.x.shape[1:3]) if images else y
+        if not self.task and y.dtype.kind == "f" and any((c % 1).any() for c in y.chunks()):
+            self.task = "regression"
+        if self.task in ("regression", "multilabel"):
+            return self._outputs(y, self.everything)
+        y = self._one_value_each(y)
         # A class that covers few pixels may be in the test split alone.
-        found = [masks.distinct_values(each, _MOST_MASK_CLASSES) for each in values]
-        if any(each is None for each in found):
+        values = tasks.distinct_values(y, 1 << 17)
+        if not self.reading.flags.task and not self.names:
+            tasks.check_mask_values(self.origin, values)
+        if values is None:
             raise self._refuse("masks with fractions or over 131,072 values", "whole numbers")
-        classes = np.unique(np.concatenate([each for each in found if each is not None]))
+        void = tasks.void_value(values) if images and len(self.names) < 256 else []
+        ignored = np.intersect1d(values, [IGNORED, *void])
+        classes = np.setdiff1d(values, ignored)
         if len(classes) < 2:
             raise BadInput(f"{self.origin} has masks of a single value. Check the masks.")
         names = tuple(f"{value:.0f}" for value in classes)
         if classes[0] >= 0 and classes[-1] < len(self.names):
             classes, names = np.arange(len(self.names)), self.names
-        elif len(classes) > _SUSPICIOUS_MASK_CLASSES:
-            self.notices.append(
-                f"The masks have {len(classes):,} different values, and each is taken as a class. "
-                "If they are a quantity, add --task regression. If they were saved as JPEG or "
-                "smoothed, save them again without that."
-            )
-        task = Task("segmentation", len(names), values[0].shape[1:])
-        return Targets(task, names, [masks.numbered(each, classes) for each in values], rows)
+        for value in ignored:
+            self.reading.note(f"Targets of {value:.0f} count in neither the loss nor the score.")
+        y = y.mapped(lambda c: np.where(np.isin(c, ignored), IGNORED, np.searchsorted(classes, c)))
+        task = Task("segmentation", len(names), y.shape[1:], ignores=bool(len(ignored)))
+        return Targets(task, names, y, self.everything)
 
-
-def _rows(y: np.ndarray | Rows) -> Rows:
-    return y if isinstance(y, Rows) else Rows.of(y)
-
-
-def _looked_up(table: np.ndarray, places: np.ndarray) -> Rows:
-    return Rows((len(places), table.shape[1]), table.dtype, lambda rows: table[places[rows]])
+    def _one_value_each(self, y: Rows) -> Rows:
+        """From one-hot channels or colours to one number for each pixel or step."""
+        if y.shape[-1] == 1:
+            return y.mapped(lambda chunk: chunk[..., 0])
+        if all(map(tasks.is_one_hot, y.chunks())):
+            return y.mapped(lambda chunk: chunk.argmax(-1))
+        if y.shape[-1] == 3 and y.dtype.kind == "u" and not all(map(tasks.is_ticks, y.chunks())):
+            return y.mapped(pixels.packed)
+        found = f"masks of {y.shape[-1]} channels that are neither one-hot nor colours"
+        raise tasks.question(self.origin, found, ["multilabel", "regression"])

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from suite.contract import CodeModel
 from suite.contract.registry import implementation
+from suite.data.built_in import is_public
 from suite.data.export import examples, thumbnail_base64
-from suite.data.sources import is_public
 from suite.errors import BadInput
 from suite.parity.checks import explain
 from suite.plan import machine

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
 from suite.contract.registry import implementation
+from suite.data.built_in import SAMPLE, synthetic
 from suite.data.inputs import INPUT_WORDS
-from suite.data.named import SAMPLE
 from suite.data.prepare import prepare
-from suite.data.synthetic import synthetic
 from suite.errors import BadInput
 from suite.models.files.reader import choose_optimizer, read_model_file
 from suite.models.files.schema import OptimizerEntry

@@ -12,8 +12,8 @@ from suite.contract.options import (
     device_kind,
 )
 from suite.contract.registry import implementation
+from suite.data.built_in import is_public
 from suite.data.prepare import provide_files
-from suite.data.sources import is_public
 from suite.plan.contenders import Contender, format_option
 from suite.plan.settings import Settings
 from suite.results.command import flag

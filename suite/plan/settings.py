@@ -70,9 +70,10 @@ class Settings(BaseModel):
     samples: Annotated[int, Field(ge=2, lt=2**63)] | None = None
     normalize: str = "half"
     image_size: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    channels: Literal[1, 3] | None = None
+    channels: Count | None = None
     label: Columns | None = None
     drop: Columns | None = None
+    decimal: Literal["point", "comma"] | None = None
     task: Literal[TASKS] | None = None  # type: ignore[valid-type]
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     augment: Columns | None = None

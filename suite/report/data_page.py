@@ -26,6 +26,7 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
     return {
         "name": data.name,
         "sha256": data.sha256,
+        "labelled_by": prepared.labelled_by,
         "kind": data.inputs,
         "task": data.task.name,
         "target_shape": list(data.task.target_shape),
@@ -53,7 +54,7 @@ def _counts(data: Dataset, split: str) -> list[int]:
     y = data.array(name)
     for chunk in Rows(y.shape, y.dtype, lambda rows: data.array(name)[rows]).chunks():
         if data.task.has_classes:
-            counts += np.bincount(chunk.ravel(), minlength=len(counts))
+            counts += np.bincount(chunk[chunk >= 0], minlength=len(counts))
         else:
             counts += np.count_nonzero(chunk.reshape(-1, len(counts)), axis=0)
     return counts.tolist()
@@ -94,10 +95,11 @@ def data_page(facts: dict[str, Any]) -> Page:
         "regression": f"for regression on {counted(count, 'target')}",
         "segmentation": f"for segmentation into {count:,} classes",
     }.get(facts["task"], f"for {facts['task']}")
+    label = facts["labelled_by"] and f", labelled by {facts['labelled_by']}"
     return Page(
         answer=[
-            f"{facts['name']}: {facts['samples']:,} training and {facts['test_samples']:,} test "
-            f"{samples}, {purpose}."
+            f"{facts['name']}{label}: {facts['samples']:,} training and {facts['test_samples']:,} "
+            f"test {samples}, {purpose}."
         ],
         sections=[Section("Values", notes=values), _targets(facts)],
         warnings=facts["notices"],

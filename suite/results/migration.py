@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from suite.data.sources import names_built_in_data
+from suite.data.built_in import names_built_in_data
 
 Stored = dict[str, Any]
 #: What stood in a stored flag for a name that was hidden.

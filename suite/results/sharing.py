@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from suite.data.sources import names_built_in_data
+from suite.data.built_in import names_built_in_data
 from suite.results.command import format_command
 from suite.results.privacy import scrub
 from suite.results.schema import NAME_SUFFIX, Document, Results

@@ -19,7 +19,8 @@ _ROWS, _COLUMNS = 100_000, 32
 #: Only the table's size matters to indexing, so its values are seeded noise, and the flags that
 #: describe the user's data and model are unset.
 _TABLE_SETTINGS = {
-    **dict.fromkeys(("image_size", "channels", "label", "drop", "task", "inputs", "augment")),
+    **dict.fromkeys(("image_size", "channels", "label", "drop", "decimal")),
+    **dict.fromkeys(("task", "inputs", "augment")),
     **dict.fromkeys(("torch_model", "keras_model")),
     "data": f"synthetic:{_COLUMNS}:2",
     "samples": _ROWS,

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import BadInput
+from suite.data import raw
 from suite.data.prepare import provide_files
 from suite.data.readers import archives
 from tests.data.files import levels, png, read, said, write_files
@@ -84,7 +85,7 @@ def test_links_are_neither_made_nor_followed(kind, tmp_path):
     [("MOST_MEMBERS", 4, "over 4 members"), ("MOST_BYTES", 10**6, "over 1.0 MB, which is the")],
 )
 def test_limits(kind, limit, value, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, limit, value)
+    monkeypatch.setattr(archives if limit == "MOST_MEMBERS" else raw, limit, value)
     assert read(pack(tmp_path / f"a.{kind}", FILES)).samples == 4
     with pytest.raises(BadInput, match=message):
         read(pack(tmp_path / f"b.{kind}", FILES | {"zeros": bytes(10**6)}))

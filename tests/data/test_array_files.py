@@ -173,6 +173,32 @@ def test_mat_of_version_7_3_has_its_axes_reversed(tmp_path):
     assert rows(read(tmp_path / "a.mat")) == expected(X, Y)
 
 
+def test_mat_of_version_7_3_has_characters(tmp_path):
+    names = ["cat ", "mule"]
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        file["X"] = X.T
+        file["y"] = np.array([list(map(ord, names[label])) for label in Y], np.uint16).T
+        file["y"].attrs["MATLAB_class"] = np.bytes_("char")
+    with (tmp_path / "a.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    assert rows(read(tmp_path / "a.mat")) == expected(X, ["cat", "mule"] * 5)
+
+
+def test_cifars_binary_version(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 3072), np.uint8)
+    x = pixels.reshape(3, 3, 32, 32).transpose(0, 2, 3, 1)
+    names = {"100/fine_label_names.txt": "bee\noak\n", "100/coarse_label_names.txt": "a\nb\n"}
+    write_files(tmp_path, names | {"10/readme.html": ""})
+    for name, labels in (
+        ("10/data_batch_1", [[0], [3], [0]]),
+        ("100/train", [[0, 1], [1, 0], [1, 1]]),
+    ):
+        np.hstack([np.uint8(labels), pixels]).tofile(tmp_path / f"{name}.bin")
+    assert rows(read(tmp_path / "10")) == expected(x, ["airplane", "cat", "airplane"])
+    assert rows(read(tmp_path / "100")) == expected(x, ["oak", "bee", "oak"])
+    assert rows(read(tmp_path / "100/train.bin", label="coarse")) == expected(x, "abb")
+
+
 def test_a_doubtful_axis_gets_a_notice(tmp_path):
     savemat(tmp_path / "a.mat", {"X": X[:6, :, :, 0], "y": Y[:6]})
     assert "The last axis of X is taken to count the samples." in read(tmp_path / "a.mat").notices

@@ -30,7 +30,7 @@ def test_clutter_is_ignored_and_other_files_are_reported(images, tmp_path):
         (folder / name).write_text("not an image")
     data = read(tmp_path)
     assert rows(data) == expected(*images)
-    assert "Skipped, as no image of a class: 3/notes.txt." in data.notices
+    assert "Skipped, as no image with a label: 3/notes.txt." in data.notices
 
 
 def test_splits_and_class_order(images, tmp_path):
@@ -97,12 +97,12 @@ def test_16_bits_are_kept(channels, colour, tmp_path):
     np.testing.assert_allclose(data.array("x_train")[1, ..., 0], GREY / 255, atol=1e-7)
 
 
-def tiff(values, order, deflate=False, planes=False):
+def tiff(values, order, deflate=False, planes=False, meaning=2):
     """Pillow cannot write 16-bit colour."""
     body = values.astype(f"{order}u2").tobytes()
     body = zlib.compress(body) if deflate else body
     height, width, channels = values.shape
-    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8}
+    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: meaning, 273: 8}
     tags |= {277: channels, 279: len(body), 284: 1 + planes}
     start = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(body))
     fields = [struct.pack(f"{order}HHIH2x", tag, 3, 1, value) for tag, value in tags.items()]
@@ -123,8 +123,9 @@ DEEP = np.random.default_rng(0).integers(0, 65536, (3, 4, 3)).astype(">u2")
         (b"P3 4 3 65535\n" + " ".join(map(str, DEEP.flat)).encode(), DEEP),
         (b"P6 1 1 1023\n\0\0\0\1\3\xff", [[[0, 64, 65535]]]),
         (png(4, 3, 16, 4, [line.tobytes() for line in DEEP[..., :2]]), DEEP[..., :1]),
+        (tiff(DEEP[..., :1], "<", meaning=0), 65535 - DEEP[..., :1]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_16_bits_are_kept_in_every_format(content, wanted, tmp_path):
     pair(tmp_path, content, suffix="image")
@@ -171,3 +172,12 @@ def test_an_empty_folder_and_a_single_class(images, tmp_path):
         read(tmp_path)
     with pytest.raises(BadInput, match="single class"):
         read(write_pictures(tmp_path, images[0][:3], ["cat"] * 3))
+
+
+def test_a_rotation_that_follows_the_pixels_of_a_png(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    body, whole = b"eXIf" + exif.tobytes()[6:], png(4, 3, 8, 0, [line.tobytes() for line in GREY])
+    chunk = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+    pair(tmp_path, whole[:-12] + chunk + whole[-12:])
+    assert np.array_equal(read(tmp_path).array("raw_train")[0, ..., 0], np.rot90(GREY, -1))

@@ -23,6 +23,8 @@ def table(header, row, labels=WANTED):
         ("train.csv", table("id,label", "{n:03}.png,{y}")),
         ("trainLabels.csv", table("id,breed", "{n},{y}")),
         ("labels.csv", table("animal;photo", "{y};C:\\data\\train\\{n:03}.PNG")),
+        ("license_plates.csv", table("file,label", "{n:03}.png,{y}")),
+        ("list.jsonl", table("", '{{"file_name": "{n:03}.png", "label": "{y}"}}')),
         ("labels.txt", table("", "train/{n:03}.png {y}")),
         ("train/metadata.csv", table("file_name,width,class", "{n:03}.png,6,{y}")),
         ("meta/list.tsv", table("\timage_id\tkind", "{place}\t{n}\t{y}")),
@@ -90,14 +92,19 @@ def test_every_row_and_image_that_is_skipped_is_named(tmp_path):
     text = table("id,label", "{n:03}.png,{y}") + "001.png,cat\n005.png,NA\n077.png,dog\n"
     data = read(write_files(tmp_path, pictures("i", range(1, 7)) | {"labels.csv": text}))
     assert levels(data) == WANTED
-    for notice in ("name: 077.png", "no label: 005.png", "already: 001.png", "i/005.png, i/006"):
+    for notice in (
+        "name: 077.png",
+        "1 row, starting with line 7",
+        "already: 001.png",
+        "i/006",
+    ):
         assert notice in said(data)
 
 
-def test_labels_that_are_spelled_alike_get_a_notice(tmp_path):
+def test_labels_that_are_spelled_alike_are_one_class(tmp_path):
     text = table("id,label", "{n},{y}", WANTED | {4: "Cat"})
     data = read(write_files(tmp_path, pictures("i") | {"labels.csv": text}))
-    assert "cat and Cat are taken as two labels" in said(data)
+    assert data.classes == ("Cat", "dog") and "'cat' is read as 'Cat'" in said(data)
 
 
 def test_numbers_and_tags(tmp_path):
@@ -105,6 +112,8 @@ def test_numbers_and_tags(tmp_path):
         return read(write_files(tmp_path, pictures("i", (1, 2)) | {"l.csv": text}), **flags)
 
     assert labelled("id;age\n001;1,5\n002;20\n").array("targets_train").tolist() == [[1.5], [20]]
+    data = labelled("id;price\n001;$1.200,5\n002;$20\n")
+    assert data.array("targets_train").tolist() == [[1200.5], [20]]
     data = labelled("id,u,v,w\n001,1.5,7,a\n002,2.5,8,b\n", label="v,u")
     assert data.array("targets_train").tolist() == [[7, 1.5], [8, 2.5]]
     assert levels(labelled("id,rust,scab\n001,0,1\n002,1,0\n")) == {1: "scab", 2: "rust"}
@@ -116,12 +125,13 @@ def test_numbers_and_tags(tmp_path):
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"a.csv": table("id,age,kind", "{n},3,{y}")}, "--label one of: age, kind"),
+        (
+            {"a.csv": table("id,age,kind", "{n},3,{y}")},
+            "--label COLUMN, with one of: id, age, kind",
+        ),
         ({"a.csv": table("id,label", "{n},{y}") + "1,dog\n"}, "several labels.*multilabel"),
         (dict.fromkeys(("a.csv", "b.csv"), table("id,label", "{n},{y}")), "a.csv, b.csv"),
-        ({"a.csv": table("id;price", "{n};{n},200")}, "1,200, which is no plain number"),
-        ({"a.csv": table("id;price", "{n};{n}.200,5")}, "1.200,5, which is no plain number"),
-        ({"a.csv": "id,age\n1,1.5\n2,2.5\n3,#DIV/0!\n"}, "#DIV/0!, which is no plain number"),
+        ({"a.csv": table("id;price", "{n};{n},200")}, "line 2.*'1,200'.*--decimal"),
         ({"a.csv": table("id,y", "x{n},{y}"), "images/z/9.png": 9}, "no row of a.csv has both"),
         ({"a.csv": table("id,other", "{n},x{n}.png")}, "names images, not labels"),
     ],
@@ -140,3 +150,14 @@ def test_tiny_imagenet(tmp_path):
     files["val/val_annotations.txt"] = "val_1.png\tn2\t0\t0\t5\t5\nval_2.png\tn1\t1\t1\t4\t4\n"
     data = read(write_files(tmp_path, files))
     assert (levels(data), levels(data, "test")) == ({1: "n1", 2: "n2"}, {11: "n2", 12: "n1"})
+
+
+@pytest.mark.parametrize("header", ["id,width", "id,width,height"])
+@pytest.mark.parametrize("in_folders", [False, True])
+def test_a_test_file_without_the_label_labels_nothing(header, in_folders, tmp_path):
+    labels = {"train.csv": table("id,breed_id", "{n},{y}")}
+    train = pictures("train/cat", (1, 4)) | pictures("train/dog", (2, 3))
+    train = train if in_folders else pictures("train") | labels
+    text = table(header, "{n}" + ",6" * header.count(","), {5: "", 6: ""})
+    data = read(write_files(tmp_path, train | pictures("test", (5, 6)) | {"test.csv": text}))
+    assert levels(data) == WANTED and "test/ has no labels" in said(data)

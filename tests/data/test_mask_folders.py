@@ -100,3 +100,34 @@ def test_masks_that_pair_with_nothing_are_no_class(tmp_path):
         read(tmp_path)
     with pytest.raises(BadInput, match="no masks that pair up"):
         read(tmp_path, task="segmentation")
+
+
+def with_palette(values, colours):
+    picture = Image.fromarray(values)
+    picture.putpalette(np.ravel(colours).tolist())
+    return picture
+
+
+GREYS, COLOURS = [[0] * 3, [128] * 3], [[0, 0, 0], [128, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("forms", "classes"),
+    [
+        ((lambda m: with_palette(m, GREYS), lambda m: Image.fromarray(m * 128)), ("0", "128")),
+        ((lambda m: with_palette(m, COLOURS), Image.fromarray), ("0", "1")),
+        (
+            (lambda m: with_palette(m, GREYS), lambda m: with_palette(1 - m, GREYS[::-1])),
+            ("0", "128"),
+        ),
+        (
+            (lambda m: with_palette(m, COLOURS), lambda m: with_palette(m, COLOURS).convert("RGB")),
+            ("0", "8388608"),
+        ),
+    ],
+)
+def test_masks_of_mixed_kinds_have_the_classes_of_one_kind(forms, classes, tmp_path):
+    write_files(tmp_path, pairs("images/{}.png", "masks/{}.png"))
+    for n, mask in MASKS.items():
+        forms[n % 2](mask).save(tmp_path / f"masks/{n}.png")
+    assert paired(data := read(tmp_path)) == [1, 2, 3, 4] and data.classes == classes

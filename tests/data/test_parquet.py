@@ -66,13 +66,13 @@ def test_further_frames_are_left_out_with_a_notice(write):
     first, *others = map(Image.fromarray, PICTURES)
     first.save(film := io.BytesIO(), "GIF", save_all=True, append_images=others)
     data = read(write({"image": [film.getvalue()] * 4, "label": LABELS}))
-    assert "first frame is read of images such as row 1 of train" in " ".join(data.notices)
+    assert "first frame or page is read of images such as train" in " ".join(data.notices)
 
 
 def test_every_unusable_image_is_named(write):
     cells = embedded(PICTURES)
     cells[1], cells[3] = {"bytes": None, "path": "1.png"}, {"bytes": b"text", "path": None}
-    with pytest.raises(BadInput, match=r"(?s)row 2.*only a path.*row 4.*no image"):
+    with pytest.raises(BadInput, match=r"(?s)row 2.*only a path.*row 4.*not an image"):
         read(write({"image": cells, "label": LABELS}))
     cells = embedded(PICTURES)
     cells[2]["bytes"] = cells[2]["bytes"][:90]
@@ -167,7 +167,7 @@ def test_a_named_index_is_no_feature(tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     for source in (frame, tmp_path / "t.parquet"):
         data = read(source)
-        assert data.shape == (1,) and "index column 'patient'" in data.notices[0]
+        assert data.shape == (1,) and "index or id: 'patient'" in data.notices[0]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_named_index_is_no_feature(tmp_path):
         ({"a": [1, 5], "label": pa.array([[], []], pa.list_(pa.int8()))}, "no labels"),
         ({"v": [[0.5], [None]], "label": [0, 1]}, "row 2.*missing"),
         ({"a": [1, 5], "label": [[0.5], [1.5, 2]]}, "row 2.*one length, or choose another"),
-        ({"a": [1, 5], "label": [{"x": 1}, {"x": 2}]}, "'label' cannot be the label"),
+        ({"a": [1, 5], "label": [{"x": 1}, {"x": 2}]}, "labels that are structures"),
         ([pa.array([1, 2])] * 2, "several columns called 'a'"),
     ],
 )
@@ -195,5 +195,5 @@ def test_splits_that_name_other_classes_are_refused(write, tmp_path):
     columns = {"a": [1, 5, 2, 7], "label": LABELS}
     write(columns, "train", {"label": class_label("pear", "fig")})
     write(columns, "test", {"label": class_label("fig", "pear")})
-    with pytest.raises(BadInput, match="labels of another kind"):
+    with pytest.raises(BadInput, match="names other classes"):
         read(tmp_path)

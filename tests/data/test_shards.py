@@ -5,35 +5,30 @@ import pyarrow.parquet as pq
 import pytest
 
 from suite import BadInput
-from suite.data.raw import Flags
-from suite.data.readers.table_files import read_table_files
+from tests.data.files import read, write_files
 
 
-def shards(folder, *texts):
-    paths = [folder / f"{number}.csv" for number in range(len(texts))]
-    for path, text in zip(paths, texts, strict=True):
-        path.write_text(text)
-    return paths
+def shards(folder, *texts, split="train"):
+    return write_files(folder, {f"{split}-part{n}.csv": text for n, text in enumerate(texts)})
 
 
 def test_every_shard_is_read_in_order(tmp_path):
-    paths = shards(tmp_path, *(f"x,label\n{n}.5,a\n{n}.25,b\n" for n in range(4)))
-    raw = read_table_files(paths[:2], paths[2:], Flags(), tmp_path)
-    assert next(raw.train.x.chunks()).ravel().tolist() == [0.5, 0.25, 1.5, 1.25]
-    assert next(raw.test.x.chunks()).ravel().tolist() == [2.5, 2.25, 3.5, 3.25]
+    texts = [f"x,label\n{n}.5,a\n{n}.25,b\n" for n in range(4)]
+    data = read(shards(shards(tmp_path, *texts[:2]), *texts[2:], split="test"))
+    assert data.array("raw_train").ravel().tolist() == [0.5, 0.25, 1.5, 1.25]
+    assert data.array("raw_test").ravel().tolist() == [2.5, 2.25, 3.5, 3.25]
 
 
 def test_a_shard_with_other_columns_is_refused(tmp_path):
-    paths = shards(tmp_path, "x,label\n1,a\n5,b\n", "z,label\n1,a\n5,b\n")
-    with pytest.raises(BadInput, match=r"1\.csv has other columns than .*0\.csv"):
-        read_table_files(paths, [], Flags(), tmp_path)
+    with pytest.raises(BadInput, match=r"part1\.csv lacks 'x'"):
+        read(shards(tmp_path, "x,label\n1,a\n5,b\n", "z,label\n1,a\n5,b\n"))
 
 
 def test_shards_are_surveyed_together_whatever_their_order_of_columns(tmp_path):
-    paths = shards(tmp_path, "x,site,label\n,up,a\n,up,b\n", "label;site;x\na;down;1,5\nb;up;2,5\n")
-    raw = read_table_files(paths, [], Flags(), tmp_path)
-    features = [[2, 0, 1], [2, 0, 1], [1.5, 1, 0], [2.5, 0, 1]]
-    assert next(raw.train.x.chunks()).tolist() == features and raw.inputs == "table"
+    texts = "x,site,label\n,up,a\n,up,b\n", "label;site;x\na;down;1,5\nb;up;2,5\n"
+    data = read(shards(tmp_path, *texts))
+    assert data.array("raw_train").tolist() == [[2, 0, 1], [2, 0, 1], [1.5, 1, 0], [2.5, 0, 1]]
+    assert data.inputs == "table"
 
 
 def test_parquet_shards_must_name_the_same_classes(tmp_path):
@@ -42,9 +37,9 @@ def test_parquet_shards_must_name_the_same_classes(tmp_path):
         noted = {"huggingface": json.dumps({"info": {"features": features}})}
         table = pa.table({"ids": [[7] * (number + 1)], "label": [number]}, metadata=noted)
         pq.write_table(table, tmp_path / f"{number}.parquet")
-        return tmp_path / f"{number}.parquet"
 
-    raw = read_table_files([shard(0, ["a", "b"]), shard(1, ["a", "b"])], [], Flags(), tmp_path)
-    assert next(raw.train.x.chunks()).tolist() == [[7, 0], [7, 7]]
+    shard(0, ["a", "b"]), shard(1, ["a", "b"])
+    assert read(tmp_path).array("raw_train").tolist() == [[7, 0], [7, 7]]
+    shard(1, ["b", "a"])
     with pytest.raises(BadInput, match=r"1\.parquet names other classes"):
-        read_table_files([shard(0, ["a", "b"]), shard(1, ["b", "a"])], [], Flags(), tmp_path)
+        read(tmp_path)

@@ -73,16 +73,34 @@ def test_classes_that_sound_like_something_else(names, tmp_path):
     assert (data.classes, data.task.name) == (names, "classification")
 
 
+def test_a_class_called_train_gets_a_notice(tmp_path):
+    data = read(write_files(tmp_path, {"bus/0.png": 0, "train/0.png": 1}))
+    assert "train/ is taken as a class" in said(data)
+
+
 @pytest.mark.parametrize(
-    ("folders", "notice"),
+    "folders",
     [
-        (("bus", "train"), "train/ is taken as a class"),
-        (("lernen/a", "lernen/b", "probe/a", "probe/b"), "If they are splits"),
-        (("images_1", "images_2"), "If they only divide the images"),
+        ("lernen/a", "lernen/b", "probe/a", "probe/b"),
+        ("essai/a", "essai/b", "former/a", "former/b", "former/c"),
+        ("opplaering/a", "opplaering/b", "prove"),
+        ("images_1", "images_2"),
     ],
 )
-def test_doubtful_classes_get_a_notice(folders, notice, tmp_path):
-    assert notice in said(read(write_files(tmp_path, {f"{name}/0.png": 0 for name in folders})))
+def test_folders_that_may_be_no_classes_are_asked_about(folders, tmp_path):
+    write_files(tmp_path, {f"{name}/0.png": 0 for name in folders})
+    names = tuple(sorted({name.partition("/")[0] for name in folders}))
+    with pytest.raises(BadInput, match=f"{', '.join(names)}.*--task classification"):
+        read(tmp_path)
+    assert read(tmp_path, task="classification").classes == names
+
+
+@pytest.mark.parametrize(
+    "name", ["$RECYCLE.BIN", "cat/@eaDir/1.png", "#recycle", "System Volume Information/x"]
+)
+def test_a_systems_own_folders_are_no_data(name, tmp_path):
+    wanted = TRAIN | {3: "$", 4: "@"}
+    assert levels(read(write_files(tmp_path, tree("{}", wanted) | {f"{name}/9.png": 9}))) == wanted
 
 
 def test_a_second_copy_and_a_link_back_are_no_classes(tmp_path):
@@ -130,3 +148,8 @@ def test_names_label_the_test_split_if_they_can(tmp_path):
     files = {f"train/{'ab'[n % 2]}.{n}.png": n for n in range(4)} | {"test1/7.png": 7}
     assert "test1/ has no labels" in said(read(write_files(tmp_path, files)))
     assert levels(read(write_files(tmp_path, {"val/b.8.png": 8})), "test") == {8: "b"}
+
+
+def test_a_table_far_above_the_splits_is_not_the_data(tmp_path):
+    files = tree("pets/pets/train/{}", TRAIN) | {"sizes.csv": "a,b\n6,7\n8,9\n"}
+    assert levels(read(write_files(tmp_path, files))) == TRAIN

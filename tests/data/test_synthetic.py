@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import BadInput, api
-from suite.data.synthetic import synthetic
+from suite.data.built_in import synthetic
 from suite.engine.engine import Engine
 from suite.plan.duration import Duration
 from suite.workers.listener import Listener

@@ -5,9 +5,7 @@ import pandas as pd
 import pytest
 
 from suite import BadInput
-from suite.data.raw import Flags
-from suite.data.readers.table_files import read_cells, read_table_files
-from tests.data.files import read
+from tests.data.files import read, write_files
 
 
 def lines(count, pattern):
@@ -54,12 +52,12 @@ def test_spaces_inside_cells_separate_nothing(table):
 @pytest.mark.parametrize(
     ("text", "label", "shape", "notice"),
     [
-        (PETS.replace("label\n", "label\nNA,NA,dog\n"), None, (11, 2), "2 missing numbers"),
-        ("NA,?,dog\n" + lines(10, "{a},{b},{pet}"), "3", (11, 2), "2 missing numbers"),
-        (lines(500, "{a},{pet},") + lines(9, "{a},{pet},{b}"), "2", (509, 2), "500 missing"),
-        (PETS.replace("a,b,", "550,560,"), None, (10, 2), "taken as the header"),
+        (PETS.replace("label\n", "label\nNA,NA,dog\n"), None, (11, 2), "(1 gap)"),
+        ("NA,?,dog\n" + lines(10, "{a},{b},{pet}"), "3", (11, 2), "(1 gap)"),
+        (lines(500, "{a},{pet},") + lines(9, "{a},{pet},{b}"), "2", (509, 2), "500 gaps"),
+        (PETS.replace("a,b,", "550,560,"), None, (10, 2), ""),
         ("Sown, 2024\n" + lines(10, "{pet},{a},{b},1"), "1", (10, 3), "title or units: line 1"),
-        ("1990,2000,2010\n" + lines(10, "{a},{b},{a}"), "2010", (10, 2), "taken as the header"),
+        ("1990,2000,2010\n" + lines(10, "{a},{b},{a}"), "2010", (10, 2), ""),
         (PETS + "1,2,NA\n3,4,\n", None, (10, 2), "no label ('NA'): 2 rows, starting with line 12"),
         (PETS + PETS, None, (20, 2), "repeated header: line 12"),
         (PETS + "Source: the farm\n# one, two, three\n", None, (10, 2), "lines 12, 13"),
@@ -69,7 +67,7 @@ def test_spaces_inside_cells_separate_nothing(table):
         ("a,b,label\n" + lines(10, '{a},"Hi,\nno {n}",{pet}'), None, (10, 1), "several lines"),
         ("a,labels\n" + lines(10, "{a},{pet}"), None, (10, 1), "'labels' is taken as the label"),
         ("a,y\n" + lines(30, "{a},{n}.5") + "1,lost\n", None, (30, 1), "no label ('lost')"),
-        ("a,y\n1,0\n3,1\n2,0\n5,other\n", None, (4, 1), "'other' in line 5 of train.csv is taken"),
+        ("a,y\n1,0\n3,1\n2,0\n5,other\n", None, (4, 1), "'y' is taken as the label"),
     ],
 )
 def test_nothing_vanishes_or_is_guessed_in_silence(text, label, shape, notice, table):
@@ -112,9 +110,12 @@ def test_a_class_may_be_called_target(top, label, table):
     assert table(top + rows, label=label).samples == 10
 
 
-def test_a_guessed_mark_gets_a_notice():
-    data = read(pd.DataFrame({"a": ["1,234", "2,500"], "label": ["x", "z"]}))
-    assert data.array("raw_train").tolist() == [[1234], [2500]] and "two ways" in said(data)
+def test_a_mark_that_nothing_explains_is_asked_for():
+    frame = pd.DataFrame({"a": ["1,234", "2,500"], "label": ["x", "z"]})
+    with pytest.raises(BadInput, match=r"row 1, column 'a'.*'1,234'.*--decimal point"):
+        read(frame)
+    assert read(frame, decimal="point").array("raw_train").tolist() == [[1234], [2500]]
+    assert read(frame, decimal="comma").array("raw_train").tolist() == [[1.234], [2.5]]
 
 
 def test_text_is_encoded_and_gaps_are_filled_from_training(table):
@@ -124,11 +125,10 @@ def test_text_is_encoded_and_gaps_are_filled_from_training(table):
     assert data.array("raw_test").tolist() == [[1, 0, 4], [0, 0, 100], [0, 0, 7]]
     for notice in (
         "too many values: 'note'",
-        "into 2 features: 'site'",
-        "spelling count as one in 'site'",
-        "2 missing numbers in 'a'",
-        "1 missing text in 'site'",
-        "1 test value in 'site'",
+        "encoded: 'site' (2 features)",
+        "spelling count as one: 'site'",
+        "training: 'a' (2 gaps)",
+        "absent from training: 'site' (2 cells)",
     ):
         assert notice in said(data)
 
@@ -201,16 +201,113 @@ def test_a_refusal_lists_all_problems(table):
         assert problem in str(refusal.value)
 
 
-def test_a_long_label_is_stored_once(tmp_path):
-    (tmp_path / "t.csv").write_text(PETS + f"1,2,{'x' * 5000}\n")
-    y = read_table_files([tmp_path / "t.csv"], [], Flags(), tmp_path).train.y
-    assert len(y[-1]) == 5000 and y.nbytes < 5000 and y[0] is y[2]
+def test_a_long_label_is_kept_whole(table):
+    assert table(PETS + f"1,2,{'x' * 5000}\n").classes == ("cat", "dog", "x" * 5000)
 
 
 @pytest.mark.parametrize(
-    ("header", "names"), [("id,breed\n", ["id", "breed"]), ("", ["1", "2"]), ("a,b\n", ["a", "b"])]
+    "form", ['"${:,}"', '"{:,} \u20ac"', "\u00a3{}", "{}%", "{} kg", "{} USD", "\u00a5 {}"]
 )
-def test_cells_keep_their_text(header, names, tmp_path):
-    (tmp_path / "t.csv").write_text(header + "007.jpg,pug\n008.jpg,NA\n009.jpg,pug\n")
-    cells = [["007.jpg", "008.jpg", "009.jpg"], ["pug", "NA", "pug"]]
-    assert read_cells(tmp_path / "t.csv", tmp_path) == list(zip(names, cells, strict=True))
+def test_a_number_with_a_unit_is_a_number(form, table):
+    rows = (
+        f"{form.format(n * 997 % 4001)},1.5,{form.format(100000 + 371 * n)}\n" for n in range(60)
+    )
+    data = table("share,a,target\n" + "".join(rows))
+    assert data.task.name == "regression" and data.array("targets_train")[2] == 100742
+    assert data.array("raw_train")[:3].tolist() == [[0, 1.5], [997, 1.5], [1994, 1.5]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["(3.5)", "2.5-", "\u22121", "\uff11\uff12"], [-3.5, -2.5, -1, 12]),
+        (["-$5", "$-6", "($7)", "8"], [-5, -6, -7, 8]),
+        (["1,00,000", "2.5"], [100000, 2.5]),
+    ],
+)
+def test_signs_and_groups(cells, values):
+    data = read(pd.DataFrame({"a": cells * 2, "label": [0, 1] * len(cells)}))
+    assert data.array("raw_train")[: len(cells), 0].tolist() == values
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("1st", "2nd", "3rd"),
+        ("2", "4", "5more"),
+        ("10-19", "20-29", "5-9"),
+        ("May", "June", "July"),
+    ],
+)
+def test_what_only_resembles_numbers_or_dates_is_a_category(values):
+    assert read(pd.DataFrame({"a": values * 8, "label": [0, 1] * 12})).shape == (3,)
+
+
+@pytest.mark.parametrize("name", ["customer_id", "PassengerId", "ID Cliente", "order uuid"])
+def test_ids_are_no_features(name):
+    frame = pd.DataFrame({name: [7, 3, 7, 9], "acid": 1.5, "Valid": 1, "label": [0, 1] * 2})
+    assert read(frame).shape == read((frame.drop(columns="label"), frame["label"])).shape == (2,)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PETS + "135,202,Total\n",
+        PETS + "22.5,66,\n",
+        PETS + "22.5,66,\u03a3\n",
+        PETS + "22.5,66,Sum\n2.25,6.6,Average\n",
+        PETS[:10]
+        + lines(5, "{a},{b},{pet}")
+        + "11.25,33.5,Subtotal\n"
+        + PETS[10:].split("\n", 5)[5]
+        + "22.5,66,TOTAL\n",
+        PETS + "Source: the farm,,\n",
+    ],
+)
+def test_totals_are_no_samples(text, table):
+    assert table(text).sha256 == table(PETS).sha256
+
+
+def test_a_class_may_be_called_total(table):
+    assert table(PETS * 2 + lines(4, "{a},{b},total")).classes == ("cat", "dog", "total")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("b,a,label", "line 12: the header is repeated in another"), ("u,v,kind", "words in line 12")],
+)
+def test_another_header_among_the_rows_is_refused(row, message, table):
+    with pytest.raises(BadInput, match=message):
+        table(PETS + f"{row}\n" + lines(10, "{b},{a},{pet}"))
+
+
+def test_y_beside_x_is_the_label_only_if_nothing_else_could_be(table):
+    assert table("id,x,y\n" + lines(10, "{n},{a},{b}")).task.name == "regression"
+    for header in ("x,y,z", "x,y,activity"):
+        with pytest.raises(BadInput, match="--label COLUMN"):
+            table(f"{header}\n" + lines(10, "{a},{b},{pet}"))
+
+
+def test_a_column_can_give_the_splits(table):
+    rows = lines(10, "{a},{pet},train") + lines(4, "{b},{pet},valid") + lines(2, "{b},,test")
+    data = table("a,label,part\n" + rows)
+    assert (data.shape, data.samples, data.test_samples) == ((1,), 10, 4)
+    assert table("a,label,part\n" + rows, drop="part").samples == 14
+
+
+def test_validation_replaces_a_test_file_without_labels(tmp_path):
+    files = {"train.csv": PETS, "test.csv": "a,b\n1,2\n", "val.csv": PETS}
+    assert read(write_files(tmp_path, files)).test_samples == 10
+
+
+def test_rows_may_differ_in_their_margin(table):
+    assert table(PETS.replace("dog\n", "dog,,\n", 2)).sha256 == table(PETS).sha256
+
+
+def test_lines_are_counted_past_cells_of_several_lines(table):
+    with pytest.raises(BadInput, match="line 24, column 'a'"):
+        table("Title\n\na,b,label\n" + lines(10, '{a},"Hi,\nno {n}",{pet}') + "inf,x,cat\n")
+
+
+def test_a_row_may_be_longer_than_a_block(table):
+    assert table(PETS * 40 + f"1,{'x' * 3_000_000},cat\n").samples == 401

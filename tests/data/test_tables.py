@@ -2,12 +2,19 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import BadInput
-from suite.data.readers.tables.numbers import classify
+from suite.data import raw
+from suite.data.cells import read_numbers
+from suite.data.prepare import prepare
+from suite.data.raw import Flags
+from suite.data.readers import delimited
+from suite.report.data_page import data_facts, data_page
+from suite.report.terminal import page_text
 from tests.data.files import expected, pixel_frame, read, rows
 
 CLEAN = "width,mass,label\n1.5,1200.25,pear\n-2.25,30,\u00e4pple\n3,4.5,pear\n0.125,7,\u00e4pple\n"
@@ -56,7 +63,7 @@ def test_a_table_reads_however_it_was_saved(dialect, tmp_path):
     assert data.array("raw_train").tolist() == VALUES
     assert data.classes == ("pear", "\u00e4pple") and data.array("y_train").tolist() == [0, 1, 0, 1]
     assert data.array("x_train").std(0) == pytest.approx(1)
-    assert ("index column" in " ".join(data.notices)) == ("index" in dialect)
+    assert ("as an index" in " ".join(data.notices)) == ("index" in dialect)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +107,7 @@ def test_kaggles_folder(images, tmp_path):
     frame.drop(columns="label").to_csv(tmp_path / "test.csv", index=False)
     (tmp_path / "sample_submission.csv").write_text("ImageId,Label\n1,0\n")
     data = read(tmp_path)
-    assert rows(data) == expected(*images) and "test.csv has no labels" in data.notices[0]
+    assert rows(data) == expected(*images) and "test.csv has no labels" in data.notices[1]
     frame.iloc[:9, ::-1].to_csv(tmp_path / "test.csv", index=False)
     assert rows(read(tmp_path), "test") == expected(images[0][:9], images[1][:9])
 
@@ -125,8 +132,7 @@ def test_parquet_with_an_index_and_cut_off(tmp_path):
 @given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'."]), st.integers(0, 5))
 def test_numbers_in_any_convention(value, marks, digits):
     text = f"{value:,.{digits}f}".translate(str.maketrans(",.", marks))
-    cells = classify([text])
-    assert (cells.comma if marks[1] == "," else cells.point)[0] == float(f"{value:.{digits}f}")
+    assert read_numbers(pa.array([text]), marks[1]).values[0] == float(f"{value:.{digits}f}")
 
 
 @given(st.text('ab1.,;\t"\n -', max_size=60))
@@ -137,3 +143,52 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
         assert np.isfinite(read(path).array("x_train")).all()
     except BadInput as error:
         assert "t.csv" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("shift_jis", ("\u307f\u304b\u3093", "\u308a\u3093\u3054")),
+        ("utf-16", ("\u4e0a", "\u4e0b")),
+        ("utf-16-be", ("\u4e0a", "\u4e0b")),
+        ("utf-8-sig", ("a", "\u00e9l\u00e8ve")),
+        ("gbk", ("\u82f9\u679c", "\u9999\u8549")),
+        ("cp1251", ("\u0433\u0440\u0443\u0448\u0430", "\u044f\u0431\u043b\u043e\u043a\u043e")),
+        ("cp1252", ("cr\u00e8me", "ni\u00f1o")),
+        ("utf-8", ("a", "\u00e9")),
+    ],
+)
+@pytest.mark.parametrize("plain_rows", [0, 150_000])
+def test_names_are_as_they_were_typed(encoding, classes, plain_rows, tmp_path):
+    rows = "1.5,2.5,\n" * plain_rows + "".join(f"{n}.5,1,{classes[n % 2]}\n" for n in range(40))
+    header = "\u9577\u3055,\u91cd\u3055" if encoding == "shift_jis" else "a,b"
+    (tmp_path / "t.csv").write_text(f"{header},label\n{rows}", encoding)
+    assert read(tmp_path / "t.csv").classes == classes
+
+
+def test_the_first_line_names_the_label():
+    facts = data_facts(prepare(pd.DataFrame({"a": [1, 2], "Class": ["u", "v"]}), Flags()))
+    assert "labelled by 'Class'" in page_text(data_page(facts)).splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"a": 1, "label": 0}\n{"a": "x", "label": 1}\n', "JSON Lines.*changed from number"),
+        (CLEAN.encode() * 20_000 + b"1,2,\xe4\n", "not all in one encoding"),
+        (gzip.compress(CLEAN.encode() * 40_000), "unpacks to over 2.0 MB"),
+        (CLEAN.encode() + b"1" * 2_200_000, "a row of over 1.0 MB"),
+        (b"a," * 300 + b"label\n", "301 columns; the limit is 200"),
+        (pd.DataFrame(np.eye(201)).rename(columns=str).to_parquet(), "201 columns"),
+        (pd.DataFrame({"label": [0] * 300_000}).to_parquet(), "unpacks to over 2.0 MB"),
+    ],
+    ids=range(7),
+)
+def test_limits_and_damage(content, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(raw, "SMALL_BYTES", 2 * 10**6)
+    monkeypatch.setattr(raw, "MOST_GROWTH", 50)
+    monkeypatch.setattr(delimited, "LONGEST_LINE", 10**6)
+    monkeypatch.setattr(delimited, "MOST_COLUMNS", 200)
+    (tmp_path / "table").write_bytes(content)
+    with pytest.raises(BadInput, match=f"table.*{message}"):
+        read(tmp_path / "table")

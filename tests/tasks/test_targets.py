@@ -71,16 +71,120 @@ def test_a_series_is_standardised_by_feature(images):
     assert scaled.shape == x.shape and np.allclose(scaled.std((0, 1)), 1, atol=1e-3)
 
 
-def test_a_quantity_is_never_taken_as_classes_in_silence(images):
-    random = np.random.default_rng(0)
-    table, progression = random.random((442, 10)), random.integers(25, 347, 442)
-    data = read((table, progression))
-    assert data.task.name == "regression" and said(data, "--task classification")
-    assert np.allclose(data.array("y_train")[:, 0] * data.task.std + data.task.mean, progression)
-    ages = read((table, random.integers(18, 60, 442)))
-    assert ages.task.name == "classification" and said(ages, "--task regression")
-    assert read((table, progression), task="classification").task.outputs > 200
-    assert not said(read(images), "--task")
+RANDOM = np.random.default_rng(0)
+
+
+def labelled(y, images=False, **flags):
+    return read((RANDOM.random((len(y), 4, 4, 3) if images else (len(y), 3)), y), **flags)
+
+
+@pytest.mark.parametrize(
+    ("y", "images", "task"),
+    [
+        (RANDOM.integers(25, 347, 442), False, "regression"),
+        (RANDOM.integers(150, 650, 3000) * 100, False, "regression"),
+        (RANDOM.integers(1, 9, 200) / 2, True, "regression"),
+        (RANDOM.integers(3, 10, 500), False, "classification"),
+        (RANDOM.integers(0, 100, 200), True, "classification"),
+        (RANDOM.integers(1, 27, 900), False, "classification"),
+        (np.resize([100, 250, 900], 60), False, "classification"),
+        (RANDOM.integers(18, 60, 442), False, None),
+        (RANDOM.poisson(6, 4000), False, None),
+        (RANDOM.permutation(300), False, None),
+        (np.resize(np.arange(2000, 2020), 400), False, None),
+        (RANDOM.integers(100, 9000, 200), True, None),
+        (np.resize(["1.1", "1.10", "1.2"], 30), False, None),
+    ],
+)
+def test_numbers_settle_the_task_or_it_is_asked_for(y, images, task):
+    if task:
+        assert labelled(y, images).task.name == task
+    else:
+        with pytest.raises(BadInput, match=r"--task classification if.*--task regression if"):
+            labelled(y, images)
+    assert labelled(y, images, task="classification").task.outputs == len(set(y))
+    data = labelled(y, images, task="regression")
+    standardised = data.array("y_train")[:, 0]
+    assert np.allclose(standardised * data.task.std + data.task.mean, y.astype(float), atol=0.01)
+
+
+@pytest.mark.parametrize("pattern", ["{}.5M", "<{}", "{} kg|{} g", "remark {}"])
+def test_text_that_is_no_likely_class_is_asked_about(pattern):
+    forms = pattern.split("|") if "M" not in pattern else [pattern, "{}K"]
+    y = np.array([forms[n % len(forms)].format(n) for n in range(60)])
+    with pytest.raises(BadInput, match=r"nor likely classes.*--task classification"):
+        labelled(y)
+
+
+@pytest.mark.parametrize(
+    ("y", "classes"),
+    [
+        (["01", "1", "2"], ("01", "1", "2")),
+        (["1", "1.0", "+2"], ("1", "2")),
+        (["Yes", "no", "NO", "yes", "no", "yes"], ("no", "yes")),
+        (["AA", "Aa", "aa"], ("AA", "Aa", "aa")),
+        ([str(10**17 + n) for n in range(3)], tuple(str(10**17 + n) for n in range(3))),
+        ([0, 1, -100], ("0", "1")),
+    ],
+)
+def test_which_labels_are_one_class(y, classes):
+    assert labelled(np.array(y * 4)).classes == classes
+
+
+def test_one_split_may_be_one_hot(images):
+    x, y = images
+    for train, test in ((np.eye(10)[y], y), (y, np.eye(10)[y])):
+        assert read(((x, train), (x, test))).sha256 == read(((x, y), (x, y))).sha256
+
+
+@pytest.mark.parametrize(
+    ("values", "classes", "ignores"),
+    [
+        ([0, 1, 255], ("0", "1"), True),
+        ([0, 15, 255], ("0", "15"), True),
+        ([0, 1, -100], ("0", "1"), True),
+        ([0, 255, 255], ("0", "255"), False),
+        ([0, 128, 255], ("0", "128", "255"), False),
+    ],
+)
+def test_void_pixels_are_no_class(values, classes, ignores, images, tmp_path):
+    x, masks = arrays("masks", images)
+    prepared = prepare((x, np.array(values)[masks]), Flags())
+    data = prepared.dataset
+    assert (data.classes, data.task.ignores) == (classes, ignores)
+    assert np.array_equal(data.array("y_train") == -100, (masks == 2) & ignores)
+    assert sum(data_facts(prepared)["counts"]["train"]) == (data.array("y_train") >= 0).sum()
+    export_arrays(data, tmp_path / "out.npz")
+    assert read(tmp_path / "out.npz").sha256 == data.sha256
+
+
+def test_masks_of_many_scattered_values_are_asked_about(images):
+    x, masks = arrays("masks", images)
+    levels = RANDOM.choice(np.arange(0, 250, 4), masks.shape)
+    with pytest.raises(BadInput, match=r"masks of 63 values.*--task segmentation"):
+        read((x, levels))
+    assert read((x, levels), task="segmentation").task.outputs == 63
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags", "wanted"),
+    [
+        ((13, 32, 64), {}, (32, 64, 13)),
+        ((32, 64, 13), {}, (32, 64, 13)),
+        ((40, 9, 9), {}, (9, 9, 40)),
+        ((9, 9, 40), {}, (9, 9, 40)),
+        ((13, 16, 20), {"channels": 13}, (16, 20, 13)),
+        ((13, 16, 20), {"channels": 20}, (13, 16, 20)),
+        ((13, 16, 20), {}, None),
+    ],
+)
+def test_the_axis_of_many_channels(shape, flags, wanted):
+    source = RANDOM.random((4, *shape)), [0, 1, 0, 1]
+    if wanted:
+        assert read(source, **flags).shape == wanted
+    else:
+        with pytest.raises(BadInput, match="--channels 13 or --channels 20"):
+            read(source)
 
 
 def test_resized_masks_hold_no_new_classes_and_colours_are_classes(images):
@@ -95,7 +199,8 @@ def test_tags_become_columns(images):
     data = read((images[0], tags), task="multilabel")
     assert data.classes == ("bird", "cat", "dog")
     assert data.array("y_train")[:3].tolist() == [[0, 1, 1], [0, 0, 1], [1, 1, 0]]
-    assert said(read((images[0], tags)), "--task multilabel")
+    with pytest.raises(BadInput, match="--task multilabel if they are tags"):
+        read((images[0], tags))
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""One reader for each kind of source. Each returns `Raw` and decides nothing about training."""
+"""Readers know formats and layouts. Each gives a `Part` for every file or folder of a split."""

@@ -1,26 +1,124 @@
-"""Unpacks zip and tar archives. Only regular files are written, and only below one folder."""
+"""Opens compressed files by their content, and unpacks archives below one scratch folder."""
 
+import bz2
 import contextlib
 import errno
+import gzip
+import lzma
+import math
+import re
 import shutil
 import stat
 import tarfile
+import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, Any, cast
+from typing import IO, Any, Literal, cast
 
-from suite.data.readers.names import listed
-from suite.data.readers.streams import reading, unpacked
+import numpy as np
+
+from suite.data.raw import Reading, Rows, refuse_oversized, refuse_too_large
 from suite.errors import BadInput
-from suite.text import format_bytes
+from suite.text import abridged
 
-MOST_BYTES, MOST_MEMBERS = 100 * 10**9, 1_000_000
+MOST_MEMBERS = 1_000_000
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _LONGEST_READ, _DEEPEST = 1 << 22, 50
 _REMEDY = "Unpack it yourself if you trust it, and give --data the folder."
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    rb"BZh\d1AY&SY": bz2.open,
+}
+
+
+@contextlib.contextmanager
+def damage_of(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        EOFError,
+        OSError,
+        zlib.error,
+        lzma.LZMAError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        NotImplementedError,
+    ) as error:
+        if getattr(error, "errno", None):
+            raise  # The system's own, such as a full disk. Those of gzip and bz2 have no number.
+        raise BadInput(
+            f"{path} is damaged or cut off ({error}). Download or copy it again."
+        ) from None
+
+
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    with damage_of(path), contextlib.ExitStack() as stack:
+        try:
+            stream: IO[bytes] = stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise BadInput(f"Cannot read {path}: {error.strerror}. Check the file.") from None
+        for _ in range(2):  # Some servers compress a .gz file once more.
+            start = stream.read(10)
+            stream.seek(0)
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    stream = stack.enter_context(decompress(stream))
+        yield stream
+
+
+def head(path: Path, size: int = 512) -> bytes:
+    with unpacked(path) as stream:
+        return stream.read(size)
+
+
+def refuse_web_page(path: Path, start: bytes) -> None:
+    if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml)", start, re.IGNORECASE):
+        raise BadInput(
+            f"{path} is a web page, probably a server's error message. Download it again."
+        )
+
+
+def decompressed(path: Path, reading: Reading) -> Path:
+    """The file itself, or a scratch copy if it is compressed."""
+    with unpacked(path) as stream:
+        if not isinstance(stream, gzip.GzipFile | bz2.BZ2File | lzma.LZMAFile):
+            return path
+        with reading.file() as copy:
+            room = reading.room()
+            while copy.write(stream.read(_LONGEST_READ)):
+                refuse_too_large(path, copy.tell(), room)
+    return Path(copy.name)
+
+
+def copy_array(
+    stream: IO[bytes],
+    origin: str,
+    dtype: np.dtype,
+    shape: tuple[int, ...],
+    reading: Reading,
+    order: Literal["C", "F"] = "C",
+) -> Rows:
+    """Copy an array out of a stream, trusting its header only as far as the bytes go."""
+    if not shape or min(shape) < 1:
+        raise BadInput(f"{origin} holds no samples (its shape is {shape}). Export it again.")
+    refuse_oversized(origin, math.prod(sorted(shape[1:])[-2:]))
+    promised, room = math.prod(shape) * dtype.itemsize, reading.room()
+    with reading.file() as file:
+        while file.write(stream.read(min(promised - file.tell(), _LONGEST_READ))):
+            refuse_too_large(origin, promised if file.tell() > 1 << 24 else 0, room)
+        if file.tell() < promised:
+            raise BadInput(
+                f"{origin} is cut off: its header promises {promised:,} bytes and it holds "
+                f"{file.tell():,}. Download or copy it again."
+            )
+    stream.read(1)  # A compressed stream checks its checksum when it reaches the end.
+    return Rows.in_file(file.name, dtype, shape, order)
 
 
 @dataclass(frozen=True)
@@ -40,11 +138,12 @@ def is_tar(start: bytes) -> bool:
     return start[257:262] == b"ustar"
 
 
-def unpack(path: Path, start: bytes, folder: Path) -> list[str]:
-    """Fill the empty `folder`, and return notices."""
-    room = shutil.disk_usage(folder).free // 2  # The prepared arrays need the other half.
+def unpack(path: Path, start: bytes, reading: Reading) -> Path:
+    """Only regular files are written. Messages name the archive in place of the folder."""
+    folder, room = Path(tempfile.mkdtemp(dir=reading.scratch)), reading.room()
+    reading.aliases[str(folder)] = str(path)
     total, special, repeated = 0, [], []
-    with reading(path), (_zip if is_zip(start) else _tar)(path, room) as members:
+    with damage_of(path), (_zip if is_zip(start) else _tar)(path, room) as members:
         for count, member in enumerate(members, 1):
             total += member.size
             _refuse_too_much(path, count, total, room)
@@ -55,28 +154,25 @@ def unpack(path: Path, start: bytes, folder: Path) -> list[str]:
                 special.append(member.name)
                 continue
             with _placing(path, member.name):
-                repeated += [member.name] * target.is_file()
+                if target.is_file():
+                    repeated.append(member.name)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = target.open("wb")
             with file, member.open() as stream:
                 shutil.copyfileobj(stream, file)
-    notices = [f"Links and special files in the archive are skipped: {listed(special)}."]
-    return notices * bool(special) + [
-        f"Of files that are in the archive twice, the last is read: {listed(repeated)}."
-    ] * bool(repeated)
+    if special:
+        reading.note(f"Links and special files in the archive are skipped: {abridged(special)}.")
+    if repeated:
+        reading.note(
+            f"Of files that are in the archive twice, the last is read: {abridged(repeated)}."
+        )
+    return folder
 
 
 def _refuse_too_much(path: Path, count: int, size: int, room: int) -> None:
     if count > MOST_MEMBERS:
         raise BadInput(f"{path} has over {MOST_MEMBERS:,} members, which is the limit. {_REMEDY}")
-    if size > MOST_BYTES:
-        limit = format_bytes(MOST_BYTES)
-        raise BadInput(f"{path} unpacks to over {limit}, which is the limit. {_REMEDY}")
-    if size > room:
-        raise BadInput(
-            f"{path} unpacks to over {format_bytes(room)}, which is half of the cache's free "
-            "space. Set EPOCHBENCH_CACHE to a larger disk."
-        )
+    refuse_too_large(path, size, room)
 
 
 def _parts(path: Path, name: str) -> tuple[str, ...]:
@@ -124,7 +220,7 @@ def _zip(path: Path, room: int) -> Iterator[Iterator[_Member]]:
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:
-    with reading(path):
+    with damage_of(path):
         try:
             return zipfile.ZipFile(path)
         except ValueError as error:

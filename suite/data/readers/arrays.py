@@ -1,73 +1,135 @@
-"""Makes splits of named arrays, whatever holds them."""
+"""Finds the samples and labels of each split among named arrays, whatever holds them."""
 
-from collections.abc import Callable, Collection
-
-import numpy as np
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 from suite.contract.dataset import INPUTS
 from suite.contract.task import TASKS
-from suite.data.raw import Raw, Rows, Split
-from suite.data.readers.array_names import class_names_key, find_pairs
-from suite.data.readers.names import HELD_OUT, left_out
+from suite.data.cells import as_text, plain_column
+from suite.data.raw import Reading, Rows
+from suite.data.splits import other_words, split_of_path, words
+from suite.data.table import Part, Table
 from suite.errors import BadInput
+from suite.text import abridged
 
-_CHUNK_BYTES = 1 << 24
+#: Each array's name, and a function that loads it.
+Arrays = Mapping[str, Callable[[], Rows]]
+#: By preference.
+_ROLES = {
+    "y": ("y", "labels", "label", "target", "targets", "masks", "mask"),
+    "x": ("x", "images", "image", "imgs", "img", "data", "features", "inputs", "input"),
+}
+_ROLE_WORDS = {word for own in _ROLES.values() for word in own}
+_CLASS_NAMES = ("classes", "class_names", "label_names", "target_names", "list_classes")
 
 
 def read_arrays(
-    origin: str, keys: Collection[str], rows: Callable[[str], Rows], label: str | None = None
-) -> Raw:
-    """`rows` is asked only for the arrays that are used. `label` names the labels' array."""
-    pairs, notices = find_pairs(origin, keys, label), []
-    used: set[str | None] = set()
+    origin: str,
+    arrays: Arrays,
+    reading: Reading,
+    oriented: Callable[[str, Rows, Rows], tuple[Rows, Rows]] = lambda key, x, y: (x, y),
+) -> list[Part]:
+    """`oriented` puts the samples of a pair along the first axis."""
+    pairs = _find_pairs(origin, arrays, reading.flags.label)
+    used = {key for pair in pairs.values() for key in pair}
 
-    def split(name: str) -> Split | None:
-        if name not in pairs:
-            return None
-        x_key, y_key = pairs[name]
-        used.update((x_key, y_key))
-        if y_key is None:
-            notices.append(f"{x_key} has no labels, so it is not used.")
-            return None
-        x, y = rows(x_key), rows(y_key)
-        if len(y.shape) == 2 and len(y) == 1 < len(x) == y.shape[1]:
-            y = Rows.of(_whole(y)[0])
-        targets = y if len(y.shape) > 2 or not y.shape else _whole(y)
-        return Split(f"{origin} ({x_key}, {y_key})", x, targets)
-
-    def texts(key: str | None) -> list[str]:
+    def texts(key: str | None, choices: Collection[str] | None = None) -> list[str]:
         try:
-            values = rows(key) if key else None
+            rows = arrays[key]() if key in arrays and key else None
         except BadInput:
             return []  # The data can do without it, and it is named as left out.
-        return list(map(_text, _whole(values).ravel())) if values and values.shape else []
+        found = as_text(plain_column(rows)).to_pylist() if rows is not None and rows.shape else []
+        if not found or (choices and (len(found) > 1 or found[0] not in choices)):
+            return []
+        used.add(key)
+        return list(map(str, found))
 
-    def stated(key: str, choices: Collection[str]) -> str | None:
-        found = texts(key) if key in keys else []
-        if len(found) != 1 or found[0] not in choices:
+    classes = texts(_class_names_key(arrays))
+    (task,), (inputs,) = texts("task", TASKS) or [""], texts("inputs", INPUTS) or [""]
+    reading.left_out([key for key in arrays if key not in used])
+
+    def read(x: str, y: str | None) -> Table | None:
+        if y is None:
             return None
-        used.add(key)
-        return found[0]
+        table = Table.of(f"{origin} ({x}, {y})", *oriented(x, arrays[x](), arrays[y]()), y, classes)
+        return replace(table, task=task or None, inputs=inputs or None)
 
-    train = split("train")
-    assert train is not None
-    raw = Raw(train, next(filter(None, map(split, HELD_OUT)), None), notices)
-    raw.task, raw.inputs = stated("task", TASKS), stated("inputs", INPUTS)
-    if names := texts(key := class_names_key(keys)):
-        raw.class_names = names
-        used.add(key)
-    notices += left_out([key for key in keys if key not in used])
-    return raw
+    return [
+        Part(split, ", ".join(filter(None, pair)), partial(read, *pair))
+        for split, pair in pairs.items()
+    ]
 
 
-def _text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+@dataclass(frozen=True)
+class _Key:
+    key: str
+    split: str | None
+    role: str | None
+    #: The other words of the name, and the place of the role's word.
+    rest: tuple[str, ...]
+    rank: int
 
 
-def _whole(rows: Rows) -> np.ndarray:
-    """Text becomes objects, because an array of strings gives each the room of the longest."""
-    if rows.dtype.kind not in "SU":
-        return np.asarray(rows.take(np.arange(len(rows))))
-    step = max(1, _CHUNK_BYTES // max(1, rows.dtype.itemsize))
-    pieces = np.array_split(np.arange(len(rows)), len(rows) // step + 1)
-    return np.concatenate([np.asarray(rows.take(piece)).astype(object) for piece in pieces])
+def role_named(name: str) -> tuple[str | None, int]:
+    """x or y, and the place of the word that says so. "image_labels" are labels."""
+    own = words(name)
+    for role, names in _ROLES.items():
+        for rank, word in enumerate(names):
+            if word in own:
+                return role, rank
+    return None, 0
+
+
+def subject(name: str) -> tuple[str, ...]:
+    """What a name says besides its split and role, which the arrays of one dataset share."""
+    return tuple(word for word in other_words(name) if word not in _ROLE_WORDS)
+
+
+def _parse(key: str, label: str | None) -> _Key:
+    """A key can be a path through files and groups, of which the innermost name counts most."""
+    parts = key.split("/")
+    role, rank = next((r for r in map(role_named, reversed(parts)) if r[0]), (None, 0))
+    rest = subject(key.removesuffix("/arr_0"))
+    if label and words(label) and set(words(label)) <= set(words(key)):
+        role, rank, rest = "y", -1, ()
+    return _Key(key, split_of_path(parts), role, rest, rank)
+
+
+def _class_names_key(keys: Collection[str]) -> str | None:
+    found = (key for name in _CLASS_NAMES for key in keys if key.lower().split("/")[-1] == name)
+    return next(found, None)
+
+
+def _find_pairs(
+    origin: str, keys: Collection[str], label: str | None
+) -> dict[str, tuple[str, str | None]]:
+    """For each split, the key of its samples and that of its labels if it has any."""
+    parsed = [_parse(key, label) for key in keys if not _class_names_key([key])]
+    parsed.sort(key=lambda each: (len(each.rest), each.rank, len(each.key)))
+    pairs = {split: _pair(parsed, split) for split in ("train", None, "test", "val")}
+    unsplit = pairs.pop(None)
+    if not (train := pairs["train"]) or not train[1]:
+        train = pairs["train"] = unsplit
+    if not train or not train[1]:
+        raise BadInput(
+            f"{origin} has the arrays {abridged(keys, 12) or 'none'}. Name the samples x_train and "
+            "the labels y_train, or give --label the name of the labels."
+        )
+    return {split: pair for split, pair in pairs.items() if split and pair}
+
+
+def _pair(parsed: list[_Key], split: str | None) -> tuple[str, str | None] | None:
+    own = [each for each in parsed if each.split == split]
+    xs, ys = ([each for each in own if each.role == role] for role in "xy")
+    if not xs:  # "train" beside "train_labels".
+        xs = [each for each in own if split and not each.role and (not each.rest or len(own) == 2)]
+    if not xs:
+        return None
+    first = {each.rest: each for each in reversed(ys)}
+    if chosen := [each for each in ys if each.rank < 0]:
+        return xs[0].key, chosen[0].key
+    for x in xs:
+        if x.rest in first:
+            return x.key, first[x.rest].key
+    return xs[0].key, ys[0].key if len(xs) == len(ys) == 1 else None

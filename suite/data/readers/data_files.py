@@ -1,51 +1,47 @@
 """Chooses the tables or arrays in a folder that make up one dataset."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from collections import defaultdict
+from functools import cache, partial
 from pathlib import Path
 
-from suite.data.raw import entries, is_clutter
+from suite.data.raw import Reading
 from suite.data.readers import archives
-from suite.data.readers.array_names import role_named, subject
-from suite.data.readers.folders.tree import subfolders
-from suite.data.readers.names import HELD_OUT, left_out, listed, split_named, split_of_path
+from suite.data.readers.arrays import role_named, subject
+from suite.data.readers.label_files import is_submission
+from suite.data.readers.layout import Hints
+from suite.data.readers.tables import header_names, read_table
+from suite.data.readers.tree import Folder, entries
+from suite.data.splits import HELD_OUT, split_named, split_of_path
+from suite.data.table import Part, Table
 from suite.errors import BadInput
+from suite.text import abridged
 
 _TABLES = tuple(
-    f".{kind}{packed}" for kind in ("csv", "tsv", "tab", "parquet", "pq") for packed in ("", ".gz")
+    f".{kind}{packed}"
+    for kind in ("csv", "tsv", "tab", "parquet", "pq", "jsonl", "ndjson")
+    for packed in ("", ".gz")
 )
 #: The first kind that a folder has is read.
 _KINDS = ((*_TABLES, ".npz"), (".npy",), (".h5", ".hdf5"), (".mat",), (".data",), archives.SUFFIXES)
-_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind)
 _SHARD = re.compile(r"(.*?)(?:\d+-of-(\d+).*|(?<![a-z])(?:part|shard|chunk)[-_.]?\d+.*)")
 _NUMBERED_PARQUET = re.compile(r"(|.*(?:train|test|val|valid|validation|data)[-_.])\d+\.parquet")
-
-
-@dataclass
-class Chosen:
-    #: The shards of a table's training split, the files of arrays, or one file of any kind.
-    files: list[Path]
-    #: The shards of a table's test split.
-    test: list[Path] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
 
 
 def is_table(path: Path) -> bool:
     return path.name.lower().endswith(_TABLES)
 
 
-def data_files(folder: Path) -> list[Path]:
+def data_files(folder: Folder) -> list[Path]:
     """Its own, or else those in the folders of its splits."""
-
-    def inside(parent: Path) -> list[Path]:
-        paths = (path for path in parent.iterdir() if path.name.lower().endswith(_SUFFIXES))
-        return sorted(path for path in paths if not is_clutter(path) and path.is_file())
-
-    if own := inside(folder):
-        return own
-    splits = [path for path in subfolders(folder) if split_named(path.name)]
-    nested = len(splits) > 1 and "train" in {split_named(path.name) for path in splits}
-    return [path for split in splits * nested for path in inside(split)]
+    splits = [child for child in folder.folders if split_named(child.name)]
+    nested = len(splits) > 1 and "train" in {split_named(child.name) for child in splits}
+    for parents in ([folder], splits if nested else []):
+        paths = (path for parent in parents for path in parent.others)
+        if own := [p for p in paths if p.name.lower().endswith(sum(_KINDS, ())) and p.is_file()]:
+            return own
+    return []
 
 
 def are_incidental(paths: list[Path]) -> bool:
@@ -54,69 +50,73 @@ def are_incidental(paths: list[Path]) -> bool:
     return [path.suffix.lower() for path in own] in ([], [".npy"])
 
 
-def choose(folder: Path, paths: list[Path]) -> Chosen:
-    real = [path for path in paths if "submission" not in path.name.lower()] or paths
+def choose(folder: Path, paths: list[Path]) -> dict[Path, str]:
+    """The files to read. Tables come with their splits, and arrays have theirs in their names."""
+    real = [path for path in paths if not is_submission(path)] or paths
     kinds = ([path for path in real if path.name.lower().endswith(kind)] for kind in _KINDS)
     own = next(filter(None, kinds))
-    tables = list(filter(is_table, own))
-    chosen = Chosen(own) if len(own) == 1 else _tables(folder, tables) or _arrays(folder, own)
-    if chosen is None:
-        names = listed((path.relative_to(folder) for path in own), 6)
-        packed = own[0].name.lower().endswith(archives.SUFFIXES)
-        remedy = ", or unpack them if they belong together" * packed
-        raise BadInput(
-            f"{folder} holds several data files ({names}). Give --data one of them{remedy}."
-        )
-    used = {*chosen.files, *chosen.test}
-    chosen.notices += left_out([path.relative_to(folder) for path in paths if path not in used])
-    return chosen
+    splits = {path: split_of_path(path.relative_to(folder).parts) for path in own}
+    if len(own) == 1 or own[0].suffix.lower() == ".npy":
+        return dict.fromkeys(own, "train")
+    if tables := _tables({path: split for path, split in splits.items() if is_table(path)}):
+        return tables
+    if own[0].suffix.lower() in (".npz", ".h5", ".hdf5", ".mat") and not any(map(is_table, own)):
+        parts = [
+            p
+            for p, split in splits.items()
+            if split != "other" and (split or role_named(p.stem)[0])
+        ]
+        if len({subject(path.stem) for path in parts}) == 1 < len(parts):
+            return dict.fromkeys(parts, "train")
+    packed = own[0].name.lower().endswith(archives.SUFFIXES)
+    raise BadInput(
+        f"{folder} holds several data files ({abridged((p.relative_to(folder) for p in own), 6)}). "
+        f"Give --data one of them{', or unpack them if they belong together' if packed else ''}."
+    )
 
 
-def _split(folder: Path, path: Path) -> str | None:
-    return split_of_path(path.relative_to(folder).parts)
-
-
-def _tables(folder: Path, paths: list[Path]) -> Chosen | None:
-    tables: dict[tuple[str | None, Path, str], list[Path]] = {}
-    for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
+def _tables(splits: dict[Path, str | None]) -> dict[Path, str]:
+    """The shards of one table for each split, in order. Empty if there are rival tables."""
+    tables = defaultdict[str | None, dict[tuple[Path, str], list[Path]]](dict)
+    for path in sorted(splits, key=lambda path: (len(path.name), path.name)):
         name = path.name.lower()
         shard = _SHARD.fullmatch(name) or _NUMBERED_PARQUET.fullmatch(name)
         whole = shard[1] + path.suffix if shard else name
-        tables.setdefault((_split(folder, path), path.parent, whole), []).append(path)
-
-    def of(split: str | None) -> list[list[Path]]:
-        return [shards for key, shards in tables.items() if key[0] == split]
-
-    train = of("train") or of(None)
-    if len(train) != 1 or (not of("train") and len(train[0]) == 1) or len(of("test")) > 1:
-        return None
-    held_out = [min(of(split), key=_plainness) for split in HELD_OUT if of(split)]
-    test = held_out[0] if held_out else []
-    return Chosen(train[0], test, _about_shards(train[0]) + _about_shards(test))
-
-
-def _plainness(shards: list[Path]) -> tuple[bool, Path]:
-    return "val" not in shards[0].name.lower().replace("eval", ""), shards[0]
-
-
-def _about_shards(shards: list[Path]) -> list[str]:
-    match = _SHARD.fullmatch(shards[0].name.lower()) if shards else None
-    if not match or not match[2]:
-        return [f"{listed(path.name for path in shards)} are read as one table."] * (
-            len(shards) > 1
+        tables[splits[path]].setdefault((path.parent, whole), []).append(path)
+    train = list((tables["train"] or tables[None]).values())
+    if len(train) != 1 or (not tables["train"] and len(train[0]) == 1) or len(tables["test"]) > 1:
+        return {}
+    chosen = dict.fromkeys(train[0], "train")
+    for split in (split for split in HELD_OUT if tables[split]):
+        shards = min(
+            tables[split].values(),
+            key=lambda own: (not re.search("(?i)(?<!e)val", own[0].name), own),
         )
-    there = f"{len(shards):,} of the {int(match[2]):,} shards like {shards[0].name}"
-    return [f"Only {there} are there."] * (len(shards) < int(match[2]))
+        chosen |= dict.fromkeys(shards, split)
+    return chosen
 
 
-def _arrays(folder: Path, paths: list[Path]) -> Chosen | None:
-    if paths[0].suffix.lower() == ".npy":
-        return Chosen(paths)
-    if any(map(is_table, paths)) or paths[0].suffix.lower() not in (".npz", ".h5", ".hdf5", ".mat"):
-        return None
-    parts = [p for p in paths if _split(folder, p) or role_named(p.stem)[0]]
-    parts = [path for path in parts if _split(folder, path) != "other"]
-    return Chosen(parts) if len({subject(path.stem) for path in parts}) == 1 < len(parts) else None
+def read_tables(splits: dict[Path, str], reading: Reading) -> list[Part]:
+    paths, names = list(splits), header_names(reading.flags)
+
+    @cache
+    def read(path: Path) -> Table:
+        if path == paths[0]:
+            return read_table(path, Hints(names), reading)
+        first = read(paths[0])
+        return read_table(path, Hints(names, first.names if first.headed else []), reading)
+
+    for split in ("train", "test"):
+        shards = [path.name for path in paths if splits[path] == split]
+        match = _SHARD.fullmatch(shards[0].lower()) if shards else None
+        if match and match[2] and len(shards) < int(match[2]):
+            reading.note(
+                f"Only {len(shards):,} of the {int(match[2]):,} shards like {shards[0]} are there."
+            )
+        elif len(shards) > 1:
+            reading.note(f"{abridged(shards)} are read as one table.")
+    root = os.path.commonpath([path.parent for path in paths])
+    return [Part(splits[path], str(path.relative_to(root)), partial(read, path)) for path in paths]
 
 
 def companions(path: Path) -> list[Path]:

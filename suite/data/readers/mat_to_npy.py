@@ -1,7 +1,7 @@
 """A script, because some damaged files crash SciPy's parser: `mat_to_npy.py FILE FOLDER`.
 
-It prints the variables' names as JSON, and saves each under its place among them: numbers as 0.npy,
-and texts as 0.json. Any other has no file. If it fails, standard output carries the cause.
+It prints the variables' names as JSON, and saves each under its place among them, as in 0.npy, if
+it holds numbers or texts. If it fails, standard output carries the cause.
 """
 
 import json
@@ -34,8 +34,7 @@ def convert(path: str, folder: str) -> list[str]:
             np.save(Path(folder, f"{number}.npy"), value)
         elif all(isinstance(each, str) for each in value.flat):
             # The rows of a matrix of characters are padded with spaces.
-            texts = [each.rstrip() for each in value.flat]
-            Path(folder, f"{number}.json").write_text(json.dumps(texts))
+            np.save(Path(folder, f"{number}.npy"), [each.rstrip() for each in value.flat])
     return list(variables)
 
 

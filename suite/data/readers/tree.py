@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from suite.data.raw import is_clutter
-from suite.data.readers.pictures import is_picture
+from suite.data.images import SIGNATURE, SUFFIXES
 from suite.errors import BadInput
 
 _DEEPEST = 50
+#: What operating systems, file servers, editors and archivers leave among the data.
+_CLUTTER = re.compile(
+    r"(?i)\..*|~\$.+|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|lost\+found|recycler|"
+    r"system volume information|found\.\d+|[$#@]recycle(\.bin)?|@eadir|@__thumb|[#@].*snapshot"
+)
+
+
+def is_clutter(path: Path) -> bool:
+    return bool(_CLUTTER.fullmatch(path.name))
+
+
+def entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_clutter(path))
 
 
 @dataclass(frozen=True)
@@ -57,13 +71,6 @@ class Folder:
         )
 
 
-def subfolders(path: Path) -> list[Path]:
-    """Quick even among a million files."""
-    with os.scandir(path) as entries:
-        found = [path / e.name for e in entries if e.is_symlink() or e.is_dir()]
-    return sorted(each for each in found if each.is_dir() and not is_clutter(each))
-
-
 def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
     """Links are followed, unless they lead back to a folder above."""
     if len(above) > _DEEPEST:
@@ -76,13 +83,24 @@ def scan(path: Path, above: tuple[Path, ...] = ()) -> Folder:
         if is_clutter(child := path / entry.name):
             continue
         kind = child if entry.is_symlink() else entry  # An entry raises for a link to itself.
-        if kind.is_file() and is_picture(child):
+        if kind.is_file() and _is_picture(child):
             folder.pictures.append(child)
         elif kind.is_dir() and not (kind is child and _leads_back(child, above)):
             folder.folders.append(scan(child, above))
         else:
             folder.others.append(child)
     return folder
+
+
+def _is_picture(file: Path) -> bool:
+    """Whether it is an image or claims to be one."""
+    if file.suffix.lower() in SUFFIXES:
+        return True
+    with contextlib.suppress(OSError), file.open("rb") as content:
+        return file.suffix.lower() not in (".txt", ".csv") and bool(
+            SIGNATURE.match(content.read(16))
+        )
+    return False
 
 
 def _leads_back(link: Path, above: tuple[Path, ...]) -> bool:

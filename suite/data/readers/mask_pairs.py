@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.data.readers.folders.tree import Folder
-from suite.data.readers.names import other_words, split_named, split_of_path, words
-from suite.data.readers.pictures import decode_mask, read_header
+from suite.data.images import decode, read_header
+from suite.data.readers.tree import Folder
+from suite.data.splits import other_words, split_named, split_of_path, words
 
 IMAGE_WORDS = {
     *("image", "images", "img", "imgs", "picture", "pictures", "photo", "photos", "pic", "pics"),
@@ -139,5 +139,4 @@ def _paired(images: list[_File], masks: list[_File], by_place: bool) -> list[tup
 
 def _is_flat(path: Path) -> bool:
     """Whether it has few values, as a mask has and a photo of a masked face has not."""
-    header = read_header(path)
-    return header is not None and len(np.unique(decode_mask(path, header))) <= _MOST_VALUES
+    return len(np.unique(decode(path, read_header(path), indices=True))) <= _MOST_VALUES

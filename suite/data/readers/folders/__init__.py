@@ -1,1 +1,0 @@
-"""Folders of images, and the ways in which they say what each image shows."""

@@ -1,1 +1,0 @@
-"""Reads tables. Every format becomes a `Table`, and `reading.py` turns that into samples."""
