@@ -11,6 +11,7 @@ from suite.contract.registry import implementation
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.parity.reference.user_model import train_users_model
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 from tests import fork_server
@@ -44,7 +45,11 @@ def checks_here(planned, number=0):
     contender, brief = planned.contenders[number], brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(contender), brief).run(lambda event: None)
     api = implementation(contender.implementation).api
-    return parity.check_all(evidence, train_reference(brief, api), planned.workload, api)
+    if brief.code(api):
+        reference = train_users_model(brief, api, lambda stage: None)
+    else:
+        reference = train_reference(brief, api)
+    return parity.check_all(evidence, reference, planned.workload, api)
 
 
 def failed(checks):

@@ -77,7 +77,7 @@ def test_the_cuda_preset_passes_parity(name, flags):
 
 
 @both
-@pytest.mark.parametrize("kind", ["binary", "multilabel", "two targets"])
+@pytest.mark.parametrize("kind", ["binary", "multilabel", "two targets", "void"])
 def test_the_other_losses_are_replayed_on_augmented_batches(name, kind, images):
     planned = plan_task(kind, images, f"{name}:graph", augment="flip,crop")
     assert not failed(checks_here(replace(planned, device=replace(GPU, id="cpu"))))

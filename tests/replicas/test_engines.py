@@ -83,6 +83,7 @@ def test_every_pipeline_and_precision_and_users_models(name, images):
     plans += [two(name, precision=p, batch_size=8) for p in ("bfloat16", "float16")]
     plans.append(two(name, model=EVERY_LAYER))
     plans += [plan_task(kind, images, name, replicas=2) for kind in ("masks", "series", "tokens")]
+    plans += [plan_task("void", images, name, replicas=2, sync_batch_norm=s) for s in (False, True)]
     with checker() as check:
         assert not any(parity.explain(check(planned)) for planned in plans)
     with checker() as check:

@@ -94,6 +94,8 @@ PAIRS = {
     "tagged": (partial(torch_embedding, pooled=False), partial(keras_embedding, pooled=False)),
 }
 _FLAGS = {"binary": {"task": "binary"}, "tagged": {"task": "segmentation", "inputs": "tokens"}}
+PAIRS |= {"void": PAIRS["masks"], "void outlines": PAIRS["outlines"], "padded": PAIRS["tagged"]}
+_FLAGS["padded"] = _FLAGS["tagged"]
 
 
 def plan_task(kind, images, *contenders, **flags):

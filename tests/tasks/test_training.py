@@ -18,7 +18,10 @@ from tests.tasks.models import plan_task
 KINDS = (
     *("binary", "multilabel", "regression", "two targets"),
     *("masks", "outlines", "depths", "series", "tokens", "tagged"),
+    *("void", "void outlines", "padded"),
 )
+#: The quick test has these in another form.
+SLOW = ("masks", "tagged", "padded")
 PIPELINES = [
     f"{name}:pipeline={kind}"
     for name in BUILT_IN
@@ -69,9 +72,9 @@ def cases(plans, name):
 def plans(images):
     """Masks have every part that augmentation moves, and tokens every type that differs."""
     by_row = [each for each in PIPELINES if each.endswith(("per_sample", "stream"))]
-    found = [plan_task(kind, images, *BUILT_IN) for kind in KINDS if kind != "masks"]
+    found = [plan_task(kind, images, *BUILT_IN) for kind in KINDS if kind not in SLOW]
     found.append(plan_task("masks", images, *PIPELINES, augment="flip,crop", normalize="dataset"))
-    found.append(plan_task("tagged", images, *by_row))
+    found.append(plan_task("tagged", images, *BUILT_IN, *by_row))
     found += [plan(*BUILT_IN, model="mlp", augment=one) for one in ("flip", "crop")]
     assert not [p.workload.model for p in found if getattr(p.workload.model, "unpaired", None)]
     return found
@@ -87,7 +90,7 @@ def test_every_task_and_augmentation_passes(name, plans):
 @pytest.mark.parametrize("name", BUILT_IN)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_task_in_every_pipeline_and_in_16_bits(name, kind, images):
-    pictures = kind not in ("series", "tokens", "tagged")
+    pictures = kind not in ("series", "tokens", "tagged", "padded")
     own = [each for each in PIPELINES if each.startswith(f"{name}:")]
     own += [f"{name}:pipeline=per_sample,workers=2"] * ("torch" in name)
     plans = [plan_task(kind, images, *own, augment="flip,crop" if pictures else None)]
@@ -105,6 +108,8 @@ def test_every_task_in_every_pipeline_and_in_16_bits(name, kind, images):
         ("binary", lambda a, b: torch.nn.functional.mse_loss(a.sigmoid()[:, 0], b.float())),
         ("multilabel", torch.nn.functional.cross_entropy),
         ("masks", lambda a, b: torch.nn.functional.cross_entropy(a, b, reduction="sum")),
+        ("void", lambda a, b: torch.nn.functional.cross_entropy(a, b.clamp(min=0))),
+        ("void", lambda a, b: torch.nn.functional.cross_entropy(a, b, reduction="none").mean()),
     ],
 )
 def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
@@ -113,7 +118,8 @@ def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
     brief = brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(planned.contenders[0]), brief).run(lambda e: None)
     checks = parity.check_all(evidence, reference(brief, "torch"), planned.workload, "torch")
-    assert parity.explain(checks).startswith("loss is off")
+    # Before training, an ignored pixel has about the same loss as any other.
+    assert parity.explain(checks).startswith(("loss is off", *["update_"] * (kind == "void")))
 
 
 @pytest.mark.parametrize("fault", ["no flip", "the first epoch's moves", "grey padding"])
