@@ -1,9 +1,10 @@
 """How preparation scales, and how near `preload` is to a plain copy.
 
-`python benchmarks/preparation.py [SOURCE]`. Exits 1 if ten times the rows, columns or image files
-take over 12 times as long, or over 1 GB. With a SOURCE of 60,000 grey images, it also exits 1 if
-they take over twice their float32 size plus 300 MB in any format, or if `preload` takes over three
-times as long as a copy.
+`python benchmarks/preparation.py [SOURCE]`. Exits 1 if a CSV file of a million rows takes over
+three times as long as in `pandas.read_csv`, or if ten times the rows, columns or image files take
+over 12 times as long, or over 1 GB. With a SOURCE of 60,000 grey images, it also exits 1 if they
+take over twice their float32 size plus 300 MB in any format, or if `preload` takes over three times
+as long as a copy.
 """
 
 import contextlib
@@ -30,20 +31,20 @@ from suite.workers.process import Worker
 
 PREPARE = """
 import sys, time
-if not sys.argv[1].endswith(("npz", "pngs")):
-    import pandas  # Imports would flatter the ratio.
+import pandas  # Arrow imports it, and imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
 from suite.workers.bootstrap import peak_rss_bytes
 started = time.perf_counter()
-prepare(sys.argv[1], Flags())
+pandas.read_csv(sys.argv[1]) if sys.argv[2:] else prepare(sys.argv[1], Flags())
 print(time.perf_counter() - started, peak_rss_bytes())
 """
 
 
-def measure(path: Path, folder: str) -> list[float]:
+def measure(path: Path, folder: str, *only_read: str) -> list[float]:
     """Prepare it in a fresh process, and return the seconds and the peak bytes."""
     environment = os.environ | {"EPOCHBENCH_CACHE": f"{folder}/cache"}
-    output = subprocess.check_output([sys.executable, "-c", PREPARE, path], env=environment)
+    command = [sys.executable, "-c", PREPARE, str(path), *only_read]
+    output = subprocess.check_output(command, env=environment)
     return [float(word) for word in output.split()]
 
 
@@ -113,6 +114,19 @@ def check_growth() -> bool:
     return passed
 
 
+def check_against_pandas() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        save(table(1_000_000, 20), path := Path(folder, "table.csv"))
+        tries = [(measure(path, f"{folder}/{n}"), measure(path, folder, "read")) for n in range(5)]
+    (ours_s, peak), (pandas_s, _) = np.median(tries, axis=0)
+    print(
+        f"A million rows as CSV: {ours_s:.2f} s to prepare, {pandas_s:.2f} s for pandas.read_csv "
+        f"({ours_s / pandas_s:.1f}x), {peak / 1e6:.0f} MB",
+        flush=True,
+    )
+    return bool(ours_s <= 3 * pandas_s and peak < 1e9)
+
+
 def save_in_each_format(x: np.ndarray, y: np.ndarray, folder: Path) -> dict[str, Path]:
     paths = {kind: folder / f"{len(x)}.{kind}" for kind in ("npz", "csv", "parquet", "pngs")}
     np.savez_compressed(paths["npz"], x_train=x, y_train=y)
@@ -160,7 +174,7 @@ def check_preload(source: str) -> bool:
 
 
 if __name__ == "__main__":
-    outcomes = [check_growth()]
+    outcomes = [check_against_pandas(), check_growth()]
     for source in sys.argv[1:]:
         data = prepare(source, Flags()).dataset
         outcomes += [
