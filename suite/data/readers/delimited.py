@@ -135,8 +135,12 @@ def _records(path: Path, text: str, separator: str) -> dict[int, list[str]]:
 def _options(separator: str, length: int, odd: Any = None, **reading: Any) -> tuple[Any, ...]:
     """Arrow's, for rows of `length` cells of text. `odd` is called for a row of another length."""
     types = dict.fromkeys(map(str, range(length)), pa.string())
-    parsing = pa.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False)
-    parsing.newlines_in_values, parsing.invalid_row_handler = bool(odd), odd
+    parsing = pa.csv.ParseOptions(
+        delimiter=separator,
+        ignore_empty_lines=False,
+        newlines_in_values=bool(odd),
+        invalid_row_handler=odd,
+    )
     as_text = pa.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
     return pa.csv.ReadOptions(column_names=list(types), **reading), parsing, as_text
 
