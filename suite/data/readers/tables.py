@@ -1,5 +1,6 @@
 """Reads tables: text files, and those that store types, which are Parquet, JSON and DataFrames."""
 
+import io
 import itertools
 import json
 import re
@@ -72,12 +73,9 @@ def _strict_json(text: str) -> str:
 def _read_json(path: Path, file: TextIO, is_array: bool, reading: Reading) -> Table:
     try:
         if is_array:
-            cells = pa.Table.from_struct_array(pa.array(json.load(file), from_pandas=True))
-        else:
-            options = pa.json.ReadOptions(block_size=delimited.LONGEST_LINE)
-            cells = pa.json.read_json(
-                delimited.as_utf8(path, file, reading, _strict_json)[0], options
-            )
+            file = io.StringIO("\n".join(map(json.dumps, json.load(file))))
+        copy, _ = delimited.as_utf8(path, file, reading, _strict_json)
+        cells = pa.json.read_json(copy, pa.json.ReadOptions(block_size=delimited.LONGEST_LINE))
     except (pa.ArrowException, json.JSONDecodeError, RecursionError, OverflowError) as error:
         raise BadInput(
             f"{path} cannot be read as JSON Lines ({str(error)[:200]}). Give one object on each "
