@@ -120,10 +120,10 @@ class TargetReader:
         texts, values = labels.texts.to_pylist(), labels.numbers.values.tolist()
         used = np.flatnonzero(labels.counts).tolist()
         if labels.numeric:
-            typed = [re.sub(r"^\+|\.0+$", "", text) for text in texts]
+            typed = [re.sub(r"^\+|\.0+$|^-(?=0\.?0*$)", "", text) for text in texts]
             # 1, 1.0 and 01 are one number. But a column that has both 1 and 01 holds codes.
             codes = len({typed[n] for n in used}) > len({values[n] for n in used})
-            plain = [repr(value).removesuffix(".0") for value in values]
+            plain = [repr(value + 0).removesuffix(".0") for value in values]
             texts = typed if codes or labels.numbers.unit else plain
             classes = [text for _, text in sorted({(values[n], texts[n]) for n in used})]
         else:

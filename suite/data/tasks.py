@@ -42,7 +42,7 @@ def task_of_labels(origin: str, labels: Labels, images: bool) -> str:
     values, places = np.unique(labels.numbers.values[used], return_inverse=True)
     if (values % 1).any() and len(values) < len(texts) <= MANY:  # Such as 1.1 and 1.10.
         task = None
-    elif (values % 1).any() or (labels.numbers.unit and len(values) > 4):
+    elif (values % 1).any() or (labels.numbers.unit and len(values) > MANY):
         task = "regression"
     else:
         task = _task_of_whole_numbers(values, np.bincount(places, counts), images)

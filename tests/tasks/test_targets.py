@@ -125,6 +125,8 @@ def test_text_that_is_no_likely_class_is_asked_about(pattern):
         (["AA", "Aa", "aa"], ("AA", "Aa", "aa")),
         ([str(10**17 + n) for n in range(3)], tuple(str(10**17 + n) for n in range(3))),
         ([0, 1, -100], ("0", "1")),
+        ([-0.0, 0.0, 1.0], ("0", "1")),
+        ([f"{n} star" for n in range(1, 6)], tuple(f"{n} star" for n in range(1, 6))),
     ],
 )
 def test_which_labels_are_one_class(y, classes):
