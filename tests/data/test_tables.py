@@ -1,4 +1,6 @@
 import gzip
+import os
+import sys
 
 import numpy as np
 import pandas as pd
@@ -192,3 +194,9 @@ def test_limits_and_damage(content, message, tmp_path, monkeypatch):
     (tmp_path / "table").write_bytes(content)
     with pytest.raises(BadInput, match=f"table.*{message}"):
         read(tmp_path / "table")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_files_name_need_not_be_utf_8(tmp_path):
+    (path := tmp_path / os.fsdecode(b"\xe4pfel.csv")).write_text(CLEAN, "utf-8")
+    assert read(path).array("raw_train").tolist() == VALUES

@@ -153,9 +153,10 @@ def _parsed_at_once(
         plain = len(content) < 1 << 28 and content.find(b'"') < 0
     if plain and file.encoding.startswith("utf-8") and separator != " ":
         size = min(LONGEST_LINE, max(1 << 20, 4000 * length))
-        with contextlib.suppress(pa.ArrowInvalid), pa.OSFile(file.name) as source:
+        with contextlib.suppress(pa.ArrowInvalid, UnicodeError):  # Arrow takes paths as UTF-8.
             options = _options(separator, length, skip_rows=first - 1, block_size=size)
-            cells = pa.csv.read_csv(source, *options)
+            with pa.OSFile(file.name) as source:
+                cells = pa.csv.read_csv(source, *options)
             return Table(str(path), cells, separator=separator, lines=first + np.arange(len(cells)))
     return None
 
