@@ -25,7 +25,8 @@ _SPACE = " \t\n\r\f\v\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _DRESSED = (
     r"^(?P<sign>[-+(]?)(?P<before>[A-Z]{0,2}\p{Sc})? ?(?P<minus>-?)"
     r"(?P<digits>[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
-    r" ?(?P<after>[%°\p{Sc}A-Za-z\x{3a9}\x{3bc}\p{Cyrillic}円元][A-Za-z\p{Cyrillic}\d/°]*)?(?P<end>[-)]?)$"
+    r" ?(?P<after>[%°\p{Sc}A-Za-z\x{3a9}\x{3bc}\p{Cyrillic}円元][A-Za-z\p{Cyrillic}\d/°]*)?"
+    r"(?P<end>[-)]?)$"
 )
 _WRITTEN = {
     ".": r"^((\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$",

@@ -68,12 +68,8 @@ def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) ->
         _compare_splits(statistics["train"], statistics["test"], notices)
     scaling = choose_scaling(statistics["train"], dtype, inputs.kind, flags.normalize, notices)
     # The files of an archive go with the scratch folder.
-    if (
-        (files := samples.first.x)
-        and holds_files(files)
-        and inputs.kind == "images"
-        and not reading.aliases
-    ):
+    files = None if reading.aliases else samples.first.x
+    if files and holds_files(files) and inputs.kind == "images":
         paths = files.take(rows["train"])
         (folder / "sources.json").write_text(json.dumps([str(path.absolute()) for path in paths]))
     largest = max(seen.high for seen in statistics.values())

@@ -127,9 +127,9 @@ def _nothing_labels(folder: Folder, label_files: list[Path]) -> BadInput:
         path.name for path in label_files if path.suffix != ".txt" and not is_submission(path)
     ]:
         return BadInput(
-            f"Nothing labels the images in {folder.path}: no row of {abridged(beside)} has both the "
-            f"name of one, such as {folder.all_pictures()[0].name}, and a label. Give the table a "
-            "column for each."
+            f"Nothing labels the images in {folder.path}: no row of {abridged(beside)} has both "
+            f"the name of one, such as {folder.all_pictures()[0].name}, and a label. Give the "
+            "table a column for each."
         )
     return BadInput(
         f"Nothing labels the images in {folder.path}, so they are a single class. Sort them into "

@@ -30,13 +30,10 @@ _is = pa.types
 
 def header_names(flags: Flags) -> set[str]:
     """The names that show a row of a text file to be its header."""
-    given = (
-        {name.strip().casefold() for name in [flags.label, *flags.label.split(",")]}
-        if flags.label
-        else set()
-    )
+    label = (flags.label or "label").casefold()
+    given = {name.strip() for name in [label, *label.split(",")]}
     # With a label's position, there is likely no header, and a class may be called "target".
-    return given if (flags.label or "").isdigit() else {"label", "class", "target", "y", *given}
+    return given if label.isdigit() else {"label", "class", "target", "y", *given}
 
 
 def read_table(path: Path, hints: Hints, reading: Reading) -> Table:
