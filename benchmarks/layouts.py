@@ -22,6 +22,7 @@ from scipy.io import savemat
 # This measures processor time, which other work on the machine disturbs less than wall time.
 PREPARE = """
 import sys, time
+import pandas  # Arrow imports it, and imports would flatter the ratio.
 from suite.data.prepare import Flags, prepare
 from suite.workers.bootstrap import peak_rss_bytes
 started = time.process_time()
