@@ -104,6 +104,10 @@ def _drop_if_changed(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def has_own_files(data: Dataset) -> bool:
+    return (data.folder / "sources.json").exists()
+
+
 def provide_files(data: Dataset) -> bool:
     """Give the `files` pipelines a file for each sample. True if they are the user's own."""
     listing, sources, copies = (data.folder / n for n in ("files.json", "sources.json", "png"))

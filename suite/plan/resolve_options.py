@@ -13,7 +13,7 @@ from suite.contract.options import (
 )
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
-from suite.data.prepare import provide_files
+from suite.data.prepare import has_own_files, provide_files
 from suite.plan.contenders import Contender, format_option
 from suite.plan.settings import Settings
 from suite.results.command import flag
@@ -148,8 +148,9 @@ def _provide_image_files(
     notices: list[str],
 ) -> str | None:
     """Write PNG copies of data that has no image files, or return why copies would be unfair."""
-    if (data.folder / "files.json").exists() and not (data.folder / "png").exists():
-        return None  # The listed files are the user's own.
+    if has_own_files(data):
+        provide_files(data)
+        return None
     assert described.pipeline
     pipeline = format_option(described.pipeline.name, options[described.pipeline.name])
     if settings.image_size and not is_public(settings.data):
