@@ -94,12 +94,13 @@ PAIRS = {
     "tagged": (partial(torch_embedding, pooled=False), partial(keras_embedding, pooled=False)),
 }
 _FLAGS = {"binary": {"task": "binary"}, "tagged": {"task": "segmentation", "inputs": "tokens"}}
-PAIRS |= {"void": PAIRS["masks"], "void outlines": PAIRS["outlines"], "padded": PAIRS["tagged"]}
-_FLAGS["padded"] = _FLAGS["tagged"]
+#: Kinds with ignored targets, and the kind whose models and flags each has.
+_IGNORING = {"void": "masks", "void outlines": "outlines", "padded": "tagged"}
 
 
 def plan_task(kind, images, *contenders, **flags):
-    torch, keras = PAIRS.get(kind, (None, None))
+    like = _IGNORING.get(kind, kind)
+    torch, keras = PAIRS.get(like, (None, None))
     flags = {"data": arrays(kind, images), "samples": 60, "batch_size": 8} | flags
-    flags = ({} if torch else {"model": "mlp"}) | _FLAGS.get(kind, {}) | flags
+    flags = ({} if torch else {"model": "mlp"}) | _FLAGS.get(like, {}) | flags
     return plan_here(*contenders, **{"torch": torch, "keras": keras} | flags)

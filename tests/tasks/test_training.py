@@ -20,8 +20,8 @@ KINDS = (
     *("masks", "outlines", "depths", "series", "tokens", "tagged"),
     *("void", "void outlines", "padded"),
 )
-#: The quick test has these in another form.
-SLOW = ("masks", "tagged", "padded")
+#: Quick tests have these in another form.
+SLOW = ("masks", "tagged", "void outlines", "padded")
 PIPELINES = [
     f"{name}:pipeline={kind}"
     for name in BUILT_IN
