@@ -3,6 +3,8 @@
 Nothing is unpickled, and nothing that points to another file is followed.
 """
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import json
@@ -16,9 +18,8 @@ import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 from numpy.lib import format as npy
 
@@ -28,6 +29,9 @@ from suite.data.readers.archives import damage_of, head, is_zip, open_zip
 from suite.data.readers.arrays import Arrays, read_arrays
 from suite.data.table import Part
 from suite.errors import BadInput
+
+if TYPE_CHECKING:
+    import h5py  # It is slow to load, so only the functions that read HDF5 import it.
 
 _NPY, _HDF5 = b"\x93NUMPY", b"\x89HDF\r\n\x1a\n"
 _SLAB_BYTES = 1 << 26
@@ -97,6 +101,8 @@ def _arrays(path: Path, reading: Reading) -> Arrays:
         )
     if _is_matlab(start) and not start.startswith(b"MATLAB 7.3"):
         return _older_matlab(path, reading)
+    import h5py
+
     links: list[str] = []  # Those that are not followed are listed too, for a message to name.
 
     def visit(name: str, link: object) -> None:
@@ -146,6 +152,8 @@ def _hdf5_damage(path: Path) -> Iterator[None]:
 
 
 def _hdf5(path: Path, name: str, matlab: bool, reading: Reading) -> Rows:
+    import h5py
+
     with _hdf5_damage(path), h5py.File(path, "r", locking=False) as file:
         array = _checked(file, name, f"{path} ({name})")
         refuse_too_large(f"{path} ({name})", array.nbytes, reading.room())
@@ -163,6 +171,8 @@ def _hdf5(path: Path, name: str, matlab: bool, reading: Reading) -> Rows:
 
 
 def _checked(file: h5py.File, name: str, origin: str) -> h5py.Dataset:
+    import h5py
+
     linked = not isinstance(file.get(name, getlink=True), h5py.HardLink)
     if linked or (array := file[name]).external or array.is_virtual:
         raise BadInput(
