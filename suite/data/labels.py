@@ -18,7 +18,9 @@ from suite.data.table import Samples, Table
 from suite.errors import BadInput
 from suite.text import abridged, quoted
 
-LABEL_WORDS = {"label", "labels", "class", "classes", "target", "category", "tags"}
+#: A column with one of these names is the label, with no notice.
+LABEL_NAMES = ("label", "class", "target")
+_LABEL_WORDS = {*LABEL_NAMES, "labels", "classes", "category", "tags"}
 _FURTHER_NAMES = ("labels", "mask", "annotation")
 #: More distinct numbers than this may well be a quantity.
 MANY = 20
@@ -35,9 +37,13 @@ def with_label(table: Table, reading: Reading) -> Table:
         raise label_question(table, reading.flags.label)
     if len(label) > 1 and any(pa.types.is_nested(table.cells[column].type) for column in label):
         raise BadInput(f"{table.origin}: several label columns must hold numbers. Give only one.")
-    if not reading.flags.label and table.keys[label[0]] not in ("label", "class", "target"):
+    if not reading.flags.label and table.keys[label[0]] not in LABEL_NAMES:
         reading.note(f"The column {table.named(label)} is taken as the label.")
     return replace(table, label=label, labelled_by=table.named(label))
+
+
+def says_label(name: str) -> bool:
+    return bool(_LABEL_WORDS & {*words(name)})
 
 
 def find_label(
@@ -60,21 +66,19 @@ def find_label(
         own = table.cells[column]
         return {"?"} if pa.types.is_nested(own.type) else {*distinct(own)[0].to_pylist()} - {""}
 
-    def says_label(column: int) -> bool:
-        return bool(LABEL_WORDS & {*words(table.names[column])})
-
     rules: list[Callable[[int], bool]] = [
-        lambda c: keys[c] in ("label", "class", "target"),
+        lambda c: keys[c] in LABEL_NAMES,
         lambda c: keys[c] == "y" and ("x" not in keys or len(columns) == 2),  # No coordinate.
         lambda c: keys[c] in _FURTHER_NAMES or table.names[c] in table.class_names,
     ]
     if images is not None:
         # Beside an image's name, breed_id is its label.
         ids = [c for c in others if _is_id(table.names[c]) and keys[c] != "id"]
-        columns = sorted({*filter(values, columns), *filter(says_label, ids)}) or ids
+        label_ids = [c for c in ids if says_label(table.names[c])]
+        columns = sorted({*filter(values, columns), *label_ids}) or ids
         if len(found := [c for c in columns if known and values(c) <= {*known}]) == 1:
             return found
-        rules.append(lambda c: len(columns) == 1 or says_label(c))
+        rules.append(lambda c: len(columns) == 1 or says_label(table.names[c]))
     found = next(filter(None, (list(filter(rule, columns)) for rule in rules)), [])
     if len(found) == 1:
         return found

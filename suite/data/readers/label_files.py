@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from suite.data.cells import GAPS, among, as_text, distinct
 from suite.data.images import SUFFIXES
-from suite.data.labels import LABEL_WORDS, columns_called, find_label, label_question
+from suite.data.labels import columns_called, find_label, label_question, says_label
 from suite.data.raw import Reading, Rows
 from suite.data.readers.archives import head
 from suite.data.readers.layout import Hints
@@ -140,8 +140,8 @@ class LabelFiles:
         found = [(match, label) for match in matches if (label := self._label(match, known))]
         if not found and split == "train":
             raise label_question(matches[0].table, self.reading.flags.label)
-        found = [(m, c) for m, c in found if LABEL_WORDS & {*words(m.table.names[c[0]])}] or found
-        found = [(m, c) for m, c in found if LABEL_WORDS & {*words(m.path.name)}] or found
+        found = [(m, c) for m, c in found if says_label(m.table.names[c[0]])] or found
+        found = [(m, c) for m, c in found if says_label(m.path.name)] or found
         if len(found) > 1:
             names = abridged(match.path.relative_to(self.root) for match, _ in found)
             raise BadInput(
@@ -155,7 +155,7 @@ class LabelFiles:
         if self.columns and (same := columns_called(table, self.columns)):
             return same
         label = find_label(table, self.reading.flags.label, match.column, known)
-        if len(label) != 1 or not known or LABEL_WORDS & {*words(table.names[label[0]])}:
+        if len(label) != 1 or not known or says_label(table.names[label[0]]):
             return label
         # In a test split's file, the only other column may be no label.
         return label if among(distinct(table.cells[label[0]])[0], [*known]).any() else []

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from suite.data.cells import is_number, plain_column
 from suite.data.images import SIGNATURE
+from suite.data.labels import LABEL_NAMES
 from suite.data.raw import Flags, Reading, Rows
 from suite.data.readers import delimited
 from suite.data.readers.archives import decompressed, head
@@ -33,7 +34,7 @@ def header_names(flags: Flags) -> set[str]:
     label = (flags.label or "label").casefold()
     given = {name.strip() for name in [label, *label.split(",")]}
     # With a label's position, there is likely no header, and a class may be called "target".
-    return given if label.isdigit() else {"label", "class", "target", "y", *given}
+    return given if label.isdigit() else {*LABEL_NAMES, "y", *given}
 
 
 def read_table(path: Path, hints: Hints, reading: Reading) -> Table:
