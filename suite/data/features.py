@@ -174,6 +174,7 @@ class _Encoder:
             self._say(f"Filled with {filling}", column, counted(int(np.sum(~present)), "gap"))
             with np.errstate(over="ignore", invalid="ignore"):
                 known = values[self.train][present[self.train]]
+                # Unlike `mean`, it adds in order. The last bit counts in the data's digest.
                 mean = 0 if self.tokens else known.cumsum()[-1] / len(known)
             values, self.invented = np.where(present, values, mean), True
         yield values

@@ -212,7 +212,8 @@ def read_header(path: Picture) -> Header:
         frames = image.format != "MPO" and getattr(image, "is_animated", False)
         # PNG's own getexif decodes the whole image, to find a chunk that follows the pixels.
         late = image.format == "PNG" and b"eXIf" in _content(path, 1 << 17)
-        turn = (image.getexif() if late else Image.Image.getexif(image)).get(0x0112, 1)
+        exif = image.getexif() if late else Image.Image.getexif(image)
+        turn = exif.get(ExifTags.Base.Orientation, 1)
         sideways = turn in (5, 6, 7, 8) and image.format != "TIFF"  # TIFF's size is upright.
         size = image.size if sideways else (image.height, image.width)
         plain = image.format in ("PNG", "JPEG") and image.mode in ("L", "RGB") and turn == 1
