@@ -12,7 +12,9 @@ def environment(options: Options, device: str) -> dict[str, str]:
     variables = {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if options["threads"]:
         variables["PJRT_NPROC"] = str(options["threads"])
-    flags = [] if options["ynnpack"] else ["--xla_cpu_experimental_ynn_fusion_type="]
+    kinds = "-individual_convolution" if options["ynnpack"] else ""
+    stock = options["ynnpack"] and options["ynn_conv"]
+    flags = [] if stock else [f"--xla_cpu_experimental_ynn_fusion_type={kinds}"]
     return variables | shared.xla_flags(options, *flags)
 
 
@@ -44,15 +46,29 @@ IMPLEMENTATION = Implementation(
             },
         ),
         shared.KERAS_LAYOUT,
-        *shared.POOL_REWRITES,
-        Option("sliced_pool", "max-pool by comparing slices", rewrites_model=True),
+        *shared.REWRITES,
+        Option("sliced_pool", "max-pool by comparing slices"),
+        shared.SMALL_MAPS,
+        shared.SPLIT_GROUPS,
         shared.STEPS_PER_EXECUTION,
         shared.THREADS,
         Option("ynnpack", "XLA's YNNPACK kernels", True, devices=("cpu",), whole_process=True),
+        Option(
+            "ynn_conv",
+            "YNNPACK for convolutions too",
+            True,
+            devices=("cpu",),
+            whole_process=True,
+            useless_with=("ynnpack", False),
+        ),
         shared.XLA_AUTOTUNE,
     ),
     tuned={
-        "cpu": Preset({"bias_last": True, "sliced_pool": True, "ynnpack": False}, measured=True),
+        "cpu": Preset(
+            shared.CONVOLUTIONS
+            | {"bias_last": True, "sliced_pool": True, "rand_dropout": True, "ynn_conv": False},
+            measured=True,
+        ),
         "cuda": Preset({"bias_last": True, "steps_per_execution": 32}, measured=False),
     },
     environment=environment,

@@ -1,44 +1,58 @@
 """Max-pooling for the `sliced_pool` option."""
 
+from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import keras
 
-
-@jax.custom_vjp
-def _largest(windows: jax.Array) -> jax.Array:
-    """The maximum over axes 2 and 4 of (N, rows, size, columns, size, C)."""
-    return _forward(windows)[0]
+from suite.frameworks.keras.rewrites import layers_of
 
 
-def _forward(windows: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    size = windows.shape[2]
-    best = windows[:, :, 0, :, 0]
+def _max_and_place(size: int, stride: int, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    rows, columns = ((length - size) // stride * stride + 1 for length in x.shape[1:3])
+    offsets = product(range(size), repeat=2)
+    best, *others = (x[:, i : i + rows : stride, j : j + columns : stride] for i, j in offsets)
     place = jnp.zeros(best.shape, jnp.int8)
-    for number in range(1, size * size):
-        value = windows[:, :, number // size, :, number % size]
+    for number, value in enumerate(others, 1):
         # Of equal values the first gets the whole gradient, as in every framework's own pooling.
         place, best = jnp.where(value > best, number, place), jnp.maximum(best, value)
-    return best, (place, jnp.arange(size * size, dtype=jnp.int8).reshape(size, 1, size, 1))
+    return best, place
 
 
-def _backward(kept: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array]:
-    place, places = kept
-    return (jnp.where(place[:, :, None, :, None] == places, gradient[:, :, None, :, None], 0),)
+def _unpool(size: int, stride: int, shape: Any, place: jax.Array, gradient: jax.Array) -> Any:
+    """Builds the input's gradient in tiles of stride x stride, each from the windows over it."""
+    more = (size - 1) // stride
+    down, right = jnp.arange(stride)[:, None, None, None], jnp.arange(stride)[:, None]
+    tiles = 0
+    for i, j in product(range(more + 1), repeat=2):
+        row, column = i * stride + down, j * stride + right
+        here = jnp.where((row < size) & (column < size), row * size + column, -1).astype(jnp.int8)
+        shift = (0, 0), (i, more - i), (j, more - j), (0, 0)
+        chosen, values = (jnp.pad(each, shift)[:, :, None, :, None] for each in (place, gradient))
+        tiles += jnp.where(chosen == here, values, 0)
+    rows, columns = (stride * (length + more) for length in place.shape[1:3])
+    whole = jnp.reshape(tiles, (shape[0], rows, columns, shape[3]))
+    ends = [(0, wanted - has, 0) for wanted, has in zip(shape, whole.shape, strict=True)]
+    return (jax.lax.pad(whole, jnp.zeros((), whole.dtype), ends),)
 
 
-_largest.defvjp(_forward, _backward)
+def _pool(layer: Any, x: jax.Array) -> jax.Array:
+    size, stride = layer.pool_size[0], layer.strides[0]
+    edges = jax.lax.padtype_to_pads(x.shape[1:3], (size,) * 2, (stride,) * 2, layer.padding.upper())
+    x = jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
+    pool = jax.custom_vjp(lambda x: _max_and_place(size, stride, x)[0])
+    pool.defvjp(partial(_max_and_place, size, stride), partial(_unpool, size, stride, x.shape))
+    return pool(x)
 
 
-class SlicedMaxPool(keras.layers.MaxPooling2D):
+def sliced_pool(model: keras.Model, x: Any) -> bool:
     """Compares slices of each window. On a CPU, XLA's own pooling has a far slower gradient."""
-
-    def call(self, x: Any) -> Any:
-        size = self.pool_size[0]
-        if self.strides != self.pool_size or self.data_format != "channels_last" or size > 4:
-            return super().call(x)
-        rows, columns = x.shape[1] // size, x.shape[2] // size
-        whole = x[:, : rows * size, : columns * size]
-        return _largest(whole.reshape(len(x), rows, size, columns, size, x.shape[3]))
+    changed = False
+    for layer in layers_of(model, keras.layers.MaxPooling2D):
+        square = len(set(layer.pool_size)) == len(set(layer.strides)) == 1
+        if square and layer.pool_size[0] <= 4 and layer.data_format == "channels_last":
+            layer.call, changed = partial(_pool, layer), True
+    return changed

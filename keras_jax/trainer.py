@@ -2,7 +2,7 @@
 
 from keras_jax.instrumentation import Instrumented
 from keras_jax.pipeline import Pipeline
-from keras_jax.pooling import SlicedMaxPool
+from keras_jax.rewrites import REWRITES
 from keras_jax.runtime import distribute
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
@@ -16,7 +16,7 @@ class Trainer(Instrumented):
     ) -> None:
         replica_devices = distribute(workload, device)
         self.pipeline = Pipeline(workload, options, replica_devices)
-        self.model = build_model(workload, options, max_pool=SlicedMaxPool)
+        self.model, self.idle = build_model(workload, options, REWRITES)
         self.model.compile(
             optimizer=build_optimizer(workload),  # XLA fuses the update by itself.
             loss=keras_loss(workload.task, workload.replicas.count),

@@ -85,6 +85,9 @@ IMPLEMENTATION = Implementation(
         ),
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
+        shared.SMALL_MAPS,
+        shared.SPLIT_GROUPS,
+        replace(shared.FUSED_NORM, devices=("cpu",)),  # On a GPU, XLA fuses it.
         shared.FUSED,
         replace(shared.STEPS_PER_EXECUTION, why_unusable=_one_call_for_each_step),
         shared.THREADS,
@@ -116,7 +119,10 @@ IMPLEMENTATION = Implementation(
         ),
     ),
     tuned={
-        "cpu": Preset(_ANY_DEVICE | {"onednn": "on", "fused": True}, measured=True),
+        "cpu": Preset(
+            _ANY_DEVICE | shared.CONVOLUTIONS | {"fused_norm": True, "onednn": "on", "fused": True},
+            measured=True,
+        ),
         "cuda": Preset(_ANY_DEVICE | {"xla": "on"}, measured=False),
         "mps": Preset(_ANY_DEVICE, measured=False),
     },

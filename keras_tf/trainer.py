@@ -1,11 +1,10 @@
 """Keras' `compile` and `fit` on TensorFlow. `instrumentation.py` has the rest of the contract."""
 
-import tensorflow as tf
-
 from keras_tf import replicas
 from keras_tf.instrumentation import Instrumented
 from keras_tf.optimizers import optimizer_classes
 from keras_tf.pipeline import Pipeline
+from keras_tf.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
 from suite.frameworks.losses import keras_loss
@@ -23,9 +22,7 @@ class Trainer(Instrumented):
         # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
         xla = {"auto": "auto" if on_gpu else False, "on": True, "off": False}[options["xla"]]
         with replicas.scope(strategy):
-            self.model = build_model(
-                workload, options, uniform=lambda x: tf.random.uniform(tf.shape(x))
-            )
+            self.model, self.idle = build_model(workload, options, REWRITES)
             self.model.compile(
                 optimizer=build_optimizer(workload, optimizer_classes(options)),
                 loss=keras_loss(workload.task),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.contract.options import Implementation, OptionContext, Options, Preset, Value
+from suite.contract.options import Implementation, Option, OptionContext, Options, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
 
@@ -18,7 +18,7 @@ def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
     return shared.GRAPH.why_unusable(value, context)
 
 
-_REWRITES = {"bias_last": True, "inplace": True}
+_REWRITES = {"bias_last": True, "inplace": True, "fused_norm": True}
 
 IMPLEMENTATION = Implementation(
     name="keras_torch",
@@ -31,6 +31,9 @@ IMPLEMENTATION = Implementation(
         *shared.TORCH_PIPELINE,
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
+        shared.SMALL_MAPS,
+        shared.FUSED_NORM,
+        Option("fused_lstm", "torch's own LSTM kernel", devices=("cpu",)),
         shared.FUSED,
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,
@@ -39,7 +42,10 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         # On a CPU, steps_per_execution=32 gained only about 3%.
-        "cpu": Preset(_REWRITES | {"fused": True, "rand_dropout": True}, measured=True),
+        "cpu": Preset(
+            _REWRITES | dict.fromkeys(("rand_dropout", "small_maps", "fused_lstm", "fused"), True),
+            measured=True,
+        ),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
             measured=False,

@@ -1,12 +1,11 @@
 """Keras' `compile` and `fit` on torch. `instrumentation.py` has the rest of the contract."""
 
-import torch
-
 from keras_torch.graphs import capturable, replay_train_step
 from keras_torch.instrumentation import Instrumented
 from keras_torch.optimizers import optimizer_classes
 from keras_torch.pipeline import Pipeline
 from keras_torch.replicas import sync_batch_norm
+from keras_torch.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
 from suite.frameworks.losses import keras_loss
@@ -18,12 +17,7 @@ class Trainer(Instrumented):
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
         self.pipeline = Pipeline(workload, device, options)
-        self.model = build_model(
-            workload,
-            options,
-            uniform=lambda x: torch.rand_like(x, dtype=torch.float32),
-            inplace_relu=torch.relu_,
-        )
+        self.model, self.idle = build_model(workload, options, REWRITES)
         sync_batch_norm(self.model, workload)
         loss = keras_loss(workload.task)
         self.model.compile(

@@ -23,6 +23,7 @@ class Instrumented:
     pipeline: Pipeline
     model: nn.Module
     weight_views: Callable[[], Iterator[View]]
+    idle: list[str]
     forward: nn.Module
     optimizer: torch.optim.Optimizer
     autocast: AbstractContextManager[object]
@@ -80,6 +81,7 @@ class Instrumented:
             loaded=self.loaded,
             replicas=replicas_of(self.forward),
             options=options | options_of(self.model),
+            idle=self.idle,
         )
 
     def _compute_type(self) -> torch.dtype:

@@ -39,6 +39,7 @@ IMPLEMENTATION = Implementation(
             why_unusable=_fails_on_channels_last,
         ),
         *shared.REWRITES,
+        shared.SMALL_MAPS,
         replace(shared.FUSED, implied_by="graph", why_unusable=_ignores_loss_scaling),
         shared.INPLACE,
         *shared.TORCH_RUNTIME,
@@ -46,7 +47,8 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _REWRITES | {"layout": "channels_last", "fused": True, "rand_dropout": True},
+            _REWRITES
+            | {"layout": "channels_last", "fused": True, "rand_dropout": True, "small_maps": True},
             measured=True,
         ),
         "cuda": Preset(

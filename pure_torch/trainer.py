@@ -21,7 +21,7 @@ class Trainer(Instrumented):
     ) -> None:
         super().__init__(workload, device, options)
         self.pipeline = Pipeline(workload, device, options, record)
-        self.model, self.weight_views = build_model(workload, device, options)
+        self.model, self.weight_views, self.idle = build_model(workload, device, options)
         self.forward = data_parallel(self.model, workload)
         self.optimizer = build_optimizer(self.model, workload, options)
         self.autocast, self.scaler = mixed_precision(workload, device, options)

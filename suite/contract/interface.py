@@ -34,6 +34,8 @@ class Readback:
     replicas: int = 1
     #: The options that can be read back, as they are in effect.
     options: dict[str, Value] = field(default_factory=dict)
+    #: The options that are on, and found nothing to change in this model.
+    idle: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,6 @@ class Layer:
 
     def weight_shapes(self) -> dict[str, Shape]:
         """Returns the shapes by role, in the order in which Keras lists a layer's weights."""
-        if self.kind == "bias":  # No file has one: a rewrite splits it off a convolution.
-            return {"bias": (self.width,)}
         return LAYER_TYPES[self.kind].weight_shapes(self)
 
     @property

@@ -51,8 +51,6 @@ class Option:
     flag: str = ""
     #: What `tune` tries. Empty for an option that cannot beat its default.
     search: tuple[Value, ...] = (False, True)
-    #: It changes the layers, so it cannot be applied to a model that the user's code builds.
-    rewrites_model: bool = False
     #: It acts on the whole process, so contenders that differ in it cannot share one for parity.
     whole_process: bool = False
     #: Any value but the default may leave part of the device unused.

@@ -106,5 +106,7 @@ def _check_readback(
         if name not in named:
             actual = format_option(name, readback.options[name])
             state.warn(f"{result.name} ran with {actual}, which is not its usual setting.")
+    for name in sorted(named.keys() & readback.idle):
+        state.warn(f"In {result.name}, {name} found nothing to change in this model.")
     if readback.fallback:
         state.warn(f"{result.name} {readback.fallback}.")

@@ -30,6 +30,15 @@ def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
     return f"graph cannot replay your model, which {work}" if work else None
 
 
+def _needs_model_file(value: Value, context: OptionContext) -> str | None:
+    return "layout would change layers that your code builds" if context.code else None
+
+
+def _shares_statistics(value: Value, context: OptionContext) -> str | None:
+    shares = context.workload.replicas and context.workload.replicas.sync_batch_norm
+    return "fused_norm cannot obey --sync-batch-norm" if shares else None
+
+
 _PRELOAD = ("pipeline", "preload")
 TORCH_PIPELINE = (
     pipeline(
@@ -52,17 +61,18 @@ TORCH_PIPELINE = (
         useless_with=_PRELOAD,
     ),
 )
-POOL_REWRITES = (
-    Option("pool_first", "max-pool before ReLU", rewrites_model=True, implied_by="bias_last"),
-    Option("bias_last", "also add the bias after the max-pool", rewrites_model=True),
-)
 REWRITES = (
-    *POOL_REWRITES,
-    Option("rand_dropout", "dropout by a mask of uniform numbers", rewrites_model=True),
+    Option("pool_first", "max-pool before ReLU", implied_by="bias_last"),
+    Option("bias_last", "also add the bias after the max-pool"),
+    Option("rand_dropout", "dropout by a mask of uniform numbers"),
 )
+SMALL_MAPS = Option("small_maps", "convolutions on small maps as matrix products", devices=("cpu",))
+SPLIT_GROUPS = Option("split_groups", "grouped convolutions as plain ones", devices=("cpu",))
+CONVOLUTIONS = {"small_maps": True, "split_groups": True}
+FUSED_NORM = Option("fused_norm", "one kernel for BatchNorm", why_unusable=_shares_statistics)
 LAYOUTS = ("channels_first", "channels_last")
 FUSED = Option("fused", "one kernel for the optimizer's update")
-INPLACE = Option("inplace", "ReLU overwrites its input", rewrites_model=True)
+INPLACE = Option("inplace", "ReLU overwrites its input")
 THREADS = Option(
     "threads",
     "threads for one operation; 0: the default",
@@ -99,7 +109,7 @@ KERAS_LAYOUT = Option(
     "channels_last",
     LAYOUTS,
     search=LAYOUTS,
-    rewrites_model=True,
+    why_unusable=_needs_model_file,
 )
 STEPS_PER_EXECUTION = Option(
     "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)

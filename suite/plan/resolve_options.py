@@ -86,8 +86,6 @@ def _obstacle(option: Option, value: Value, context: OptionContext) -> str | Non
     if context.device not in (devices := option.devices_for(value)):
         what = format_option(option.name, value) if value in option.value_devices else option.name
         return f"{what} is for {' and '.join(devices)} only"
-    if context.code and option.rewrites_model:
-        return f"{option.name} would change layers that your code builds"
     if option.stores.get(value) == "image_files" and not context.workload.data.fits_image_files:
         return f"{format_option(option.name, value)} needs 8-bit grey or RGB images"
     return option.why_unusable(value, context)

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from suite import api
+from suite.engine.engine import Engine
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.running import plan
@@ -24,9 +25,10 @@ TORCH = "threads=1,onednn=off,fused,rand_dropout,pipeline=tensor_dataset,workers
 def test_each_option_is_read_back_as_it_was_set(contender):
     planned = plan(contender, samples=8, batch_size=4)
     (contender,) = planned.contenders
-    found = run_job(TimeEpochs(planned.assignment(contender), 1)).readback.options
+    found = run_job(TimeEpochs(planned.assignment(contender), 1)).readback
     given = {name: value for name, value in contender.given.items() if name != "pipeline"}
-    assert {name: found.get(name) for name in given} == given
+    given.pop("rand_dropout", None)  # A rewrite shows in `idle`.
+    assert {name: found.options.get(name) for name in given} == given and not found.idle
 
 
 def test_an_idle_option_fails_who_named_it_and_is_noted_for_a_preset(workers, tmp_path):
@@ -37,3 +39,9 @@ def test_an_idle_option_fails_who_named_it_and_is_noted_for_a_preset(workers, tm
     assert stock.ranked and stock.options_in_effect["onednn"] == "on"
     assert tuned.ranked and results.warnings[-1].startswith("keras_tf:tuned ran with fused=off")
     assert not named.ranked and "options is off" in named.reason and "fused" in named.reason
+
+
+def test_a_named_rewrite_that_finds_nothing_to_change_is_noted(workers):
+    workers.changes["pure_torch"] = {"idle": ["small_maps"]}
+    results = Engine().run(plan("pure_torch:small_maps", rounds=1))
+    assert results.warnings[-1].endswith("small_maps found nothing to change in this model.")

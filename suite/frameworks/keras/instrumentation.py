@@ -10,7 +10,6 @@ import numpy as np
 
 from suite.contract import Clock, Options, Readback, Weights, Workload
 from suite.frameworks.keras import internals
-from suite.frameworks.keras.model import options_of
 from suite.frameworks.keras.recorder import BatchRecorder
 from suite.frameworks.keras.training import EpochTimer, Pipeline
 from suite.frameworks.keras.weights import all_layers, variables_of
@@ -21,12 +20,13 @@ class KerasInstrumented(ABC):
 
     # The trainer builds these, and then calls `instrument`.
     model: keras.Model
+    idle: list[str]
     pipeline: Pipeline
 
     def instrument(self, workload: Workload, device: str, options: Options, record: bool) -> None:
         self.workload, self.device, self.options = workload, device, options
         self.loaded = 0
-        self.variables = variables_of(self.model, workload.model, options)
+        self.variables = variables_of(self.model, workload.model)
         self.recorder = BatchRecorder(self.model, workload) if record else None
 
     @abstractmethod
@@ -79,8 +79,9 @@ class KerasInstrumented(ABC):
         own_weights = internals.OWN_TRAINABLE.of if from_code else attrgetter("trainable_weights")
         types = Counter(layer.compute_dtype for layer in layers if own_weights(layer))
         options = {"steps_per_execution": self.model.steps_per_execution, **options}
-        if not from_code:
-            options |= options_of(layers)
+        convolutions = [layer for layer in layers if isinstance(layer, keras.layers.Conv2D)]
+        if convolutions and not from_code:
+            options["layout"] = convolutions[0].data_format
         if self.steps and hasattr(self.optimizer, "fused_steps"):
             options["fused"] = self.optimizer.fused_steps > 0
         dropouts = [layer for layer in layers if isinstance(layer, keras.layers.Dropout)]
@@ -93,5 +94,6 @@ class KerasInstrumented(ABC):
             steps=self.steps,
             loaded=self.loaded,
             options={name: value for name, value in options.items() if name in self.options},
+            idle=self.idle,
             **fields,
         )

@@ -4,16 +4,10 @@ from collections import Counter
 
 import keras
 
-from suite.contract import CodeModel, Layer, Model, Options, Workload
+from suite.contract import CodeModel, Model, Workload
 from suite.contract.layers import Shape
 from suite.contract.network import walk
 from suite.frameworks.keras import internals
-from suite.frameworks.rewrites import rewrite
-
-
-def keras_name(layer: Layer) -> str:
-    """The name of a model file's layer in Keras. A bias on its own has its convolution's name."""
-    return f"{layer.name}_{layer.kind}"
 
 
 def layers(model: keras.Model) -> list[keras.layers.Layer]:
@@ -47,17 +41,15 @@ def tensors(model: keras.Model) -> dict[str, keras.Variable]:
     return dict(found.values())
 
 
-def variables_of(
-    model: keras.Model, described: Model, options: Options
-) -> dict[str, tuple[Shape, keras.Variable]]:
+def variables_of(model: keras.Model, described: Model) -> dict[str, tuple[Shape, keras.Variable]]:
     """Each variable, by its name in `Weights` and with the shape that it has there."""
     if isinstance(described, CodeModel):
         pairs = zip(described.code["keras"].tensors, tensors(model).values(), strict=True)
         return {tensor.name: (tensor.shape, variable) for tensor, variable in pairs}
     found = {}
-    for layer in walk(rewrite(described.layers, options)):
+    for layer in walk(described.layers):
         if shapes := layer.weight_shapes():
-            variables = model.get_layer(keras_name(layer)).weights
+            variables = model.get_layer(layer.name).weights
             for (role, shape), variable in zip(shapes.items(), variables, strict=True):
                 found[f"{layer.name}/{role}"] = shape, variable
     return found

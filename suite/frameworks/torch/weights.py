@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import nn
 
-from suite.contract import Layer
+from suite.contract import Layer, Network
 from suite.contract.code_model import Code
 from suite.contract.layers import Shape
+from suite.contract.network import walk
 
 #: A tensor's name and shape in `Weights`, and a view of it whose values are in that order.
 View = tuple[str, Shape, torch.Tensor]
@@ -18,6 +19,13 @@ _ATTRIBUTES = {
     "mean": "running_mean",
     "variance": "running_var",
 }
+
+
+def pair_layers(network: Network, model: nn.Module) -> list[tuple[Layer, nn.Module]]:
+    """Pairs each of a model file's layers that has weights with its module."""
+    layers = [layer for layer in walk(network.layers) if layer.weight_shapes()]
+    modules = [module for module in model.modules() if hasattr(module, "weight")]
+    return list(zip(layers, modules, strict=True))
 
 
 def of_layers(modules: Sequence[tuple[Layer, nn.Module]]) -> Iterator[View]:

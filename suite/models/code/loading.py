@@ -57,7 +57,7 @@ def _import_module(source: ModelSource) -> ModuleType:
 
 
 @cache
-def _load_text(text: str) -> ModuleType:
+def load_text(text: str) -> ModuleType:
     name = f"generated_port_{len(sys.modules)}"
     module = sys.modules[name] = ModuleType(name)
     # With its lines in the cache, tracebacks and the frameworks' compilers can read it.
@@ -73,7 +73,7 @@ def _function(source: ModelSource) -> Callable[..., Any]:
     if source.catalog:
         return partial(CATALOGS[source.catalog], source.path or source.function)
     if source.text:
-        module = _load_text(source.text)
+        module = load_text(source.text)
     else:
         module = _import_module(source) if source.module else _load_file(Path(source.path))
     function: Callable[..., Any] | None = getattr(module, source.function, None)

@@ -1,0 +1,5 @@
+"""The rewrites of a model that are options here, in the order in which they apply."""
+
+from suite.frameworks.torch.rewrites import bias_last, inplace, pool_first, rand_dropout, small_maps
+
+REWRITES = (small_maps, inplace, pool_first, bias_last, rand_dropout)

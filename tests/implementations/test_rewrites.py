@@ -1,0 +1,214 @@
+"""Rewrites of users' own models: they find what they should, and leave the result as it was."""
+
+import copy
+import random
+
+import keras
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from keras import layers
+from torch import nn
+from torch.nn import functional
+
+from keras_torch import rewrites as in_keras
+from pure_torch import rewrites as in_torch
+from suite.contract.registry import BUILT_IN, implementation
+from suite.engine.engine import Engine
+from suite.frameworks.keras.convolutions import split_groups
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import run_job
+from tests.running import plan
+
+
+def outputs_and_gradients(call, x, weights):
+    x = x.clone().requires_grad_()
+    y = call(x * 1)
+    weighted = y * torch.linspace(-1, 2, y.numel()).reshape(y.shape)
+    return [y, *torch.autograd.grad(weighted.sum(), [x, *weights])]
+
+
+def acting_in_torch(model, x, rewrites=in_torch.REWRITES):
+    before = copy.deepcopy(model)
+    acted = {each.__name__ for each in rewrites if each(model, x)}
+    wanted, found = (outputs_and_gradients(m, x, list(m.parameters())) for m in (before, model))
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+    return acted
+
+
+def acting_in_keras(model, x, rewrites=in_keras.REWRITES):
+    model(x)
+    start = [np.random.default_rng(0).uniform(-0.5, 1, w.shape) for w in model.weights]
+
+    def step():
+        model.set_weights(start)
+        weights = [weight.value for weight in model.trainable_weights]
+        found = outputs_and_gradients(lambda x: model(x, training=True), x, weights)
+        return found + [weight.value.clone() for weight in model.non_trainable_weights]
+
+    wanted = step()
+    acted = {each.__name__ for each in rewrites if each(model, x.numpy())}
+    for found, expected in zip(step(), wanted, strict=True):
+        torch.testing.assert_close(
+            found, expected, rtol=0, atol=2e-4 * (1 + expected.abs().max().item())
+        )
+    return acted
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+class Net(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.conv, self.relu, self.pool = nn.Conv2d(2, 4, 3), nn.ReLU(), nn.MaxPool2d(2)
+        self.compute, self.calls = forward, 0
+
+    def forward(self, x):
+        return self.compute(self, x).view(len(x), -1)
+
+
+def reads_the_relu_twice(net, x):
+    y = net.relu(net.conv(x))
+    return net.pool(y) + y.mean()
+
+
+def reads_the_convolution_twice(net, x):
+    y = net.conv(x)
+    return net.pool(net.relu(y)) + y.mean()
+
+
+def counts(net, x):
+    net.calls += 1
+    return net.pool(net.relu(net.conv(x)))
+
+
+ALL = {"inplace", "pool_first", "bias_last"}
+
+
+@pytest.mark.parametrize(
+    ("forward", "acted"),
+    [
+        (lambda n, x: n.pool(n.relu(n.conv(x))), ALL),
+        (lambda n, x: functional.max_pool2d(n.conv(x).relu(), 3, 2, 1), ALL),
+        (lambda n, x: functional.relu(torch.max_pool2d(n.conv(x), 2)), {"inplace", "bias_last"}),
+        (lambda n, x: n.pool(n.conv(x).tanh().relu()), {"pool_first"}),
+        (reads_the_relu_twice, {"inplace"}),
+        (reads_the_convolution_twice, set()),
+        (counts, set()),
+        (lambda n, x: n.pool(n.relu(n.conv(x))) + 0 * torch.rand(1), set()),
+        (lambda n, x: n.pool(n.relu(n.conv(x))) + 0 * random.random(), set()),
+    ],
+)
+def test_torch_models_are_rewritten_only_where_that_is_safe(forward, acted):
+    assert acting_in_torch(Net(forward), noise(3, 2, 9, 9)) == acted
+
+
+def test_a_model_that_cannot_be_traced_has_its_parts_rewritten():
+    net = Net(lambda n, x: n.conv(x) if x.sum() < 1e9 else x)
+    net.conv = nn.Sequential(net.conv, net.relu, net.pool)
+    assert acting_in_torch(net, noise(3, 2, 9, 9)) == ALL
+
+
+def test_cheap_dropout_keeps_the_rate_and_acts_only_in_training():
+    net, x = Net(lambda n, x: functional.dropout(x, 0.3, n.training)), torch.ones(50, 400)
+    assert in_torch.rand_dropout(net, x)
+    assert (net(x) == 0).float().mean() == pytest.approx(0.3, abs=0.02)
+    assert net(x).mean() == pytest.approx(1, abs=0.02) and not net(x).equal(net(x))
+    assert net.eval()(x).equal(x)
+
+
+pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
+maps = st.tuples(st.integers(1, 6), st.integers(1, 6))
+
+
+@given(maps, pairs, pairs, pairs, pairs, st.sampled_from([1, 32]), st.booleans())
+def test_small_maps_in_torch(size, kernel, stride, padding, dilation, groups, bias):
+    padding = [each - 1 for each in padding]
+    assume(all(size[i] + 2 * padding[i] > dilation[i] * (kernel[i] - 1) for i in (0, 1)))
+    conv = nn.Conv2d(32, 32, kernel, stride, padding, dilation, groups, bias)
+    assume(acting_in_torch(conv, noise(2, 32, *size), [in_torch.small_maps]))
+
+
+@given(
+    maps,
+    pairs,
+    st.integers(1, 2),
+    st.sampled_from(["same", "valid"]),
+    st.sampled_from([1, 2, 8, 32, 0]),
+)
+def test_small_maps_and_split_groups_in_keras(size, kernel, stride, padding, groups):
+    assume(padding == "same" or (size[0] >= kernel[0] and size[1] >= kernel[1]))
+    conv = layers.DepthwiseConv2D(kernel, stride, padding, activation="tanh")
+    if groups:
+        conv = layers.Conv2D(64, kernel, stride, padding, groups=groups)
+    rewrites = in_keras.small_maps, split_groups
+    assume(acting_in_keras(keras.Sequential([conv]), noise(2, *size, 32) / 9, rewrites))
+
+
+class Subclassed(keras.Model):
+    def __init__(self, also_reads_the_convolution):
+        super().__init__()
+        self.block = keras.Sequential([layers.Conv2D(4, 3, activation="relu")])
+        self.pool, self.twice = layers.MaxPooling2D(2), also_reads_the_convolution
+
+    def call(self, x):
+        y = self.block(x)
+        return self.pool(y) + (keras.ops.mean(y) if self.twice else 0)
+
+
+def with_batch_norm():
+    relu6 = layers.ReLU(max_value=6)
+    return keras.Sequential([layers.BatchNormalization(momentum=0.5), relu6, layers.MaxPooling2D()])
+
+
+def recurrent():
+    both = layers.Bidirectional(layers.LSTM(3, return_sequences=True))
+    return keras.Sequential([layers.Reshape((9, 18)), both, layers.LSTM(4)])
+
+
+@pytest.mark.parametrize(
+    ("build", "acted"),
+    [
+        (lambda: Subclassed(False), {"bias_last"}),
+        (lambda: Subclassed(True), {"inplace"}),
+        (with_batch_norm, {"fused_norm"}),
+        (recurrent, {"fused_lstm"}),
+    ],
+)
+def test_keras_models_are_rewritten_only_where_that_is_safe(build, acted):
+    assert acting_in_keras(build(), noise(3, 9, 9, 2)) == acted
+
+
+EVERY_REWRITE = """
+from torch import nn
+from torch.nn import functional
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm = nn.Conv2d(1, 32, 5, 2), nn.BatchNorm2d(32)
+        self.grouped, self.small = nn.Conv2d(32, 32, 3, groups=8), nn.Conv2d(32, 8, 3, 2, 1)
+        self.head = nn.Linear(8, 10)
+
+    def forward(self, x):
+        x = functional.max_pool2d(self.first(x).relu(), 2)
+        x = self.grouped(functional.pad(self.norm(x), (3, 3, 3, 3)))
+        x = self.small(functional.max_pool2d(x, 3, 2)).mean((2, 3))
+        return self.head(functional.dropout(x, 0.25, self.training))
+"""
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_preset_reaches_a_users_code_and_passes_parity(name, tmp_path):
+    (tmp_path / "net.py").write_text(EVERY_REWRITE)
+    model = {"torch_model": f"{tmp_path}/net.py:Net", "port": name != "pure_torch"}
+    planned = plan(f"{name}:tuned", samples=64, **model)
+    (contender,), (checked,) = planned.contenders, Engine().check(planned).contenders
+    assert (checked.status, checked.reason) == ("ok", None)
+    assert implementation(name).tuned["cpu"].options.items() <= contender.options.items()
+    idle = run_job(TimeEpochs(planned.assignment(contender), 0)).readback.idle
+    assert idle == (["fused_lstm", "inplace"] if name == "keras_torch" else [])
