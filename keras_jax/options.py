@@ -68,8 +68,13 @@ IMPLEMENTATION = Implementation(
             shared.CONVOLUTIONS
             | {"bias_last": True, "sliced_pool": True, "rand_dropout": True, "ynn_conv": False},
             measured=True,
+            variants=({"ynnpack": False}, {"ynn_conv": True}, {"small_maps": False}),
         ),
-        "cuda": Preset({"bias_last": True, "steps_per_execution": 32}, measured=False),
+        "cuda": Preset(
+            {"bias_last": True, "steps_per_execution": 32},
+            measured=False,
+            variants=({"steps_per_execution": 1},),
+        ),
     },
     environment=environment,
     finest_turn=shared.turn_of_pipeline,

@@ -120,10 +120,13 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _ANY_DEVICE | shared.CONVOLUTIONS | {"fused_norm": True, "onednn": "on", "fused": True},
+            _ANY_DEVICE | shared.CONVOLUTIONS | {"fused_norm": True, "fused": True, "onednn": "on"},
             measured=True,
+            variants=({"onednn": "off"}, {"small_maps": False}, {"xla": "on"}),
         ),
-        "cuda": Preset(_ANY_DEVICE | {"xla": "on"}, measured=False),
+        "cuda": Preset(
+            _ANY_DEVICE | {"xla": "on"}, measured=False, variants=({"xla": "off", "fused": True},)
+        ),
         "mps": Preset(_ANY_DEVICE, measured=False),
     },
     environment=environment,

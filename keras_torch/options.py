@@ -43,12 +43,15 @@ IMPLEMENTATION = Implementation(
     tuned={
         # On a CPU, steps_per_execution=32 gained only about 3%.
         "cpu": Preset(
-            _REWRITES | dict.fromkeys(("rand_dropout", "small_maps", "fused_lstm", "fused"), True),
+            _REWRITES
+            | {"fused": True, "rand_dropout": True, "small_maps": True, "fused_lstm": True},
             measured=True,
+            variants=({"small_maps": False},),
         ),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
             measured=False,
+            variants=({"graph": False}, {"compile": "on"}),
         ),
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },

@@ -19,7 +19,7 @@ def _ignores_loss_scaling(value: Value, context: OptionContext) -> str | None:
     return None
 
 
-_REWRITES = {"bias_last": True, "inplace": True}
+_ANY_DEVICE = {"bias_last": True, "inplace": True, "fused": True}
 
 IMPLEMENTATION = Implementation(
     name="pure_torch",
@@ -47,14 +47,16 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _REWRITES
-            | {"layout": "channels_last", "fused": True, "rand_dropout": True, "small_maps": True},
+            _ANY_DEVICE | {"layout": "channels_last", "rand_dropout": True, "small_maps": True},
             measured=True,
+            variants=({"layout": "channels_first"}, {"small_maps": False}),
         ),
         "cuda": Preset(
-            _REWRITES | {"fused": True, "autotune": True, "graph": True}, measured=False
+            _ANY_DEVICE | {"autotune": True, "graph": True},
+            measured=False,
+            variants=({"layout": "channels_last"}, {"graph": False}, {"compile": "on"}),
         ),
-        "mps": Preset(_REWRITES | {"fused": True}, measured=False),
+        "mps": Preset(_ANY_DEVICE, measured=False, variants=({"layout": "channels_last"},)),
     },
     finest_turn=shared.turn_of_pipeline,
     parallel_loading=shared.torch_workers,

@@ -20,6 +20,7 @@ _REMEDY = "Free some space, or set EPOCHBENCH_CACHE to another folder."
 _EVICTABLE = {
     "prepared": r"[0-9a-f]{16}-[0-9a-f]{16}|object-[0-9a-f]{32}",
     "parity": r"[0-9a-f]{64}\.json",
+    "tuned": r"[0-9a-f]{64}\.json",
     "inductor": r"[0-9a-z]{2}|fxgraph|aotautograd|triton|precompiled_headers|cache|locks",
 }
 

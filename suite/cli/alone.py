@@ -23,7 +23,8 @@ def main(name: str) -> None:
         options: Annotated[str, typer.Argument(help="Such as tuned,threads=1.")] = "", **given: Any
     ) -> None:
         """Train in this one process, without a parity check, and print each epoch."""
-        from suite.plan.planner import Planner
+        from suite.engine.engine import Engine
+        from suite.plan.candidates import with_choice
         from suite.plan.settings import parse_settings
         from suite.workers.events import Epoch
         from suite.workers.jobs import TimeEpochs
@@ -33,10 +34,13 @@ def main(name: str) -> None:
                 loss = "" if event.loss is None else f", loss {event.loss:.4f}"
                 print(f"epoch: {event.seconds:.4f} s{loss}", flush=True)
 
-        plan = Planner().plan(parse_settings(given | {"contenders": [f"{name}:{options}"]}))
+        engine = Engine()
+        plan = engine.planner.plan(parse_settings(given | {"contenders": [f"{name}:{options}"]}))
         (contender,) = plan.contenders
         if contender.unavailable:
             raise Unavailable(contender.unavailable)
+        if contender.tuned and (choice := engine.tuner.choose(plan, contender, may_race=False)):
+            contender = with_choice(plan, contender, choice.options)
         job = TimeEpochs(plan.assignment(contender), plan.epochs, not plan.settings.load_only)
         if (score := job.run(print_epoch).test_score) is not None:
             print(f"test {SCORES[plan.workload.task.name]}: {score:.4f}")

@@ -57,6 +57,8 @@ class Option:
     throttles: bool = False
     #: A note for the report, if the option's default is in use and is not the framework's own.
     default_notice: str = ""
+    #: By value: how users get it in their own code, as a clause such as "pool before ReLU".
+    advice: Mapping[Value, str] = field(default_factory=dict, hash=False)
     #: Another option that includes this one.
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.
@@ -95,11 +97,13 @@ MALLOC = Option(
 
 @dataclass(frozen=True)
 class Preset:
-    """The options behind `IMPLEMENTATION:tuned` on one kind of device."""
+    """The first guess at `IMPLEMENTATION:tuned` on one kind of device. It races against stock."""
 
     options: Options
     #: Whether it was chosen by timing it on such a device.
     measured: bool
+    #: Changes to it that join the race while time remains, the most promising first.
+    variants: tuple[Options, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,7 @@ class Implementation:
     process_for_each: Literal["replica", "node"] | None = None
     #: Its BatchNorm sees the whole batch, however many replicas there are.
     always_syncs_batch_norm: bool = False
-    #: A preset for each kind of device. On any other kind, `tuned` changes nothing.
+    #: A preset for each kind of device. On any other kind, only `tune` finds faster options.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.
     environment: Callable[[Options, str], dict[str, str]] = lambda options, device: {}

@@ -1,4 +1,4 @@
-"""The engine's entry point: parity, then rounds of trials until the stopping rule is met."""
+"""The engine's entry point: tuning, parity, then rounds of trials until the stopping rule is met."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -6,13 +6,15 @@ from pathlib import Path
 
 from suite.contract import CodeModel
 from suite.engine import forecast
+from suite.engine.cache_keys import CacheKeys
 from suite.engine.disturbance import PauseDetector
 from suite.engine.measure import RoundScheduler
 from suite.engine.nodes import lead
-from suite.engine.record import new_results, reactivate_failed, resumed_results
+from suite.engine.record import new_results, reactivate_failed, resumed_results, with_stored_choices
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
-from suite.engine.verify import Verifier
+from suite.engine.tuner import Tuner
+from suite.engine.verify import Verifier, mismatch_of
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.results import store
@@ -28,13 +30,15 @@ class Engine:
     def __init__(self, progress: Listener | None = None) -> None:
         self.progress = progress or Listener()
         self.planner = Planner(self.progress)
-        self.verifier = Verifier(self.progress)
+        keys = CacheKeys()
+        self.verifier, self.tuner = Verifier(self.progress, keys), Tuner(self.progress, keys)
         self.always_busy = False
 
     def check(self, plan: Plan) -> Results:
         """Check parity without timing anything, and without using the parity cache."""
         results = new_results(plan)
         with self._running(plan, results, lambda results: None) as state:
+            self._tune(state, may_race=False)
             self._verify(state, reuse=False)
         results.complete = True
         return results
@@ -46,10 +50,13 @@ class Engine:
         on_save: Callable[[Results], None] = lambda results: None,
     ) -> Results:
         """Run the plan, continuing any results in `folder`, which the caller must have locked."""
+        earlier = store.load(folder) if folder and store.find(folder) else None
+        if isinstance(earlier, Results):
+            plan = with_stored_choices(plan, earlier)
         results = fresh = new_results(plan)
         reactivated = []
-        if folder and store.find(folder):
-            results = resumed_results(store.load(folder), fresh)
+        if earlier:
+            results = resumed_results(earlier, fresh)
             reactivated = reactivate_failed(results, fresh)
 
         def save(results: Results) -> None:
@@ -63,11 +70,13 @@ class Engine:
                 _save_generated_port(plan, folder)
             if not state.has_trials:
                 forecast.warn_before_parity(state)
+            self._tune(state, may_race=not plan.settings.load_only)
             if not plan.settings.skip_parity:
                 self._verify(state, reuse=True)
             policy = RetryPolicy(state, self.always_busy)
             RoundScheduler(state, policy).run(force_round=any(r.active for r in reactivated))
         self.always_busy = policy.always_busy
+        self._forget_bad_choices(state)
         return results
 
     @contextlib.contextmanager
@@ -80,13 +89,44 @@ class Engine:
                 self.progress.warn(warning)
             yield state
 
+    def _tune(self, state: RunState, may_race: bool) -> None:
+        for contender, result in state.active():
+            undecided = contender.tuned and not (result.choice or result.trials or result.parity)
+            if not undecided or mismatch_of(state.plan, contender):
+                continue
+            if choice := self.tuner.choose(state.plan, contender, may_race):
+                state.apply_choice(contender, choice)
+
+    def _forget_bad_choices(self, state: RunState) -> None:
+        """Have the next run race again if fresh trials show a choice to be slower than stock."""
+        for tuned, result in state.active():
+            stock = state.results.comparison(tuned.name, tuned.implementation)
+            if result.choice and not tuned.given and stock and stock.verdict == "slower":
+                self.tuner.remember(state.plan, tuned, None)
+
     def _verify(self, state: RunState, reuse: bool) -> None:
+        """If a race's winner fails parity, its runner-up is checked instead."""
         unchecked = [contender for contender, result in state.active() if not result.parity]
         outcomes = self.verifier.verify(state.plan, unchecked, reuse, state.nodes)
+        replaced = False
         with contextlib.closing(outcomes):
             for contender, outcome in outcomes:
                 result = state.results.contender(contender.name)
-                if isinstance(outcome, WorkerFailed):
+                problem = outcome.reason if isinstance(outcome, WorkerFailed) else outcome.problem
+                if (
+                    problem
+                    and (choice := result.choice)
+                    and choice.runners_up
+                    and not result.trials
+                ):
+                    state.warn(
+                        f"{result.name} goes without its fastest options, because {problem}."
+                    )
+                    options, *others = choice.runners_up
+                    changes = {"options": options, "runners_up": others}
+                    state.apply_choice(contender, choice.model_copy(update=changes))
+                    replaced = True
+                elif isinstance(outcome, WorkerFailed):
                     result.status, result.reason = outcome.status, outcome.reason
                 else:
                     result.parity = list(outcome.checks)
@@ -96,6 +136,8 @@ class Engine:
                     if outcome.problem:
                         state.record_parity_failure(result, outcome.problem)
                 state.save()
+        if replaced:
+            self._verify(state, reuse)
 
 
 def _save_generated_port(plan: Plan, folder: Path) -> None:

@@ -12,20 +12,21 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from suite.contract.options import device_kind
+from suite.contract.options import Options, device_kind
 from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.replicas import ProcessRank
+from suite.engine.cache_keys import source_digest
 from suite.engine.disturbance import WINDOW_S, DisturbanceMonitor, Disturbed, PauseDetector
-from suite.engine.parity_cache import source_digest
 from suite.engine.record import workload_facts
 from suite.parity.jobs import ReplicaResult, TrainBriefly
 from suite.parity.reference.training import brief_workload
+from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.replicas import rendezvous
 from suite.workers.events import Epoch, Failure, Finished, Stage, Waiting
 from suite.workers.handle import TIMEOUT_S, WorkerFailed
 from suite.workers.installation import ListVersions
-from suite.workers.jobs import Measurement, TimeEpochs
+from suite.workers.jobs import Assignment, Measurement, TimeEpochs
 from suite.workers.listener import Listener
 from suite.workers.nodes.follower import Follower, following
 from suite.workers.nodes.leader import Leader, leading
@@ -105,14 +106,25 @@ def _facts(plan: Plan) -> dict[str, str]:
     return {key: str(value) for key, value in facts.items()}
 
 
+def _assignment(plan: Plan, contender: Contender, sent: Options) -> Assignment:
+    """Only node 0 races, so a tuned contender takes the raced options' values from it."""
+    options = dict(contender.options)
+    for option in implementation(contender.implementation).options if contender.tuned else ():
+        if sent.get(option.name) in (option.default, *option.search) and option.search:
+            options[option.name] = sent[option.name]
+    return plan.assignment(replace(contender, options=options))
+
+
 def pack_job(plan: Plan, job: TimeEpochs | TrainBriefly, python: str | None) -> Message:
     place = job.assignment.workload.place
     index = next(
         index
         for index, each in enumerate(plan.contenders)
-        if each.python == python and plan.assignment(each).at(place) == job.assignment
+        if each.python == python
+        and _assignment(plan, each, job.assignment.options).at(place) == job.assignment
     )
     message = {"contender": index, "place": _PLACE.dump_python(place)}
+    message["options"] = dict(job.assignment.options)
     if isinstance(job, TimeEpochs):
         return message | {"trial": [job.epochs, job.train, job.also_time_loading]}
     return message | {"rate": job.brief.optimizer.learning_rate, "probe": job.probe}
@@ -123,7 +135,7 @@ def unpack_job(
 ) -> tuple[TimeEpochs | TrainBriefly, str | None]:
     """Return the job, and the interpreter that runs it on this node."""
     contender = plan.contenders[message["contender"]]
-    assignment = plan.assignment(contender)
+    assignment = _assignment(plan, contender, message["options"])
     place = replace(_PLACE.validate_python(message["place"]), interface=interface)
     if "trial" in message:
         return TimeEpochs(assignment, *message["trial"]).at(place), contender.python

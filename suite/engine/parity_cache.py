@@ -1,26 +1,19 @@
 """Remembers which parity checks have passed on this machine, so that they are not repeated."""
 
 import contextlib
-import functools
-import hashlib
-import importlib.util
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from suite.cache import cache_folder
 from suite.contract import CodeModel
-from suite.contract.registry import BUILT_IN, implementation
-from suite.engine.record import machine_of
+from suite.contract.registry import BUILT_IN
+from suite.engine.cache_keys import CacheKeys
 from suite.errors import StorageError
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.storage import write_text
-from suite.workers.handle import WorkerFailed
-from suite.workers.installation import DescribeInstallation
-from suite.workers.process import run_job
 
 
 @dataclass(frozen=True)
@@ -39,8 +32,8 @@ _STORED = TypeAdapter(Verification)
 
 
 class ParityCache:
-    def __init__(self) -> None:
-        self.installations: dict[tuple[str, str | None], str | None] = {}
+    def __init__(self, keys: CacheKeys) -> None:
+        self.keys = keys
 
     def load(self, plan: Plan, contender: Contender) -> Verification | None:
         path = self._path(plan, contender)
@@ -65,27 +58,4 @@ class ParityCache:
             return None
         if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:
             return None
-        if not (installation := self._installation(plan, contender)):
-            return None
-        sources = source_digest("suite"), source_digest(contender.implementation)
-        facts = (plan.assignment(contender), machine_of(plan), installation, sources)
-        name = hashlib.sha256(ascii(facts).encode()).hexdigest()
-        return cache_folder() / "parity" / f"{name}.json"
-
-    def _installation(self, plan: Plan, contender: Contender) -> str | None:
-        key = contender.implementation, contender.python
-        if key not in self.installations:
-            job = DescribeInstallation(implementation(contender.implementation).requires)
-            try:
-                self.installations[key] = run_job(job, contender.python, min(30, plan.timeout_s))
-            except WorkerFailed:
-                self.installations[key] = None  # Its parity check will say why.
-        return self.installations[key]
-
-
-@functools.cache
-def source_digest(package: str) -> str:
-    spec = importlib.util.find_spec(package)
-    assert spec and spec.origin
-    files = sorted(Path(spec.origin).parent.rglob("*.py"))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
+        return self.keys.path("parity", plan, contender, plan.assignment(contender))

@@ -1,7 +1,7 @@
 """Makes the results that a run starts from: empty ones, or stored ones that it may resume."""
 
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
 from suite.contract import CodeModel
@@ -11,6 +11,7 @@ from suite.data.export import examples, thumbnail_base64
 from suite.errors import BadInput
 from suite.parity.checks import explain
 from suite.plan import machine
+from suite.plan.candidates import with_choice
 from suite.plan.plan import Plan
 from suite.plan.replicas import has_batch_norm
 from suite.plan.settings import command_line, storable
@@ -141,6 +142,17 @@ def _differences(earlier: Results, fresh: Results) -> list[str]:
             if changed := [key for key in keys if old.options.get(key) != new.options.get(key)]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     return differences
+
+
+def with_stored_choices(plan: Plan, earlier: Results) -> Plan:
+    """Give each tuned contender the options that it had, whatever the cache now remembers."""
+    choices = {shareable_name(c.name): c.choice for c in earlier.contenders}
+    contenders = [
+        with_choice(plan, contender, choice.options) if contender.tuned and choice else contender
+        for contender in plan.contenders
+        for choice in [choices.get(shareable_name(contender.name))]
+    ]
+    return replace(plan, contenders=tuple(contenders))
 
 
 def resumed_results(earlier: Results | Study, fresh: Results) -> Results:

@@ -58,12 +58,12 @@ class RetryPolicy:
         """Return the causes for which a round would still be thrown away and run again."""
         earned = self.kept_rounds // 5
         causes = {cause for cause, limit in _REDOS.items() if self.redone[cause] < limit + earned}
-        return causes - {"busy"} if self.always_busy or self.plan.best_effort else causes
+        return causes - {"busy"} if self.always_busy else causes
 
     def on_trials_kept(self, names: list[str], disturbed: Disturbance | None) -> None:
         for name in names:
             self.failures_in_a_row[name] = 0
-        self.always_busy = disturbed == "busy" and (self.always_busy or not self.plan.best_effort)
+        self.always_busy = disturbed == "busy"
 
     def on_round_kept(self) -> None:
         self.kept_rounds += 1
@@ -90,7 +90,7 @@ class RetryPolicy:
         result = self.state.results.contender(name)
         result.failures.append(failure.reason)
         self.failures_in_a_row[name] += 1
-        retry = failure.status == "failed" and not self.plan.best_effort
+        retry = failure.status == "failed"
         if retry and self.failures_in_a_row[name] == 1:
             self.state.progress.step(f"{name} failed, and is tried again: {failure.reason}")
         elif retry and among_others and (failure.out_of_memory or self.plan.device.id != "cpu"):

@@ -129,6 +129,12 @@ class Runner:
                 over = self.worker.wait(_RECHECK_S)
         return over
 
+    def try_epoch(self, limit_s: float) -> bool:
+        """Take a turn of one epoch. Return whether that ended within the limit."""
+        with self._turn():
+            self.worker.go_on()
+            return self.worker.wait(limit_s)
+
     def finish(self) -> Measurement:
         with self._turn():
             measured: Measurement = self.worker.finish()

@@ -1,13 +1,14 @@
 """The state of a run in progress, which all parts of the engine share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.engine.disturbance import PauseDetector
+from suite.plan.candidates import with_choice
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.intervals import summarize
-from suite.results.schema import ContenderResult, Results
+from suite.results.schema import Choice, ContenderResult, Results
 from suite.workers.listener import Listener
 from suite.workers.replica_group import OtherNodes
 
@@ -48,6 +49,14 @@ class RunState:
         self.results.work = self.results.parity_outcome()
         summarize(self.results)
         self.on_save(self.results)
+
+    def apply_choice(self, contender: Contender, choice: Choice) -> None:
+        chosen = with_choice(self.plan, contender, choice.options)
+        contenders = (chosen if c.name == chosen.name else c for c in self.plan.contenders)
+        self.plan = replace(self.plan, contenders=tuple(contenders))
+        result = self.results.contender(chosen.name)
+        result.choice, result.options = choice, dict(chosen.options)
+        self.save()
 
     def warn(self, text: str) -> None:
         if text not in self.results.warnings:

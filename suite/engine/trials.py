@@ -22,7 +22,7 @@ def specify(state: RunState, entry: Entry, wants_ceiling: bool) -> TrialSpec:
     contender, result = entry
     plan = state.plan
     training = not plan.settings.load_only
-    ceiling = wants_ceiling and training and not plan.best_effort and _has_whole_device(contender)
+    ceiling = wants_ceiling and training and _has_whole_device(contender)
     job = TimeEpochs(
         plan.assignment(contender), plan.epochs, training, plan.also_time_loading, ceiling
     )

@@ -57,7 +57,7 @@ def take_turns(
                 runner.await_start()
                 runner.run_epochs()
                 on_first_epoch(runner.worker.epochs[0].seconds)
-                if not _has_room(runners, len(specs) - len(runners), device):
+                if not has_room(runners, len(specs) - len(runners), device):
                     raise NotEnoughMemory
                 monitor.check(workers)
         else:
@@ -109,7 +109,7 @@ def run_next_epochs(
         between()
 
 
-def _has_room(started: Sequence[Runner], more: int, device: Device) -> bool:
+def has_room(started: Sequence[Runner], more: int, device: Device) -> bool:
     """Return whether all can peak at once, together with `more` workers like the largest."""
     if len(started) + more < 2:
         return True

@@ -7,6 +7,7 @@ from dataclasses import replace
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code_model import Mismatch
 from suite.contract.registry import implementation
+from suite.engine.cache_keys import CacheKeys
 from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
@@ -28,9 +29,9 @@ _PROCESS_BYTES = 2 * 10**9
 
 
 class Verifier:
-    def __init__(self, progress: Listener) -> None:
+    def __init__(self, progress: Listener, keys: CacheKeys) -> None:
         self.progress = progress
-        self.cache = ParityCache()
+        self.cache = ParityCache(keys)
         #: The trained references, by their workload, API and jitter.
         self.references: dict[tuple[Workload, str, float], Reference] = {}
         #: What this command has checked already, by `_check_key`.
@@ -46,7 +47,7 @@ class Verifier:
         """Yield each contender's outcome. `reuse` accepts a pass from an earlier command."""
         by_process: dict[object, list[Contender]] = {}
         for contender in contenders:
-            known = _mismatch(plan, contender) or self.verified.get(_check_key(plan, contender))
+            known = mismatch_of(plan, contender) or self.verified.get(_check_key(plan, contender))
             if reuse and not known:
                 known = self.cache.load(plan, contender)
             if known:
@@ -163,7 +164,7 @@ class _ParityWorker:
 
     def train(self, job: TrainBriefly, on_stage: OnStage) -> TrainingResult:
         while True:
-            last_try = self.worker is None or self.plan.best_effort
+            last_try = self.worker is None
             try:
                 evidence: TrainingResult = self._submit(job).finish(on_stage)
                 self.has_job = False
@@ -207,7 +208,7 @@ def _process_key(contender: Contender) -> object:
     return contender.implementation, contender.python, contender.replicas, settings
 
 
-def _mismatch(plan: Plan, contender: Contender) -> Verification | None:
+def mismatch_of(plan: Plan, contender: Contender) -> Verification | None:
     """Return the failure, if any, that inspecting the user's models has already found."""
     code, precision = plan.workload.code(_api(contender)), plan.workload.precision
     if not code:

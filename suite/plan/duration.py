@@ -35,6 +35,11 @@ class Duration:
         speed = (limits.cores() / 2) ** 0.7 if self.device.id == "cpu" else 50
         return on_two_cores / speed + 1e-3 + 1e-4 * len(self.model.footprints)
 
+    def race_s(self) -> float:
+        """Return each implementation's time for the race that picks its `tuned` options."""
+        compiling_s = 0 if self.device.id == "cpu" else 45  # On a GPU, compiling often pays.
+        return 15 + compiling_s + 0.3 * len(self.model.footprints) + 30 * self.step_s()
+
     def total_s(self, samples: int, rounds: int) -> float:
         layers = len(self.model.footprints)
         start_s = 3 + 0.04 * layers

@@ -29,8 +29,6 @@ class Plan:
     also_time_loading: bool = False
     #: Measure start-up in every round, so that the whole job's time gets a confidence interval.
     always_time_startup: bool = False
-    #: A rough answer within a time limit is enough: nothing is retried, and no ceiling measured.
-    best_effort: bool = False
 
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:

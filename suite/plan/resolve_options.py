@@ -37,7 +37,7 @@ def resolve_options(
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
-    options = described.defaults() | quota_options(contender)
+    options = stock_options(contender, settings)
     if contender.tuned:
         options |= _preset(described, contender.given, context, notices)
     options |= described.from_flags(settings.options()) | dict(contender.given)
@@ -46,13 +46,19 @@ def resolve_options(
         for option in described.options
         if option.default_notice and options[option.name] == option.default
     ]
-    reasons = [_obstacle(described.option(n), v, context) for n, v in contender.given.items()]
+    reasons = [obstacle(described.option(n), v, context) for n, v in contender.given.items()]
     reasons.append(_lacking_feature(described, workload, settings))
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
     if not reason and described.store(options) == "image_files":
         reason = _provide_image_files(described, options, workload.data, settings, notices)
     return replace(contender, options=options, unavailable=reason)
+
+
+def stock_options(contender: Contender, settings: Settings) -> dict[str, Value]:
+    described = implementation(contender.implementation)
+    flagged = described.from_flags(settings.options())
+    return described.defaults() | quota_options(contender) | flagged
 
 
 def quota_options(contender: Contender) -> dict[str, Value]:
@@ -79,7 +85,7 @@ def _lacking_feature(
     return None
 
 
-def _obstacle(option: Option, value: Value, context: OptionContext) -> str | None:
+def obstacle(option: Option, value: Value, context: OptionContext) -> str | None:
     """Return why the option cannot have this value here, or None if it can."""
     if value == option.default:
         return None
@@ -97,12 +103,9 @@ def _preset(
     """Return those options of the `tuned` preset that can be used here."""
     name = f"{described.name}:tuned"
     if (preset := described.tuned.get(context.device)) is None:
-        notices.append(f"{name} has no preset for {context.device}, so it is the same as stock.")
         return {}
-    if not preset.measured:
-        notices.append(f"{name} has not been measured on {context.device}: run `tune`.")
     reasons = {
-        key: _obstacle(described.option(key), value, context)
+        key: obstacle(described.option(key), value, context)
         for key, value in preset.options.items()
         if not described.option(key).overruled(given)
     }

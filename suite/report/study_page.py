@@ -87,7 +87,7 @@ def _tune(study: Study, page: Page) -> None:
             for s in tuning.steps
         ]
         table = Table(["change", "epoch", "speed", "outcome"], rows, text_columns=(0, 3))
-        note = "One trial each, against the best before it: hints, not results."
+        note = "A few steps each, against the best before it: hints, not results."
         page.sections.append(Section(f"{name}: search", table, [note]))
         if not (confirmed := study.runs.get(name)):
             continue

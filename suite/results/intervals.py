@@ -127,6 +127,10 @@ def summarize(results: Results) -> None:
         for a, b in combinations(ranked, 2)
         if a.device == b.device and results.baseline in (None, a.name, b.name)
     ]
+    if results.has_two_answers:
+        pairs = [
+            (a, b) for a, b in pairs if a.role == b.role or a.implementation == b.implementation
+        ]
     looks = len(pairs) + results.may_stop_early
     results.comparisons = []
     for a, b in pairs:

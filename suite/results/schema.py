@@ -17,6 +17,8 @@ Status = Literal["ok", "failed", "parity_failed", "unavailable"]
 Verdict = Literal["faster", "slower", "tied", "inconclusive"]
 Schedule = Literal["turns", "serial"]
 Disturbance = Literal["busy", "paused"]
+#: The roles of the default contenders. Each role gets an answer of its own.
+AS_WRITTEN, AT_THEIR_BEST = "as written", "at their best"
 Work = Literal["same", "comparable", "different", "not_checked"]
 
 
@@ -81,6 +83,33 @@ class Trial(Record):
         return self.startup_s + self.first_epoch_s + (epochs - 1) * self.median_s
 
 
+class SearchStep(Record):
+    """One candidate in a search for the fastest options."""
+
+    change: str
+    contender: str
+    #: An epoch's time, projected from a few steps.
+    epoch_s: PositiveFloat | None = None
+    #: The speed against the best candidate before it. So few steps make it only a hint.
+    speedup: PositiveFloat | None = None
+    outcome: str
+    wall_s: float = 0.0
+    #: How much longer its first steps took than later ones. Any compilation is in there.
+    warm_up_s: float = 0.0
+
+
+class Choice(Record):
+    """What `tuned` came to, and the race that decided it."""
+
+    #: The options that differ from stock.
+    options: dict[str, str | int | bool] = {}
+    #: The earlier leaders of the race, the latest first. They step in if it fails parity.
+    runners_up: list[dict[str, str | int | bool]] = []
+    steps: list[SearchStep] = []
+    #: Whether the race was run by an earlier command.
+    remembered: bool = False
+
+
 class ContenderResult(Record):
     name: str
     status: Status
@@ -107,6 +136,11 @@ class ContenderResult(Record):
     failures: list[str] = []
     #: Whether it failed twice in a row, and so took no further part. Earlier trials still count.
     gave_up: bool = False
+    #: For a tuned contender, once its race is over.
+    choice: Choice | None = None
+    #: The name of its stand-alone training script in the results folder, and what that changes.
+    script: str | None = None
+    advice: list[str] = []
 
     @property
     def ranked(self) -> bool:
@@ -244,6 +278,22 @@ class Results(Document):
             if {pair.a, pair.b} == {a, b}:
                 return pair if pair.a == a else pair.flipped()
         return None
+
+    def answers(self) -> dict[str, Results]:
+        """Return the part of the run behind each answer, by role. Most runs are one, unnamed."""
+        if not self.has_two_answers:
+            return {"": self}
+        parts = {}
+        for role in (AS_WRITTEN, AT_THEIR_BEST):
+            own = {c.name: c for c in self.contenders if c.role == role}
+            pairs = [pair for pair in self.comparisons if {pair.a, pair.b} <= own.keys()]
+            changes = {"contenders": list(own.values()), "comparisons": pairs}
+            parts[role] = self.model_copy(update=changes)
+        return parts
+
+    @property
+    def has_two_answers(self) -> bool:
+        return {contender.role for contender in self.contenders} == {AS_WRITTEN, AT_THEIR_BEST}
 
     @property
     def unproven(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from suite.results.facts import Record
-from suite.results.schema import Document, Results, Verdict
+from suite.results.schema import Document, Results, SearchStep, Verdict
 
 ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
 
@@ -31,18 +31,6 @@ class ClaimResult(Record):
     #: How this machine and workload differ from the author's.
     differences: str
     evidence: list[Finding] = []
-
-
-class SearchStep(Record):
-    """One change of options that `tune` tried."""
-
-    change: str
-    contender: str
-    epoch_s: PositiveFloat | None = None
-    #: The speed against the best contender before this step. One trial makes it only a hint.
-    speedup: PositiveFloat | None = None
-    outcome: str
-    wall_s: float = 0.0
 
 
 class Tuning(Record):

@@ -10,6 +10,7 @@ from suite.errors import BadInput
 from suite.plan.contenders import Contender, format_option, usable_implementations
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
+from suite.plan.resolve_options import stock_options
 from suite.plan.settings import Settings, parse_settings
 from suite.results.study import Study
 from suite.studies.recorder import Invocation, StudyRecorder
@@ -34,8 +35,12 @@ def _variants(base: Contender, settings: Settings) -> list[Contender]:
     changes: list[Options] = [{option.name: kind} for kind in kinds]
     changes.append(described.parallel_loading(base.options, loader_workers()))
     variants: dict[str, Contender] = {}
+    untuned = {**stock_options(base, settings), option.name: kinds[0], **base.given}
     for change in filter(None, changes):
-        contender = base.with_options({**base.options, **change}, settings.options())
+        contender = base.with_options({**untuned, **change}, settings.options())
+        if base.tuned:
+            overrides = {k: v for k, v in base.given.items() if described.option(k).search}
+            contender = replace(contender, tuned=True, given={**overrides, **contender.given})
         others = [key for key in changes[-1] if key != option.name and key in contender.given]
         role = [str(change[option.name]), *(format_option(k, contender.given[k]) for k in others)]
         variants.setdefault(contender.text, replace(contender, role=",".join(role)))

@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 
+from suite.contract import Readback
 from suite.errors import BadInput
 from suite.results.privacy import scrub
 from suite.results.schema import Status
@@ -43,6 +44,8 @@ class WorkerHandle(ABC):
         self.timeout_s = timeout_s
         self.silent_s = 0.0
         self.epochs: list[Epoch] = []
+        #: Its trainer's settings, if its job sends them before the first epoch.
+        self.readback: Readback | None = None
         self.on_stage: OnStage = ignore
         #: None while the worker is busy.
         self.state: Waiting | Finished | None = None
@@ -102,6 +105,8 @@ class WorkerHandle(ABC):
                 self.state = event
             case Epoch():
                 self.epochs.append(event)
+            case Readback():
+                self.readback = event
             case Stage():
                 self.on_stage(event)
             case Failure("bad_input", reason):

@@ -100,6 +100,8 @@ class TimeEpochs:
     #: After training, time the pipeline alone as well.
     also_time_loading: bool = False
     measure_ceiling: bool = False
+    #: Send the trainer's `Readback` before the first epoch too.
+    early_readback: bool = False
 
     @property
     def all_epochs(self) -> int:
@@ -126,6 +128,8 @@ class TimeEpochs:
         trainer = trainer_class(workload, work.device, work.options)
         api = implementation(work.implementation).api
         trainer.set_weights(initial_weights(workload.model, workload.seed, api))
+        if self.early_readback:
+            emit(trainer.readback())
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
         (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
         peaks = clock.peaks()

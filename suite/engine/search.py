@@ -1,0 +1,113 @@
+"""Searches for an implementation's fastest options: stock against the preset, then each change."""
+
+import contextlib
+from dataclasses import replace
+
+from suite.contract.options import Options, Value
+from suite.engine.race import MARGIN, Entrant, Race
+from suite.engine.runner import TrialSpec
+from suite.plan.candidates import Candidates, effective
+from suite.plan.contenders import Contender, format_option
+from suite.plan.duration import Duration
+from suite.plan.plan import Plan
+from suite.results.schema import Choice, SearchStep
+from suite.workers.jobs import Assignment, TimeEpochs
+from suite.workers.listener import Listener
+
+#: The challengers in one heat, and the time that a lap should take.
+_CHALLENGERS, _LAP_S = 2, 0.3
+
+
+class Search:
+    """It runs on one device and with the default pipeline, whatever the contender has."""
+
+    def __init__(
+        self, plan: Plan, contender: Contender, field: Candidates, budget_s: float
+    ) -> None:
+        self.plan, self.contender, self.field = plan, contender, field
+        self.race = Race(plan.device, budget_s, not plan.one_process_at_a_time)
+        workload = plan.workload
+        size = max(2, min(workload.batch_size, workload.data.samples) // contender.replicas.count)
+        step_s = Duration(workload.model, plan.device, size, 1, 1).step_s()
+        steps = max(1, min(round(_LAP_S / step_s), workload.data.samples // size))
+        data = workload.data.subsampled(min(size * steps, workload.data.samples))
+        self.workload = replace(workload, data=data, batch_size=size)
+        self.laps_in_epoch = workload.steps_per_epoch / steps
+        self.idle: set[str] = set()
+        #: Each entrant's options and its record.
+        self.entered: dict[Entrant, tuple[Options, SearchStep]] = {}
+        self.steps: list[SearchStep] = []
+        self.leaders: list[Entrant] = []
+
+    def run(self, progress: Listener) -> Choice:
+        with contextlib.closing(self.race):
+            # The preset runs first, so that its time can cut short a far slower stock.
+            first = (
+                self._enter("the preset", self.field.preset),
+                self._enter("stock", self.field.stock),
+            )
+            self._heat([entrant for entrant in first if entrant], progress)
+            pending = list(self.field.changes)
+            while pending:
+                base, heat = self._base(), dict[Entrant, Options]()
+                while pending and len(heat) < _CHALLENGERS:
+                    change = pending.pop(0)
+                    name = ",".join(format_option(*item) for item in change.items())
+                    if entrant := self._enter(name, {**base, **change}, self.race.left_s > 0):
+                        heat[entrant] = change
+                # If both changes help, the lesser one is tried again on top of the other.
+                pending[:0] = [heat[each] for each in self._heat(list(heat), progress)]
+        chain = [self._effective(self.entered[each][0]) for each in reversed(self.leaders)]
+        best, *others = [*filter(None, chain), {}]
+        return Choice(options=best, runners_up=others, steps=self.steps)
+
+    def _effective(self, options: Options) -> dict[str, Value]:
+        return effective(self.contender.implementation, options, self.field.stock, self.idle)
+
+    def _base(self) -> Options:
+        """Changes go on top of the leader. Until stock is beaten, they go on top of the preset."""
+        options = self.entered[self.leaders[-1]][0] if self.leaders else self.field.stock
+        return options if self._effective(options) else self.field.preset
+
+    def _enter(self, change: str, options: Options, in_time: bool = True) -> Entrant | None:
+        """Return None if the same options have raced already, or if the time is spent."""
+        own = self._effective(options)
+        if any(own == self._effective(other) for other, _ in self.entered.values()):
+            return None
+        name = Contender(self.contender.implementation, given=own).name
+        self.steps.append(
+            SearchStep(change=change, contender=name, outcome="not tried: out of time")
+        )
+        if not in_time:
+            return None
+        work = Assignment(
+            self.contender.implementation, options, self.plan.device.id, self.workload
+        )
+        job = TimeEpochs(work, epochs=10_000, early_readback=True)
+        entrant = Entrant(TrialSpec(name, job, self.contender.python, self.plan.timeout_s))
+        self.entered[entrant] = options, self.steps[-1]
+        return entrant
+
+    def _heat(self, entrants: list[Entrant], progress: Listener) -> list[Entrant]:
+        """Return the entrants that beat the leader with which the heat began."""
+        if not entrants:
+            return []
+        changes = " and ".join(self.entered[entrant][1].change for entrant in entrants)
+        progress.step(f"tuning {self.contender.implementation}: {changes}")
+        leader = self.leaders[-1] if self.leaders else None
+        self.race.heat(entrants, leader)
+        # Stock has to be beaten, so it is judged first.
+        for entrant in sorted(entrants, key=lambda e: self.entered[e][1].change != "stock"):
+            self.idle.update(entrant.idle)
+            step, leader_s = self.entered[entrant][1], self.leaders and self.leaders[-1].lap_s
+            step.outcome = entrant.problem or "dropped"
+            step.wall_s = entrant.runner.wall_s if entrant.runner else entrant.wall_s
+            if entrant.lap_s:
+                step.epoch_s = entrant.lap_s * self.laps_in_epoch
+                step.warm_up_s = max(0.0, entrant.first_lap_s - entrant.lap_s)
+                step.speedup = leader_s / entrant.lap_s if leader_s else None
+                if step.speedup is None or step.speedup > MARGIN:
+                    step.outcome = "kept"
+                    self.leaders.append(entrant)
+        to_beat_s = (leader.lap_s or 0) / MARGIN if leader else 0
+        return [each for each in entrants if each.lap_s and each.lap_s < to_beat_s]
