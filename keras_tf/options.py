@@ -107,6 +107,7 @@ IMPLEMENTATION = Implementation(
             devices=("cpu",),
             search=("on", "off"),
             whole_process=True,
+            advice={"on": "set TF_ENABLE_ONEDNN_OPTS=1", "off": "set TF_ENABLE_ONEDNN_OPTS=0"},
         ),
         shared.XLA_AUTOTUNE,
         Option(
@@ -116,6 +117,7 @@ IMPLEMENTATION = Implementation(
             _SWITCH,
             search=("on", "off"),
             why_unusable=_compiles_for_one_gpu,
+            advice={"on": "compile with jit_compile=True", "off": "compile with jit_compile=False"},
         ),
     ),
     tuned={

@@ -33,7 +33,12 @@ IMPLEMENTATION = Implementation(
         *shared.REWRITES,
         shared.SMALL_MAPS,
         shared.FUSED_NORM,
-        Option("fused_lstm", "torch's own LSTM kernel", devices=("cpu",)),
+        Option(
+            "fused_lstm",
+            "torch's own LSTM kernel",
+            devices=("cpu",),
+            advice={True: "call torch.lstm"},
+        ),
         shared.FUSED,
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,

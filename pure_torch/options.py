@@ -37,6 +37,7 @@ IMPLEMENTATION = Implementation(
             shared.LAYOUTS,
             search=shared.LAYOUTS,
             why_unusable=_fails_on_channels_last,
+            advice={"channels_last": "move the model to torch.channels_last"},
         ),
         *shared.REWRITES,
         shared.SMALL_MAPS,

@@ -1,11 +1,10 @@
-"""The engine's entry point: tuning, parity, then rounds of trials until the stopping rule is met."""
+"""The engine's entry point: tuning, parity, then rounds until the stopping rule is met."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from suite.contract import CodeModel
-from suite.engine import forecast
+from suite.engine import forecast, take_home
 from suite.engine.cache_keys import CacheKeys
 from suite.engine.disturbance import PauseDetector
 from suite.engine.measure import RoundScheduler
@@ -19,7 +18,6 @@ from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.results import store
 from suite.results.schema import Results
-from suite.storage import write_text
 from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
 
@@ -67,12 +65,13 @@ class Engine:
         with self._running(plan, results, save) as state:
             state.save()
             if folder:
-                _save_generated_port(plan, folder)
+                take_home.save_generated_port(plan, folder)
             if not state.has_trials:
                 forecast.warn_before_parity(state)
             self._tune(state, may_race=not plan.settings.load_only)
             if not plan.settings.skip_parity:
                 self._verify(state, reuse=True)
+            take_home.add_advice_and_scripts(state, folder)
             policy = RetryPolicy(state, self.always_busy)
             RoundScheduler(state, policy).run(force_round=any(r.active for r in reactivated))
         self.always_busy = policy.always_busy
@@ -138,11 +137,3 @@ class Engine:
                 state.save()
         if replaced:
             self._verify(state, reuse)
-
-
-def _save_generated_port(plan: Plan, folder: Path) -> None:
-    model = plan.workload.model
-    if isinstance(model, CodeModel) and model.generated:
-        file = folder / f"{model.generated}_port.py"
-        if not file.exists():  # The user may have edited it since an earlier run wrote it.
-            write_text(file, model.code[model.generated].source.text)

@@ -58,8 +58,8 @@ class Search:
                 # If both changes help, the lesser one is tried again on top of the other.
                 pending[:0] = [heat[each] for each in self._heat(list(heat), progress)]
         chain = [self._effective(self.entered[each][0]) for each in reversed(self.leaders)]
-        best, *others = [*filter(None, chain), {}]
-        return Choice(options=best, runners_up=others, steps=self.steps)
+        chain = [*filter(None, chain), {}]  # Stock is the last resort.
+        return Choice(options=chain[0], runners_up=chain[1:], steps=self.steps)
 
     def _effective(self, options: Options) -> dict[str, Value]:
         return effective(self.contender.implementation, options, self.field.stock, self.idle)

@@ -62,17 +62,47 @@ TORCH_PIPELINE = (
     ),
 )
 REWRITES = (
-    Option("pool_first", "max-pool before ReLU", implied_by="bias_last"),
-    Option("bias_last", "also add the bias after the max-pool"),
-    Option("rand_dropout", "dropout by a mask of uniform numbers"),
+    Option(
+        "pool_first",
+        "max-pool before ReLU",
+        implied_by="bias_last",
+        advice={True: "max-pool before ReLU"},
+    ),
+    Option(
+        "bias_last",
+        "also add the bias after the max-pool",
+        advice={True: "max-pool before the bias and ReLU"},
+    ),
+    Option(
+        "rand_dropout",
+        "dropout by a mask of uniform numbers",
+        advice={True: "write dropout as a mask of uniform numbers"},
+    ),
 )
-SMALL_MAPS = Option("small_maps", "convolutions on small maps as matrix products", devices=("cpu",))
-SPLIT_GROUPS = Option("split_groups", "grouped convolutions as plain ones", devices=("cpu",))
+SMALL_MAPS = Option(
+    "small_maps",
+    "convolutions on small maps as matrix products",
+    devices=("cpu",),
+    advice={True: "compute convolutions on maps of 4x4 or less as matrix products"},
+)
+SPLIT_GROUPS = Option(
+    "split_groups",
+    "grouped convolutions as plain ones",
+    devices=("cpu",),
+    advice={True: "split grouped convolutions into plain ones"},
+)
 CONVOLUTIONS = {"small_maps": True, "split_groups": True}
-FUSED_NORM = Option("fused_norm", "one kernel for BatchNorm", why_unusable=_shares_statistics)
+FUSED_NORM = Option(
+    "fused_norm",
+    "one kernel for BatchNorm",
+    why_unusable=_shares_statistics,
+    advice={True: "call the backend's own BatchNorm kernel"},
+)
 LAYOUTS = ("channels_first", "channels_last")
-FUSED = Option("fused", "one kernel for the optimizer's update")
-INPLACE = Option("inplace", "ReLU overwrites its input")
+FUSED = Option(
+    "fused", "one kernel for the optimizer's update", advice={True: "use a fused optimizer"}
+)
+INPLACE = Option("inplace", "ReLU overwrites its input", advice={True: "apply ReLU in place"})
 THREADS = Option(
     "threads",
     "threads for one operation; 0: the default",
@@ -84,8 +114,21 @@ THREADS = Option(
 )
 TORCH_RUNTIME = (
     THREADS,
-    Option("onednn", "oneDNN kernels", True, devices=("cpu",), whole_process=True),
-    Option("autotune", "cuDNN times its algorithms first", devices=("cuda",), whole_process=True),
+    Option(
+        "onednn",
+        "oneDNN kernels",
+        True,
+        devices=("cpu",),
+        whole_process=True,
+        advice={False: "turn torch.backends.mkldnn off"},
+    ),
+    Option(
+        "autotune",
+        "cuDNN times its algorithms first",
+        devices=("cuda",),
+        whole_process=True,
+        advice={True: "set torch.backends.cudnn.benchmark"},
+    ),
     Option(
         "compile",
         "torch.compile; cudagraphs needs CUDA",
@@ -94,6 +137,10 @@ TORCH_RUNTIME = (
         value_devices={"cudagraphs": ("cuda",)},
         search=("off", "on", "cudagraphs"),
         whole_process=True,
+        advice={
+            "on": "apply torch.compile",
+            "cudagraphs": "apply torch.compile to reduce overhead",
+        },
     ),
 )
 GRAPH = Option(
@@ -102,6 +149,7 @@ GRAPH = Option(
     devices=("cuda",),
     useless_with=("compile", "cudagraphs"),
     why_unusable=_cannot_be_captured,
+    advice={True: "replay the step from a CUDA graph"},
 )
 KERAS_LAYOUT = Option(
     "layout",
@@ -112,7 +160,12 @@ KERAS_LAYOUT = Option(
     why_unusable=_needs_model_file,
 )
 STEPS_PER_EXECUTION = Option(
-    "steps_per_execution", "batches for each call into the backend", 1, minimum=1, search=(1, 32)
+    "steps_per_execution",
+    "batches for each call into the backend",
+    1,
+    minimum=1,
+    search=(1, 32),
+    advice={32: "compile with steps_per_execution=32"},
 )
 XLA_AUTOTUNE = Option(
     "autotune",

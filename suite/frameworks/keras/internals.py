@@ -8,38 +8,38 @@ from typing import Any
 from suite.errors import Unavailable
 from suite.frameworks.private import PrivateName
 
-_keras = partial(PrivateName, "Keras")
+_name = partial(PrivateName, "Keras")
 _OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"
 _SHARED_STATISTICS = "--sync-batch-norm"
 
 # Attributes of a layer. `model.layers` does not look inside nested models and custom layers.
-FLATTEN_LAYERS = _keras("_flatten_layers", _OWN_MODEL)
-INNER_LAYERS = _keras("_layers", _OWN_MODEL)
-OWN_TRAINABLE = _keras("_trainable_variables", _OWN_MODEL)
-OWN_NON_TRAINABLE = _keras("_non_trainable_variables", f"parity on JAX, or {_OWN_MODEL},")
-OWN_LOSSES = _keras("_losses", _OWN_MODEL)
-TAKES_TRAINING = _keras("_call_has_training_arg", _OWN_MODEL)
-NOISE_SHAPE = _keras("_get_noise_shape", _PORT)
-MOMENTS = _keras("_moments", _SHARED_STATISTICS)
-REDUCTION_AXES = _keras("_reduction_axes", _SHARED_STATISTICS)
+FLATTEN_LAYERS = _name("_flatten_layers", _OWN_MODEL)
+INNER_LAYERS = _name("_layers", _OWN_MODEL)
+OWN_TRAINABLE = _name("_trainable_variables", _OWN_MODEL)
+OWN_NON_TRAINABLE = _name("_non_trainable_variables", f"parity on JAX, or {_OWN_MODEL},")
+OWN_LOSSES = _name("_losses", _OWN_MODEL)
+TAKES_TRAINING = _name("_call_has_training_arg", _OWN_MODEL)
+NOISE_SHAPE = _name("_get_noise_shape", _PORT)
+MOMENTS = _name("_moments", _SHARED_STATISTICS)
+REDUCTION_AXES = _name("_reduction_axes", _SHARED_STATISTICS)
 
 # Attributes of a model.
-FUNCTIONAL = _keras("_functional", _PORT)
-OPERATIONS = _keras("_operations", _PORT)
-SYMBOLIC_BUILD = _keras("_maybe_symbolic_build", "--replicas")
+FUNCTIONAL = _name("_functional", _PORT)
+OPERATIONS = _name("_operations", _PORT)
+SYMBOLIC_BUILD = _name("_maybe_symbolic_build", "--replicas")
 
 # Attributes of an optimizer.
-VARIABLE_INDEX = _keras("_get_variable_index", _FUSED)
-MOMENTUMS = _keras("_momentums", _FUSED)
-VELOCITIES = _keras("_velocities", _FUSED)
-UPDATE_ALL = _keras("_backend_update_step", _FUSED)
+VARIABLE_INDEX = _name("_get_variable_index", _FUSED)
+MOMENTUMS = _name("_momentums", _FUSED)
+VELOCITIES = _name("_velocities", _FUSED)
+UPDATE_ALL = _name("_backend_update_step", _FUSED)
 
 # A variable's tensor. Its public `value` may be a cast copy.
-TENSOR = _keras("_value", _OWN_MODEL)
+TENSOR = _name("_value", _OWN_MODEL)
 
-BACKEND_RANDOM = _keras("keras.src.backend:random", _OWN_MODEL)
-LAZY_TENSORFLOW = _keras("keras.src.utils.module_utils:tensorflow", "a quick start")
-IS_AVAILABLE = _keras("_available", "a quick start")
+BACKEND_RANDOM = _name("keras.src.backend:random", _OWN_MODEL)
+LAZY_TENSORFLOW = _name("keras.src.utils.module_utils:tensorflow", "a quick start")
+IS_AVAILABLE = _name("_available", "a quick start")
 
 
 def unwrapped(value: Any) -> Any:

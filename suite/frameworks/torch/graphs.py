@@ -56,26 +56,22 @@ class CudaCapturer:
         return Graph(graph.replay, inputs, output)
 
 
-class GraphedStep:
-    """Wraps `step(x, y)`, with one graph for each batch size. All are captured in the first epoch.
+class Replayer:
+    """Wraps a step, with one graph for each batch size. All are captured in the first epoch.
 
     The calls before a capture are real training steps, and a capture runs no kernel, so no state
     has to be restored. Python inside `step` runs only until the capture: count steps outside.
     """
 
-    def __init__(self, step: Step, workload: Workload) -> None:
-        self.step = lambda *tensors: step(*workload.data.batch_of(tensors).pair)
-        self.names = workload.data.array_names
+    def __init__(self, step: Step, samples: int, batch_size: int) -> None:
+        self.step = step
         self.capturer: Capturer = CudaCapturer()
         self.graphs: dict[int, Graph] = {}
         # The first step makes the optimizer's state, so full batches warm up once more. A size
         # that comes only once in an epoch cannot wait for that.
-        twice = workload.data.samples >= 2 * workload.batch_size
-        self.needs_another_warm_up = {workload.batch_size} if twice else set()
+        self.needs_another_warm_up = {batch_size} if samples >= 2 * batch_size else set()
 
-    def __call__(self, x: Any, y: Any) -> Any:
-        arrays = Batch.of(x, y).arrays
-        tensors = [arrays[name] for name in self.names]
+    def run(self, *tensors: torch.Tensor) -> Any:
         size = len(tensors[0])
         if graph := self.graphs.get(size):
             for buffer, tensor in zip(graph.inputs, tensors, strict=True):
@@ -102,3 +98,18 @@ class GraphedStep:
                 f"its step cannot be captured in a CUDA graph ({describe_error(first)}). "
                 "Add graph=off"
             ) from None
+
+
+class GraphedStep(Replayer):
+    """Replays `step(x, y)`, where either may be a dictionary of tensors."""
+
+    def __init__(self, step: Step, workload: Workload) -> None:
+        data = workload.data
+        super().__init__(
+            lambda *flat: step(*data.batch_of(flat).pair), data.samples, workload.batch_size
+        )
+        self.names = data.array_names
+
+    def __call__(self, x: Any, y: Any) -> Any:
+        arrays = Batch.of(x, y).arrays
+        return self.run(*(arrays[name] for name in self.names))

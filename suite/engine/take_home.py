@@ -1,0 +1,46 @@
+"""What a run leaves for the user besides results: a generated port, scripts and advice."""
+
+import re
+from pathlib import Path
+
+from suite.contract import CodeModel
+from suite.contract.registry import implementation
+from suite.engine.state import RunState
+from suite.plan.candidates import effective
+from suite.plan.contenders import format_option
+from suite.plan.plan import Plan
+from suite.plan.resolve_options import stock_options
+from suite.results.sharing import shareable_name
+from suite.scripts.writing import script
+from suite.storage import write_text
+
+
+def save_generated_port(plan: Plan, folder: Path) -> None:
+    model = plan.workload.model
+    if isinstance(model, CodeModel) and model.generated:
+        _write_new(folder / f"{model.generated}_port.py", model.code[model.generated].source.text)
+
+
+def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:
+    """Do so for each tuned contender that is still in the run."""
+    plan = state.plan
+    for contender, result in state.active():
+        if not result.choice:
+            continue
+        name, options = contender.implementation, contender.options
+        changes = effective(name, options, stock_options(contender, plan.settings), ())
+        result.advice = [
+            implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
+            for key, value in changes.items()
+        ]
+        if folder and (text := script(name, plan.workload, plan.device.id, options, folder)):
+            stem = re.sub(r"\W", "_", shareable_name(result.name))[:200]
+            if _write_new(folder / f"{stem}.py", text):
+                result.script = f"{stem}.py"
+
+
+def _write_new(file: Path, text: str) -> bool:
+    """A file that is there already may be the user's own, or hold their edits."""
+    if new := not file.exists():
+        write_text(file, text)
+    return new

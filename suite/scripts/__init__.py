@@ -1,0 +1,1 @@
+"""Writes the stand-alone training script of a tuned contender, for users to take home."""
