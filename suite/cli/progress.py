@@ -11,6 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from suite.report.answer import provisional
+from suite.results.schema import Results
 from suite.text import format_duration, printable
 from suite.workers.events import Stage
 from suite.workers.listener import Listener
@@ -26,6 +28,7 @@ class Progress(Listener):
         self.console = Console(stderr=True, force_jupyter=False)
         self.live: Live | None = None
         self.warned: set[str] = set()
+        self.shown_order: list[list[str]] = []
         self.shown_stage, self.shown_at = "", 0.0
 
     def __enter__(self) -> Self:
@@ -59,6 +62,17 @@ class Progress(Listener):
         row = Table.grid(padding=(0, 1))
         row.add_row(ProgressBar(1, share, width=20), Text(detail), Text(text))
         self.live.update(row, refresh=True)
+
+    def round_done(self, results: Results) -> None:
+        """Show the provisional order once there is one, and again whenever it changes."""
+        order = [[c.name for c in part.ranking()] for part in results.answers().values()]
+        if order != self.shown_order and len(results.ranking()) > 1:
+            self.shown_order = order
+            print(
+                textwrap.fill(printable(self.prefix + provisional(results)), 80),
+                file=sys.stderr,
+                flush=True,
+            )
 
     def warn(self, text: str) -> None:
         if text not in self.warned:

@@ -19,6 +19,8 @@ class RoundScheduler:
         self.state, self.plan, self.results = state, state.plan, state.results
         self.policy = policy
         self.forecast_due = not state.has_trials
+        #: The contenders that sit this round out, because their intervals are narrow enough.
+        self.resting: set[str] = set()
 
     def run(self, force_round: bool) -> None:
         """`force_round` runs a round even if the rule is met, for a contender's second try."""
@@ -26,7 +28,7 @@ class RoundScheduler:
         # A serial round that an interruption cut short is finished first.
         may_finish_last = not force_round and last >= 0 and self.policy.choose_turn() == "serial"
         round = last if may_finish_last and self._pending(last) else last + 1
-        while self.state.active() and (force_round or round == last or not self._rule_is_met()):
+        while self.state.active() and (force_round or round == last or self._plan_next_round()):
             try:
                 while self._pending(round):
                     self._attempt(round)
@@ -36,19 +38,27 @@ class RoundScheduler:
                 self.policy.on_round_kept()
                 round += 1
                 force_round = False
+                self.state.progress.round_done(self.results)
         self.results.complete = True
         self.state.save()
 
     def _pending(self, round: int) -> list[Entry]:
         """Return the contenders that have no trial in this round yet, in the round's order."""
-        entries = rotation(self.state.active(), round)
+        entries = rotation([e for e in self.state.active() if e[1].name not in self.resting], round)
         return [entry for entry in entries if round not in entry[1].by_round()]
 
-    def _rule_is_met(self) -> bool:
-        active = {result.name: result for _, result in self.state.active()}
+    def _plan_next_round(self) -> bool:
+        """Choose who rests in the next round, and return whether there is to be one."""
+        rule, active = self.plan.rule, {result.name: result for _, result in self.state.active()}
         rounds = min(len(result.trials) for result in active.values())
         pairs = [pair for pair in self.results.comparisons if {pair.a, pair.b} <= active.keys()]
-        return self.plan.rule.done(rounds, pairs, self.state.elapsed_s, self.results.round_s)
+        if self.results.has_two_answers and rule.may_stop_early and rounds >= rule.min_rounds:
+            roles = {name: result.role or "" for name, result in active.items()}
+            wanted = rule.roles_to_time(pairs, roles)
+            self.resting = {name for name in active if roles[name] not in wanted}
+        timed = [result for name, result in active.items() if name not in self.resting]
+        round_s = self.results.model_copy(update={"contenders": timed}).round_s
+        return bool(timed) and not rule.done(rounds, pairs, self.state.elapsed_s, round_s)
 
     def _attempt(self, round: int) -> None:
         """Run the round's pending trials in turns, or only the next one if the run is serial."""

@@ -15,6 +15,7 @@ from suite.contract.replicas import Replicas
 from suite.errors import BadInput
 from suite.plan.settings import Settings
 from suite.results.privacy import scrub
+from suite.results.schema import AS_WRITTEN, AT_THEIR_BEST
 from suite.storage import user_path
 
 _ON, _OFF = ("on", "true", "yes", "1"), ("off", "false", "no", "0")
@@ -78,6 +79,18 @@ def default_contenders(settings: Settings) -> Sequence[str]:
     if _only_torch_model(settings):
         return ("pure_torch", "pure_torch:tuned", "pure_torch:pipeline=per_sample")
     return usable_implementations(settings)
+
+
+def as_written_and_best(settings: Settings) -> list[Contender]:
+    """Return each default implementation stock and tuned, or nothing where that does not apply."""
+    replicated = settings.replicas != (1,) or settings.nodes > 1
+    if settings.contenders or settings.load_only or replicated or _only_torch_model(settings):
+        return []
+    return [
+        Contender(name, tuned=role == AT_THEIR_BEST, role=role)
+        for role in (AS_WRITTEN, AT_THEIR_BEST)
+        for name in usable_implementations(settings)
+    ]
 
 
 def usable_implementations(settings: Settings) -> list[str]:

@@ -14,6 +14,7 @@ from suite.models.files.schema import OptimizerEntry
 from suite.plan import environments, validation
 from suite.plan.contenders import (
     Contender,
+    as_written_and_best,
     default_contenders,
     extras_notices,
     numbered,
@@ -33,7 +34,7 @@ from suite.workers.listener import Listener
 from suite.workers.model_jobs import OtherInputKind
 from suite.workers.process import Answer, run_job
 
-DEFAULT_MINUTES = 5.75
+DEFAULT_MINUTES, TWO_ANSWERS_MINUTES = 5.75, 6.75
 #: Synthetic data has this size while only its shape matters.
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
@@ -51,15 +52,21 @@ class Planner:
         #: The number of synthetic samples, by the model's digest and the batch size.
         self.synthetic_sizes: dict[tuple[str, int], int] = {}
 
-    def plan(self, settings: Settings, chosen: Sequence[Contender] = ()) -> Plan:
-        """Plan one run. A study's `chosen` contenders take the place of those in the settings."""
+    def plan(
+        self, settings: Settings, chosen: Sequence[Contender] = (), two_answers: bool = False
+    ) -> Plan:
+        """Plan one run. A study's `chosen` contenders take the place of those in the settings.
+
+        With `two_answers`, the default contenders are timed both as written and at their best.
+        """
         if chosen:
             settings = settings.replace(contenders=tuple(contender.text for contender in chosen))
         original = settings
         texts = settings.contenders or default_contenders(settings)
+        both = as_written_and_best(settings) if two_answers else []
         contenders = [
             replace(c, python=c.given_python or environments.interpreter(c.implementation))
-            for c in numbered(chosen or map(parse_contender, texts))
+            for c in numbered(chosen or both or map(parse_contender, texts))
         ]
         wanted_device = parse_device(settings.device)
         augmentation = parse_augment(settings.augment)
@@ -86,11 +93,11 @@ class Planner:
         model, optimizer = self._model(settings, self.dataset(settings, device.id), contenders)
         if isinstance(model, OtherInputKind):
             # With --inputs set, the data has no other reading, so this recurses only once.
-            plan = self.plan(original.replace(inputs=model.inputs), chosen)
+            plan = self.plan(original.replace(inputs=model.inputs), chosen, two_answers)
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
 
-        budget_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
+        budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
         if needs_size:
             samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
             samples = self.synthetic_sizes.setdefault((model.sha256, settings.batch_size), samples)

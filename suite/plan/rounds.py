@@ -1,11 +1,11 @@
 """The order of the trials in a round, and the rule for when a run has had enough rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from suite.results.intervals import resolved
-from suite.results.schema import Comparison
+from suite.results.schema import AT_THEIR_BEST, Comparison
 
 T = TypeVar("T")
 
@@ -43,3 +43,23 @@ class StoppingRule:
             return rounds >= self.required_rounds
         narrow = all(resolved(c.low, c.high, self.resolution) for c in comparisons)
         return narrow or elapsed_s + round_s > self.budget_s
+
+    def roles_to_time(
+        self, comparisons: Sequence[Comparison], roles: Mapping[str, str]
+    ) -> set[str]:
+        """For a run with two answers: return the roles whose intervals need another round most.
+
+        The answer at their best comes first. The other joins it while it, or a gain from tuning,
+        is wider than twice the resolution, and gets the rounds that remain afterwards. All
+        contenders of an answer run together, so that their times cover the same rounds.
+        """
+
+        def wider_than(resolution: float) -> list[set[str]]:
+            wide = (c for c in comparisons if not resolved(c.low, c.high, resolution))
+            return [{roles[pair.a], roles[pair.b]} for pair in wide]
+
+        answers = [each for each in wider_than(self.resolution) if len(each) == 1]
+        urgent = [each for each in answers if AT_THEIR_BEST in each] + wider_than(
+            2 * self.resolution
+        )
+        return set().union(*(urgent or answers))

@@ -36,6 +36,24 @@ def answer(results: Results) -> list[str]:
     return [*sentences, *_still_open(results)][:3]
 
 
+def answers(results: Results) -> list[str]:
+    """Return one paragraph for each of the run's answers."""
+    return [
+        (f"{role.capitalize()}: " if role else "") + " ".join(answer(part))
+        for role, part in results.answers().items()
+    ]
+
+
+def provisional(results: Results) -> str:
+    """Give the times so far. It names no winner: a look after every round would find false ones."""
+    parts = [
+        (f"{role}, " if role else "") + listed([f"{c.name} {seconds(c.seconds)}" for c in ranking])
+        for role, part in results.answers().items()
+        if (ranking := part.ranking())
+    ]
+    return f"Provisional epoch times, whose order may still change: {'; '.join(parts)}."
+
+
 def _pairs(results: Results) -> list[Comparison]:
     """Return the comparisons on the run's device, each with the faster contender first."""
     names = {contender.name for contender in results.ranking()}

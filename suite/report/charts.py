@@ -128,7 +128,7 @@ def _epochs(results: Results) -> Chart:
 
 def _ratios(results: Results) -> Chart:
     pairs = [pair.faster_first() for pair in results.comparisons]
-    if has_many_pairs(results) and results.ranking():
+    if has_many_pairs(results) and results.ranking() and not results.has_two_answers:
         pairs = [pair for pair in pairs if results.ranking()[0].name in (pair.a, pair.b)]
     x = Axis.around_one([1, *(v for p in pairs for v in (p.ratio, p.low, p.high) if v)])
     rows = [

@@ -1,7 +1,7 @@
 """Builds the report of one run, and that of `check`."""
 
 from suite.contract.task import SCORES
-from suite.report import answer, caveats, replicas
+from suite.report import answer, caveats, replicas, tuning
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
@@ -24,18 +24,23 @@ _SCHEDULES = {
 def run_page(results: Results) -> Page:
     sections = [
         replicas.speedups(results),
-        groups(results),
+        *([] if results.has_two_answers else [groups(results)]),
         epoch_times(results),
+        *open_questions(results),
+        tuning.gains(results),
+        *tuning.advice(results),
         comparisons(results),
         untimed_costs(results),
         replicas.memory(results),
         Section("Workload", notes=[describe_workload(results), describe_machine(results.machine)]),
         parity(results, detail=True),
         versions(results),
+        *tuning.races(results),
     ]
+    others = [" ".join(winners)] if (winners := replicas.winners(results)) else []
     return Page(
         caveats.alerts(results),
-        [" ".join(each) for each in (answer.answer(results), replicas.winners(results)) if each],
+        answer.answers(results) + tuning.gains_sentence(results) + others,
         [section for section in sections if section.table is None or section.table.rows],
         caveats.notes(results),
         results.command,
@@ -85,6 +90,14 @@ def groups(results: Results) -> Section:
     headers = ["group", "contender", "time against the first", "95% interval"]
     table = Table(headers, rows, text_columns=(0, 1)).grouped()
     return Section("Groups", table, [note, *questions])
+
+
+def open_questions(results: Results) -> list[Section]:
+    """With two answers, no table in the terminal has room for these."""
+    parts = results.answers().values() if results.has_two_answers else ()
+    pairs = [pair for part in parts for pair in part.comparisons]
+    questions = answer.open_questions(results.model_copy(update={"comparisons": pairs}))
+    return [Section("Still open", notes=questions)] if questions else []
 
 
 def epoch_times(results: Results) -> Section:

@@ -3,9 +3,10 @@
 from itertools import pairwise
 
 from suite.report import answer, caveats, run_page
-from suite.report.page import Page, Section, Table, listed, ratio, ratio_cells, seconds
+from suite.report.page import Page, Section, Table, listed, ratio_cells
 from suite.report.pipelines_page import fill_pipelines
 from suite.report.subject import subject
+from suite.report.tuning import advice, search
 from suite.results import standing
 from suite.results.schema import Document, Results
 from suite.results.study import Study
@@ -47,53 +48,62 @@ def _merge(sentences_by_run: dict[str, list[str]]) -> list[str]:
 
 
 def _sweep(study: Study, page: Page) -> None:
-    """Say who wins each workload, and where the winner changes."""
-    ranked = {name: {c.name for c in run.ranking()} for name, run in study.runs.items()}
+    parts = {name: run.answers() for name, run in study.runs.items()}
+    columns = {}
+    for role in dict.fromkeys(role for own in parts.values() for role in own):
+        runs = {name: own[role] for name, own in parts.items() if role in own}
+        sentences, columns[role] = _winners(runs, study.complete)
+        page.answer += [f"{role.capitalize()}: {' '.join(sentences)}"] if role else sentences
+    rows = [
+        [name, *(cells.get(name, "not all were ranked") for cells in columns.values())]
+        for name in study.runs
+    ]
+    headers = ["workload", *(f"fastest {role}".strip() for role in columns)]
+    page.sections.append(Section("Sweep", Table(headers, rows, text_columns=(0, 1, 2))))
+    for name, results in study.runs.items():
+        page.sections.append(
+            Section(name, run_page.epoch_times(results).table, answer.answers(results))
+        )
+
+
+def _winners(runs: dict[str, Results], complete: bool) -> tuple[list[str], dict[str, str]]:
+    """Say who wins each workload, and where the winner changes. Also return the table's cells."""
+    sentences = []
+    ranked = {name: {c.name for c in run.ranking()} for name, run in runs.items()}
     rivals = set().union(*ranked.values())
     # A workload in which a rival crashed has no winner: to outlast a rival is not to beat it.
-    all_ranked = [name for name in study.runs if rivals and ranked[name] == rivals]
-    winners = {name: best for name in all_ranked if (best := standing.winner(study.runs[name]))}
+    all_ranked = [name for name in runs if rivals and ranked[name] == rivals]
+    winners = {name: best for name in all_ranked if (best := standing.winner(runs[name]))}
     for (before, old), (after, new) in pairwise(winners.items()):
         if old != new:
-            page.answer.append(f"The winner changes from {old} at {before} to {new} at {after}.")
-    if winners and not page.answer:
-        everyone = all(len(run.contenders) == len(rivals) for run in study.runs.values())
-        everywhere = study.complete and len(winners) == len(study.runs)
+            sentences.append(f"The winner changes from {old} at {before} to {new} at {after}.")
+    if winners and not sentences:
+        everyone = all(len(run.contenders) == len(rivals) for run in runs.values())
+        everywhere = complete and len(winners) == len(runs)
         where = "in every workload" if everywhere else f"at {listed(list(winners))}"
         scope = "" if everyone else " of those that were ranked"
-        page.answer.append(f"{next(iter(winners.values()))} is fastest{scope} {where}.")
+        sentences.append(f"{next(iter(winners.values()))} is fastest{scope} {where}.")
     if undecided := [name for name in all_ranked if name not in winners]:
         alone = "Only one contender was ranked" if len(rivals) == 1 else "No clear winner"
-        page.answer.append(f"{alone} at {', '.join(undecided)}.")
-    if incomplete := [name for name in study.runs if name not in all_ranked]:
-        page.answer.append(
+        sentences.append(f"{alone} at {', '.join(undecided)}.")
+    if incomplete := [name for name in runs if name not in all_ranked]:
+        sentences.append(
             f"No winner is named at {', '.join(incomplete)}: not all were ranked there."
         )
-    cells = dict.fromkeys(all_ranked, "no clear winner") | winners
-    rows = [[name, cells.get(name, "not all were ranked")] for name in study.runs]
-    table = Table(["workload", "fastest"], rows, text_columns=(0, 1))
-    page.sections.append(Section("Sweep", table))
-    for name, results in study.runs.items():
-        sentences = [" ".join(answer.answer(results))]
-        page.sections.append(Section(name, run_page.epoch_times(results).table, sentences))
+    return sentences, dict.fromkeys(all_ranked, "no clear winner") | winners
 
 
 def _tune(study: Study, page: Page) -> None:
     """Say which options to use, and show the search that found them."""
     for tuning in study.tuning:
         name = tuning.implementation
-        rows = [
-            [s.change, seconds(s.epoch_s), f"{ratio(s.speedup)}x" if s.speedup else "-", s.outcome]
-            for s in tuning.steps
-        ]
-        table = Table(["change", "epoch", "speed", "outcome"], rows, text_columns=(0, 3))
-        note = "A few steps each, against the best before it: hints, not results."
-        page.sections.append(Section(f"{name}: search", table, [note]))
+        page.sections.append(search(f"{name}: search", tuning.steps))
         if not (confirmed := study.runs.get(name)):
             continue
         for section in (run_page.epoch_times(confirmed), run_page.comparisons(confirmed)):
             title = f"{name}: fresh trials, {section.title.lower()}"
             page.sections.append(Section(title, section.table))
+        page.sections += advice(confirmed)
         if tuning.recommended:
             pair = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)
             if pair and pair.verdict == "faster":

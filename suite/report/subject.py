@@ -24,6 +24,8 @@ def subject(runs: Sequence[Results]) -> str:
     first, *others = (kind for kind in (_STOCK, _TUNED, _CUSTOM) if kind in kinds)
     groups = listed([f"contenders {first}", *(f"some {kind}" for kind in others)])
     who = f"{'Some' if others else 'All'} {groups}"
+    if all(run.has_two_answers for run in runs):
+        who = '"As written" has no speed options, and "at their best" the fastest that were found'
     return f"This is about {models}, in batches of {sizes}, in {precisions}, on {devices}. {who}."
 
 

@@ -43,7 +43,8 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
 
 
 def run(session: Invocation) -> Results | Study:
-    plans = {name: session.engine.planner.plan(s) for name, s in expand(session.given).items()}
+    planner, workloads = session.engine.planner, expand(session.given)
+    plans = {name: planner.plan(each, two_answers=True) for name, each in workloads.items()}
     if "" in plans:
         session.lock_folder()
         return session.engine.run(plans[""], session.folder)

@@ -1,5 +1,6 @@
 """The interface through which the planner and the engine report their progress."""
 
+from suite.results.schema import Results
 from suite.workers.events import Stage
 
 
@@ -14,6 +15,9 @@ class Listener:
 
     def stage(self, stage: Stage) -> None:
         """Report progress before the trials. This may be called many times a second."""
+
+    def round_done(self, results: Results) -> None:
+        """Report the results so far."""
 
     def warn(self, text: str) -> None:
         """Report something that the user should know before the run ends."""
