@@ -1,5 +1,6 @@
 """A user's Keras model. `torch_model.py` has the same functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -24,17 +25,22 @@ def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
         model(example.take([0, 0]).map(np.zeros_like).x, training=False)
 
 
-def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
-    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
-    patches, found, forward = Patches(), layers(model), model.call
+def giving_logits(forward: Callable[..., Any], activation: str) -> Callable[..., Any]:
+    """Undoes the softmax or sigmoid at the end of `forward`."""
 
     def logits(*args: Any, **kwargs: Any) -> Any:
         probabilities = ops.cast(forward(*args, **kwargs), "float32")
-        if code.inverted_activation == "softmax":
+        if activation == "softmax":
             return ops.log(ops.maximum(probabilities, 1e-30))
         probabilities = ops.clip(probabilities, SIGMOID_MARGIN, 1 - SIGMOID_MARGIN)
         return ops.log(probabilities / (1 - probabilities))
 
+    return logits
+
+
+def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
+    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
+    patches, found = Patches(), layers(model)
     if code.removed_activation is not None and hasattr(
         found[code.removed_activation], "activation"
     ):
@@ -42,7 +48,7 @@ def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
     elif code.removed_activation is not None:
         patches.set(found[code.removed_activation], "call", lambda inputs, mask=None: inputs)
     if code.inverted_activation:
-        patches.set(model, "call", logits)
+        patches.set(model, "call", giving_logits(model.call, code.inverted_activation))
     if deterministic:
         disable_dropout(found, code, patches)
     return patches

@@ -1,5 +1,6 @@
 """A user's torch model. `keras_model.py` has the same functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,20 +30,25 @@ def materialize(model: nn.Module, example: Batch[np.ndarray]) -> None:
             call_model(model.eval(), zeros.x)
 
 
-def adapt(model: nn.Module, code: Code, deterministic: bool) -> Patches:
-    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
-    patches, modules, forward = Patches(), list(model.modules()), model.forward
+def giving_logits(forward: Callable[..., Any], activation: str) -> Callable[..., Any]:
+    """Undoes the softmax or sigmoid at the end of `forward`."""
 
     def logits(*args: Any, **kwargs: Any) -> torch.Tensor:
         probabilities = forward(*args, **kwargs).float()
-        if code.inverted_activation == "softmax":
+        if activation == "softmax":
             return probabilities.clamp_min(1e-30).log()
         return probabilities.logit(SIGMOID_MARGIN)
 
+    return logits
+
+
+def adapt(model: nn.Module, code: Code, deterministic: bool) -> Patches:
+    """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
+    patches, modules = Patches(), list(model.modules())
     if code.removed_activation is not None:
         patches.set(modules[code.removed_activation], "forward", lambda x: x)
     if code.inverted_activation:
-        patches.set(model, "forward", logits)
+        patches.set(model, "forward", giving_logits(model.forward, code.inverted_activation))
     if deterministic:
         disable_dropout(modules, code, patches)
     return patches
