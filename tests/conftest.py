@@ -11,6 +11,8 @@ from suite.cache import cache_folder
 from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.engine import disturbance, measure, verify
+from suite.engine.cache_keys import CacheKeys
+from suite.engine.race import Race
 from suite.plan import machine
 from tests import fork_server, side_by_side
 from tests.stand_in import Workers, pass_parity
@@ -102,6 +104,9 @@ def images(sample):
 def workers(monkeypatch):
     monkeypatch.setattr(verify.Verifier, "verify", pass_parity)
     monkeypatch.setattr(measure, "take_turns", stand_in := Workers())
+    monkeypatch.setattr(Race, "heat", lambda *arguments: stand_in.heat(*arguments))
+    installation = secrets.token_hex()  # No other test's race is remembered for this one.
+    monkeypatch.setattr(CacheKeys, "_installation", lambda *_: installation)
     monkeypatch.setattr(disturbance, "wait_for_quiet", lambda *_: None)
     return stand_in
 

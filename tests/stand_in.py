@@ -30,8 +30,17 @@ class Workers:
         self.before = lambda job: None
         #: The implementation of each trial so far.
         self.order = []
+        #: A lap's time in a race, from the options. By default the presets win.
+        self.lap_s = lambda options: 1 if options["bias_last"] else 2
+        self.raced = []
         #: How many ran together in the latest call.
         self.together = 0
+
+    def heat(self, race, entrants, leader):
+        """Stands in for `Race.heat`."""
+        for entrant in entrants:
+            self.raced.append(options := entrant.spec.job.assignment.options)
+            entrant.lap_s = self.lap_s(options)
 
     def __call__(self, specs, device, monitor, *, slices, start_alone, on_first_epoch):
         self.together = len(specs)

@@ -55,9 +55,8 @@ def run(
 ) -> None:
     """Check parity, time the contenders and rank them.
 
-    The default is pure_torch, keras_torch and keras_tf, each as
-    written and at its best, for under 7 minutes. A list in
-    --batch-size, --model or --precision (32,128,512) makes a sweep.
+    The default is pure_torch, keras_torch and keras_tf, each as written and at its best, for
+    under 7 minutes. A list in --batch-size, --model or --precision (32,128,512) makes a sweep.
     """
     from suite.cli import measure
 

@@ -35,8 +35,9 @@ def _epochs_to_pay(stock: ContenderResult, tuned: ContenderResult, pair: Compari
     gain_s = stock.seconds * (1 - pair.ratio)
     if pair.verdict != "faster" or not tuned.choice:
         return None
-    kept = [step for step in tuned.choice.steps if step.outcome == "kept"]
-    in_race_s = kept[-1].warm_up_s - kept[0].warm_up_s if kept else 0
+    stock_s = sum(step.warm_up_s for step in tuned.choice.steps if step.change == "stock")
+    kept = [s for s in tuned.choice.steps if s.outcome == "kept" and s.change != "stock"]
+    in_race_s = kept[-1].warm_up_s - stock_s if kept else 0
     ours_s, stock_s = ((c.median_of("first_epoch_s") or 0) - c.seconds for c in (tuned, stock))
     return max(1, math.ceil(max(in_race_s, ours_s - stock_s) / gain_s))
 

@@ -38,7 +38,8 @@ def test_results_have_the_promised_fields(default_run):
     assert results["workload"]["model"]["parameters"] == 34_826
     assert {"name", "samples", "sha256"} <= results["workload"]["data"].keys()
     assert {"cpu", "cores", "accelerator", "os", "python"} <= results["machine"].keys()
-    assert [c["name"] for c in results["contenders"]] == ["pure_torch", "keras_torch", "keras_tf"]
+    stock = ["pure_torch", "keras_torch", "keras_tf"]
+    assert [c["name"] for c in results["contenders"]] == stock + [f"{name}:tuned" for name in stock]
     for contender in results["contenders"]:
         assert (contender["status"], contender["device"]) == ("ok", "cpu")
         assert all(check["error"] <= check["tolerance"] for check in contender["parity"])
@@ -47,7 +48,7 @@ def test_results_have_the_promised_fields(default_run):
         trial = contender["trials"][0]
         assert trial["startup_s"] > 0 and trial["peak_rss_bytes"] > 1e8
         assert trial["loss"][1] < trial["loss"][0] and 0.1 < trial["test_accuracy"] <= 1
-    assert len(results["comparisons"]) == 3 and results["schedule"] == "turns"
+    assert len(results["comparisons"]) == 9 and results["schedule"] == "turns"
     assert results["workload"]["model"]["classes"] == 10
     assert (default_run[0] / "out" / "report.html").exists()
 
@@ -73,7 +74,7 @@ def test_the_benchmark_fails_if_other_times_are_recorded(default_run, tmp_path, 
     out = shutil.copytree(default_run[0] / "out", tmp_path / "out")
     command = [*BENCH, "-p", "skewed", "--out", out, "--resume"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1 and "3 failed" in done.stdout
+    assert done.returncode == 1 and "6 failed" in done.stdout
 
 
 def test_a_comparison_that_matches_no_saved_benchmark_fails(default_run, tmp_path):

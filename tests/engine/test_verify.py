@@ -2,7 +2,7 @@
 
 import pytest
 
-from suite.engine import parity_cache
+from suite.engine import cache_keys
 from suite.engine.engine import Engine
 from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity.jobs import TrainBriefly
@@ -57,12 +57,12 @@ def test_a_crash_is_tried_again_in_a_fresh_process(started, tmp_path):
 
 
 def noted(planned, found=PASSED):
-    ParityCache().store(planned, planned.contenders[0], found)
+    ParityCache(cache_keys.CacheKeys()).store(planned, planned.contenders[0], found)
     return planned
 
 
 def is_known(planned):
-    return ParityCache().load(planned, planned.contenders[0]) is not None
+    return ParityCache(cache_keys.CacheKeys()).load(planned, planned.contenders[0]) is not None
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_pass_is_forgotten(change, tmp_path, monkeypatch, own_cache):
     if change == "package":
         (tmp_path / "site" / "numpy-9.0.dist-info").mkdir()
     elif change == "source":
-        monkeypatch.setattr(parity_cache, "source_digest", lambda package: "edited")
+        monkeypatch.setattr(cache_keys, "source_digest", lambda package: "edited")
     elif change == "variable":
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     elif change == "damage":

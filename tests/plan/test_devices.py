@@ -127,13 +127,12 @@ def test_mps_reports_no_peak():
     assert runtime.peak_device_bytes("mps") is None
 
 
-def test_on_a_gpu_presets_say_that_they_are_unmeasured_and_the_sample_is_repeated(monkeypatch):
+def test_on_a_gpu_the_preset_is_for_cuda_and_the_sample_is_repeated(monkeypatch):
     monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     planned = Planner().plan(parse_settings({"contenders": ["pure_torch:tuned"]}))
     assert planned.workload.data.samples == 60_000
     assert planned.contenders[0].options["autotune"]
-    notices = " ".join(planned.notices)
-    assert "not been measured on cuda" in notices and "repeated to 60,000" in notices
+    assert "repeated to 60,000" in " ".join(planned.notices)
 
 
 @pytest.fixture

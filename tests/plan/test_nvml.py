@@ -126,7 +126,7 @@ def test_parity_on_an_exclusive_gpu_starts_one_worker_at_a_time(driver, monkeypa
     monkeypatch.setattr("suite.plan.planner.find_device", lambda *_: DeviceChoice(GPU))
     monkeypatch.setattr(verify.Verifier, "_side_by_side", lambda *a: together.append(a[2]) or ())
     planned = plan(data="sample")
-    list(verify.Verifier(None).verify(planned, planned.contenders, reuse=False))
+    list(verify.Verifier(None, None).verify(planned, planned.contenders, reuse=False))
     assert list(map(len, together)) == [1, 1, 1]
 
 

@@ -11,6 +11,7 @@ from suite.contract.dataset import epoch_order
 from suite.engine.engine import Engine
 from suite.plan.rounds import StoppingRule, rotation
 from suite.results.intervals import compare, compare_unpaired, summarize
+from suite.results.schema import AS_WRITTEN, AT_THEIR_BEST
 from tests.fake_results import noisy, results, steady
 from tests.running import plan
 
@@ -45,6 +46,31 @@ def false_winners(contenders, noise, round_s, runs):
 @pytest.mark.parametrize("round_s", [35, 0.1], ids=["time runs out", "resolution is reached"])
 def test_identical_contenders_rarely_get_a_winner(contenders, noise, runs, round_s):
     assert false_winners(contenders, noise, round_s, runs) <= 0.055
+
+
+def ends_with_two_answers(random, noise, rounds_that_fit):
+    """The verdicts of a default run of six identical contenders, in which an answer may rest."""
+    roles = {str(number): (AS_WRITTEN, AT_THEIR_BEST)[number // 3] for number in range(6)}
+    pairs = [
+        (a, b) for a, b in combinations(roles, 2) if roles[a] == roles[b] or int(b) == int(a) + 3
+    ]
+    rule, times, wanted, spent = StoppingRule(), {name: {} for name in roles}, {*roles.values()}, 0
+    for round in range(1000):
+        for name in (name for name in roles if roles[name] in wanted):
+            times[name][round] = random.lognormal(0, noise)
+        spent += len(wanted) / 2
+        if round + 1 >= rule.min_rounds:
+            found = [compare((a, b), times[a], times[b], len(pairs) + 1, 0.05) for a, b in pairs]
+            wanted = rule.roles_to_time(found, roles)
+            if not wanted or spent >= rounds_that_fit:
+                return {comparison.verdict for comparison in found}
+
+
+@pytest.mark.parametrize(("noise", "rounds_that_fit"), [(0.02, 11), (0.035, 11), (0.035, 1000)])
+def test_resting_answers_make_no_false_winners(noise, rounds_that_fit):
+    random = np.random.default_rng(0)
+    ends = [ends_with_two_answers(random, noise, rounds_that_fit) for _ in range(1200)]
+    assert np.mean([bool({"faster", "slower"} & verdicts) for verdicts in ends]) <= 0.055
 
 
 def test_the_engine_allows_for_stopping_as_the_simulation_does(workers):

@@ -3,7 +3,6 @@
 import pytest
 
 from suite import BadInput, api, load
-from suite.contract.registry import implementation
 from suite.models.files.reader import BUILT_IN
 from suite.report.study_page import page_of
 from suite.studies import commands, tune
@@ -20,7 +19,7 @@ def timed(workers):
         def before(job):
             workers.seconds = seconds(job.assignment.options)
 
-        workers.before = before
+        workers.before, workers.lap_s = before, seconds
         return workers
 
     return use
@@ -33,22 +32,14 @@ def test_tune_keeps_what_helps_and_confirms_it(timed, tmp_path):
     outcomes = {step.change: step.outcome for step in tuning.steps}
     assert (outcomes["threads=1"], outcomes["bias_last=off"]) == ("kept", "dropped")
     assert "autotune" not in outcomes and "compile=cudagraphs" not in outcomes
-    assert (
-        "threads=1" in tuning.recommended
-        and "4.00 times as fast as pure_torch" in page_of(study).answer[0]
-    )
-    trials = len(stand_in.order)
+    assert "threads=1" in tuning.candidate and tuning.recommended == "pure_torch:tuned"
+    assert "4.00 times as fast as pure_torch" in page_of(study).answer[0]
+    counts = len(stand_in.order), len(stand_in.raced)
     api.execute("tune", {}, tmp_path, True)
-    assert len(stand_in.order) == trials
-
-
-def test_tune_does_not_try_the_value_that_it_just_left():
-    options = implementation("keras_tf").defaults()
-    tried = []
-    for name, value in tune.changes("keras_tf", options, "cpu"):
-        options[name] = value
-        tried.append(name)
-    assert tried.count("fused") == 1
+    assert (len(stand_in.order), len(stand_in.raced)) == counts
+    given = FLAGS | {"contenders": ["pure_torch:tuned"]}
+    (later,) = api.execute("run", given, tmp_path / "later", False)[0].contenders
+    assert later.options["threads"] == 1 and len(stand_in.raced) == counts[1]
 
 
 def test_tune_stops_at_its_budget(timed, tmp_path):
@@ -119,13 +110,10 @@ def test_pipelines_drops_the_workers_that_preload_cannot_use(timed, tmp_path):
     assert not any("#" in name for name in names)
 
 
-def test_a_step_of_tune_overrides_the_flag_for_that_option(timed, tmp_path):
-    timed(lambda options: 1 + options["threads"])
-    given = FLAGS | {"contenders": ["pure_torch"], "threads": 2}
-    study, _ = api.execute("tune", given, tmp_path, False)
-    (step,) = [step for step in study.tuning[0].steps if step.change == "threads=0"]
-    assert (step.epoch_s, step.outcome) == (1, "kept")
-    assert "threads=0" in study.tuning[0].recommended
+def test_tune_leaves_what_a_flag_sets(timed, tmp_path):
+    stand_in = timed(lambda options: 1 + options["threads"])
+    api.execute("tune", FLAGS | {"contenders": ["pure_torch"], "threads": 2}, tmp_path, False)
+    assert {options["threads"] for options in stand_in.raced} == {2}
 
 
 def test_a_sweep_shortens_names_that_no_folder_can_have(workers, tmp_path):

@@ -26,7 +26,7 @@ def test_tune(tmp_path):
     flags = [*QUICK, "--model", "mlp", "--rounds", 1, "--max-minutes", 0.01]
     study, text = measured(tmp_path, "tune", "pure_torch", *flags)
     (tuning,) = study["tuning"]
-    assert tuning["steps"][0]["outcome"] == "kept" and tuning["steps"][0]["epoch_s"] > 0
+    assert tuning["steps"][1]["outcome"] == "kept" and tuning["steps"][0]["epoch_s"] > 0
     confirmed = study["runs"]["pure_torch"]["contenders"]
     assert [(c["name"], len(c["trials"])) for c in confirmed] == [
         ("pure_torch", 1),
