@@ -1,6 +1,7 @@
 """Rewrites of users' own models: they find what they should, and leave the result as it was."""
 
 import copy
+import itertools
 import random
 
 import keras
@@ -111,6 +112,12 @@ def test_a_model_that_cannot_be_traced_has_its_parts_rewritten():
     net = Net(lambda n, x: n.conv(x) if x.sum() < 1e9 else x)
     net.conv = nn.Sequential(net.conv, net.relu, net.pool)
     assert acting_in_torch(net, noise(3, 2, 9, 9)) == ALL
+
+
+def test_a_pass_that_changes_from_step_to_step_is_not_frozen():
+    steps = itertools.count(1)
+    net = Net(lambda n, x: n.pool(n.relu(n.conv(x))) * next(steps))
+    assert not in_torch.bias_last(net, noise(3, 2, 9, 9))
 
 
 def test_cheap_dropout_keeps_the_rate_and_acts_only_in_training():

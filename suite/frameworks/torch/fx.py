@@ -43,7 +43,9 @@ class _Holder(nn.Module):
 
 
 def _length(value: Any) -> Any:
-    return value.size(0) if isinstance(value, fx.Proxy) else len(value)
+    if isinstance(value, fx.Proxy):
+        return value.tracer.create_proxy("call_function", len, (value,), {})
+    return len(value)
 
 
 def _host_state() -> object:
@@ -56,9 +58,10 @@ def _trace(module: nn.Module) -> fx.GraphModule | None:
     names = getattr(type(module).forward, "__globals__", {})
     try:
         with mock.patch.dict(names, len=_length):
-            traced = fx.GraphModule(holder := _Holder(module), _Tracer().trace(holder))
+            holders = _Holder(module), _Holder(module)
+            traced, again = (fx.GraphModule(each, _Tracer().trace(each)) for each in holders)
         kept = all(v is old.get(k) for each, old in before.items() for k, v in vars(each).items())
-        return traced if kept and _host_state() == state else None
+        return traced if kept and traced.code == again.code and _host_state() == state else None
     except Exception:
         return None
     finally:
