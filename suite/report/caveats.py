@@ -3,6 +3,7 @@
 import statistics
 
 from suite.contract.allocator import steady_environment
+from suite.report import tuning
 from suite.report.page import listed, percent, seconds
 from suite.results.schema import ContenderResult, Results
 from suite.text import counted
@@ -50,6 +51,7 @@ def alerts(results: Results, mention_partial: bool = True) -> list[str]:
             f"DIVERGED: the loss of {listed(names)} is not finite, which can change the speed. Run "
             "again with a lower --learning-rate."
         )
+    texts += tuning.alerts(results)
     for contender in results.contenders:
         if contender.status != "ok" or contender.reason:
             reason = (contender.reason or _NO_CAUSE).rstrip(".")

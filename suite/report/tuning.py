@@ -19,6 +19,15 @@ def _gains(results: Results) -> list[Gain]:
     ]
 
 
+def alerts(results: Results) -> list[str]:
+    return [
+        f"MISTUNED: {tuned.name} is slower than {stock.name}, so it is not at its best. The next "
+        "run searches again."
+        for stock, tuned, pair in _gains(results)
+        if pair.verdict == "slower" and tuned.name == f"{stock.name}:tuned"
+    ]
+
+
 def gains_sentence(results: Results) -> list[str]:
     gains = _gains(results) if results.has_two_answers else []
     faster = [f"{p.b} {ratio(1 / p.ratio)}" for *_, p in gains if p.verdict == "faster"]
@@ -48,8 +57,6 @@ def gains(results: Results) -> Section:
         epochs = _epochs_to_pay(stock, tuned, pair)
         pays = counted(epochs, "epoch") if epochs else "-"
         rows.append([stock.name, *ratio_cells(pair.flipped()), pair.verdict, pays])
-        if pair.verdict == "slower":
-            notes.append(f"The race misjudged {tuned.name}, so use {stock.name} as it is.")
     if any(row[-1] != "-" for row in rows):
         notes.append(
             "The last column estimates when the gain has made up for a slower first epoch, "
@@ -64,7 +71,7 @@ def advice(results: Results) -> list[Section]:
     notes = []
     for contender in results.ranking():
         if contender.choice and contender not in slower:
-            changes = "; ".join(contender.advice) or "change nothing, since stock was fastest"
+            changes = "; ".join(contender.advice) or "no faster options were found"
             script = f" See {contender.script}." if contender.script else ""
             notes.append(f"{contender.name}: {changes}.{script}")
     return [Section("What to change in your code", notes=notes)] if notes else []

@@ -185,7 +185,7 @@ def test_a_choice_that_proves_slower_is_disowned_and_forgotten(workers, tmp_path
         workers, "seconds", 1 + job.assignment.options["bias_last"]
     )
     text = " ".join(str(run(tmp_path / "a", rounds=3)).split())
-    assert "The race misjudged pure_torch:tuned" in text and "What to change" not in text
+    assert text.startswith("MISTUNED: pure_torch:tuned is slower") and "What to change" not in text
     assert not run(tmp_path / "b", "pure_torch:tuned", rounds=1).contenders[0].choice.remembered
 
 

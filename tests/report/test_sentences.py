@@ -15,6 +15,7 @@ from suite.report.answer import answer
 from suite.report.study_page import page_of
 from suite.results import standing
 from suite.results.intervals import summarize
+from suite.results.schema import AS_WRITTEN, AT_THEIR_BEST, Choice
 from suite.results.study import Study
 from suite.studies.commands import as_html, as_text
 from tests.fake_results import MACHINE, results
@@ -167,3 +168,26 @@ def test_any_results_can_be_rendered(run):
     pipelines = Study(kind="pipelines", machine=MACHINE, runs={"a": run})
     for document in (run, pipelines) if run.baseline else (run,):
         assert "Workload" in as_text(document) and "Workload" in as_html(document)
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_what_tuning_gains_follows_from_the_intervals(seed):
+    random = np.random.default_rng(seed)
+    run = results(
+        {
+            name: random.choice([1, 1, 1.5]) * random.lognormal(0, random.choice([0.01, 0.3]), 6)
+            for name in ("c0", "c1", "c0:tuned", "c1:tuned")
+        }
+    )
+    for contender in run.contenders:
+        contender.implementation, _, tuned = contender.name.partition(":")
+        contender.role, contender.choice = (
+            (AT_THEIR_BEST, Choice()) if tuned else (AS_WRITTEN, None)
+        )
+    summarize(run)
+    page = page_of(run)
+    helped, _, open_ = page.answer[2].partition("Tuning is not shown to help")
+    assert sorted(names(helped)) == [c for c in ("c0", "c1") if faster(run, f"{c}:tuned", c)]
+    assert sorted(names(helped) + names(open_)) == ["c0", "c1"]
+    assert len(page.alerts) == sum(faster(run, c, f"{c}:tuned") for c in ("c0", "c1"))
+    assert "tuned" not in page.answer[0] and not re.search(r"c\d(?!:tuned)", page.answer[1])
