@@ -1,4 +1,4 @@
-"""`tox -e gpu`: what the owner of an NVIDIA GPU should run, in ten minutes and into one file."""
+"""`tox -e gpu`: what the owner of an NVIDIA GPU should run, in twenty minutes and into one file."""
 
 import argparse
 import json
@@ -45,11 +45,15 @@ def steps(device: str, folder: Path) -> list[Step]:
     loader = "pure_torch:tuned,pipeline=per_sample,workers=2,pin_memory"
     return [
         Step("installation", ["doctor"], 0.1),
-        Step("speed", ["run", *timed, *timing], 0.55),
+        Step("speed", ["run", *timed, *timing], 0.65),
         Step("resnet20 with SGD", [*check, *tuned, "--model", "resnet20", "--optimizer", "sgd"]),
         *(Step(p, [*check, *tuned, "--precision", p]) for p in ("bfloat16", "float16", "tf32")),
         Step("other pipelines", [*check, loader, "keras_tf:pipeline=host"]),
         Step("compile in pure_torch", [*check, "pure_torch:tuned,compile"]),
+        Step(
+            "channels last",
+            [*check, "pure_torch:tuned,layout=channels_last", "--precision", "bfloat16"],
+        ),
         Step("compile in keras_torch", [*check, "keras_torch:tuned,compile"]),
     ]
 
@@ -112,7 +116,7 @@ def _commit() -> str | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cuda[:N]; cpu tries this script out.")
-    parser.add_argument("--max-minutes", type=float, default=10)
+    parser.add_argument("--max-minutes", type=float, default=20)
     parser.add_argument("--out", type=Path, default=Path("gpu-report.json"))
     given = parser.parse_args()
     if given.device.startswith("cuda") and not machine.has_nvidia_driver():
