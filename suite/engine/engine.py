@@ -9,11 +9,13 @@ from suite.engine.cache_keys import CacheKeys
 from suite.engine.disturbance import PauseDetector
 from suite.engine.measure import RoundScheduler
 from suite.engine.nodes import lead
+from suite.engine.parity_cache import Verification
 from suite.engine.record import new_results, reactivate_failed, resumed_results, with_stored_choices
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
 from suite.engine.tuner import Tuner
 from suite.engine.verify import Verifier, mismatch_of
+from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
 from suite.results import store
@@ -111,19 +113,7 @@ class Engine:
         with contextlib.closing(outcomes):
             for contender, outcome in outcomes:
                 result = state.results.contender(contender.name)
-                problem = outcome.reason if isinstance(outcome, WorkerFailed) else outcome.problem
-                if (
-                    problem
-                    and (choice := result.choice)
-                    and choice.runners_up
-                    and not result.trials
-                ):
-                    state.warn(
-                        f"{result.name} goes without its fastest options, because {problem}."
-                    )
-                    options, *others = choice.runners_up
-                    changes = {"options": options, "runners_up": others}
-                    state.apply_choice(contender, choice.model_copy(update=changes))
+                if _step_aside(state, contender, outcome):
                     replaced = True
                 elif isinstance(outcome, WorkerFailed):
                     result.status, result.reason = outcome.status, outcome.reason
@@ -137,3 +127,18 @@ class Engine:
                 state.save()
         if replaced:
             self._verify(state, reuse)
+
+
+def _step_aside(
+    state: RunState, contender: Contender, outcome: Verification | WorkerFailed
+) -> bool:
+    """Give a tuned contender that failed its runner-up's options. Return whether there was one."""
+    result = state.results.contender(contender.name)
+    problem = outcome.reason if isinstance(outcome, WorkerFailed) else outcome.problem
+    if not (problem and result.choice and result.choice.runners_up) or result.trials:
+        return False
+    state.warn(f"{result.name} goes without its fastest options, because {problem}.")
+    options, *others = result.choice.runners_up
+    changes = {"options": options, "runners_up": others}
+    state.apply_choice(contender, result.choice.model_copy(update=changes))
+    return True

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from suite.contract import Device
+from suite.contract import Device, Options
 from suite.engine.runner import Runner, TrialFailed, TrialSpec
 from suite.engine.turns import has_room
 
@@ -36,6 +36,10 @@ class Entrant:
     problem: str | None = None
     #: Its options that found nothing to change in the model.
     idle: list[str] = field(default_factory=list)
+
+    @property
+    def options(self) -> Options:
+        return self.spec.job.assignment.options
 
     def stop(self, problem: str | None = None) -> None:
         if problem:

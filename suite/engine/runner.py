@@ -133,7 +133,8 @@ class Runner:
         """Take a turn of one epoch. Return whether that ended within the limit."""
         with self._turn():
             self.worker.go_on()
-            return self.worker.wait(limit_s)
+            # If this process was paused past the limit, the epoch's end may be waiting unread.
+            return self.worker.wait(limit_s) or self.worker.wait(_RECHECK_S)
 
     def finish(self) -> Measurement:
         with self._turn():

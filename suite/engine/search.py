@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+from suite.contract import Workload
 from suite.contract.options import Options, Value
 from suite.engine.race import MARGIN, Entrant, Race
 from suite.engine.runner import TrialSpec
@@ -18,24 +19,28 @@ from suite.workers.listener import Listener
 _CHALLENGERS, _LAP_S = 2, 0.3
 
 
+def _few_batches(plan: Plan, replicas: int) -> Workload:
+    """Return the workload of one lap: whole batches of one replica, so that one shape compiles."""
+    workload, samples = plan.workload, plan.workload.data.samples
+    size = max(2, min(workload.batch_size, samples) // replicas)
+    steps = round(_LAP_S / Duration(workload.model, plan.device, size, 1, 1).step_s())
+    data = workload.data.subsampled(size * max(1, min(steps, samples // size)))
+    return replace(workload, data=data, batch_size=size)
+
+
 class Search:
     """It runs on one device and with the default pipeline, whatever the contender has."""
 
     def __init__(
         self, plan: Plan, contender: Contender, field: Candidates, budget_s: float
     ) -> None:
-        self.plan, self.contender, self.field = plan, contender, field
+        self.plan, self.field = plan, field
+        self.name, self.python = contender.implementation, contender.python
         self.race = Race(plan.device, budget_s, not plan.one_process_at_a_time)
-        workload = plan.workload
-        size = max(2, min(workload.batch_size, workload.data.samples) // contender.replicas.count)
-        step_s = Duration(workload.model, plan.device, size, 1, 1).step_s()
-        steps = max(1, min(round(_LAP_S / step_s), workload.data.samples // size))
-        data = workload.data.subsampled(min(size * steps, workload.data.samples))
-        self.workload = replace(workload, data=data, batch_size=size)
-        self.laps_in_epoch = workload.steps_per_epoch / steps
+        self.workload = _few_batches(plan, contender.replicas.count)
+        #: The options that have found nothing to change, and so are not worth varying.
         self.idle: set[str] = set()
-        #: Each entrant's options and its record.
-        self.entered: dict[Entrant, tuple[Options, SearchStep]] = {}
+        self.entered: dict[Entrant, SearchStep] = {}
         self.steps: list[SearchStep] = []
         self.leaders: list[Entrant] = []
 
@@ -57,53 +62,53 @@ class Search:
                         heat[entrant] = change
                 # If both changes help, the lesser one is tried again on top of the other.
                 pending[:0] = [heat[each] for each in self._heat(list(heat), progress)]
-        chain = [self._effective(self.entered[each][0]) for each in reversed(self.leaders)]
+        stock = self.field.stock
+        chain = [effective(self.name, e.options, stock, e.idle) for e in reversed(self.leaders)]
         chain = [*filter(None, chain), {}]  # Stock is the last resort.
         return Choice(options=chain[0], runners_up=chain[1:], steps=self.steps)
 
     def _effective(self, options: Options) -> dict[str, Value]:
-        return effective(self.contender.implementation, options, self.field.stock, self.idle)
+        return effective(self.name, options, self.field.stock, self.idle)
 
     def _base(self) -> Options:
         """Changes go on top of the leader. Until stock is beaten, they go on top of the preset."""
-        options = self.entered[self.leaders[-1]][0] if self.leaders else self.field.stock
+        options = self.leaders[-1].options if self.leaders else self.field.stock
         return options if self._effective(options) else self.field.preset
 
     def _enter(self, change: str, options: Options, in_time: bool = True) -> Entrant | None:
         """Return None if the same options have raced already, or if the time is spent."""
         own = self._effective(options)
-        if any(own == self._effective(other) for other, _ in self.entered.values()):
+        if any(own == self._effective(other.options) for other in self.entered):
             return None
-        name = Contender(self.contender.implementation, given=own).name
+        name = Contender(self.name, given=own).name
         self.steps.append(
             SearchStep(change=change, contender=name, outcome="not tried: out of time")
         )
         if not in_time:
             return None
-        work = Assignment(
-            self.contender.implementation, options, self.plan.device.id, self.workload
-        )
+        work = Assignment(self.name, options, self.plan.device.id, self.workload)
         job = TimeEpochs(work, epochs=10_000, early_readback=True)
-        entrant = Entrant(TrialSpec(name, job, self.contender.python, self.plan.timeout_s))
-        self.entered[entrant] = options, self.steps[-1]
+        entrant = Entrant(TrialSpec(name, job, self.python, self.plan.timeout_s))
+        self.entered[entrant] = self.steps[-1]
         return entrant
 
     def _heat(self, entrants: list[Entrant], progress: Listener) -> list[Entrant]:
         """Return the entrants that beat the leader with which the heat began."""
         if not entrants:
             return []
-        changes = " and ".join(self.entered[entrant][1].change for entrant in entrants)
-        progress.step(f"tuning {self.contender.implementation}: {changes}")
+        changes = " and ".join(self.entered[entrant].change for entrant in entrants)
+        progress.step(f"tuning {self.name}: {changes}")
         leader = self.leaders[-1] if self.leaders else None
         self.race.heat(entrants, leader)
+        laps_in_epoch = self.plan.workload.steps_per_epoch / self.workload.steps_per_epoch
         # Stock has to be beaten, so it is judged first.
-        for entrant in sorted(entrants, key=lambda e: self.entered[e][1].change != "stock"):
+        for entrant in sorted(entrants, key=lambda e: self.entered[e].change != "stock"):
             self.idle.update(entrant.idle)
-            step, leader_s = self.entered[entrant][1], self.leaders and self.leaders[-1].lap_s
+            step, leader_s = self.entered[entrant], self.leaders and self.leaders[-1].lap_s
             step.outcome = entrant.problem or "dropped"
             step.wall_s = entrant.runner.wall_s if entrant.runner else entrant.wall_s
             if entrant.lap_s:
-                step.epoch_s = entrant.lap_s * self.laps_in_epoch
+                step.epoch_s = entrant.lap_s * laps_in_epoch
                 step.warm_up_s = max(0.0, entrant.first_lap_s - entrant.lap_s)
                 step.speedup = leader_s / entrant.lap_s if leader_s else None
                 if step.speedup is None or step.speedup > MARGIN:

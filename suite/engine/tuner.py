@@ -31,10 +31,8 @@ class Tuner:
             return known
         field = candidates(plan, contender)
         if may_race and (field.preset != field.stock or field.changes):
-            budget_s = Duration(
-                plan.workload.model, plan.device, plan.workload.batch_size, 1, 1
-            ).race_s()
-            return self.search(plan, contender, budget_s)
+            duration = Duration(plan.workload.model, plan.device, plan.workload.batch_size, 1, 1)
+            return self.search(plan, contender, duration.race_s())
         kind = device_kind(plan.device.id)
         preset = implementation(contender.implementation).tuned.get(kind)
         if not preset:

@@ -84,6 +84,7 @@ class KerasInstrumented(ABC):
             options["layout"] = convolutions[0].data_format
         if self.steps and hasattr(self.optimizer, "fused_steps"):
             options["fused"] = self.optimizer.fused_steps > 0
+        unfused = self.options.get("fused") and not hasattr(self.optimizer, "fused_steps")
         dropouts = [layer for layer in layers if isinstance(layer, keras.layers.Dropout)]
         return Readback(
             learning_rate=float(self.optimizer.learning_rate.numpy()),
@@ -94,6 +95,6 @@ class KerasInstrumented(ABC):
             steps=self.steps,
             loaded=self.loaded,
             options={name: value for name, value in options.items() if name in self.options},
-            idle=self.idle,
+            idle=self.idle + (["fused"] if unfused else []),
             **fields,
         )
