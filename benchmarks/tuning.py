@@ -44,7 +44,7 @@ def script_s(file: Path) -> float:
 
 def against_stock(workload: str, rounds: int) -> bool:
     contenders = [name + kind for name in BUILT_IN for kind in ("", ":tuned")]
-    flags = WORKLOADS[workload] | {"device": "cpu", "epochs": 1, "skip_parity": True}
+    flags = WORKLOADS[workload] | {"device": "cpu", "skip_parity": True}
     met = True
     with tempfile.TemporaryDirectory() as folder:
         results = suite.run(*contenders, out=folder, rounds=rounds, **flags)

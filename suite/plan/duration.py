@@ -56,14 +56,18 @@ class Duration:
         return self.batch_size * max(0, int((budget_s - fixed_s) / batch_s))
 
 
-def timed_epochs(settings: Settings, device: Device, contenders: int, epoch_flops: int) -> int:
+def timed_epochs(
+    settings: Settings, device: Device, contenders: int, model: Model, samples: int
+) -> int:
     """Return how many epochs each trial times.
 
     Taking turns cancels the noise between epochs, but not that between processes. So where an
-    epoch takes about as long as starting a worker, time is better spent on more rounds.
+    epoch takes about as long as starting a worker, time is better spent on more rounds. But a
+    process's second step is still a tenth slower, so an epoch of few steps is too short a warm-up.
     """
     in_turns = settings.schedule == "turns" and contenders > 1
-    long = device.id == "cpu" and epoch_flops > _LONG_EPOCH_FLOPS
+    long = device.id == "cpu" and samples * model.flops_per_sample > _LONG_EPOCH_FLOPS
+    long &= samples > 3 * settings.batch_size
     return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
 
 
@@ -76,5 +80,5 @@ def synthetic_samples(
     for _ in range(2):  # The number of timed epochs depends on their length.
         duration = Duration(model, device, size, contenders, 1 + epochs)
         samples = min(duration.samples_within(budget_s, settings.rounds or _AMPLE_ROUNDS), most)
-        epochs = timed_epochs(settings, device, contenders, samples * model.flops_per_sample)
+        epochs = timed_epochs(settings, device, contenders, model, samples)
     return max(2, size * max(1, samples // size))

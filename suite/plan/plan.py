@@ -40,7 +40,8 @@ class Plan:
 
     @property
     def epochs(self) -> int:
-        return timed_epochs(self.settings, self.device, len(self.contenders), self.epoch_flops)
+        model, samples = self.workload.model, self.workload.data.samples
+        return timed_epochs(self.settings, self.device, len(self.contenders), model, samples)
 
     @property
     def epoch_flops(self) -> int:
