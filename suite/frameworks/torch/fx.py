@@ -44,7 +44,7 @@ class _Holder(nn.Module):
 
 def _length(value: Any) -> Any:
     if isinstance(value, fx.Proxy):
-        return value.tracer.create_proxy("call_function", len, (value,), {})
+        return value.tracer.create_proxy("call_function", _length, (value,), {})
     return len(value)
 
 
