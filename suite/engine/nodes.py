@@ -121,10 +121,11 @@ def pack_job(plan: Plan, job: TimeEpochs | TrainBriefly, python: str | None) -> 
         index
         for index, each in enumerate(plan.contenders)
         if each.python == python
+        and each.implementation == job.assignment.implementation
         and _assignment(plan, each, job.assignment.options).at(place) == job.assignment
     )
     message = {"contender": index, "place": _PLACE.dump_python(place)}
-    message["options"] = dict(job.assignment.options)
+    message["options"] = dict(job.assignment.options) if plan.contenders[index].tuned else {}
     if isinstance(job, TimeEpochs):
         return message | {"trial": [job.epochs, job.train, job.also_time_loading]}
     return message | {"rate": job.brief.optimizer.learning_rate, "probe": job.probe}

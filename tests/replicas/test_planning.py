@@ -13,6 +13,7 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, Replicas
 from suite.engine import nodes
 from suite.engine.record import new_results
+from suite.plan.candidates import with_choice
 from suite.plan.devices import DeviceChoice, Installation, choose_device
 from suite.plan.replicas import rendezvous
 from suite.plan.settings import Settings
@@ -142,6 +143,19 @@ def test_results_hold_no_host_and_a_job_travels_as_plain_values():
     )
     message = nodes.pack_job(planned, job, None)
     assert nodes.unpack_job(planned, message, "") == (job, None) and len(str(message)) < 200
+
+
+def test_the_other_nodes_take_a_races_winner_and_no_other_option_from_node_0():
+    planned = plan("pure_torch:tuned", **NODES)
+    raced = replace(
+        planned, contenders=(with_choice(planned, planned.contenders[0], {"fused": True}),)
+    )
+    job = TimeEpochs(raced.assignment(raced.contenders[0]), 3).at(
+        ProcessRank(1, 2, "", (("a", 1),))
+    )
+    message = nodes.pack_job(planned, job, None)
+    message["options"] |= {"pipeline": "files", "threads": 4000}
+    assert nodes.unpack_job(planned, message, "") == (job, None)
 
 
 def test_an_epoch_ends_when_its_slowest_replica_does():
