@@ -13,7 +13,7 @@ from suite.engine.parity_cache import Verification
 from suite.engine.record import new_results, reactivate_failed, resumed_results, with_stored_choices
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
-from suite.engine.tuner import Tuner
+from suite.engine.tuner import Tuner, preset_notice
 from suite.engine.verify import Verifier, mismatch_of
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
@@ -97,6 +97,8 @@ class Engine:
                 continue
             if choice := self.tuner.choose(state.plan, contender, may_race):
                 state.apply_choice(contender, choice)
+            elif notice := preset_notice(state.plan, contender):
+                state.warn(notice)
 
     def _forget_bad_choices(self, state: RunState) -> None:
         """Have the next run race again if fresh trials show a choice to be slower than stock."""

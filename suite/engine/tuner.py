@@ -33,12 +33,6 @@ class Tuner:
         if may_race and (field.preset != field.stock or field.changes):
             duration = Duration(plan.workload.model, plan.device, plan.workload.batch_size, 1, 1)
             return self.search(plan, contender, duration.race_s())
-        kind = device_kind(plan.device.id)
-        preset = implementation(contender.implementation).tuned.get(kind)
-        if not preset:
-            self.progress.warn(f"{contender.name} has no preset for {kind}: run `tune`.")
-        elif not preset.measured:
-            self.progress.warn(f"{contender.name} has not been measured on {kind}: run `tune`.")
         return None
 
     def search(
@@ -71,6 +65,18 @@ class Tuner:
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
         return self.keys.path("tuned", plan, contender, _facts(plan, contender))
+
+
+def preset_notice(plan: Plan, contender: Contender) -> str | None:
+    """Say what is doubtful about the options of a tuned contender that has not raced."""
+    kind = device_kind(plan.device.id)
+    if not (preset := implementation(contender.implementation).tuned.get(kind)):
+        return f"{contender.name} has no preset for {kind}: run `tune`."
+    return (
+        None
+        if preset.measured
+        else f"{contender.name} has not been measured on {kind}: run `tune`."
+    )
 
 
 def _facts(plan: Plan, contender: Contender) -> str:

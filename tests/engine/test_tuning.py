@@ -16,7 +16,6 @@ from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.workers.events import Epoch
 from suite.workers.handle import WorkerFailed
-from suite.workers.listener import Listener
 from tests.running import interpreter, plan
 
 FLAGS = {"device": "cpu", "samples": 64, "batch_size": 16}
@@ -190,12 +189,10 @@ def test_a_choice_that_proves_slower_is_disowned_and_forgotten(workers, tmp_path
 
 
 def test_where_nothing_races_an_unmeasured_preset_says_so(workers):
-    listener, said = Listener(), []
-    listener.warn = said.append
     planned = plan("pure_torch:tuned")
     planned = replace(planned, device=replace(planned.device, id="cuda:0"))
-    assert Engine(listener).tuner.choose(planned, planned.contenders[0], may_race=False) is None
-    assert "has not been measured on cuda" in said[0] and not workers.raced
+    assert "has not been measured on cuda" in " ".join(Engine().check(planned).warnings)
+    assert not workers.raced
 
 
 def timed_by(workers, stock_noise=0.0, tuned_noise=0.0):

@@ -10,9 +10,11 @@ from itertools import product
 
 import numpy as np
 import pytest
+from torch import nn
 
 from suite import api
 from suite.contract.registry import BUILT_IN, implementation
+from suite.models.code.serialization import pack
 from suite.scripts.writing import script
 from tests.implementations.test_rewrites import EVERY_REWRITE
 from tests.running import plan
@@ -97,3 +99,10 @@ def test_a_file_of_the_scripts_name_is_left_alone(workers, tmp_path):
     given = {"contenders": ["pure_torch:tuned"], "device": "cpu", "rounds": 1}
     assert api.execute("run", given, tmp_path, False)[0].contenders[0].script is None
     assert own.read_text() == "mine"
+
+
+def test_a_script_asks_for_a_model_that_came_from_a_notebook(tmp_path):
+    model = pack("torch_model", lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 10)))
+    file = written(plan("pure_torch:tuned", torch_model=model), tmp_path)
+    done = subprocess.run([sys.executable, file], capture_output=True, text=True)
+    assert done.returncode == 1 and "Paste its code into `build`" in done.stderr

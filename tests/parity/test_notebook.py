@@ -38,7 +38,8 @@ model = build()
 model.compile("adam", "sparse_categorical_crossentropy")
 flags = dict(samples=64, epochs=1, rounds=1, device="cpu", precision="bfloat16", out="out")
 with as_in_the_running_test():
-    suite.run(torch_model=lambda: Net(), keras_model=model, **flags)
+    stock = "pure_torch", "keras_torch", "keras_tf"
+    suite.run(*stock, torch_model=lambda: Net(), keras_model=model, **flags)
 """
 
 

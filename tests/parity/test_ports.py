@@ -85,11 +85,11 @@ def test_two_ports_train_alike_and_tuned_drops_what_the_code_cannot_take():
     found, results = statuses(
         "pure_torch:tuned",
         "keras_tf:tuned",
-        "pure_torch:inplace",
+        "keras_tf:layout=channels_first",
         torch="torch_small",
         keras="keras_small",
     )
-    assert list(found.values()) == ["ok", "ok", "inplace would change layers that your code builds"]
+    assert list(found.values()) == ["ok", "ok", "layout would change layers that your code builds"]
     assert "fails on channels_last" in " ".join(results.warnings)
 
 

@@ -152,7 +152,7 @@ def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, in_pro
     alone, _ = api.execute("run", given, tmp_path / "alone", False)
     assert {c.implementation for c in alone.contenders} == {"pure_torch"}
     results, folder = api.execute("run", given | {"port": True}, tmp_path / "out", False)
-    assert [c.name for c in results.ranking()] and len(results.comparisons) == 3
+    assert [c.name for c in results.ranking()] and len(results.comparisons) == 9
     assert results.workload.model.sha256 == alone.workload.model.sha256
     assert "The Keras port was generated from the torch model." in str(page_of(results).sections)
     assert "def build() -> keras.Model" in (folder / "keras_port.py").read_text()
@@ -166,9 +166,9 @@ def test_without_a_translation_the_original_still_runs(tmp_path, workers, in_pro
         "rounds": 1,
     }
     results, folder = api.execute("run", given, tmp_path / "out", False)
-    assert [c.status for c in results.contenders] == ["ok", "unavailable", "unavailable"]
+    assert [c.status for c in results.contenders] == ["ok", "unavailable", "unavailable"] * 2
     assert "tanhshrink" in results.contenders[1].reason and "line 6" in results.contenders[1].reason
-    assert commands.succeeded(results) and not list(folder.glob("*.py"))
+    assert commands.succeeded(results) and not list(folder.glob("*port.py"))
 
 
 def test_models_by_name_in_a_sweep(tmp_path, workers, in_process):
