@@ -68,11 +68,8 @@ class Progress(Listener):
         order = [[c.name for c in part.ranking()] for part in results.answers().values()]
         if order != self.shown_order and len(results.ranking()) > 1:
             self.shown_order = order
-            print(
-                textwrap.fill(printable(self.prefix + provisional(results)), 80),
-                file=sys.stderr,
-                flush=True,
-            )
+            text = textwrap.fill(printable(self.prefix + provisional(results)), 80)
+            print(text, file=sys.stderr, flush=True)
 
     def warn(self, text: str) -> None:
         if text not in self.warned:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from suite.contract import Workload
 from suite.contract.options import Options, Value
+from suite.contract.registry import implementation
 from suite.engine.race import MARGIN, Entrant, Race
 from suite.engine.runner import TrialSpec
 from suite.plan.candidates import Candidates, effective
@@ -68,7 +69,9 @@ class Search:
         return Choice(options=chain[0], runners_up=chain[1:], steps=self.steps)
 
     def _effective(self, options: Options) -> dict[str, Value]:
-        return effective(self.name, options, self.field.stock, self.idle)
+        """Return what tells a candidate from others, which an implied option does not."""
+        implied = [o.name for o in implementation(self.name).options if options.get(o.implied_by)]
+        return effective(self.name, options, self.field.stock, {*self.idle, *implied})
 
     def _base(self) -> Options:
         """Changes go on top of the leader. Until stock is beaten, they go on top of the preset."""

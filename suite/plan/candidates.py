@@ -47,7 +47,7 @@ def effective(name: str, options: Options, stock: Options, idle: Iterable[str]) 
         option.name: options[option.name]
         for option in implementation(name).options
         if options[option.name] != stock[option.name] and option.name not in idle
-        if not options.get(option.implied_by) and not option.overruled(options)
+        if not option.overruled(options)
     }
 
 

@@ -59,7 +59,6 @@ class StoppingRule:
             return [{roles[pair.a], roles[pair.b]} for pair in wide]
 
         answers = [each for each in wider_than(self.resolution) if len(each) == 1]
-        urgent = [each for each in answers if AT_THEIR_BEST in each] + wider_than(
-            2 * self.resolution
-        )
+        urgent = [each for each in answers if AT_THEIR_BEST in each]
+        urgent += wider_than(2 * self.resolution)
         return set().union(*(urgent or answers))
