@@ -140,6 +140,6 @@ def test_the_command_for_data_in_memory_does_not_run_other_data(images):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/report.md"])
 def test_the_manuals_example_is_what_the_product_prints(page):
-    printed = str(suite.load("tests/fixtures/results-v1-steady.json"))
+    printed = str(suite.load("tests/fixtures/results-v1-tuned.json"))
     blocks = re.findall(r"```text\n(.*?)\n```", Path(page).read_text(), re.DOTALL)
     assert blocks and printed.startswith("\n\n".join(blocks))
