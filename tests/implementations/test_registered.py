@@ -58,7 +58,9 @@ def test_every_command_copes_with_it(package, tmp_path, monkeypatch):
     given = WORK | {"contenders": ["numpy_dense"], "device": "cpu", "samples": 64}
     study, _ = api.execute("tune", given, tmp_path / "tune", False)
     assert study.tuning[0].recommended == "numpy_dense"
-    assert "no preset for cpu" in " ".join(study.runs["numpy_dense"].warnings)
+    assert study.runs["numpy_dense"].contenders[1].choice
+    untuned = Engine().check(plan("numpy_dense:tuned", batch_size=8, **WORK))
+    assert "no preset for cpu" in " ".join(untuned.warnings)
     assert Engine().run(plan("numpy_dense", load_only=True, **WORK)).contenders[0].ranked
     assert not doctor.diagnose(["numpy_dense"]).problems
     with pytest.raises(BadInput, match="no choice of input pipelines"):
