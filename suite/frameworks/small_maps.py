@@ -21,12 +21,16 @@ def is_small(size: Pair, output: Pair, kernel: Pair, channels: int, groups: int)
 
 def plan_taps(
     size: Pair, output: Pair, kernel: Pair, stride: Pair, dilation: Pair, padding: Pair
-) -> Taps:
-    """`padding` is that above and to the left. Positions are counted row by row."""
+) -> Taps | None:
+    """`padding` is that above and to the left. Positions are counted row by row.
+
+    Returns None if some output sees only padding, since no product would then give its value.
+    """
     taps: Taps = {}
     for tap, offset in enumerate(product(*map(range, kernel))):
         for place, at in enumerate(product(*map(range, output))):
             row, column = (at[i] * stride[i] + offset[i] * dilation[i] - padding[i] for i in (0, 1))
             if 0 <= row < size[0] and 0 <= column < size[1]:
                 taps.setdefault(tap, []).append((place, row * size[1] + column))
-    return taps
+    reached = {place for pairs in taps.values() for place, _ in pairs}
+    return taps if len(reached) == output[0] * output[1] else None

@@ -74,8 +74,7 @@ def small_maps(model: keras.Model, x: Any) -> bool:
                 (output[i] - 1) * layer.strides[i] + (kernel[i] - 1) * dilation[i] for i in (0, 1)
             ]
             padding = [max(0, reach[i] + 1 - size[i]) // 2 for i in (0, 1)]
-            taps = plan_taps(size, output, kernel, layer.strides, dilation, padding)
-            if len({place for pairs in taps.values() for place, _ in pairs}) == np.prod(output):
+            if taps := plan_taps(size, output, kernel, layer.strides, dilation, padding):
                 _replace(layer, partial(_convolve_taps, layer, size, output, taps))
                 changed = True
     return changed

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from suite.frameworks.small_maps import Taps, is_small, plan_taps
 from suite.frameworks.torch.fx import edit_graphs
+from suite.frameworks.torch.tensors import call_model
 
 _RELU = (functional.relu, torch.relu, torch.relu_, "relu", "relu_")
 _MAX_POOL = (functional.max_pool2d, torch.max_pool2d)
@@ -136,7 +137,7 @@ def small_maps(model: nn.Module, x: Any) -> bool:
     ]
     if hooks:
         with torch.no_grad():
-            model.eval()(**x) if isinstance(x, dict) else model.eval()(x)
+            call_model(model.eval(), x)
         model.train()
     for hook in hooks:
         hook.remove()
@@ -147,8 +148,7 @@ def small_maps(model: nn.Module, x: Any) -> bool:
         if plain and is_small(size, output, kernel, conv.in_channels, groups):
             same = [d * (k - 1) // 2 for d, k in zip(conv.dilation, kernel, strict=True)]
             padding = {"same": same, "valid": (0, 0)}.get(conv.padding, conv.padding)
-            taps = plan_taps(size, output, kernel, conv.stride, conv.dilation, padding)
-            if len({place for pairs in taps.values() for place, _ in pairs}) == output.numel():
+            if taps := plan_taps(size, output, kernel, conv.stride, conv.dilation, padding):
                 conv.forward = partial(_convolve_taps, conv, size, output, taps)
                 changed = True
     return changed
