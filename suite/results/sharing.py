@@ -93,8 +93,6 @@ def _shown_flag(key: str, text: str, share_data: bool) -> str:
 
 def _dump_without_paths(document: Document) -> Any:
     names = [c.name for run in document.all_runs().values() for c in run.contenders]
-    choices = [c.choice for run in document.all_runs().values() for c in run.contenders]
-    names += [step.contender for choice in choices if choice for step in choice.steps]
     if isinstance(document, Study):
         names += [step.contender for tuning in document.tuning for step in tuning.steps]
     interpreters = {m[0]: _placeholder(m) for name in names for m in _INTERPRETER.finditer(name)}
