@@ -1,8 +1,9 @@
 """What does tuning gain? `python benchmarks/tuning.py ROUNDS [WORKLOAD...]`, on an idle machine.
 
-For each workload it times every implementation stock and tuned, and then runs the take-home
-scripts. `own` instead times `convnet` as a user's module against the built-in one, both tuned.
-Exits 1 if a tuned contender is over 5% slower than stock, or a script or `own` is off by over 10%.
+For each workload it times every implementation stock and tuned. Then each take-home script and a
+worker with the same options take turns, epoch by epoch, so that the machine's drift affects both.
+`own` instead times `convnet` as a user's module against the built-in one, both tuned. Exits 1 if a
+tuned contender is over 5% slower than stock, or a script or `own` is off by over 10%.
 """
 
 import re
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from suite.engine.turns import run_next_epochs
 from suite.plan.candidates import with_choice
 from suite.plan.settings import parse_settings
 from suite.report.page import ratio_cells, seconds
+from suite.workers.jobs import Assignment
 
 MODELS = Path(__file__).with_name("models.py")
 PHOTOS = {"data": "synthetic:64x64x3:10", "samples": 128}
@@ -37,9 +40,40 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 }
 
 
-def script_s(file: Path) -> float:
-    done = subprocess.run([sys.executable, file, "4"], capture_output=True, text=True, check=True)
-    return statistics.median(map(float, re.findall(r": (\S+) s", done.stdout)[1:]))
+#: Runs a script unchanged, except that it waits after each line that it prints.
+PAUSING = """
+import runpy, sys
+
+def pause(*text):
+    print(*text, flush=True)
+    input()
+
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], {"print": pause}, "__main__")
+"""
+
+
+def tuned_assignment(name: str, flags: dict[str, Any]) -> Assignment:
+    engine = Engine()
+    plan = engine.planner.plan(parse_settings(flags | {"contenders": [f"{name}:tuned"]}))
+    choice = engine.tuner.choose(plan, plan.contenders[0], may_race=True)
+    return plan.assignment(with_choice(plan, plan.contenders[0], choice.options))
+
+
+def script_against_worker(file: Path, assignment: Assignment, epochs: int = 10) -> float:
+    """Return the median ratio of their epoch times, without the first two epochs."""
+    command = [sys.executable, "-I", "-c", PAUSING, str(file), str(epochs)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    ratios = []
+    with subprocess.Popen(command, text=True, **pipes) as script:
+        with started([assignment], epochs) as (runner,):
+            for line in script.stdout:
+                time.sleep(0.05)  # Idle threads spin for a while.
+                runner.try_epoch(600)
+                alone = float(re.search(r": (\S+) s", line)[1])
+                ratios.append(alone / runner.epochs()[-1].seconds)
+                print(file=script.stdin, flush=True)
+    return statistics.median(ratios[2:])
 
 
 def against_stock(workload: str, rounds: int) -> bool:
@@ -52,7 +86,7 @@ def against_stock(workload: str, rounds: int) -> bool:
         for name in BUILT_IN:
             tuned = results.contender(f"{name}:tuned")
             gain = results.comparison(name, tuned.name)
-            alone = script_s(Path(folder, tuned.script)) / tuned.seconds
+            alone = script_against_worker(Path(folder, tuned.script), tuned_assignment(name, flags))
             print(
                 f"{workload}, {name}: {seconds(results.contender(name).seconds)} stock and "
                 f"{seconds(tuned.seconds)} tuned, a gain of {' in '.join(ratio_cells(gain))}, at "
@@ -65,15 +99,10 @@ def against_stock(workload: str, rounds: int) -> bool:
 
 
 def own_against_built_in(rounds: int) -> bool:
-    engine, met = Engine(), True
+    met, flags = True, {"device": "cpu", **WORKLOADS["convnet"]}
     for name in BUILT_IN:
-        assignments = []
-        for model in ({"torch_model": f"{MODELS}:ConvNet", "port": True}, {}):
-            flags = {"contenders": [f"{name}:tuned"], "device": "cpu", **WORKLOADS["convnet"]}
-            plan = engine.planner.plan(parse_settings(flags | model))
-            choice = engine.tuner.choose(plan, plan.contenders[0], may_race=True)
-            tuned = with_choice(plan, plan.contenders[0], choice.options)
-            assignments.append(plan.assignment(tuned))
+        models = ({"torch_model": f"{MODELS}:ConvNet", "port": True}, {})
+        assignments = [tuned_assignment(name, flags | model) for model in models]
         ratios = []
         for _ in range(rounds):
             with started(assignments, 3) as runners:
