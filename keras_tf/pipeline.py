@@ -25,14 +25,26 @@ class OnDevice:
         self.augmenter = Augmenter(workload) if workload.augmentation else None
         # They are variables, because XLA would compile constants into the step.
         self.samples = workload.data.split("train").map(partial(tf.Variable, trainable=False))
+        self.order, self.moves = _epoch_variables(workload)
 
     @tf.function(reduce_retracing=True, autograph=False)
-    def gather(self, index: tf.Tensor) -> tuple[Any, Any]:
-        """`index` holds row numbers. With augmentation, each is followed by its move."""
-        rows = index[:, 0] if self.augmenter else index
-        # Once a variable itself has been gathered from, TensorFlow copies it for every other read.
-        batch = self.samples.map(lambda variable: tf.gather(variable.value(), rows))
-        return (self.augmenter.batch(batch, index[:, 1:]) if self.augmenter else batch).pair
+    def gather(self, positions: tf.Tensor) -> tuple[Any, Any]:
+        """Takes positions in the epoch's order."""
+
+        def take(variable: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
+            # Once a variable itself has been gathered from, TensorFlow copies it for other reads.
+            return tf.gather(variable.value(), rows)
+
+        batch = self.samples.map(partial(take, rows=take(self.order, positions)))
+        if self.augmenter:
+            batch = self.augmenter.batch(batch, take(self.moves, positions))
+        return batch.pair
+
+
+def _epoch_variables(workload: Workload) -> tuple[tf.Variable, tf.Variable | None]:
+    """Returns variables for an epoch's order and, with augmentation, for its moves."""
+    moves = tf.Variable(workload.moves(0), trainable=False) if workload.augmentation else None
+    return tf.Variable(workload.order(0), trainable=False), moves
 
 
 class Pipeline:
@@ -57,8 +69,8 @@ class Pipeline:
                 lambda rows: everywhere((rows,)), reduce_retracing=True, autograph=False
             )
         with tf.device("CPU:0"):  # tf.data runs on the host.
-            self.order = tf.Variable(workload.order(0), trainable=False)
-            self.moves = tf.Variable(workload.moves(0), trainable=False) if self.augmenter else None
+            own = self.on_device
+            self.order, self.moves = (own.order, own.moves) if own else _epoch_variables(workload)
             batches = getattr(self, options["pipeline"])()
         # The autotuner's thread can miss the signal to end. Keras then waits for it at the start
         # of the next epoch, for up to as long as the last one took: see docs/method.md.
@@ -82,22 +94,16 @@ class Pipeline:
         return sum(1 for _ in batches)
 
     def gather_in_train_step(self, model: keras.Model) -> None:
-        """With `preload`, `fit` gets only row numbers, so its step must gather the samples."""
+        """With `preload`, `fit` gets only positions, so its step must gather the samples."""
         if samples := self.on_device:
             train_step = model.train_step
             model.train_step = lambda index: train_step(samples.gather(index))
 
     def preload(self) -> tf.data.Dataset:
-        """Yields what `OnDevice.gather` takes."""
-
-        @traced
-        def index(start: tf.Tensor) -> tf.Tensor:
-            rows = self._one_batch(self.order, start)
-            if self.moves is None:
-                return rows
-            return tf.concat([rows[:, None], self._one_batch(self.moves, start)], 1)
-
-        return self._batch_starts().map(index)
+        """Yields what `OnDevice.gather` takes. A `map` would be set up anew in every epoch."""
+        positions = tf.data.Dataset.from_tensors(np.arange(self.workload.epoch_rows))
+        batches = positions.rebatch(self.workload.step_rows)
+        return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
 
     def host(self) -> tf.data.Dataset:
         """Gathers each batch from samples that are scaled and in the host's memory."""
