@@ -65,14 +65,16 @@ def script_against_worker(file: Path, assignment: Assignment, epochs: int = 10) 
     command = [sys.executable, "-I", "-c", PAUSING, str(file), str(epochs)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     ratios = []
-    with subprocess.Popen(command, text=True, **pipes) as script:
-        with started([assignment], epochs) as (runner,):
-            for line in script.stdout:
-                time.sleep(0.05)  # Idle threads spin for a while.
-                runner.try_epoch(600)
-                alone = float(re.search(r": (\S+) s", line)[1])
-                ratios.append(alone / runner.epochs()[-1].seconds)
-                print(file=script.stdin, flush=True)
+    with (
+        subprocess.Popen(command, text=True, **pipes) as script,
+        started([assignment], epochs) as (runner,),
+    ):
+        for line in script.stdout:
+            time.sleep(0.05)  # Idle threads spin for a while.
+            runner.try_epoch(600)
+            alone = float(re.search(r": (\S+) s", line)[1])
+            ratios.append(alone / runner.epochs()[-1].seconds)
+            print(file=script.stdin, flush=True)
     return statistics.median(ratios[2:])
 
 
