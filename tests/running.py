@@ -11,7 +11,6 @@ from suite.contract.registry import implementation
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
-from suite.parity.reference.user_model import train_users_model
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 from tests import fork_server
@@ -42,6 +41,9 @@ def plan(*contenders, **flags):
 
 def checks_here(planned, number=0):
     """The parity check, with the contender in this process, where a test can patch it."""
+    # It imports torch, which would cost each `python -m tests` more than all else.
+    from suite.parity.reference.user_model import train_users_model
+
     contender, brief = planned.contenders[number], brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(contender), brief).run(lambda event: None)
     api = implementation(contender.implementation).api

@@ -55,7 +55,7 @@ def assert_parity(plans):
     return frameworks
 
 
-@each
+@jax_is_slow
 def test_tuned_with_every_layer_and_optimizer(name):
     plans = [plan(f"{name}:tuned")]
     plans += [plan(f"{name}:tuned", model=EVERY_LAYER, optimizer=o) for o in ("sgd", "adamw")]
