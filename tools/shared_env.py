@@ -23,7 +23,7 @@ PROGRAMS = FOLDER / ("Scripts" if sys.platform == "win32" else "bin")
 
 def packages() -> list[str]:
     if not OLDEST:
-        return ["-e", f"{ROOT}[dev,jax]"]
+        return ["-e", f"{ROOT}[dev,jax,hf,timm]"]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = project["dependencies"] + project["optional-dependencies"]["jax"]
     floors = [requirement.replace(">=", "==", 1) for requirement in needed]
