@@ -76,6 +76,13 @@ class Dataset:
     #: describes. A further input, such as an attention mask, reaches the model as it is stored.
     input_names: tuple[str, ...] = ("x",)
     target_names: tuple[str, ...] = ("y",)
+    #: The source's other arrays, which become inputs if a model has arguments of their names.
+    possible_inputs: tuple[str, ...] = ()
+
+    @property
+    def argument_names(self) -> tuple[str, ...]:
+        """The inputs' names as a model knows them. Only `x` may have another there."""
+        return ("input_ids" if self.inputs == "tokens" else "x", *self.input_names[1:])
 
     @property
     def sample_type(self) -> str:

@@ -5,6 +5,7 @@ The loss here is the NumPy reference's. Those of torch and Keras are in `framewo
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -19,6 +20,7 @@ SCORES = {
     "multilabel": "F1",
     "regression": "RMSE",
     "segmentation": "mean IoU",
+    "next_token": "perplexity",
 }
 TASKS = tuple(SCORES)
 #: In place of a class, for a pixel or step that counts in neither the loss nor the score.
@@ -42,7 +44,7 @@ class Task:
     @property
     def has_classes(self) -> bool:
         """Whether a target is a class index. If not, each output has a target of its own."""
-        return self.name in ("classification", "binary", "segmentation")
+        return self.name in ("classification", "binary", "segmentation", "next_token")
 
     @property
     def loss(self) -> Loss:
@@ -86,10 +88,10 @@ class Task:
         """
         y = y[..., None] if self.has_classes else y
         if self.loss == "cross_entropy":
-            logs = outputs - outputs.max(-1, keepdims=True)
-            logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
-            wanted = y == np.arange(outputs.shape[-1])
-            losses, gradient = -logs.sum(-1, keepdims=True, where=wanted), np.exp(logs) - wanted
+            logs, wanted = _log_softmax(outputs), y.clip(0)
+            losses = -np.take_along_axis(logs, wanted, -1)
+            gradient = np.exp(logs, out=logs)
+            np.put_along_axis(gradient, wanted, np.exp(-losses) - 1, -1)
         elif self.loss == "binary_cross_entropy":
             losses = np.logaddexp(0, outputs) - y * outputs
             gradient = np.exp(-np.logaddexp(0, -outputs)) - y
@@ -105,6 +107,9 @@ class Task:
         """Returns the score's numerators and denominators. `score` takes their sum over batches."""
         if self.name == "regression":
             return np.array([[np.square((outputs - y) * np.array(self.std)).sum()], [y.size]])
+        if self.name == "next_token":
+            count = np.sum(y != IGNORED)
+            return np.array([[self.loss_and_gradient(outputs, y)[0] * count], [count]])
         found = outputs.argmax(-1) if self.loss == "cross_entropy" else outputs.reshape(y.shape) > 0
         if self.name == "multilabel":
             return np.array([[2 * y[found].sum()], [found.sum() + y.sum()]], float)
@@ -123,4 +128,12 @@ class Task:
         if not len(wholes) or not np.isfinite(parts).all():
             return None
         mean = float(np.mean(parts / wholes))
+        if self.name == "next_token":
+            return math.exp(min(mean, 700))
         return mean**0.5 if self.name == "regression" else mean
+
+
+def _log_softmax(outputs: np.ndarray) -> np.ndarray:
+    logs: np.ndarray = outputs - outputs.max(-1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
+    return logs

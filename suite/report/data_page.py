@@ -41,7 +41,9 @@ def data_facts(prepared: Prepared) -> dict[str, Any]:
         "std": [std / data.scaling.divisor for std in stats.std],
         "scaling": vars(data.scaling),
         "classes": list(data.classes),
-        "counts": {split: _counts(data, split) for split in splits if not data.task.mean},
+        "counts": {
+            split: _counts(data, split) for split in splits if data.classes and not data.task.mean
+        },
         "preload_bytes": data.preload_bytes,
         "notices": list(data.notices),
     }
@@ -94,6 +96,7 @@ def data_page(facts: dict[str, Any]) -> Page:
         "multilabel": f"each with any of {count:,} labels",
         "regression": f"for regression on {counted(count, 'target')}",
         "segmentation": f"for segmentation into {count:,} classes",
+        "next_token": "for predicting the next token",
     }.get(facts["task"], f"for {facts['task']}")
     label = facts["labelled_by"] and f", labelled by {facts['labelled_by']}"
     return Page(

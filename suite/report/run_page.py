@@ -102,6 +102,8 @@ def open_questions(results: Results) -> list[Section]:
 
 def epoch_times(results: Results) -> Section:
     workload, ceiling = results.workload, results.ceiling_gflops
+    tokens = workload.data.inputs == "tokens"
+    per_sample, rate_title = (workload.data.shape[0], "tokens/s") if tokens else (1, "samples/s")
     rows = []
     for contender in timed(results):
         rate = workload.data.samples / contender.seconds
@@ -113,12 +115,12 @@ def epoch_times(results: Results) -> Section:
                 f"{contender.name} (on {contender.device})" if elsewhere else contender.name,
                 seconds(contender.seconds),
                 _epoch_interval(contender),
-                f"{rate:,.0f}",
+                f"{rate * per_sample:,.0f}",
                 rounded(gflops),
                 f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
             ]
         )
-    table = Table(["contender", "epoch", "95% interval", "samples/s", "GFLOP/s", "ceiling"], rows)
+    table = Table(["contender", "epoch", "95% interval", rate_title, "GFLOP/s", "ceiling"], rows)
     if workload.load_only:
         return Section("Loading alone", table.without("GFLOP/s", "ceiling"))
     if not ceiling:

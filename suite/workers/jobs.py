@@ -153,7 +153,7 @@ class TimeEpochs:
 
 def _score(trainer: Trainer, workload: Workload) -> float | None:
     data, task = workload.data, workload.task
-    size = max(workload.batch_size, 32)
+    size = workload.batch_size if task.places else max(workload.batch_size, 32)
     tallies = []
     for first in range(0, data.test_samples, size):
         batch = data.split("test").take(slice(first, first + size))
