@@ -32,7 +32,7 @@ FailSlower = Annotated[
     ),
 ]
 _PORT_FLAGS = {"data", "timeout", "image_size", "channels", "task", "inputs"}
-_PORT_FLAGS |= {"label", "drop", "decimal"}
+_PORT_FLAGS |= {"label", "drop", "decimal", "extra_inputs", "tokenizer", "max_length", "freeze"}
 
 
 def _expand_path(path: Path | None) -> Path | None:

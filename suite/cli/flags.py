@@ -37,6 +37,9 @@ READING = (
     Flag("decimal", "point|comma", "The decimal mark, if a table leaves it open."),
     Flag("task", "TASK", f"{', '.join(TASKS[:-1])} or {TASKS[-1]}. By default the targets decide."),
     Flag("inputs", "KIND", "images, table, sequence or tokens. By default the data decides."),
+    Flag("extra_inputs", "NAMES", "Further arrays for the model. By default its arguments decide."),
+    Flag("tokenizer", "hf:NAME", "For text. By default the model's own, or else characters."),
+    Flag("max_length", "N", "The most tokens in a sample of text. Default 128.", int),
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
 WORKLOAD = (
@@ -51,15 +54,16 @@ WORKLOAD = (
     Flag(
         "model",
         "MODEL",
-        "convnet (default), mlp, wide, resnet20, a TOML or .keras file, or torchvision:NAME, "
-        "keras:NAME or timm:NAME.",
+        "convnet (default), mlp, wide, resnet20, transformer, a TOML or .keras file, or "
+        "torchvision:NAME, keras:NAME, timm:NAME or hf:NAME.",
     ),
     Flag("torch_model", "FILE.py:FUNCTION", "Your function that returns a torch model."),
     Flag("keras_model", "FILE.py:FUNCTION", "Your function that returns a Keras model."),
     Flag("port", "", "Generate the port that is missing from those two.", bool),
+    Flag("freeze", "PATTERNS", "Layers not to train, such as layer1,layer2 or !head for the rest."),
     Flag("optimizer", "NAME", "adam (default), adamw or sgd."),
-    Flag("learning_rate", "RATE", "Default 0.001, and 0.01 for sgd.", float),
-    Flag("batch_size", "N", "Default 128."),
+    Flag("learning_rate", "RATE", "Default 0.001, 0.01 for sgd, and 5e-5 for hf: models.", float),
+    Flag("batch_size", "N", "Default 128, and 8 for hf: models."),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
     Flag("replicas", "N", "Train on N devices or shares of the CPU. 1,2,4 measures scaling."),

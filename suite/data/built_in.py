@@ -111,6 +111,8 @@ class Synthetic:
 
         def sample(row: int) -> np.ndarray:
             random = np.random.default_rng([flags.seed, 3, row])
+            if flags.task == "next_token":
+                return random.integers(0, self.classes, self.shape)
             if len(self.shape) == 1 and flags.inputs != "tokens":
                 return random.standard_normal(self.shape)
             return random.integers(0, 256, self.shape, np.uint8)
@@ -131,7 +133,7 @@ class Synthetic:
             places = self.shape[: 2 if flags.inputs in (None, "images") else 1]
             return random.integers(0, self.classes, places)
 
-        if flags.task in ("regression", "multilabel", "segmentation"):
+        if flags.task in ("regression", "multilabel", "segmentation", "next_token"):
             return _drawn(count, target)
         return Rows.of(np.random.default_rng([flags.seed, 4]).permutation(count) % self.classes)
 

@@ -17,8 +17,10 @@ from numpy.typing import DTypeLike
 
 from suite.contract.dataset import Dataset, sample_type
 from suite.contract.task import SCORES, Task
+from suite.data.extra_inputs import stored_type
 from suite.data.images import holds_files
 from suite.data.inputs import read_inputs
+from suite.data.next_token import with_next_tokens
 from suite.data.raw import Reading, Rows
 from suite.data.samples import read_samples
 from suite.data.scaling import Statistics, choose_scaling, measure
@@ -28,6 +30,7 @@ from suite.errors import BadInput
 from suite.text import format_bytes
 
 #: `--samples` also limits the test split, which every trial evaluates, but not below this.
+#: That floor is not for text, whose samples are many tokens for a large model.
 _TEST_SAMPLES = 1024
 
 
@@ -41,11 +44,13 @@ class Prepared:
 
 
 def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) -> Prepared:
-    samples, flags, notices = read_samples(parts, reading), reading.flags, reading.notices
+    samples = read_samples(with_next_tokens(parts, reading), reading)
+    flags, notices = reading.flags, reading.notices
     inputs = read_inputs(samples, reading)
     targets = TargetReader(samples, inputs, reading).read()
     reading.refuse_if_needed()
-    rows = _choose_rows(np.flatnonzero(targets.usable), samples.trained, reading)
+    is_text = bool(inputs.vocabulary) or targets.task.name == "next_token"
+    rows = _choose_rows(np.flatnonzero(targets.usable), samples.trained, reading, is_text)
     if "test" not in rows:
         reading.note(
             f"There is no labelled test split, so there is no {SCORES[targets.task.name]}."
@@ -72,7 +77,8 @@ def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) ->
     if files and holds_files(files) and inputs.kind == "images":
         paths = files.take(rows["train"])
         (folder / "sources.json").write_text(json.dumps([str(path.absolute()) for path in paths]))
-    largest = max(seen.high for seen in statistics.values())
+    known = targets.task.outputs if targets.task.name == "next_token" else inputs.vocabulary
+    largest = max(known - 1, *(seen.high for seen in statistics.values()))
     dataset = Dataset(
         folder=folder,
         name=name,
@@ -88,12 +94,17 @@ def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) ->
         readings=inputs.readings,
         vocabulary=int(largest) + 1 if inputs.kind == "tokens" else 0,
         notices=tuple(dict.fromkeys(map(reading.shown, notices))),
+        input_names=("x", *inputs.extra),
+        possible_inputs=tuple(reading.possible_inputs),
     )
     digest = hashlib.sha256(repr(shape).encode())
     for split, x in stored.items():
         scaled = map(dataset.scale, x.chunks())
         digest.update(_save(folder / f"x_{split}.npy", scaled, dataset.sample_type, x.shape))
         digest.update(_save_targets(folder, split, targets.values, rows[split], targets.task))
+        for key, extra in inputs.extra.items():
+            path, own = folder / f"{key}_{split}.npy", (len(x), *extra.shape[1:])
+            digest.update(_save(path, extra.chunks(rows[split]), stored_type(extra), own))
     dataset = replace(dataset, sha256=digest.hexdigest())
     return Prepared(dataset, statistics["train"], samples.first.labelled_by)
 
@@ -107,7 +118,9 @@ def _refuse_full_disk(name: str, folder: Path, needed: int) -> None:
         )
 
 
-def _choose_rows(usable: np.ndarray, trained: int, reading: Reading) -> dict[str, np.ndarray]:
+def _choose_rows(
+    usable: np.ndarray, trained: int, reading: Reading, is_text: bool
+) -> dict[str, np.ndarray]:
     """For each split that has any."""
     splits = {"train": usable[usable < trained], "test": usable[usable >= trained]}
     rows = {split: own for split, own in splits.items() if len(own)}
@@ -115,7 +128,8 @@ def _choose_rows(usable: np.ndarray, trained: int, reading: Reading) -> dict[str
     if flags.samples is None:
         return rows
     random = np.random.default_rng([flags.seed, 2])
-    for key, limit in (("train", flags.samples), ("test", max(flags.samples, _TEST_SAMPLES))):
+    tested = flags.samples if is_text else max(flags.samples, _TEST_SAMPLES)
+    for key, limit in (("train", flags.samples), ("test", tested)):
         if limit < len(rows.get(key, ())):
             rows[key] = np.sort(random.choice(rows[key], limit, replace=False))
     if flags.samples > len(rows["train"]):

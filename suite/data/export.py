@@ -19,6 +19,7 @@ def export_arrays(data: Dataset, path: Path) -> None:
         arrays |= {
             f"x_{split}": data.array(f"raw_{split}"),
             f"y_{split}": data.array(f"{y}_{split}"),
+            **{f"{name}_{split}": data.array(f"{name}_{split}") for name in data.input_names[1:]},
         }
     with atomic_write(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -65,7 +65,7 @@ def read_columns(samples: Samples, reading: Reading) -> tuple[Rows, str | None]:
     if not features and not arrays:
         reading.problems.append(
             f"{first.origin} has a label and no features. Add columns of numbers, of token ids, "
-            "or of text with few values."
+            "or of text with few values. For running text, add --inputs tokens."
         )
     reading.refuse_if_needed()
     parts = [lists.rows(reading, 0) for lists in arrays] + ([features] if features else [])
@@ -92,7 +92,8 @@ def _feature_columns(samples: Samples, reading: Reading) -> list[int]:
             f"{first.origin}: --drop names the label, {first.named(both)}. Leave it out of "
             "--drop, or choose another column with --label."
         )
-    others = sorted({*range(len(first.names))} - {*dropped, *samples.label})
+    extra = [c for c, name in enumerate(first.names) if name in reading.flags.extra_names]
+    others = sorted({*range(len(first.names))} - {*dropped, *extra, *samples.label})
     if index := [column for column in others if is_index(first, column)]:
         reading.note(f"Left out, as an index or id: {first.named(index)}.")
     return sorted({*others} - {*index})

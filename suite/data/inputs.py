@@ -8,14 +8,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from suite.contract.layers import Shape, describe
 from suite.data import pixels
+from suite.data.extra_inputs import read_extra_inputs
 from suite.data.features import read_columns
 from suite.data.images import holds_files, pictures_in, read_images
+from suite.data.next_token import steps_ahead
 from suite.data.raw import Reading, Rows
 from suite.data.scaling import Statistics, measure
-from suite.data.table import Samples
+from suite.data.table import Samples, Table
+from suite.data.text_columns import text_column
+from suite.data.tokens import Tokens, as_rows
 from suite.errors import BadInput
 
 INPUT_WORDS = {"images": "images", "table": "a table", "sequence": "sequences", "tokens": "tokens"}
@@ -30,13 +35,23 @@ class Inputs:
     readings: tuple[tuple[str, Shape], ...]
     #: The pixels or steps that targets may follow, before any resizing.
     places: tuple[int, ...]
+    #: What the model gets beside `x`, by name.
+    extra: dict[str, Rows]
+    #: The size of the tokenizer's vocabulary, if the ids come from one.
+    vocabulary: int
 
 
 def read_inputs(samples: Samples, reading: Reading) -> Inputs:
     flags, origin = reading.flags, samples.first.origin
+    extra = read_extra_inputs(samples, reading)
+    if text := _read_text(samples, reading):
+        extra |= {name: Rows.of(rows) for name, rows in text.extra.items()}
+        return Inputs("tokens", Rows.of(text.ids), (), text.ids.shape[1:], extra, text.vocabulary)
     parts, stated = _arrays(samples, reading)
     values, decoded = _Values(parts, origin), stated == "files"
     natural = "images" if decoded else stated or _natural_kind(values)
+    if not stated and (flags.task == "next_token" or _has_next_tokens(samples.first)):
+        natural = stated = "tokens"
     kind, places = flags.inputs or natural, values.shape[:1]
     if not flags.inputs and not stated:
         reading.notices += _doubts(kind, values)
@@ -72,8 +87,37 @@ def read_inputs(samples: Samples, reading: Reading) -> Inputs:
         places = () if kind == "table" else shapes[kind][:1]
         dtype = np.int64 if kind == "tokens" else np.float64
         x = x.mapped(lambda chunk: chunk.astype(dtype, copy=False).reshape(-1, *shapes[kind]))
-    others = tuple(each for each in shapes.items() if each[0] != kind and not flags.inputs)
-    return Inputs(kind, x, others, places)
+    certain = flags.inputs or samples.first.vocabulary
+    others = tuple(each for each in shapes.items() if each[0] != kind and not certain)
+    return Inputs(kind, x, others, places, extra, samples.first.vocabulary)
+
+
+def _has_next_tokens(table: Table) -> bool:
+    return bool(table.x and table.y and steps_ahead(table.x, table.y) == 1)
+
+
+def _read_text(samples: Samples, reading: Reading) -> Tokens | None:
+    """A table's text is tokenised if tokens are asked for, and it has no column of ids."""
+    first, flags = samples.first, reading.flags
+    if first.x or (flags.inputs or (flags.tokenizer and "tokens")) != "tokens":
+        return None
+    if "input_ids" in first.keys or (column := text_column(first, reading)) is None:
+        return None
+    # Beside ids in a list or in many columns, a text is only a remark.
+    has_ids = len(first.names) > 8 or any(map(pa.types.is_list, first.cells.schema.types))
+    if has_ids and not flags.tokenizer:
+        return None
+    texts = [text or "" for text in samples.column(column).to_pylist()]
+    tokens = as_rows(texts, reading)
+    size = tokens.ids.shape[1]
+    cut = int(tokens.extra["attention_mask"][:, -1].sum())
+    reading.note(
+        f"The samples are the texts in {first.named([column])}, padded or cut off to {size:,} "
+        f"tokens, which {cut:,} of them fill."
+    )
+    others = first.named(c for c in range(len(first.names)) if c not in (column, *samples.label))
+    reading.left_out([others] if others else [])
+    return tokens
 
 
 def _arrays(samples: Samples, reading: Reading) -> tuple[list[Rows], str | None]:

@@ -14,6 +14,7 @@ from typing import Any
 from PIL import Image
 from pydantic import TypeAdapter
 
+from suite import hub
 from suite.cache import cache_entry, cache_folder
 from suite.contract.dataset import Dataset
 from suite.data.built_in import synthetic
@@ -24,11 +25,12 @@ from suite.data.readers.objects import read_object
 from suite.data.scaling import parse_normalize
 from suite.data.sources import locate
 from suite.data.table import Part
+from suite.data.tokens import tokenizer_folder
 from suite.errors import BadInput
 from suite.storage import write_text, writing
 
 #: Raise it when the same source and flags would give other files.
-_VERSION = 4
+_VERSION = 5
 _DESCRIPTION = TypeAdapter(Prepared)
 
 
@@ -42,6 +44,8 @@ def prepare(source: Any, flags: Flags) -> Prepared:
         return _prepare_object(source, flags, root)
     found = locate(os.fspath(source))
     place = [str(path.absolute()) for path in found.files[:1]]
+    if tokenizer := tokenizer_folder(flags):
+        found = replace(found, skipped=[*found.skipped, *hub.settings_files(tokenizer)])
     request = hashlib.sha256(ascii((_VERSION, found.name, place, flags)).encode()).hexdigest()[:16]
     folder = root / f"{request}-{found.fingerprint()[:16]}"
     _drop_if_changed(folder)
@@ -61,7 +65,9 @@ def _prepare_object(source: Any, flags: Flags, root: Path) -> Prepared:
             name = "arrays" if isinstance(source, tuple | list | dict) else type(source).__name__
             made = _fill(Path(work), lambda own: read_object(source, own), name, flags)
             data = made.dataset
-            key = ascii((_VERSION, data.sha256, data.scaling, data.raw_type, data.task))
+            key = ascii(
+                (_VERSION, data.sha256, data.scaling, data.raw_type, data.task, data.input_names)
+            )
             folder = root / f"object-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
             _drop_if_changed(folder)
             with cache_entry(folder) as partial:

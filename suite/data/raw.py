@@ -36,8 +36,18 @@ class Flags:
     decimal: str | None = None
     task: str | None = None
     inputs: str | None = None
+    #: The arrays or columns that a model gets beside the samples, separated by commas.
+    extra_inputs: str | None = None
+    #: A Hugging Face model's name or folder, and the most tokens in a sample of text.
+    tokenizer: str | None = None
+    max_length: int | None = None
     #: Repeat the training samples until there are `samples` of them.
     repeat: bool = False
+
+    @property
+    def extra_names(self) -> list[str]:
+        names = (name.strip() for name in (self.extra_inputs or "").split(","))
+        return list(dict.fromkeys(filter(None, names)))
 
 
 @dataclass(frozen=True)
@@ -108,6 +118,8 @@ class Reading:
     problems: list[str] = field(default_factory=list)
     #: The name to show for a scratch folder, such as that of the archive that was unpacked there.
     aliases: dict[str, str] = field(default_factory=dict)
+    #: The names that `--extra-inputs` could give.
+    possible_inputs: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         self.notices.append(text)

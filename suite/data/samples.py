@@ -69,7 +69,9 @@ def _aligned(table: Table, like: Table) -> Table:
     nothing = pa.nulls(len(table))
     columns = [nothing if place is None else table.cells[place] for place in places]
     absent = frozenset(column for column, place in enumerate(places) if place is None)
-    own = {name: getattr(table, name) for name in ("origin", "x", "y", "separator", "lines")}
+    own = {
+        name: getattr(table, name) for name in ("origin", "x", "y", "extra", "separator", "lines")
+    }
     return replace(like, cells=pa.table(columns, like.names), absent=absent, **own)
 
 

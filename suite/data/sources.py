@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from suite.data import built_in
+from suite.data import built_in, next_token
 from suite.data.raw import Reading
 from suite.data.readers import archives, data_files, label_files, public
 from suite.data.readers.array_files import holds_arrays, read_array_files
@@ -81,6 +81,7 @@ def locate(source: str) -> Source:
 def _read_synthetic(noise: built_in.Synthetic, reading: Reading) -> list[Part]:
     table = Table.of(noise.name, *noise.draw(reading.flags), "", [*map(str, range(noise.classes))])
     inputs = "images" if len(noise.shape) == 3 else "table"
+    inputs = "tokens" if reading.flags.task == "next_token" else inputs
     reading.note(
         "The data is synthetic: seeded noise with random labels. Only its times mean anything."
     )
@@ -155,7 +156,17 @@ def _file(path: Path, packed: bool = False) -> Source:
         if packed:
             raise BadInput(f"{path} is an archive inside an archive. Unpack the outer one first.")
         return Source([path], partial(_read_archive, path, start))
-    return _label_file(path) or _tables({path: "train"})
+    return _label_file(path) or _table_or_text(path)
+
+
+def _table_or_text(path: Path) -> Source:
+    table = _tables({path: "train"})
+
+    def read(reading: Reading) -> list[Part]:
+        is_text = next_token.is_running_text(path, reading.flags)
+        return next_token.read_text_file(path, reading) if is_text else table.read(reading)
+
+    return replace(table, read=read)
 
 
 def _read_archive(path: Path, start: bytes, reading: Reading) -> list[Part]:

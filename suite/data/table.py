@@ -44,6 +44,10 @@ class Table:
     transposed: bool = False
     #: The training split's columns that this table lacks.
     absent: frozenset[int] = frozenset()
+    #: The arrays that `--extra-inputs` names.
+    extra: dict[str, Rows] = field(default_factory=dict)
+    #: For token ids, the size of their tokenizer's vocabulary if that is known.
+    vocabulary: int = 0
 
     @staticmethod
     def of(origin: str, x: Rows, y: Rows, name: str, classes: Sequence[str] = ()) -> Table:
@@ -100,6 +104,7 @@ class Table:
             cells=cells,
             x=self.x and self.x.only(rows),
             y=self.y and self.y.only(rows),
+            extra={name: values.only(rows) for name, values in self.extra.items()},
             lines=rows + 1 if self.lines is None else self.lines[rows],
         )
 

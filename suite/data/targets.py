@@ -16,6 +16,7 @@ from suite.data.features import Lists
 from suite.data.images import holds_files, holds_images, pictures_in, read_masks
 from suite.data.inputs import Inputs
 from suite.data.labels import Labels
+from suite.data.next_token import steps_ahead
 from suite.data.raw import Reading, Rows
 from suite.data.scaling import measure
 from suite.data.table import Samples
@@ -88,8 +89,9 @@ class TargetReader:
             named = self.names and not (np.nan_to_num(labels.numbers.values) % 1).any()
             images = self.inputs.kind == "images"
             self.task = "classification" if named else task_of_labels(self.origin, labels, images)
-        if self.task == "segmentation":
-            raise self._refuse("one label for each sample", "a mask")
+        if self.task in ("segmentation", "next_token"):
+            needs = "a mask" if self.task == "segmentation" else "an id for each step"
+            raise self._refuse("one label for each sample", needs)
         if self.task != "regression":
             return self._classes(labels)
         if not labels.numeric:
@@ -147,7 +149,7 @@ class TargetReader:
     def _lists(self, column: int) -> Targets:
         if pa.types.is_struct(self.samples.first.cells[column].type):
             raise self._refuse("labels that are structures", "numbers, text, lists or masks")
-        lists, per_step = Lists(self.samples, column), self.task == "segmentation"
+        lists, per_step = Lists(self.samples, column), self.task in ("segmentation", "next_token")
         ids = lists.may_be_ids and self.task in (None, "multilabel")
         several = lists.uneven is not None or self.names or (self.task and lists.high > 1)
         if lists.dtype is None or (ids and several):
@@ -182,6 +184,9 @@ class TargetReader:
         parts = [y for y in arrays if y]
         if odd := [y for y in parts if y.dtype.kind not in "buif"]:
             raise self._refuse(f"{odd[0].dtype} targets of {describe(odd[0].shape[1:])}", "numbers")
+        ahead = steps_ahead(self.inputs.x, parts[0]) if self.inputs.kind == "tokens" else None
+        if self.task == "next_token" or (not self.task and ahead is not None):
+            return self._next_tokens(parts, shift=ahead == 0)
         sides = [side for side in parts[0].shape[1:] if side > 1]
         if len(sides) > 1 or self.task == "segmentation":
             return self._masks(Rows.joined([self._aligned(y) for y in parts]))
@@ -206,6 +211,23 @@ class TargetReader:
             for table in self.samples.tables
         )
         return self._labels(pa.chunked_array([as_text(c) for chunks in columns for c in chunks]))
+
+    def _next_tokens(self, parts: Sequence[Rows], shift: bool) -> Targets:
+        """Ids keep their numbers. `shift` is for targets that repeat the ids."""
+        places = self.inputs.places
+        if self.inputs.kind != "tokens" or any(y.shape[1:] != places for y in parts):
+            raise self._refuse(f"targets of {describe(parts[0].shape[1:])}", "an id for each token")
+        y = Rows.joined(parts)
+        if shift:
+            self.reading.note("The targets repeat the ids, so each step gets that of the next.")
+            y = y.mapped(lambda c: np.c_[c[:, 1:].astype(np.int64), np.full(len(c), IGNORED)])
+        largest, ignores = max(chunk.max() for chunk in self.inputs.x.chunks()), False
+        for chunk in y.chunks():
+            if (chunk % 1).any() or (chunk[chunk < 0] != IGNORED).any():
+                raise self._refuse("targets that are no ids", f"ids from 0 up, or {IGNORED}")
+            largest, ignores = max(largest, chunk.max()), ignores or bool((chunk < 0).any())
+        outputs = max(2, int(largest) + 1, self.inputs.vocabulary)
+        return Targets(Task("next_token", outputs, places, ignores=ignores), (), y, self.everything)
 
     def _finite(self, y: np.ndarray) -> np.ndarray:
         if not (finite := np.isfinite(y).all(1)).any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     InstanceOf,
     ValidationError,
+    model_validator,
 )
 
 from suite.contract.augmentation import AUGMENTATIONS, Augmentation
@@ -76,11 +77,15 @@ class Settings(BaseModel):
     decimal: Literal["point", "comma"] | None = None
     task: Literal[TASKS] | None = None  # type: ignore[valid-type]
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
+    extra_inputs: Columns | None = None
+    tokenizer: Text | None = None
+    max_length: Annotated[int, Field(ge=2, le=1_000_000)] | None = None
     augment: Columns | None = None
     model: Text | None = None
     torch_model: str | InstanceOf[ModelSource] | None = None
     keras_model: str | InstanceOf[ModelSource] | None = None
     port: bool = False
+    freeze: Columns | None = None
     optimizer: Literal["adam", "adamw", "sgd"] | None = None
     learning_rate: Positive | None = None
     batch_size: Count = 128
@@ -109,9 +114,22 @@ class Settings(BaseModel):
     skip_parity: bool = False
     share_data: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fine_tuning_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A Hugging Face model gets the batch size and learning rate of that library's Trainer."""
+        if not str(given.get("model")).startswith("hf:"):
+            return given
+        rate = {} if given.get("optimizer") == "sgd" else {"learning_rate": 5e-5}
+        return {"batch_size": 8, **rate, **given}
+
     def data_flags(self) -> Flags:
         names = [field.name for field in fields(Flags) if field.name in Settings.model_fields]
-        return Flags(**{name: getattr(self, name) for name in names})
+        flags = Flags(**{name: getattr(self, name) for name in names})
+        if self.model == "transformer":
+            return replace(flags, inputs=flags.inputs or "tokens")
+        own = self.model if (self.model or "").startswith("hf:") else None
+        return replace(flags, tokenizer=flags.tokenizer or own)
 
     def own_models(self) -> dict[str, str | ModelSource | None]:
         """Return `--torch-model` and `--keras-model` by API."""

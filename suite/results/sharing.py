@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from suite.data.built_in import names_built_in_data
+from suite.hub import is_hub_name
 from suite.results.command import format_command
 from suite.results.privacy import scrub
 from suite.results.schema import NAME_SUFFIX, Document, Results
@@ -16,7 +17,7 @@ from suite.results.study import ClaimResult, Study
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
 _DATA_NAME = "your data"
-_MODEL_FLAGS = ("model", "torch_model", "keras_model")
+_MODEL_FLAGS = ("model", "torch_model", "keras_model", "tokenizer")
 #: The fields that can quote a framework's error message.
 _MESSAGES = ("reason", "failures", "outcome", "unpaired", "unused_gpu", "warnings")
 #: Names may hold spaces, so nothing marks a path's end. This takes all that could belong to one:
@@ -82,9 +83,11 @@ def _hide_flags(document: Document, share_data: bool) -> None:
 
 def _shown_flag(key: str, text: str, share_data: bool) -> str:
     if not share_data:
-        if key in ("label", "drop") or (key == "data" and not names_built_in_data(text)):
+        if key in ("label", "drop", "extra_inputs") or (
+            key == "data" and not names_built_in_data(text)
+        ):
             return f"YOUR_{key.upper()}"
-        if key in _MODEL_FLAGS:
+        if key in _MODEL_FLAGS and not is_hub_name(text):
             text = re.split(r"[/\\]", text)[-1]
         if key == "contenders":
             text = shareable_name(text)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+import pyarrow as pa
+
 from suite.contract.dataset import INPUTS
 from suite.contract.task import TASKS
 from suite.data.cells import as_text, plain_column
 from suite.data.raw import Reading, Rows
-from suite.data.splits import other_words, split_of_path, words
+from suite.data.splits import other_words, split_named, split_of_path, words
 from suite.data.table import Part, Table
 from suite.errors import BadInput
 from suite.text import abridged
@@ -21,6 +23,8 @@ _ROLES = {
     "x": ("x", "images", "image", "imgs", "img", "data", "features", "inputs", "input"),
 }
 _ROLE_WORDS = {word for own in _ROLES.values() for word in own}
+#: These are inputs, although a mask is otherwise a target.
+_MASK_INPUTS = ("attention_mask", "padding_mask", "key_padding_mask", "src_key_padding_mask")
 _CLASS_NAMES = ("classes", "class_names", "label_names", "target_names", "list_classes")
 
 
@@ -31,8 +35,14 @@ def read_arrays(
     oriented: Callable[[str, Rows, Rows], tuple[Rows, Rows]] = lambda key, x, y: (x, y),
 ) -> list[Part]:
     """`oriented` puts the samples of a pair along the first axis."""
-    pairs = _find_pairs(origin, arrays, reading.flags.label)
+    flags, names = reading.flags, {key: _name_without_split(key) for key in arrays}
+    main = [key for key in arrays if names[key] not in (*flags.extra_names, *_MASK_INPUTS)]
+    unlabelled = flags.task == "next_token" and not any(role_named(k)[0] == "y" for k in main)
+    pairs = _single_arrays(main) if unlabelled else _find_pairs(origin, main, flags.label)
     used = {key for pair in pairs.values() for key in pair}
+    reading.possible_inputs += dict.fromkeys(names[key] for key in arrays if key not in used)
+    extra = [key for key in arrays if names[key] in flags.extra_names]
+    used.update(extra)
 
     def texts(key: str | None, choices: Collection[str] | None = None) -> list[str]:
         try:
@@ -50,15 +60,39 @@ def read_arrays(
     reading.left_out([key for key in arrays if key not in used])
 
     def read(x: str, y: str | None) -> Table | None:
+        if unlabelled:
+            return Table(f"{origin} ({x})", pa.table({"": pa.nulls(len(ids := arrays[x]()))}), ids)
         if y is None:
             return None
         table = Table.of(f"{origin} ({x}, {y})", *oriented(x, arrays[x](), arrays[y]()), y, classes)
-        return replace(table, task=task or None, inputs=inputs or None)
+        own = {names[key]: arrays[key]() for key in extra if _split_of(key) == _split_of(x)}
+        for name, rows in own.items():
+            if rows.shape[:1] != (len(table),):
+                raise BadInput(
+                    f"{table.origin} has {len(table):,} samples, and {name} has the shape "
+                    f"{rows.shape}. Give it a row for each sample."
+                )
+        return replace(table, extra=own, task=task or None, inputs=inputs or None)
 
     return [
         Part(split, ", ".join(filter(None, pair)), partial(read, *pair))
         for split, pair in pairs.items()
     ]
+
+
+def _split_of(key: str) -> str | None:
+    return split_of_path(key.split("/"))
+
+
+def _name_without_split(key: str) -> str:
+    parts = key.removesuffix("/arr_0").rpartition("/")[2].split("_")
+    return "_".join(part for part in parts if not split_named(part))
+
+
+def _single_arrays(keys: Collection[str]) -> dict[str, tuple[str, str | None]]:
+    """For each split, the array that is most likely to hold its samples."""
+    ranked = sorted(keys, key=lambda key: role_named(key)[0] == "x")
+    return {_split_of(key) or "train": (key, None) for key in ranked}
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,13 @@ def _table(source: Any, reading: Reading) -> Table:
     if not _is_arrays(source):
         return _read_dataset(source, reading)
     x, y = source
+    if isinstance(x, Mapping):  # The first array has the samples, and the others are extra inputs.
+        (_, first), *others = x.items()
+        reading.possible_inputs += (name for name, _ in others)
+        extra = {name: _rows(own) for name, own in others if name in reading.flags.extra_names}
+        if any(rows.shape[:1] != (len(first),) for rows in extra.values()):
+            raise BadInput("The inputs differ in length. Give each a row for each sample.")
+        return replace(Table.of("the arrays", _rows(first), _rows(y), "y"), extra=extra)
     if not hasattr(x, "columns"):
         return Table.of("the arrays", _rows(x), _rows(y), "y")
     labels, frame = (
@@ -50,7 +57,8 @@ def _is_arrays(source: Any) -> bool:
     if not isinstance(source, tuple | list) or len(source) != 2:
         return False
     frames = all(hasattr(own, "columns") for own in source)
-    return hasattr(source[0], "__array__") and not frames
+    named = isinstance(source[0], Mapping) and bool(source[0])
+    return (named or hasattr(source[0], "__array__")) and not frames
 
 
 def _array(value: Any) -> np.ndarray:
