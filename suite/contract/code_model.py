@@ -30,16 +30,30 @@ class ModelSource:
     path: str = ""
     #: A function or model that was given to `suite.run`.
     pickled: bytes = field(default=b"", repr=False)
-    #: A module to import, which may be in `folder`.
+    #: A module to import, which may be in `folder`. A catalog's pretrained model is there too.
     module: str = ""
     folder: str = ""
     #: A library in which `function` names a model. For "saved", the model is the file at `path`.
     catalog: str = ""
     #: The code of a generated port.
     text: str = field(default="", repr=False)
-    #: For the function's `input_shape` and `num_classes`, if it has those parameters.
+    #: What the function may ask about the data.
     input_shape: Shape = ()
     classes: int = 0
+    vocabulary: int = 0
+    task: str = ""
+    #: The names of the data's inputs, by which they are matched to the model's arguments.
+    inputs: tuple[str, ...] = ("x",)
+    #: The seed for the model's own initialisers.
+    seed: int = 0
+    #: The patterns of `--freeze`.
+    freeze: str = ""
+
+    @property
+    def facts(self) -> dict[str, object]:
+        """The values for the function's parameters, by their names."""
+        sizes = {"num_classes": self.classes, "input_shape": self.input_shape}
+        return sizes | {"vocab_size": self.vocabulary, "task": self.task}
 
     @property
     def name(self) -> str:
@@ -56,19 +70,27 @@ class ModelSource:
     def _title(self, file: str) -> str:
         if self.text or self.catalog == "saved":
             return file or "the generated port"
+        if self.catalog == "builtin":
+            return self.function
         place = file or self.module or self.catalog
         return f"{place}:{self.function}" if place else self.function
 
 
 @dataclass(frozen=True)
 class WeightOrigin:
-    """Says how a weight is initialised: by its role, such as "kernel", or from given `values`."""
+    """One of a model's tensors. Parity draws values for it by its role, such as "kernel"."""
 
     role: str
     shape: Shape
     #: For a kernel, its fan-in plus its fan-out.
     fans: int = 0
-    values: np.ndarray | None = field(default=None, compare=False, repr=False)
+    #: The values that the model itself starts with, or the .npy file that holds them.
+    values: np.ndarray | Path | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def array(self) -> np.ndarray:
+        own = self.values
+        return np.asarray(np.load(own, mmap_mode="c") if isinstance(own, Path) else own)
 
 
 @dataclass(frozen=True)
@@ -98,10 +120,13 @@ class WeightTensor:
     name: str
     shape: Shape
     pieces: tuple[WeightPiece, ...]
+    #: Its name in a weights file, and the one value that a fresh model fills it with, if any.
+    path: str = ""
+    fill: float | None = None
 
     def assemble(self, values_of: Callable[[str], np.ndarray]) -> np.ndarray:
         pieces = [piece.cut(values_of(piece.origin)).ravel() for piece in self.pieces]
-        return np.concatenate(pieces).reshape(self.shape)
+        return (np.concatenate(pieces) if pieces[1:] else pieces[0]).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -126,6 +151,8 @@ class Code:
     #: The layers that draw random numbers in inference mode too.
     always_random_layers: frozenset[int] = frozenset()
     randomness: Randomness = field(default_factory=Randomness)
+    #: Whether it returns a tuple, a dictionary or an object, in which the logits must be found.
+    returns_structure: bool = False
     #: Training needs logits. This layer's softmax or sigmoid ends the model, and is removed.
     removed_activation: int | None = None
     #: If that function cannot be removed, its probabilities are turned back into logits.

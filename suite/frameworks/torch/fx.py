@@ -1,15 +1,15 @@
 """Edits the graph of a torch model's training pass, in as much of the model as can be traced."""
 
+import inspect
 import operator
-import pickle
-import random
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import fx, nn
+
+from suite.frameworks.host_random import host_random_state
 
 
 class _Proxy(fx.Proxy):
@@ -49,7 +49,7 @@ def _length(value: Any) -> Any:
 
 
 def _host_state() -> object:
-    return torch.get_rng_state().tolist(), pickle.dumps((random.getstate(), np.random.get_state()))
+    return torch.get_rng_state().tolist(), host_random_state()
 
 
 def _trace(module: nn.Module) -> fx.GraphModule | None:
@@ -73,8 +73,11 @@ def _trace(module: nn.Module) -> fx.GraphModule | None:
 def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], bool]) -> bool:
     """Offers each node to `edit`, and returns whether it changed any. Inference is not edited."""
     traced = _trace(module) if module.training else None
-    if traced is None:
-        return any([edit_graphs(child, edit) for child in module.children()])  # noqa: C419
+    # A call with further arguments does not follow the graph, so the children are edited too.
+    whole = traced is not None and len(inspect.signature(type(module).forward).parameters) == 2
+    inner = not whole and any([edit_graphs(child, edit) for child in module.children()])  # noqa: C419
+    if traced is None or (inner and (traced := _trace(module)) is None):
+        return inner
     nodes = list(traced.graph.nodes)
     changed = [edit(traced, node) for node in nodes]
     if any(changed):
@@ -88,4 +91,4 @@ def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], boo
         module.forward = forward
     leaves = {traced.get_submodule(str(n.target)) for n in nodes if n.op == "call_module"}
     changed += [edit_graphs(child, edit) for leaf in leaves for child in leaf.children()]
-    return any(changed)
+    return inner or any(changed)

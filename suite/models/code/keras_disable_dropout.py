@@ -7,8 +7,9 @@ import keras
 from keras import ops
 
 from suite.contract.code_model import Code
+from suite.frameworks.host_random import seeded_host_generators
 from suite.frameworks.keras import internals
-from suite.models.code.patching import Patches, seeded_host_generators
+from suite.models.code.patching import FIXED_DRAW, Patches
 
 
 def disable_dropout(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:
@@ -46,7 +47,7 @@ def _hold_in_inference_mode(layer: keras.layers.Layer, patches: Patches) -> None
 
 
 def _normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, **_: Any) -> Any:
-    return ops.zeros(shape, dtype) + mean
+    return ops.zeros(shape, dtype) + mean + FIXED_DRAW * stddev
 
 
 def _uniform(shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, **_: Any) -> Any:
@@ -57,7 +58,7 @@ def _randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", **_: An
     return ops.zeros(shape, dtype) + minval
 
 
-#: These make dropout keep everything, and a distribution give its centre, just as for torch.
+#: These make dropout keep everything, and a distribution give one fixed value, just as for torch.
 _NO_RANDOMNESS = {
     "dropout": lambda inputs, *args, **kwargs: inputs,
     "shuffle": lambda x, *args, **kwargs: x,

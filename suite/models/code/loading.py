@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import inspect
 import linecache
 import sys
 import sysconfig
@@ -14,9 +13,10 @@ from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import USER_FOLDERS, BadInput, describe_error
+from suite.frameworks.host_random import seeded_host_generators
 from suite.models.code.catalogs import CATALOGS
-from suite.models.code.patching import seeded_host_generators
 from suite.models.code.serialization import unpack
+from suite.models.code.signature import building_arguments
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 #: The files that the user's code has imported, other than installed libraries.
@@ -83,30 +83,20 @@ def _function(source: ModelSource) -> Callable[..., Any]:
     return function
 
 
-def _arguments(function: Callable[..., Any], source: ModelSource) -> dict[str, Any]:
-    """`num_classes` and `input_shape`, if the function takes them and they are not yet bound."""
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
-    known = {"num_classes": source.classes, "input_shape": source.input_shape}
-    bound = getattr(function, "keywords", {})
-    return {k: value for k, value in known.items() if value and k in parameters and k not in bound}
-
-
 def call(source: ModelSource, kind: type, kind_name: str) -> Any:
     """Builds the model, and checks that it is an instance of `kind`."""
     known = set(sys.modules)
     try:
         # Every worker must get the same values for the constants that the model draws.
-        with seeded_host_generators():
+        with seeded_host_generators(source.seed):
             function = _function(source)
-            model = function(**_arguments(function, source))
+            facts = source.facts | ({"folder": source.folder} if source.catalog else {})
+            model = function(**building_arguments(function, facts))
     except BadInput:
         raise
     except (Exception, SystemExit) as error:
-        advice = "It must build the model with no arguments but num_classes and input_shape."
-        if source.catalog:
+        advice = "It may need no arguments but num_classes, input_shape and vocab_size."
+        if source.catalog and len(source.input_shape) == 3:
             advice = "If it needs other images, add --image-size N or --channels 3."
         raise BadInput(f"{source} raised {describe_error(error)}. {advice}") from None
     new = module_files(known)

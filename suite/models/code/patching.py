@@ -1,11 +1,11 @@
-"""Temporary changes to a model's attributes, and to the global random generators."""
+"""Temporary changes to a model's attributes."""
 
 import contextlib
-import random
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+#: What a standard normal or uniform draw gives where two models must get the same noise. Unlike a
+#: mean of 0, it lets the gradient reach whatever scales the noise.
+FIXED_DRAW = 0.5
 
 
 class Patches(contextlib.ExitStack):
@@ -19,16 +19,3 @@ class Patches(contextlib.ExitStack):
         else:
             self.callback(attributes.pop, name)
         attributes[name] = value
-
-
-@contextlib.contextmanager
-def seeded_host_generators() -> Iterator[None]:
-    """Seeds Python's and NumPy's global generators, and restores their state afterwards."""
-    python, numpy = random.getstate(), np.random.get_state()
-    random.seed(0)
-    np.random.seed(0)
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

@@ -8,7 +8,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from suite.contract.code_model import Code
-from suite.models.code.patching import Patches, seeded_host_generators
+from suite.frameworks.host_random import seeded_host_generators
+from suite.models.code.patching import FIXED_DRAW, Patches
 
 
 def disable_dropout(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:
@@ -42,7 +43,7 @@ def _fix_random_functions(module: nn.Module, patches: Patches) -> None:
 
 
 class _NoRandomness(TorchFunctionMode):
-    """Makes dropout keep everything, and a distribution give its centre, just as for Keras."""
+    """Makes dropout keep everything, and a distribution give one fixed value, just as for Keras."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
@@ -52,18 +53,21 @@ class _NoRandomness(TorchFunctionMode):
 
         if "dropout" in name:
             return given(0, "input")
+        if name == "scaled_dot_product_attention":
+            kwargs.pop("dropout_p", None)
+            args = (*args[:4], 0.0, *args[5:]) if args[4:] else args
         making = {key: kwargs[key] for key in ("dtype", "device") if key in kwargs}
         match name:
             case "rand" | "randn":
                 size = args or (kwargs["size"],)
-                return torch.zeros(*size, **making) + (0.5 if name == "rand" else 0.0)
+                return torch.zeros(*size, **making) + FIXED_DRAW
             case "rand_like" | "randn_like":
-                return torch.full_like(args[0], 0.5 if name == "rand_like" else 0.0, **making)
+                return torch.full_like(args[0], FIXED_DRAW, **making)
             case "normal":
                 mean, std = given(0, "mean"), given(1, "std", 1.0)
-                return torch.zeros(given(2, "size", ()), **making) + mean + 0 * std
+                return torch.zeros(given(2, "size", ()), **making) + mean + FIXED_DRAW * std
             case "normal_":
-                return args[0].fill_(given(1, "mean", 0))
+                return args[0].fill_(given(1, "mean", 0) + FIXED_DRAW * given(2, "std", 1))
             case "uniform_":
                 return args[0].fill_((given(1, "from", 0) + given(2, "to", 1)) / 2)
             case "bernoulli":

@@ -7,9 +7,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from suite.contract import Batch
+from suite.frameworks.host_random import host_random_state
 from suite.frameworks.torch.internals import TREE_LEAVES, dispatch_mode
 from suite.models.inspect.port import Port
-from suite.models.inspect.tracing import host_random_state
 
 _COPIES = "copies values from the host in every step"
 _FACTORIES = (

@@ -5,7 +5,6 @@ Layers report their calls, and a function mode sees what happens between them, s
 
 import itertools
 import math
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from suite.contract.code_model import WeightPiece
+from suite.frameworks.host_random import host_random_state
 from suite.frameworks.keras.internals import unwrapped
 from suite.frameworks.torch.internals import VIEWED
 from suite.frameworks.torch.op_counter import OpCounter, RandomNumbers
@@ -49,15 +49,14 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
     return (values.abs() if values.is_complex() else values).double().numpy()
 
 
-def host_random_state() -> tuple[object, ...]:
-    """Returns a value that changes whenever Python's or NumPy's global generator draws."""
-    numpy: Any = np.random.get_state()
-    python = random.getstate()[1]
-    return python[0], python[-1], numpy[1][0], *numpy[2:]
+def as_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """Unlike `as_array`, it shares the memory of a tensor in float32 too."""
+    values = tensor.detach().to_dense()
+    return values.to(torch.promote_types(values.dtype, torch.float32)).numpy()
 
 
 class Tracer(TorchFunctionMode):
-    """Fills in `trace` with all that depends on `x`. Any further input counts as a constant."""
+    """Fills in `trace` with all that depends on `x`."""
 
     def __init__(
         self, trace: Trace, x: torch.Tensor, parameters: Mapping[str, torch.Tensor], checksums: bool
@@ -69,6 +68,8 @@ class Tracer(TorchFunctionMode):
         self.producers: Any = WeakIdKeyDictionary()
         #: The layers that are running, each with the number of its call.
         self.stack = [(graph.WHOLE_MODEL, 0)]
+        #: The first known layer that used each main weight.
+        self.owners: dict[str, Label] = {}
         self.call_numbers = itertools.count(1)
         #: Inside a known layer, or in our own bookkeeping, functions are not steps.
         self.paused = False
@@ -88,6 +89,14 @@ class Tracer(TorchFunctionMode):
     def flops(self) -> int:
         return self.counter.flops - self.trial_flops
 
+    def add_input(self, name: str, tensor: torch.Tensor) -> None:
+        """Follows a further input too. Masks are not, since each framework has its own kind."""
+        if tensor.is_floating_point():
+            first, label = self.trace.steps[0], Label(0, f"the input {name}", "batch")
+            step = replace(first, size=tensor.numel(), checksum=self._checksum(tensor))
+            self.producers[tensor] = len(self.trace.steps)
+            self.trace.steps.append(replace(step, label=label, op="input"))
+
     def end_forward(self, output: torch.Tensor) -> None:
         trace, self.in_backward = self.trace, True
         trace.may_branch |= self.counter.read_a_value
@@ -96,7 +105,8 @@ class Tracer(TorchFunctionMode):
             trace.output_step = number
         # A known layer's weight that the code also uses elsewhere is no bare parameter.
         for name in {name for g in trace.groups.values() if not g.bare for name in g.tensor_names}:
-            trace.groups.pop(name, None)
+            if trace.groups.pop(name, None):
+                trace.tied.add(name)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
@@ -133,6 +143,8 @@ class Tracer(TorchFunctionMode):
         if self.in_backward:
             self.trace.recomputed.append(label)
             return run()
+        if groups and self.owners.setdefault(groups[0].tensor_names[0], label) != label:
+            groups = []  # Its weights are tied to an earlier layer's.
         self._record_draws()
         self.stack.append((label, next(self.call_numbers)))
         first_draw, flops_before = len(self.trace.draws), self.counter.flops
@@ -226,6 +238,8 @@ class Tracer(TorchFunctionMode):
         steps, number = self.trace.steps, len(self.trace.steps)
         nearest = frozenset().union(*(steps[n].nearest for n in inputs))
         upstream = frozenset().union(*(steps[n].upstream for n in inputs))
+        if y.dtype == torch.bool:  # Keras makes a mask inside a layer, where torch has a step.
+            nearest -= {graph.INPUT}
         for draw in side.draws:
             if draw.applied_to is None:
                 draw.after, draw.applied_to = nearest, inputs[0]

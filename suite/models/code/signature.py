@@ -1,0 +1,67 @@
+"""Matches the data's inputs to a model's arguments, and finds the logits in what it returns."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from suite.errors import BadInput
+
+
+class WantsInputs(BadInput):
+    """The model has arguments that are named like further arrays of the data."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(f"The model takes further inputs. Add --extra-inputs {','.join(names)}.")
+        self.names = names
+
+
+def arguments_of(function: Callable[..., Any], required: bool = False) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return [
+        p.name for p in named if p.name != "training" and (not required or p.default is p.empty)
+    ]
+
+
+def building_arguments(function: Callable[..., Any], facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the facts about the data that a model's function asks for, and has not bound."""
+    try:
+        taken, required = arguments_of(function), arguments_of(function, required=True)
+    except (TypeError, ValueError):
+        return {}
+    wanted = {*required, *(key for key in ("num_classes", "input_shape") if facts.get(key))} & {
+        *taken
+    }
+    return {key: facts[key] for key in facts.keys() & wanted - {*getattr(function, "keywords", ())}}
+
+
+def match_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """Returns the argument for each key of a batch. An input that has none is left out.
+
+    The first of the `names` is that of `x`, which otherwise goes to the first free argument.
+    """
+    matched = {name: name for name in names[1:] if name in arguments}
+    free = [argument for argument in arguments if argument not in matched]
+    return {"x": names[0] if names[0] in free or not free else free[0], **matched}
+
+
+def all_outputs(result: Any) -> list[Any]:
+    """Lists the tensors in a model's result. Any that is called `logits` comes first."""
+    if hasattr(result, "shape"):
+        return [result]
+    if not isinstance(result, Mapping) and hasattr(result, "logits"):
+        others = result if isinstance(result, tuple) else vars(result).values()
+        result = [result.logits, *(each for each in others if each is not result.logits)]
+    if isinstance(result, Mapping):
+        result = [result[key] for key in sorted(result, key=lambda key: key != "logits")]
+    parts = result if isinstance(result, tuple | list) else ()
+    return [tensor for part in parts for tensor in all_outputs(part)]
+
+
+def first_output(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `forward` return only the tensor that the loss takes."""
+
+    def logits(*args: Any, **kwargs: Any) -> Any:
+        return all_outputs(forward(*args, **kwargs))[0]
+
+    return logits
