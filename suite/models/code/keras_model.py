@@ -1,6 +1,6 @@
 """A user's Keras model. `torch_model.py` has the same functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,14 +9,58 @@ from keras import ops
 
 from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
+from suite.frameworks.keras.internals import INNER_LAYERS
 from suite.frameworks.keras.weights import layers
+from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
+from suite.models.code.signature import first_output, match_inputs
 
 
 def build(source: ModelSource) -> keras.Model:
-    return call(source, keras.Model, "keras.Model")
+    model = call(source, keras.Model, "keras.Model")
+    if source.inputs[1:]:
+        connect(model, source.inputs)
+    if source.freeze:
+        freeze(model, source.freeze)
+    return model
+
+
+def input_names(model: keras.Model) -> list[str]:
+    """The names of a functional or sequential model's inputs. Other models declare none."""
+    if not isinstance(model, keras.Function):
+        return ["x"] if isinstance(model, keras.Sequential) else []
+    return [*model.input] if isinstance(model.input, dict) else [each.name for each in model.inputs]
+
+
+def connect(model: keras.Model, names: Sequence[str]) -> None:
+    """Lets the model be called with a batch's inputs. One that declares none gets a dictionary."""
+    declared, call = input_names(model), model.call
+    matched = match_inputs(declared or names, names)
+    by_name = not declared or isinstance(getattr(model, "input", None), dict)
+
+    def renaming(batch: Any, **kwargs: Any) -> Any:
+        named = {argument: batch[key] for key, argument in matched.items()}
+        listed = [named.get(name) for name in declared]
+        kwargs.pop("mask", None)
+        return call(named if by_name else listed if listed[1:] else listed[0], **kwargs)
+
+    model.input_spec = None
+    model.call = renaming
+
+
+def freeze(model: keras.Model, patterns: str) -> None:
+    def nested(layer: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for inner in INNER_LAYERS.of(layer):
+            yield prefix + inner.name, inner
+            yield from nested(inner, f"{prefix}{inner.name}.")
+
+    found = [(name, layer, layer.trainable) for name, layer in nested(model, "")]
+    frozen = frozen_names([name for name, _, _ in found], patterns)
+    for name, layer, trainable in found:  # Setting it also sets the layers inside, which follow.
+        if layer.trainable != (trainable and name not in frozen):
+            layer.trainable = not layer.trainable
 
 
 def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
@@ -47,6 +91,8 @@ def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
         patches.set(found[code.removed_activation], "activation", keras.activations.linear)
     elif code.removed_activation is not None:
         patches.set(found[code.removed_activation], "call", lambda inputs, mask=None: inputs)
+    if code.returns_structure:
+        patches.set(model, "call", first_output(model.call))
     if code.inverted_activation:
         patches.set(model, "call", giving_logits(model.call, code.inverted_activation))
     if deterministic:

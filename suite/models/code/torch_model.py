@@ -1,6 +1,7 @@
 """A user's torch model. `keras_model.py` has the same functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,51 @@ from torch import nn
 from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.torch.tensors import call_model, to_tensors
+from suite.models.code.freezing import frozen_names
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
+from suite.models.code.signature import arguments_of, first_output, match_inputs
 from suite.models.code.torch_disable_dropout import disable_dropout
 
 
 def build(source: ModelSource) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(source.seed)
         model: nn.Module = call(source, nn.Module, "torch.nn.Module")
+    if source.inputs[1:]:
+        connect(model, source.inputs)
+    if source.freeze:
+        freeze(model, source.freeze)
     return model.cpu()
+
+
+def connect(model: nn.Module, names: Sequence[str]) -> None:
+    """Lets the model be called with a batch's inputs as keywords, whatever its arguments are."""
+    arguments = arguments_of(model.forward)
+    matched = match_inputs(arguments, names)
+
+    def rename(_: nn.Module, args: Any, batch: dict[str, Any]) -> Any:
+        named = {argument: batch[key] for key, argument in matched.items()}
+        return ((named.pop(matched["x"]),) if arguments[:1] in ([], [matched["x"]]) else ()), named
+
+    model.register_forward_pre_hook(rename, with_kwargs=True)
+
+
+def freeze(model: nn.Module, patterns: str) -> None:
+    """As in Keras, a frozen BatchNorm keeps its running statistics, and normalises by them."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    frozen = frozen_names([*parameters], patterns)
+    trained = {id(parameter) for name, parameter in parameters.items() if name not in frozen}
+    for parameter in parameters.values():
+        parameter.requires_grad &= id(parameter) in trained
+    for name, module in model.named_modules():
+        if f"{name}.weight" in frozen and getattr(module, "track_running_stats", False):
+            module.train = partial(_train_never, module)
+            module.eval()
+
+
+def _train_never(module: nn.Module, mode: bool = True) -> nn.Module:
+    return nn.Module.train(module, False)
 
 
 def materialize(model: nn.Module, example: Batch[np.ndarray]) -> None:
@@ -47,6 +83,8 @@ def adapt(model: nn.Module, code: Code, deterministic: bool) -> Patches:
     patches, modules = Patches(), list(model.modules())
     if code.removed_activation is not None:
         patches.set(modules[code.removed_activation], "forward", lambda x: x)
+    if code.returns_structure:
+        patches.set(model, "forward", first_output(model.forward))
     if code.inverted_activation:
         patches.set(model, "forward", giving_logits(model.forward, code.inverted_activation))
     if deterministic:
