@@ -1,4 +1,4 @@
-"""Standard models by name, built for the data and with nothing downloaded.
+"""Standard models by name, built for the data. A name with a tag, after a dot, is pretrained.
 
 The libraries are imported by name, because the parent imports this file too.
 """
@@ -8,6 +8,7 @@ import importlib
 import inspect
 import statistics
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from suite.contract.layers import Shape
@@ -38,6 +39,7 @@ def _resolve(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str
 
 def _torchvision(name: str, input_shape: Shape, num_classes: int) -> Any:
     models, nn = _library("torchvision").models, _library("torch").nn
+    name, _, tag = name.partition(".")
     name = _resolve("torchvision", name, models.list_models(models), input_shape)
     family = models.get_model_builder(name).__module__.rpartition(".")[2]
     settings: dict[str, Any] = {}
@@ -55,13 +57,41 @@ def _torchvision(name: str, input_shape: Shape, num_classes: int) -> Any:
         shape = first.out_channels, first.in_channels, *first.kernel_size
         first.weight = nn.Parameter(first.weight.new_empty(shape))
         first.reset_parameters()
+    if tag:
+        _load_torchvision_weights(model, name, tag.upper())
     return model
 
 
-def _timm(name: str, input_shape: Shape, num_classes: int) -> Any:
-    timm = _library("timm")
-    name = _resolve("timm", name, timm.list_models(), input_shape)
-    settings = {"pretrained": False, "num_classes": num_classes, "in_chans": input_shape[0]}
+def _load_torchvision_weights(model: Any, name: str, tag: str) -> None:
+    """Loads all but a head for other classes. Other channels than RGB share the first kernel."""
+    models = _library("torchvision").models
+    known = models.get_model_weights(name).__members__
+    if tag not in known:
+        raise BadInput(f"torchvision:{name} has no weights {tag}. Choose {' or '.join(known)}.")
+    # This downloads the file if need be, and refuses one that holds more than weights.
+    known[tag].get_state_dict(progress=False, check_hash=True, weights_only=True)
+    pretrained, own = models.get_model(name, weights=known[tag]).state_dict(), model.state_dict()
+    for key, tensor in own.items():
+        if (values := pretrained[key]).ndim == 4 and values.shape[1] == 3 != tensor.shape[1]:
+            values = (values.sum(1, keepdim=True) / tensor.shape[1]).expand(tensor.shape)
+        if values.shape == tensor.shape:
+            tensor.copy_(values)
+        elif len(values) != len(known[tag].meta["categories"]):
+            size = known[tag].transforms().crop_size[0]
+            raise BadInput(f"The weights of torchvision:{name} need --image-size {size}. Add it.")
+
+
+def _timm(name: str, input_shape: Shape, num_classes: int, folder: str) -> Any:
+    timm, (family, dot, tag) = _library("timm"), name.partition(".")
+    name = _resolve("timm", family, timm.list_models(), input_shape) + dot + tag
+    settings: dict[str, Any] = {
+        "pretrained": bool(tag),
+        "num_classes": num_classes,
+        "in_chans": input_shape[0],
+    }
+    if tag:
+        files = [*Path(folder).glob("model.safetensors"), Path(folder, "pytorch_model.bin")]
+        settings["pretrained_cfg_overlay"] = {"file": str(files[0]), "custom_load": False}
     try:
         return timm.create_model(name, img_size=input_shape[1:], **settings)
     except TypeError:  # Only models with a fixed input size take `img_size`.
@@ -76,6 +106,45 @@ def _keras(name: str, input_shape: Shape, num_classes: int) -> Any:
     if "classifier_activation" in inspect.signature(build).parameters:
         settings["classifier_activation"] = None
     return build(**settings)
+
+
+def _hf(name: str, input_shape: Shape, num_classes: int, task: str, folder: str) -> Any:
+    """Builds the library's own class for the task, and never code that comes with the model."""
+    transformers, float32 = _library("transformers"), _library("torch").float32
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    kinds = {"next_token": "CausalLM", "segmentation": "TokenClassification"}
+    kind = "ImageClassification" if input_shape[1:] else kinds.get(task, "SequenceClassification")
+    auto = getattr(transformers, f"AutoModelFor{kind}")
+    safely = {"trust_remote_code": False}
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, **safely)
+        config.use_cache = False
+        if task == "next_token":
+            config.is_decoder = True  # An encoder such as BERT would see the tokens to predict.
+        else:
+            config.num_labels = num_classes
+        if getattr(config, "pad_token_id", 0) is None:  # Such a tokenizer pads with this.
+            ends = getattr(config, "eos_token_id", None)
+            config.pad_token_id = ends[0] if isinstance(ends, list) else ends
+        if not any(file.suffix in (".safetensors", ".bin") for file in Path(folder).iterdir()):
+            return auto.from_config(config, dtype=float32, **safely)
+        settings = {"config": config, "dtype": float32, "ignore_mismatched_sizes": True}
+        return auto.from_pretrained(folder, weights_only=True, **settings, **safely)
+    except Exception as error:
+        cause = " ".join(str(error).partition("Model type should")[0].split())[:300].rstrip(".")
+        raise BadInput(
+            f"hf:{name} cannot be loaded as an AutoModelFor{kind}: {cause}. Choose a model for "
+            "this task. One with code of its own needs a function of yours, as --torch-model."
+        ) from None
+
+
+def _builtin(name: str, input_shape: Shape, num_classes: int, vocab_size: int, task: str) -> Any:
+    from suite.models.code.transformer import Transformer
+
+    if not vocab_size:
+        raise BadInput("--model transformer is for text or token ids. Leave out --inputs.")
+    return Transformer(vocab_size, input_shape[0], num_classes, task)
 
 
 def _saved(path: str) -> Any:
@@ -103,7 +172,9 @@ CATALOGS: dict[str, Callable[..., Any]] = {
     "torchvision": _torchvision,
     "timm": _timm,
     "keras": _keras,
+    "hf": _hf,
+    "builtin": _builtin,
     "saved": _saved,
 }
 #: The API of each catalog's models.
-APIS = {"torchvision": "torch", "timm": "torch", "keras": "keras", "saved": "keras"}
+APIS = {name: "keras" if name in ("keras", "saved") else "torch" for name in CATALOGS}
