@@ -1,8 +1,8 @@
-"""Initial weights. They come from NumPy because each framework's own initialisers differ."""
+"""Initial weights, in NumPy, so that every contender can start from the same ones."""
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from suite.contract.network import walk
 
 
 def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = False) -> Weights:
-    """Returns Glorot-uniform kernels, zero biases and neutral normalisation.
+    """Returns a `CodeModel`'s own weights for `api`, or Glorot-uniform kernels for a model file.
 
-    A `CodeModel` needs `api`. `distinct` makes every tensor random, because zeros and ones would
-    hide a swapped or missing one.
+    `distinct` gives weights for a check, in which every tensor is random: zeros and ones would hide
+    a swapped or missing one.
     """
     if isinstance(model, CodeModel):
-        return draw_tensors(model.code[api].tensors, model.origins, seed, distinct)
+        return dict(draw_tensors(model.code[api].tensors, model.origins, seed, distinct))
     random = np.random.default_rng([seed, 1])
     return {
         f"{layer.name}/{role}": _draw(WeightOrigin(role, shape, fans_of(shape)), random, distinct)
@@ -30,15 +30,15 @@ def initial_weights(model: Model, seed: int, api: str = "", *, distinct: bool = 
 
 def draw_tensors(
     tensors: Sequence[WeightTensor], origins: Mapping[str, WeightOrigin], seed: int, distinct: bool
-) -> Weights:
+) -> Iterator[tuple[str, np.ndarray]]:
     """Draws a `CodeModel`'s weights. Each origin has its own stream, so both ports get the same."""
     streams = {name: number for number, name in enumerate(origins)}
 
-    @functools.lru_cache(4)
+    @functools.lru_cache(1)
     def values_of(name: str) -> np.ndarray:
         return _draw(origins[name], np.random.default_rng([seed, 1, streams[name]]), distinct)
 
-    return {tensor.name: tensor.assemble(values_of) for tensor in tensors}
+    return ((tensor.name, tensor.assemble(values_of)) for tensor in tensors)
 
 
 def fans_of(shape: tuple[int, ...]) -> int:
@@ -47,7 +47,8 @@ def fans_of(shape: tuple[int, ...]) -> int:
 
 
 def _draw(origin: WeightOrigin, random: np.random.Generator, distinct: bool) -> np.ndarray:
-    if (own := origin.values) is not None:
+    if origin.values is not None and (not distinct or origin.role in ("parameter", "constant")):
+        own = origin.array
         if distinct and origin.role == "parameter" and own.size and not np.ptp(own):
             # Upwards only, so that a value that must be positive stays so.
             return (own + random.uniform(0, 0.1, own.shape)).astype(np.float32)

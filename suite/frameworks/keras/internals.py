@@ -19,7 +19,6 @@ OWN_TRAINABLE = _name("_trainable_variables", _OWN_MODEL)
 OWN_NON_TRAINABLE = _name("_non_trainable_variables", f"parity on JAX, or {_OWN_MODEL},")
 OWN_LOSSES = _name("_losses", _OWN_MODEL)
 TAKES_TRAINING = _name("_call_has_training_arg", _OWN_MODEL)
-NOISE_SHAPE = _name("_get_noise_shape", _PORT)
 MOMENTS = _name("_moments", _SHARED_STATISTICS)
 REDUCTION_AXES = _name("_reduction_axes", _SHARED_STATISTICS)
 
@@ -38,6 +37,7 @@ UPDATE_ALL = _name("_backend_update_step", _FUSED)
 TENSOR = _name("_value", _OWN_MODEL)
 
 BACKEND_RANDOM = _name("keras.src.backend:random", _OWN_MODEL)
+SET_MASK = _name("keras.src.backend.common.masking:set_keras_mask", _PORT)
 LAZY_TENSORFLOW = _name("keras.src.utils.module_utils:tensorflow", "a quick start")
 IS_AVAILABLE = _name("_available", "a quick start")
 

@@ -25,6 +25,7 @@ VIEWED = _torch("_base", _OWN_MODEL)  # The tensor that a view belongs to.
 UNCOMPILED = _torch("_orig_mod", "a compiled model")
 
 # Operations, as the dispatcher names them.
+SET_GRAD_ENABLED = "_set_grad_enabled"
 READ_VALUE = "_local_scalar_dense"
 FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 FUSED_ATTENTION_BACKWARD = "_scaled_dot_product_flash_attention_for_cpu_backward"

@@ -52,13 +52,32 @@ class OpCounter:
         if flops := _flops(name, args, result):
             self.flops_by_type[args[1].dtype] += flops
         if torch.Tag.nondeterministic_seeded in func.tags:
-            declared = internals.SCHEMA.of(func).arguments
-            given = {argument.name: argument.default_value for argument in declared}
-            given |= dict(zip(given, args, strict=False)) | kwargs
-            self.draws += filter(None, [_drawn(name, given, result)])
+            self.draws += filter(None, [_drawn(name, _by_name(func, args, kwargs), result)])
         elif name == internals.READ_VALUE:
             self.read_a_value |= args[0].is_floating_point() or args[0].dtype == torch.bool
         return result
+
+
+def fixed_draws(value: float) -> Any:
+    """A context in which every mask keeps all, and each standard distribution gives this value."""
+
+    def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result, name = func(*args, **kwargs), func.overloadpacket.__name__.strip("_")
+        if name == "bernoulli":
+            return result.fill_(1)
+        if name in ("rand", "rand_like", "randn", "randn_like", "normal", "uniform"):
+            given = _by_name(func, args, kwargs)
+            low = given.get("mean", given.get("from", 0))
+            result.fill_(value).mul_(given["to"] - low if "to" in given else given.get("std", 1))
+            result.add_(low)
+        return result
+
+    return internals.dispatch_mode(run)
+
+
+def _by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    given = {each.name: each.default_value for each in internals.SCHEMA.of(func).arguments}
+    return given | dict(zip(given, args, strict=False)) | kwargs
 
 
 def _drawn(name: str, given: dict[str, Any], result: Any) -> RandomNumbers | None:

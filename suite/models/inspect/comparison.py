@@ -1,7 +1,7 @@
 """Compares a Keras port with the torch model: they are the same, comparable or different."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from suite.contract.code_model import Mismatch, WeightOrigin, WeightTensor
 from suite.models.inspect import value_differences as values
 from suite.models.inspect import work_differences as work
 from suite.models.inspect.examination import ExaminedModel
-from suite.models.inspect.graph import Trace
+from suite.models.inspect.graph import Trace, WeightGroup
 from suite.models.inspect.layer_differences import compare_settings, explain_incomplete
-from suite.models.inspect.pairing import Pairing, Unpaired, both, pair
+from suite.models.inspect.pairing import Pairing, Unpaired, pair
 from suite.models.inspect.port import Port
 from suite.models.inspect.random_differences import compare_draws
 from suite.models.inspect.weight_transfer import flattened_channels, transfer
@@ -79,7 +79,8 @@ class Comparison:
             return Outcome(mismatch, best.tensors)
         logits = [] if best.finding else [("port_logits", best.logits_error, values.TOLERANCE)]
         flops = ("port_arithmetic", work.flops_error(pairing), work.FLOPS_TOLERANCE)
-        return Outcome(best.finding, best.tensors, (*logits, flops), _design_notices(pairing))
+        notices = design_notices(a for a, _ in pairing.pairs)
+        return Outcome(best.finding, best.tensors, (*logits, flops), notices)
 
     def _trace_values(self, port: Port, backward: bool) -> Trace:
         return port.trace(
@@ -157,10 +158,11 @@ def _first_difference(
     return agreed, values.explain(pairing, failing)
 
 
-def _design_notices(pairing: Pairing) -> tuple[str, ...]:
+def design_notices(torch_groups: Iterable[WeightGroup]) -> tuple[str, ...]:
     """Tells the user where paired layers differ by the frameworks' design."""
-    notices = [f"{both(a, b)} differ a little: {a.caveat}." for a, b in pairing.pairs if a.caveat]
-    if doubled := [a for a, _ in pairing.pairs if a.extra_biases]:
+    groups = list(torch_groups)
+    notices = [f"{a} differs a little from its port: {a.caveat}." for a in groups if a.caveat]
+    if doubled := [a for a in groups if a.extra_biases]:
         count = sum(group.weights["bias"].size for group in doubled)
         notices.append(
             f"{doubled[0]} in torch has two biases for each gate where Keras has one, which "

@@ -16,7 +16,7 @@ from suite.errors import BadInput, describe_error
 from suite.models.inspect.graph import Trace
 from suite.models.inspect.outputs import check_outputs, ensure_logits
 from suite.models.inspect.port import Port
-from suite.models.inspect.tracing import as_array
+from suite.models.inspect.tracing import as_numpy
 from suite.models.inspect.weight_transfer import find_origins
 
 
@@ -35,7 +35,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
     _check_embeddings(port, data)
     try:
         port.materialize(batch)
-        initial = {name: as_array(t).astype(np.float32) for name, t in port.tensors().items()}
+        initial = {name: as_numpy(t).astype(np.float32) for name, t in port.tensors().items()}
         first = port.trace(batch)
     except BadInput:
         raise
@@ -56,10 +56,11 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
             "backward pass, and any random layer must give the same shape in inference mode."
         ) from None
     origins = find_origins(port, trace, initial)
-    tensors = (
-        WeightTensor(name, v.shape, (WeightPiece(f"{port.api}:{name}"),))
-        for name, v in initial.items()
-    )
+    trace.gradients, paths, tensors = {}, port.file_names(), []
+    for name, own in initial.items():
+        fill = float(f"{own.min():.6g}") if own.size and own.min() == own.max() else None
+        piece = WeightPiece(f"{port.api}:{name}")
+        tensors.append(WeightTensor(name, own.shape, (piece,), paths.get(name, ""), fill))
     port.update_code(tensors=tuple(tensors))
     if port.code.random_layers:
         port.set_test_weights(port.code.tensors, origins)

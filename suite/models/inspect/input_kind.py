@@ -30,7 +30,7 @@ def better_input_kind(sources: Mapping[str, ModelSource], data: Dataset) -> str 
 
 def _fit(api: str, source: ModelSource, data: Dataset, kind: str, shape: Shape) -> int:
     try:
-        port = load_port(api, source.for_samples(api, shape), data.input_names)
+        port = load_port(api, source.for_samples(api, shape))
         port.task = data.task
         declared = port.declared_shape(shape) if api == "keras" else shape
         trace = port.trace_zeros(data, shape, sample_type(kind), _SAMPLES)

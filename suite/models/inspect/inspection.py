@@ -8,28 +8,33 @@ import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from suite.contract import CodeModel, Dataset
-from suite.contract.code_model import Mismatch, ModelSource
+from suite.contract import Batch, CodeModel, Dataset
+from suite.contract.code_model import Mismatch, ModelSource, WeightOrigin
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.loading import imported_text
-from suite.models.inspect.comparison import Comparison
+from suite.models.code.signature import WantsInputs, match_inputs
+from suite.models.inspect.comparison import Comparison, Outcome
+from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors, compare_directly
 from suite.models.inspect.examination import ExaminedModel, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace
 from suite.models.inspect.host_work import find_host_work
+from suite.models.inspect.mask_differences import compare_masks
 from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.torch_port import TorchPort
+from suite.models.inspect.weight_transfer import carry_back
 
 
-def load_port(api: str, source: ModelSource, input_names: Sequence[str] = ("x",)) -> Port:
-    """Builds the model, and refuses it if it needs more inputs than the data has."""
+def load_port(api: str, source: ModelSource, possible_inputs: Sequence[str] = ()) -> Port:
+    """Builds the model, and refuses it if it needs an input that the data does not have."""
     port: Port
     if api == "torch":
         port = TorchPort(source)
@@ -37,11 +42,16 @@ def load_port(api: str, source: ModelSource, input_names: Sequence[str] = ("x",)
         from suite.models.inspect.keras_port import KerasPort
 
         port = KerasPort(source)
-    if len(inputs := port.required_inputs()) > len(input_names):
-        start = f"{source} takes {len(inputs)} inputs ({', '.join(inputs)}), and epochbench gives"
-        if len(input_names) > 1:
-            raise BadInput(f"{start} it {len(input_names)} ({', '.join(input_names)}).")
-        raise BadInput(f"{start} it one. Wrap it in a model that makes them from one tensor.")
+    matched = match_inputs(port.arguments(), source.inputs).values()
+    if wanted := [name for name in port.arguments() if name in {*possible_inputs} - {*matched}]:
+        raise WantsInputs(wanted)
+    if len(required := port.arguments(required=True)) > 1 and {*required} - {*matched}:
+        missing = [name for name in required if name not in matched]
+        raise BadInput(
+            f"{source} takes {len(required)} inputs ({', '.join(required)}), and the data has "
+            f"nothing for {', '.join(missing)}. Add arrays such as {missing[-1]}_train, or a "
+            "column of lists with that name."
+        )
     return port
 
 
@@ -50,16 +60,26 @@ def inspect_models(
     data: Dataset,
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
+    claimed: LayerWeights | None = None,
 ) -> CodeModel:
-    """Of two ports, a difference is blamed on the generated one, or else on the Keras one."""
+    """Of two ports, a difference is blamed on the generated one, or else on the Keras one.
+
+    `claimed` says where the weights of a generated Keras port come from.
+    """
     generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
-    samples = min(data.samples, max(2, min(16, 600_000 // math.prod(data.shape))))
+    values = max(math.prod(data.shape), math.prod(data.task.output_shape))
+    if data.inputs == "tokens":
+        values = max(values, 2000 * data.shape[0])  # Each id becomes a long vector.
+    samples = min(data.samples, max(2, min(16, 600_000 // values)))
     batch = data.subsampled(samples).read_batch(np.arange(samples))
     models: dict[str, ExaminedModel] = {}
     for api, source in sources.items():
         report(f"examining the {API_NAMES[api]} model")
-        models[api] = examine(load_port(api, source, data.input_names), data, batch)
+        models[api] = examine(load_port(api, source, data.possible_inputs), data, batch)
+        if claimed and api == "keras":
+            models[api].port.update_code(tensors=claimed_tensors(models[api].port, claimed))
+            models[api].origins.clear()
     ports = {api: model.port for api, model in models.items()}
     if len({port.task for port in ports.values()}) > 1:
         counts = both(*(models[api].trace.output.shape[-1] for api in ("torch", "keras")))
@@ -73,17 +93,27 @@ def inspect_models(
         trusted = ports["keras" if generated == "torch" else "torch"]
         if trusted.code.mismatch:
             blamed.update_code(mismatch=trusted.code.mismatch)
-        elif compare and not blamed.code.mismatch:
+        elif not blamed.code.mismatch:
+            # Without `compare`, this still finds which weights are each other's.
             report("comparing the two models layer by layer")
-            outcome = Comparison(models, origins, batch).run()
+            outcome = _compare(models, origins, batch, bool(claimed))
             notices += outcome.notices
-            if isinstance(outcome.finding, Mismatch):
+            if compare and isinstance(outcome.finding, Mismatch):
                 blamed.update_code(mismatch=outcome.finding)
-            elif isinstance(outcome.finding, Unpaired):
+            elif compare and isinstance(outcome.finding, Unpaired):
                 unpaired = outcome.finding.why
             if not ports["torch"].code.mismatch:
                 ports["keras"].update_code(tensors=outcome.tensors, agreements=outcome.agreements)
+                if generated == "torch":
+                    carry_back(outcome.tensors, origins)
             blamed.update_code(layer_with_fixed_dtype=ports["keras"].layer_with_fixed_dtype())
+    used = {
+        piece.origin for port in ports.values() for t in port.code.tensors for piece in t.pieces
+    }
+    for model in given:
+        arguments = model.port.arguments()
+        if ignored := [name for name in data.input_names[1:] if name not in arguments]:
+            notices.append(f"The {model.trace.framework} model takes no {' or '.join(ignored)}.")
     for port in ports.values():
         port.update_code(host_work=find_host_work(port, batch.take(slice(2))))
     main = models.get("torch") or models["keras"]
@@ -98,12 +128,29 @@ def inspect_models(
         flops_per_sample=main.trace.flops // samples,
         footprints=_footprints(main.trace, samples),
         code={api: port.code for api, port in ports.items()},
-        origins=origins,
+        origins={name: origin for name, origin in origins.items() if name in used},
         unpaired=unpaired,
         notices=tuple(notices),
         generated=generated,
         fingerprint=_fingerprint(given),
     )
+
+
+def _compare(
+    models: Mapping[str, ExaminedModel],
+    origins: Mapping[str, WeightOrigin],
+    batch: Batch[np.ndarray],
+    claimed: bool,
+) -> Outcome:
+    """Pairing the layers names a difference most exactly, unless a mask is its cause."""
+    direct = compare_directly(models, origins, batch) if claimed else None
+    if direct and not direct.finding:
+        return direct
+    mask = compare_masks(models, origins, batch)
+    paired = Comparison(models, origins, batch).run()
+    if direct and not isinstance(paired.finding, Mismatch):
+        paired = direct
+    return replace(direct or paired, finding=mask or paired.finding)
 
 
 def _count_parameters(model: ExaminedModel) -> int:

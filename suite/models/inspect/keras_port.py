@@ -11,9 +11,10 @@ from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
+from suite.models.code.signature import arguments_of
 from suite.models.inspect.graph import Label
 from suite.models.inspect.keras_layer_table import function_name, weight_groups
-from suite.models.inspect.port import ExtraWork, Port, required_arguments
+from suite.models.inspect.port import ExtraWork, Port
 from suite.models.inspect.tracing import Tracer
 
 _MODE_DEPENDENT = (keras.layers.Dropout, keras.layers.BatchNormalization)
@@ -38,12 +39,21 @@ class KerasPort(Port):
     def layers(self) -> list[tuple[Label, Any]]:
         return [(_label(n, layer), layer) for n, layer in enumerate(weights.layers(self.model))]
 
-    def required_inputs(self) -> list[str]:
-        if isinstance(self.model, keras.Function):
-            return [each.name for each in self.model.inputs]
-        return required_arguments(self.model.call)
+    def arguments(self, required: bool = False) -> list[str]:
+        declared = keras_model.input_names(self.model)
+        if declared or not required:
+            return declared or list(self.code.source.inputs)
+        return arguments_of(type(self.model).call, required)[1:]
 
-    def forward(self, x: Any, training: bool) -> Any:
+    def file_names(self) -> dict[str, str]:
+        return {name: variable.path for name, variable in weights.tensors(self.model).items()}
+
+    def names_by_layer(self) -> dict[str, list[str]]:
+        """Returns the names that `tensors` has for the weights of each outermost layer."""
+        names = {id(variable): name for name, variable in weights.tensors(self.model).items()}
+        return {each.name: [names[id(v)] for v in each.weights] for each in self.model.layers}
+
+    def call(self, x: Any, training: bool) -> Any:
         if training and not internals.TAKES_TRAINING.of(self.model):
             return self.model(x)  # `fit` calls such a model in the same way.
         return self.model(x, training=training)
@@ -62,6 +72,8 @@ class KerasPort(Port):
 
         def report(label: Label, layer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
             groups = weight_groups(layer, names, kwargs.get("training"))
+            if getattr(layer, "tie_weights", False) and kwargs.get("reverse", any(args[1:2])):
+                groups = []  # This is a further use of an embedding's table.
             call = partial(run, *args, **kwargs)
             if not groups or not isinstance(layer, layer_types.FUSING) or not layer.activation:
                 return tracer.run_layer(label, groups, call, (args, kwargs))

@@ -108,8 +108,16 @@ def _split_differently(a: list[WeightGroup], b: list[WeightGroup]) -> bool:
 
 
 def _without_partner(pairing: Pairing, trace: Trace, group: WeightGroup) -> Mismatch | Unpaired:
+    rival = pairing.other(trace)
+    for owner in rival.groups.values():
+        if owner.tensor_names[0] in rival.tied and owner.main.size == group.main.size:
+            text = (
+                f"{group} in {trace.framework} has weights of its own, where {rival.framework} "
+                f"ties them to those of {owner}"
+            )
+            return Mismatch("tied_weights", group.label.name, text)
     if group.bare:
-        other = pairing.other(trace).framework
+        other = rival.framework
         why = f"{group} in {trace.framework} has no counterpart of its size in {other}"
         return Unpaired(group.label.name, why)
     text = pairing.no_counterpart(trace, group, group.parents)

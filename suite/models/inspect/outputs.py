@@ -12,14 +12,22 @@ def check_outputs(port: Port, trace: Trace, samples: int) -> list[str]:
     """Adapts `port.task` to the outputs, and refuses those that do not fit. Returns notices."""
     source, shape = port.code.source, trace.output.shape
     if not any(group.trainable for group in trace.groups.values()):
-        raise BadInput(f"{source} has no weights to train. Return a model with layers.")
+        raise BadInput(f"{source} has no weights to train. Give it layers that are not frozen.")
     outputs = shape[-1] if shape else 0
     port.task = task = port.task.for_outputs(outputs)
     surplus = task.loss == "cross_entropy" and outputs > task.outputs
     if shape[:-1] != (samples, *task.places) or not (surplus or outputs == task.outputs):
         raise BadInput(f"{source} gives {describe(shape[1:])} values for a sample, {_needs(port)}")
-    notice = f"{source.name} has {outputs:,} outputs for {task.outputs:,} classes. All are trained."
-    return [notice] if surplus else []
+    notices = []
+    if surplus and task.name != "next_token":
+        counts = f"{outputs:,} outputs for {task.outputs:,} classes"
+        notices.append(f"{source.name} has {counts}. All are trained.")
+    if port.output_count > 1:
+        notices.append(
+            f"{source.name} returns {port.output_count} tensors. The loss takes the one that is "
+            "called logits, or else the first."
+        )
+    return notices
 
 
 def _needs(port: Port) -> str:

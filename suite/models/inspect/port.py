@@ -1,9 +1,8 @@
 """One of the user's models, behind the same methods for torch and for Keras."""
 
 import contextlib
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -18,9 +17,10 @@ from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.patching import Patches
+from suite.models.code.signature import all_outputs
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
-from suite.models.inspect.tracing import Tracer, as_array
+from suite.models.inspect.tracing import Tracer, as_array, as_numpy
 from suite.models.weights import draw_tensors
 
 #: Takes a batch's outputs, and returns the loss and its gradient by those outputs.
@@ -38,18 +38,13 @@ class ExtraWork:
     portable: bool = False
 
 
-def required_arguments(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    needed = (p for p in parameters if p.default is p.empty and p.name != "training")
-    return [p.name for p in needed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
 class Port(ABC):
     api: str
     #: The module that builds and adapts this API's models: `torch_model` or `keras_model`.
     builder: ModuleType
     #: The caller sets this before it traces the model.
     task: Task
+    output_count = 1
 
     def __init__(self, source: ModelSource) -> None:
         #: What is known about the model so far. Workers get this.
@@ -65,10 +60,15 @@ class Port(ABC):
         """Returns the model itself and every layer in it."""
 
     @abstractmethod
-    def required_inputs(self) -> list[str]: ...
+    def arguments(self, required: bool = False) -> list[str]:
+        """Returns the names of the model's inputs."""
 
     @abstractmethod
-    def forward(self, x: Any, training: bool) -> Any:
+    def file_names(self) -> dict[str, str]:
+        """Returns each tensor's name in a weights file, if it belongs in one."""
+
+    @abstractmethod
+    def call(self, x: Any, training: bool) -> Any:
         """Calls the model with one tensor, or with a dictionary of several."""
 
     @abstractmethod
@@ -82,6 +82,20 @@ class Port(ABC):
     def can_leave_out(self, layer: Any, function: str) -> bool:
         """Whether `adapted` can leave out this layer's softmax or sigmoid."""
 
+    def forward(self, x: Any, training: bool) -> torch.Tensor:
+        """Returns the tensor that the loss takes, and notes if the model returns more than that."""
+        if torch.is_tensor(result := self.call(x, training)):
+            return result
+        if not (outputs := all_outputs(result)):
+            raise BadInput(
+                f"{self.code.source} returns a {type(result).__name__}. Return the logits: alone, "
+                "as the first of a tuple, or as `logits` in a dictionary or an object."
+            )
+        self.update_code(returns_structure=True)
+        self.output_count = len(outputs)
+        first: torch.Tensor = outputs[0]
+        return first
+
     def parameters(self) -> dict[str, torch.Tensor]:
         """Returns the tensors that count as bare parameters when used outside a known layer."""
         return self.tensors()
@@ -89,7 +103,8 @@ class Port(ABC):
     def declared_shape(self, default: Shape) -> Shape:
         """Returns the shape of a sample, if the model has Keras' `input_shape`."""
         shape: Any = getattr(self.model, "input_shape", (None, *default))
-        return tuple((shape["x"] if isinstance(shape, dict) and "x" in shape else shape)[1:])
+        shapes = [*shape.values()] if isinstance(shape, dict) else shape
+        return tuple((shapes[0] if isinstance(shapes, list) else shape)[1:])
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         """Turns channels-last samples into the layout that the model takes."""
@@ -129,9 +144,9 @@ class Port(ABC):
         tensors = batch.map(torch.tensor)
         return tensors.updated({"x": self.layout(tensors.inputs["x"])})
 
-    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+    def set_weights(self, weights: Iterable[tuple[str, np.ndarray]]) -> None:
         tensors = self.tensors()
-        for name, values in weights.items():
+        for name, values in weights:
             tensors[name].detach().copy_(torch.from_numpy(values))
 
     def set_test_weights(
@@ -143,7 +158,7 @@ class Port(ABC):
     def gradients(self, loss: torch.Tensor) -> Weights:
         tensors = self.tensors()
         to_float64.backward(loss + self.added_loss())
-        gradients = {name: as_array(t.grad) for name, t in tensors.items() if t.grad is not None}
+        gradients = {name: as_numpy(t.grad) for name, t in tensors.items() if t.grad is not None}
         for tensor in tensors.values():
             tensor.grad = None
         return gradients
@@ -168,6 +183,8 @@ class Port(ABC):
             batch = batch.map(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a)
         tensors, trace = self.to_tensors(batch), Trace(API_NAMES[self.api])
         tracer = Tracer(trace, tensors.inputs["x"], self.parameters(), checksums)
+        for name, tensor in list(tensors.inputs.items())[1:]:
+            tracer.add_input(name, tensor)
         with contextlib.ExitStack() as stack:
             self.watch(tracer, stack.enter_context(self.adapted(deterministic)))
             if float64:
@@ -175,11 +192,6 @@ class Port(ABC):
             stack.enter_context(tracer.counter)
             with tracer:
                 output = self.forward(tensors.x, training=True)
-            if not isinstance(output, torch.Tensor):
-                raise BadInput(
-                    f"{self.code.source} returns a {type(output).__name__}, and epochbench trains "
-                    "on one tensor. Wrap it in a model that returns only the one for the loss."
-                )
             tracer.end_forward(output)
             trace.output = as_array(output := self.outputs(output))
             trace.centred_output = self.task.centred(trace.output)

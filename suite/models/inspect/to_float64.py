@@ -19,13 +19,15 @@ class _Float64Mode(TorchFunctionMode):
         self.types, self.casts = types, {_CASTS[dtype] for dtype in types}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.__name__
+        name, kwargs = func.__name__, dict(kwargs or {})
         if name in self.casts:
             return args[0].double()
+        if name == "rms_norm" and not args[3:] and kwargs.get("eps") is None:
+            kwargs["eps"] = 2**-23  # The default follows the type.
         in_place = name.endswith("_") and not name.endswith("__")
         kept = 1 if in_place or name in _ACCESSORS else 0  # These need the tensor, not a copy.
         given = [*args[:kept], *map(self.convert, args[kept:])]
-        return func(*given, **{key: self.convert(value) for key, value in (kwargs or {}).items()})
+        return func(*given, **{key: self.convert(value) for key, value in kwargs.items()})
 
     def convert(self, value: Any) -> Any:
         if type(value) in (tuple, list):

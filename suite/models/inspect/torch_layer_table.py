@@ -66,6 +66,8 @@ def _table(m: Any, weight: MakeWeight) -> list[WeightGroup]:
             return []
         case nn.Linear():
             return [_group(graph.DENSE, {"kernel": weight(main, _TRANSPOSE), "bias": bias})]
+        case _ if type(m).__name__ == "Conv1D" and main.ndim == 2:  # Hugging Face's dense layer.
+            return [_group(graph.DENSE, {"kernel": weight(main), "bias": bias})]
         case _ if isinstance(m, _CONVOLUTIONS + _TRANSPOSED):
             kind = graph.TRANSPOSED if m.transposed else graph.CONV
             kernel = weight(main, ("transpose", (*range(2, main.ndim), 1, 0)))

@@ -11,11 +11,12 @@ from suite.contract import Batch
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.torch import weights
-from suite.frameworks.torch.tensors import call_model, channels_last
+from suite.frameworks.torch.tensors import breaks_channels_last, call_model, channels_last
 from suite.models.code import torch_model
 from suite.models.code.patching import Patches
+from suite.models.code.signature import arguments_of
 from suite.models.inspect.graph import Label
-from suite.models.inspect.port import ExtraWork, Port, required_arguments
+from suite.models.inspect.port import ExtraWork, Port
 from suite.models.inspect.torch_layer_table import weight_groups
 from suite.models.inspect.tracing import Tracer
 
@@ -48,8 +49,11 @@ class TorchPort(Port):
             layers.append((Label(place, name, type(m).__name__, leaf, m.extra_repr()), m))
         return layers
 
-    def required_inputs(self) -> list[str]:
-        return required_arguments(self.model.forward)
+    def arguments(self, required: bool = False) -> list[str]:
+        return arguments_of(self.model.forward, required)
+
+    def file_names(self) -> dict[str, str]:
+        return {name: name for name in self.model.state_dict()}
 
     def layout(self, x: torch.Tensor) -> torch.Tensor:
         if x.ndim != 4:
@@ -60,7 +64,7 @@ class TorchPort(Port):
     def outputs(self, result: torch.Tensor) -> torch.Tensor:
         return super().outputs(channels_last(result))
 
-    def forward(self, x: Any, training: bool) -> Any:
+    def call(self, x: Any, training: bool) -> Any:
         self.model.train(training)
         return call_model(self.model, x)
 
@@ -87,6 +91,11 @@ class TorchPort(Port):
 
     def takes_channels_last(self, batch: Batch[np.ndarray]) -> bool:
         """Tries a training step in that memory format, and leaves the model in it."""
+        if all(tensor.ndim != 4 for tensor in self.tensors().values()):
+            return True
+        convolutions = (m for m in self.model.modules() if isinstance(m, nn.Conv2d))
+        if any(breaks_channels_last(m.in_channels, m.kernel_size, m.stride) for m in convolutions):
+            return False
         try:
             self.model.to(memory_format=torch.channels_last)
             self.gradients(self.forward(self.to_tensors(batch).x, training=True).sum())

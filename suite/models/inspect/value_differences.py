@@ -1,7 +1,7 @@
 """Finds the step at which two ports, given the same weights, first compute different values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -164,25 +164,35 @@ def _explain_order(pairing: Pairing, ends: Ends) -> tuple[str, str]:
 def compare_gradients(pairing: Pairing, keras_tensors: Sequence[WeightTensor]) -> Mismatch | None:
     """Blames the last pair that differs. Gradients flow backwards, so it is nearest the cause."""
     tensors = {tensor.name: tensor for tensor in keras_tensors}
-    gradients = {f"torch:{name}": values for name, values in pairing.torch.gradients.items()}
-    largest = max((np.linalg.norm(values.ravel()) for values in gradients.values()), default=0)
-    for a, b in reversed(pairing.pairs):
-        if a.caveat or not a.trainable:
-            continue
-        for role, weight in b.weights.items():
-            tensor = tensors[weight.pieces[0].origin]
-            expected = zeros = np.zeros(tensor.shape)
-            if all(piece.origin in gradients for piece in tensor.pieces):
-                expected = tensor.assemble(gradients.__getitem__)
-            actual = pairing.keras.gradients.get(tensor.name, zeros)
-            # A bias before BatchNorm has no gradient but rounding.
-            size = max(np.linalg.norm(expected.ravel()), 1e-6 * largest) or 1
-            error = float(np.linalg.norm((expected - actual).ravel()) / size)
-            if not error <= _GRADIENT_TOLERANCE:
-                text = f"{both(a, b)} get different gradients for their {role}{_detach(pairing)}"
-                error = min(error, 1e9)
-                return Mismatch("gradient", a.label.name, text, error, _GRADIENT_TOLERANCE)
+    owners = {
+        weight.pieces[0].origin: (a, b, role)
+        for a, b in reversed(pairing.pairs)
+        if a.trainable and not a.caveat
+        for role, weight in b.weights.items()
+    }
+    for tensor, error, tolerance in gradient_errors(*pairing.traces, [tensors[n] for n in owners]):
+        a, b, role = owners[tensor.name]
+        text = f"{both(a, b)} get different gradients for their {role}{_detach(pairing)}"
+        return Mismatch("gradient", a.label.name, text, error, tolerance)
     return None
+
+
+def gradient_errors(
+    torch: Trace, keras: Trace, tensors: Sequence[WeightTensor]
+) -> Iterator[tuple[WeightTensor, float, float]]:
+    """Yields each Keras tensor whose gradient is not torch's, with the error and its tolerance."""
+    gradients = {f"torch:{name}": values for name, values in torch.gradients.items()}
+    largest = max((np.linalg.norm(values.ravel()) for values in gradients.values()), default=0)
+    for tensor in tensors:
+        expected = zeros = np.zeros(tensor.shape, np.float32)
+        if all(piece.origin in gradients for piece in tensor.pieces):
+            expected = tensor.assemble(gradients.__getitem__)
+        actual = keras.gradients.get(tensor.name, zeros)
+        # A bias before BatchNorm has no gradient but rounding.
+        size = max(np.linalg.norm(expected.ravel()), 1e-6 * largest) or 1
+        error = float(np.linalg.norm((expected - actual).ravel()) / size)
+        if not error <= _GRADIENT_TOLERANCE:
+            yield tensor, min(error, 1e9), _GRADIENT_TOLERANCE
 
 
 def _detach(pairing: Pairing) -> str:

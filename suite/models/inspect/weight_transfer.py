@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from suite.contract import Weights
 from suite.contract.code_model import WeightOrigin, WeightPiece, WeightTensor
@@ -17,12 +20,15 @@ _NEVER_AFTER_FLATTEN = (graph.CONV, graph.TRANSPOSED, graph.ATTENTION, graph.EMB
 
 
 def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, WeightOrigin]:
-    """A tensor whose role is unknown keeps the `initial` values that the model gave it."""
+    """`initial` has the model's own values. Two biases become one, as in Keras."""
     roles: dict[str, tuple[str, int]] = {}
     for group in trace.groups.values():
         if group.bare or group.kind == graph.EMBEDDING:
             continue
-        roles |= dict.fromkeys(group.extra_biases, ("zero", 0))
+        for second in group.extra_biases:
+            roles[second] = "zero", 0
+            initial[group.weights["bias"].pieces[0].origin] += initial[second]
+            initial[second][...] = 0
         for role, weight in group.weights.items():
             shape = weight.shape
             if group.kind == graph.ATTENTION and "kernel" in role:  # Keras gives the heads an axis.
@@ -32,8 +38,7 @@ def find_origins(port: Port, trace: Trace, initial: Weights) -> dict[str, Weight
     for name, own in initial.items():
         unknown = "parameter" if tensors[name].requires_grad else "constant"
         role, fans = roles.get(name, (unknown, 0))
-        values = None if name in roles else own
-        origins[f"{port.api}:{name}"] = WeightOrigin(role, own.shape, fans, values)
+        origins[f"{port.api}:{name}"] = WeightOrigin(role, own.shape, fans, own)
     return origins
 
 
@@ -58,7 +63,20 @@ def transfer(
             pieces[b.weights[role].pieces[0].origin] = tuple(
                 WeightPiece(f"torch:{piece.origin}", piece.moves + moves) for piece in weight.pieces
             )
-    return tuple(WeightTensor(t.name, t.shape, pieces.get(t.name, t.pieces)) for t in tensors)
+    return tuple(replace(t, pieces=pieces.get(t.name, t.pieces)) for t in tensors)
+
+
+def carry_back(tensors: tuple[WeightTensor, ...], origins: Mapping[str, WeightOrigin]) -> None:
+    """Overwrites torch's own values, so that Keras' `tensors`, when cut from them, are its own."""
+    for origin in origins.values():
+        if origin.role == "zero":
+            origin.array[...] = 0
+    for tensor in tensors:
+        values, start = origins[f"keras:{tensor.name}"].array.ravel(), 0
+        for piece in tensor.pieces:
+            target = origins[piece.origin].array
+            places = piece.cut(np.arange(target.size).reshape(target.shape)).ravel()
+            target.put(places, values[start : (start := start + len(places))])
 
 
 def flattened_channels(a: WeightGroup, b: WeightGroup) -> int | None:
