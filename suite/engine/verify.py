@@ -128,7 +128,12 @@ class Verifier:
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
         if missing and isinstance(brief.model, CodeModel):
-            job = TrainUserReferences(brief, missing, jitter)
+            # In float64, the weights, gradients and moments take 24 bytes for each parameter.
+            # A large model stays in float32, unless there is twice that room.
+            fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()
+            job = TrainUserReferences(
+                brief, missing, jitter, fits or brief.model.parameters < 10**7
+            )
             trained = run_job(job, None, plan.timeout_s, on_stage)
         else:
             trained = [train_reference(brief, api, None, on_stage, jitter) for api in missing]

@@ -1,10 +1,12 @@
 """The jobs that workers run for parity, and what they send back."""
 
 import contextlib
+import gc
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -14,7 +16,7 @@ from suite.contract.interface import Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank
 from suite.models.weights import initial_weights
-from suite.parity.reference.training import PARITY_EPOCHS, Reference
+from suite.parity.reference.training import PARITY_EPOCHS, Reference, sampled
 from suite.workers.bootstrap import start, versions
 from suite.workers.events import Emit, Stage, Waiting
 from suite.workers.jobs import Assignment
@@ -116,24 +118,27 @@ class TrainBriefly:
         trainer = build(timed, work.device, work.options)
         readback = trainer.readback()
         emit(Waiting())
-        weights = initial_weights(brief.model, brief.seed, described.api, distinct=True)
+        # They are drawn anew for each use, so that no copy lies beside the training.
+        weights = partial(initial_weights, brief.model, brief.seed, described.api, distinct=True)
         probe, expected = None, timed.model.randomness(described.api)
         if self.probe and (expected.shows or expected.in_batch(size)):
             emit(Stage("randomness"))
             counter = runtime.draw_counter(work.device, work.options)
             probe = _probe_randomness(trainer, weights, counter, timed)
         del trainer
+        gc.collect()
 
         emit(Stage("training"))
         trainer = build(brief, work.device, work.options, record=True)
-        trainer.set_weights(weights)
+        trainer.set_weights(weights())
         first_batch = brief.data.split("train").take(slice(brief.batch_size))
         logits = brief.task.with_output_axis(trainer.predict(first_batch.x))
         clock = _LossRecorder(emit)
         trainer.fit(PARITY_EPOCHS, clock)
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
-        checksums = tuple(_update_checksums(weights, copy) for copy in copies)
-        after, batches, loss = trainer.get_weights(), trainer.batches_seen(), clock.losses[0]
+        checksums = tuple(_update_checksums(weights(), copy) for copy in copies)
+        after = {name: sampled(values) for name, values in trainer.get_weights().items()}
+        batches, loss = trainer.batches_seen(), clock.losses[0]
         # Some options show only in a model that has trained.
         readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
@@ -150,7 +155,7 @@ def _update_checksums(before: Weights, after: Weights) -> list[float]:
 
 
 def _probe_randomness(
-    trainer: Trainer, weights: Weights, counter: DrawCounter | None, timed: Workload
+    trainer: Trainer, weights: Callable[[], Weights], counter: DrawCounter | None, timed: Workload
 ) -> RandomnessProbe:
     """Repeats one step until its loss varies. `timed` holds a single batch."""
     clock = _LossRecorder(counter=counter)
@@ -158,7 +163,7 @@ def _probe_randomness(
     with clock.counting:
         # Processes that train together must take as many steps, whatever each of them sees.
         while (not varies or timed.place.processes > 1) and len(clock.losses) < _STEPS_TO_VARY:
-            trainer.set_weights(weights)
+            trainer.set_weights(weights())
             trainer.fit(1, clock)
             # A CUDA graph may freeze the draws, but only of the steps after the first.
             later = clock.losses[1:]
@@ -173,9 +178,11 @@ class TrainUserReferences:
     brief: Workload
     apis: tuple[str, ...]
     jitter: float = 0.0
+    float64: bool = True
 
     def run(self, emit: Emit) -> list[Reference]:
         reference = import_with_torch("suite.parity.reference.user_model")
         return [
-            reference.train_users_model(self.brief, api, emit, self.jitter) for api in self.apis
+            reference.train_users_model(self.brief, api, emit, self.jitter, self.float64)
+            for api in self.apis
         ]

@@ -54,8 +54,8 @@ def check_precision(precision: str, device: Device) -> list[str]:
 
 
 def check_parameters_fit_memory(model: Model) -> None:
-    # The float64 reference holds the weights, their initial values, gradients and two moments.
-    if (needed := 48 * model.parameters) > (free := limits.available_bytes()):
+    # Training holds the weights, their gradients and two moments.
+    if (needed := 16 * model.parameters) > (free := limits.available_bytes()):
         largest = max(model.footprints, key=lambda layer: layer.parameters)
         raise BadInput(
             f"Model {model.name} has {model.parameters:,} parameters, {largest.parameters:,} of "

@@ -1,5 +1,6 @@
 """Defines the brief training that parity compares, and runs it in float64 as the reference."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ PARITY_EPOCHS = 3
 _QUICK_FLOPS, _SLOW_FLOPS = 3e10, 4e11
 #: The memory that the float64 outputs of all layers may take for one batch.
 _OUTPUT_BYTES = 1.2e9
+#: The most values of one tensor that are compared, and that are updated at a time.
+_MOST_VALUES = 1 << 18
 
 
 class ReferenceModel(Protocol):
@@ -37,7 +40,7 @@ class ReferenceModel(Protocol):
 
 @dataclass(frozen=True)
 class Reference:
-    """The untrained logits, and the weights before and after the brief training."""
+    """The untrained logits, and the `sampled` weights before and after the brief training."""
 
     logits: np.ndarray
     before: Weights
@@ -53,7 +56,16 @@ class Reference:
         before = self.before[name]
         compared = self.moving.get(name, np.isfinite(before))  # A mask holds infinities.
         change = np.zeros(before.shape)
-        return np.subtract(weights[name], before, out=change, where=compared, dtype=float)
+        return np.subtract(sampled(weights[name]), before, out=change, where=compared, dtype=float)
+
+
+def sampled(values: np.ndarray) -> np.ndarray:
+    """Returns evenly spread values of a large tensor, so that the check needs no copies of it."""
+    if values.size <= _MOST_VALUES:
+        return values
+    # A stride that shares no factor with the size reaches every row and column alike.
+    strides = itertools.count(math.ceil(values.size / _MOST_VALUES))
+    return np.asarray(values.flat[:: next(n for n in strides if math.gcd(n, values.size) == 1)])
 
 
 def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
@@ -126,10 +138,10 @@ def train_reference(
         for values in weights.values():
             factors = 1 + random.uniform(-jitter, jitter, values.shape)
             values[...] = (values * factors).astype(np.float32)
-    before = {name: values.astype(np.float32) for name, values in weights.items()}
+    before = {name: sampled(values).astype(np.float32) for name, values in weights.items()}
     logits = model.logits(_float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
 
-    moments = {name: np.zeros((2, *values.shape)) for name, values in before.items()}
+    moments = {name: np.zeros((2, *values.shape), np.float32) for name, values in weights.items()}
     peaks: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
@@ -138,19 +150,26 @@ def train_reference(
         loss, gradients = _mean_over_replicas(model, brief, batch)
         if step <= brief.steps_per_epoch:
             first_loss += loss * batch.size / brief.epoch_rows
-        for name, gradient in gradients.items():
-            peaks[name] = np.maximum(peaks.get(name, 0), np.abs(gradient), dtype=np.float32)
-            _update(weights[name], gradient, moments[name], step, brief.optimizer, api)
-            if round_steps:
-                weights[name][...] = weights[name].astype(np.float32)
+        while gradients:
+            name, gradient = gradients.popitem()
+            peaks[name] = np.maximum(peaks.get(name, 0), abs(sampled(gradient)), dtype=np.float32)
+            arrays = np.atleast_1d(
+                weights[name], gradient, moments[name][0, ...], moments[name][1, ...]
+            )
+            parts = (np.array_split(each, 1 + gradient.size // _MOST_VALUES) for each in arrays)
+            for weight, part, first, second in zip(*parts, strict=True):
+                _update(weight, part, first, second, step, brief.optimizer, api)
+                if round_steps:
+                    weight[...] = weight.astype(np.float32)
         model.constrain()
         report(Stage(stage, step, len(batches)))
 
-    moving = _real_gradients(peaks)
+    after = {name: sampled(values) for name, values in weights.items()}
+    moving = _real_gradients({name: peaks[name] for name in weights if name in peaks})
     for name, start in before.items():
-        if round_steps and name in moving and norm(weights[name] - start) < norm(np.spacing(start)):
+        if round_steps and name in moving and norm(after[name] - start) < norm(np.spacing(start)):
             moving[name] = np.zeros_like(moving[name])  # Its update is lost in the rounding.
-    return Reference(logits, before, weights, moving, first_loss)
+    return Reference(logits, before, after, moving, first_loss)
 
 
 def norm(values: np.ndarray) -> float:
@@ -175,6 +194,9 @@ def _mean_over_replicas(
     """Returns the loss and the gradients. Where each replica normalises its own rows, only the
     first one's running statistics are kept."""
     count, losses = brief.replicas.batch_norm_groups, list[float]()
+    if count == 1:
+        loss_of = partial(brief.task.loss_and_gradient, y=batch.y, replicas=brief.replicas.count)
+        return model.gradients(_float64_inputs(batch), loss_of)
     mean: Weights = {}
     for part in map(batch.take, np.split(np.arange(batch.size), count)):
         loss_of = partial(
@@ -191,16 +213,22 @@ def _mean_over_replicas(
 
 
 def _update(
-    weight: np.ndarray, gradient: np.ndarray, moments: np.ndarray, step: int, o: Optimizer, api: str
+    weight: np.ndarray,
+    gradient: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    step: int,
+    o: Optimizer,
+    api: str,
 ) -> None:
-    """Takes one step of SGD, Adam or AdamW, in place."""
+    """Takes one step of SGD, Adam or AdamW, in place. `first` and `second` are the moments."""
     if o.name == "sgd":
-        moments[0] = o.momentum * moments[0] + gradient
-        weight -= o.learning_rate * moments[0]
+        first[...] = o.momentum * first + gradient
+        weight -= o.learning_rate * first
         return
-    moments[0] += (1 - o.beta1) * (gradient - moments[0])
-    moments[1] += (1 - o.beta2) * (gradient**2 - moments[1])
+    first += (1 - o.beta1) * (gradient - first)
+    second += (1 - o.beta2) * (gradient**2 - second)
     correction = math.sqrt(1 - o.beta2**step)
     epsilon = o.epsilon / correction if api == "keras" else o.epsilon
-    direction = moments[0] / (1 - o.beta1**step) / (np.sqrt(moments[1]) / correction + epsilon)
+    direction = first / (1 - o.beta1**step) / (np.sqrt(second) / correction + epsilon)
     weight -= o.learning_rate * (direction + o.weight_decay * weight)
