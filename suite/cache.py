@@ -19,6 +19,7 @@ _REMEDY = "Free some space, or set EPOCHBENCH_CACHE to another folder."
 #: The entries that can be made again, by subfolder. Nothing of another name is ever deleted.
 _EVICTABLE = {
     "prepared": r"[0-9a-f]{16}-[0-9a-f]{16}|object-[0-9a-f]{32}",
+    "weights": r"[0-9a-f]{64}",
     "parity": r"[0-9a-f]{64}\.json",
     "tuned": r"[0-9a-f]{64}\.json",
     "inductor": r"[0-9a-z]{2}|fxgraph|aotautograd|triton|precompiled_headers|cache|locks",
@@ -102,7 +103,12 @@ def _limit_bytes() -> float:
 def _trim(limit_bytes: float, began_ns: int) -> None:
     """Evict the least recently used entries, but none that was used since `began_ns`."""
     root = cache_folder()
-    for pattern in ("prepared/*.partial", "prepared/*/png.partial", "downloads/*.partial"):
+    for pattern in (
+        "prepared/*.partial",
+        "prepared/*/png.partial",
+        "downloads/*.partial",
+        "weights/*.partial",
+    ):
         for leftover in list(root.glob(pattern)):
             shutil.rmtree(leftover, ignore_errors=True)  # A file of that name is not ours.
     entries = [

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from suite import hub
 from suite.contract import Dataset, Network
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
@@ -28,13 +29,13 @@ def network_from_file(name: str | None, data: Dataset) -> tuple[Network, Optimiz
     """Build a built-in model or a TOML file's. The default is the built-in that fits the inputs."""
     task = data.task
     cannot = f"--model {name} cannot" if name else "No built-in model can"
+    if data.inputs == "tokens":
+        raise BadInput(f"{cannot} take token ids, which need an embedding. Use transformer.")
     if task.places:
         raise BadInput(
             f"{cannot} give the {describe(task.output_shape)} values that {task.name} needs for "
             f"each sample of {data.name}. {_GIVE_ONE}"
         )
-    if data.inputs == "tokens":
-        raise BadInput(f"{cannot} take token ids, which need an embedding. {_GIVE_ONE}")
     file = read_model_file(name or ("convnet" if data.inputs == "images" else "mlp"))
     network = build_network(file, data.shape, task.outputs)
     task = task.for_outputs(network.outputs)
@@ -58,10 +59,22 @@ def named_model(text: str | None) -> ModelSource | None:
         if not user_path(text).is_file():
             raise BadInput(f"--model: {text} does not exist. Check the path.")
         return ModelSource("", str(user_path(text).absolute()), catalog="saved")
+    if user_path(text).is_file():
+        return None
+    if text == "transformer":
+        return ModelSource(text, catalog="builtin")
     catalog, colon, name = text.partition(":")
-    if colon and catalog in APIS.keys() - {"saved"} and not user_path(text).is_file():
-        return ModelSource(name, catalog=catalog)
-    return None
+    if not colon or catalog not in APIS.keys() - {"saved", "builtin"}:
+        return None
+    if catalog == "hf":
+        hub.require("transformers", f"--model {text}")
+        folder = hub.model_folder(name)
+        shown = name if hub.is_hub_name(text) else folder.name
+        return ModelSource(shown, catalog=catalog, folder=str(folder))
+    if catalog == "timm" and re.fullmatch(r"\w+\.[\w.-]+", name):  # A tag names the weights.
+        hub.require("timm", f"--model {text}")
+        return ModelSource(name, catalog=catalog, folder=str(hub.model_folder(f"timm/{name}")))
+    return ModelSource(name, catalog=catalog)
 
 
 def parse_function(text: str, flag: str) -> ModelSource:
@@ -88,7 +101,11 @@ def code_sources(settings: Settings) -> dict[str, ModelSource]:
     if sources and settings.model:
         raise BadInput("--model and a model from your own code exclude each other. Give one.")
     named = named_model(settings.model)
-    return {APIS[named.catalog]: named} if named else sources
+    sources = {APIS[named.catalog]: named} if named else sources
+    if settings.freeze and not sources:
+        raise BadInput("--freeze is for a library's model or your own code. Leave it out.")
+    seed, freeze = settings.seed, settings.freeze or ""
+    return {api: replace(source, seed=seed, freeze=freeze) for api, source in sources.items()}
 
 
 def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:
@@ -109,8 +126,14 @@ def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:
 
 
 def source_for_data(source: ModelSource, api: str, data: Dataset) -> ModelSource:
-    """Return the source with the data's shape and number of outputs filled in."""
-    return replace(source.for_samples(api, data.shape), classes=data.task.outputs)
+    """Return the source with the facts about the data filled in."""
+    return replace(
+        source.for_samples(api, data.shape),
+        classes=data.task.outputs,
+        vocabulary=data.vocabulary,
+        task=data.task.name,
+        inputs=data.argument_names,
+    )
 
 
 def examination_job(

@@ -28,6 +28,7 @@ from suite.plan.replicas import check_nodes, check_replica_count, replica_notice
 from suite.plan.resolve_options import resolve_options
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings, parse_augment
+from suite.plan.weight_files import with_stored_weights
 from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Job
 from suite.workers.listener import Listener
@@ -39,6 +40,7 @@ DEFAULT_MINUTES, TWO_ANSWERS_MINUTES = 5.75, 6.75
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
 _SAMPLES_ON_GPU = 60_000
+_MOST_PARAMETERS_TO_TUNE = 50_000_000
 
 
 class Planner:
@@ -82,6 +84,8 @@ class Planner:
         if needs_size:
             settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
         data = self.dataset(settings, "cpu")
+        if from_file and not settings.model and data.inputs == "tokens":
+            return self.plan(original.replace(model="transformer"), chosen, two_answers)
         if from_file:
             self._model(settings, data, contenders)
             validation.check_augmentation(augmentation, data)
@@ -92,10 +96,22 @@ class Planner:
         device = choice.device
         model, optimizer = self._model(settings, self.dataset(settings, device.id), contenders)
         if isinstance(model, OtherInputKind):
-            # With --inputs set, the data has no other reading, so this recurses only once.
-            plan = self.plan(original.replace(inputs=model.inputs), chosen, two_answers)
+            # Once a flag is set, the data has no other reading for it, so this recursion ends.
+            plan = self.plan(
+                original.replace(**model.flags(original.extra_inputs)), chosen, two_answers
+            )
+            if not model.inputs:
+                return plan
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
+
+        if both and device.id == "cpu" and model.parameters > _MOST_PARAMETERS_TO_TUNE:
+            plan = self.plan(original, chosen)
+            notice = (
+                "Tuning so large a model on a CPU would triple the run, so this compares the code "
+                f"as written. For each at its best, name {' '.join(f'{t}:tuned' for t in texts)}."
+            )
+            return replace(plan, notices=(*plan.notices, notice))
 
         budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
         if needs_size:
@@ -144,10 +160,20 @@ class Planner:
             apis = {implementation(contender.implementation).api for contender in contenders}
             translate, compare = bool(apis - sources.keys()), not settings.skip_parity
             facts = data.shape, data.classes, data.inputs, data.readings, data.task.name
-            key = tuple(sources.items()), translate, compare, facts, data.vocabulary
+            key = (
+                tuple(sources.items()),
+                translate,
+                compare,
+                facts,
+                data.vocabulary,
+                data.input_names,
+            )
             if key not in self.examined:
                 job = examination_job(sources, data, translate, compare)
-                self.examined[key] = self.examine(job, settings.timeout)
+                found = self.examine(job, settings.timeout)
+                if isinstance(found, CodeModel):
+                    found = with_stored_weights(found)
+                self.examined[key] = found
             model, entry = self.examined[key], OptimizerEntry()
         else:
             model, entry = network_from_file(settings.model, data)

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.models.code.loading import module_files
+from suite.models.code.signature import WantsInputs
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
@@ -24,9 +25,14 @@ def import_with_torch(module: str) -> Any:
 
 @dataclass(frozen=True)
 class OtherInputKind:
-    """The user's model takes another kind of input than the data was prepared as."""
+    """The user's model takes another kind of input than the data was prepared as, or more."""
 
-    inputs: str
+    inputs: str = ""
+    extra_inputs: Sequence[str] = ()
+
+    def flags(self, extra_so_far: str | None) -> dict[str, str]:
+        names = ",".join([*filter(None, [extra_so_far]), *self.extra_inputs])
+        return {"inputs": self.inputs} if self.inputs else {"extra_inputs": names}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class InspectCode:
             return OtherInputKind(kind)
         try:
             return self.examine(lambda text: emit(Stage(text)))
+        except WantsInputs as error:
+            return OtherInputKind(extra_inputs=error.names)
         except BadInput:
             if certain and (kind := other_kind(self.sources, data)):
                 return OtherInputKind(kind)
