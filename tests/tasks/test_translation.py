@@ -7,7 +7,7 @@ from tests.data.files import read
 from tests.parity.inspecting import function
 from tests.tasks.data import arrays
 from tests.tasks.models import PAIRS
-from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
+from tests.translation.translating import assert_ruff_passes, checked_port, port_pair, saved
 
 FLAGS = {"tokens": {"inputs": "tokens"}, "tagged": {"inputs": "tokens", "task": "segmentation"}}
 
@@ -67,6 +67,7 @@ def both_ways(states):
         ("5x6x3", lambda nn: nn.ConvTranspose2d(3, 2, 3, 2, 1, output_padding=1)),
         ("5x6x3", lambda nn: nn.ConvTranspose2d(3, 2, (4, 3), (2, 1), 1, bias=False)),
         ("5x6x3", lambda nn: nn.Upsample(scale_factor=2, mode="bilinear")),
+        ("5x6x3", lambda nn: nn.UpsamplingBilinear2d(scale_factor=2)),
         ("7x3", lambda nn: recurrent(nn.LSTM(3, 4, 2, dropout=0.3), lambda y, s: s[0][-1])),
         ("7x3", lambda nn: recurrent(nn.GRU(3, 4), lambda y, s: s.squeeze(0) + y.mean(0))),
         (
@@ -97,7 +98,7 @@ def test_keras_variants(shape, make, tmp_path):
 @pytest.mark.parametrize(
     ("build", "what"),
     [
-        (in_torch(lambda nn: recurrent(nn.LSTM(3, 4), lambda y, s: s[1][0])), "layer's state"),
+        (in_torch(lambda nn: recurrent(nn.LSTM(3, 4), lambda y, s: s[1][0])), "result 3 of lstm"),
         (
             in_torch(lambda nn: recurrent(nn.LSTM(3, 4, proj_size=2), lambda y, s: y[0])),
             "projection",
@@ -110,8 +111,3 @@ def test_other_recurrent_layers_are_named(build, what):
     api = "torch" if "in_torch" in build.__qualname__ else "keras"
     data = read("synthetic:7x3:10", samples=8, inputs="sequence")
     assert what in port_pair(api, build, data).untranslated
-
-
-def test_aligned_corners_are_named():
-    build = in_torch(lambda nn: nn.UpsamplingBilinear2d(scale_factor=2))
-    assert "align_corners" in port_pair("torch", build, noise()).untranslated

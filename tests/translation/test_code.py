@@ -93,7 +93,7 @@ def test_shared_frozen_and_bare_weights_and_a_table():
         return Net()
 
     text = checked_port("torch", build, noise("5"))
-    assert text.count('name="twice"') == 1 and "trainable=False" in text and "mean=0.5" in text
+    assert text.count('name="twice"') == 1 and "trainable=False" in text and "Constant(0.5)" in text
 
 
 @pytest.mark.parametrize("size", [4, 5, 24])
@@ -106,6 +106,17 @@ def test_adaptive_pooling_to_any_size(size):
 
     kind = {4: "layers.AveragePooling2D(3", 5: "AdaptiveAveragePooling2D(5", 24: "UpSampling2D(2"}
     assert kind[size] in checked_port("torch", build)
+
+
+def test_a_convolution_that_crashes_torch_with_the_channels_last_is_avoided():
+    def build():
+        from torch import nn
+
+        return nn.Sequential(nn.Conv2d(3, 48, 1, 2), nn.Flatten(), nn.LazyLinear(10))
+
+    pair = port_pair("torch", build, noise("64x64x3"))
+    assert not pair.code["torch"].takes_channels_last and not pair.code["keras"].mismatch
+    assert "inputs[:, ::2, ::2]" in pair.code["keras"].source.text
 
 
 def test_attention_by_hand_and_by_function():
@@ -139,11 +150,12 @@ def refusal(api, body, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "what"),
     [
-        ("x = x.cumsum(1)", "cumsum"),
-        ("x = x if x.sum(1)[:, 0, 0].tolist() else -x", "reading the value of a tensor"),
-        ("x = x + torch.randn_like(x)", "drawing random numbers with randn_like"),
-        ("x = x - x.mean(0)", "mean across the samples of a batch"),
-        ("x = torch.add(x, x, alpha=2)", "add with these arguments"),
+        ("x = x.sort(1).values", "sort"),
+        ("x = x if x.sum().item() else -x", "reading the value of a tensor"),
+        ("x = torch.stack([each * 2 for each in x])", "a loop over the samples of a batch"),
+        ("x = x / len(x)", "computing with the number of samples"),
+        ("x = x * x[x > 0].mean()", "a tensor whose shape depends on the data"),
+        ("x = x.half().float()", "computing in float16"),
     ],
 )
 def test_an_operation_in_a_forward_method_is_named_with_its_line(statement, what, tmp_path):
@@ -159,14 +171,28 @@ def test_an_operation_in_a_forward_method_is_named_with_its_line(statement, what
     assert f"no translation for {what}, in 0 (Net), at net.py, line 6: {statement}" in text
 
 
+def test_every_obstacle_is_listed_at_once_and_each_line_once(tmp_path):
+    body = """
+    class Odd(nn.Module):
+        def forward(self, x):
+            x = x.sort(1).values
+            x = x if x.sum() > 0 else -x
+            return torch.fft.fft(x).real
+    def build():
+        gaps = nn.ConvTranspose2d(3, 3, 2, 3)
+        return nn.Sequential(Odd(), Odd(), gaps, nn.Flatten(), nn.LazyLinear(10))
+    """
+    text = refusal("torch", body, tmp_path)
+    assert [text.count(f"net.py, line {line}:") for line in (6, 7, 8, 10)] == [1] * 4, text
+
+
 @pytest.mark.parametrize(
     ("api", "layer", "what"),
     [
-        ("torch", "nn.LocalResponseNorm(2)", "local_response_norm"),
+        ("torch", "nn.MaxPool2d(3, 1, 1, dilation=2)", "dilated pooling"),
         ("torch", "nn.Conv2d(3, 3, 3, stride=2, dilation=2)", "both a stride and a dilation"),
         ("keras", "layers.Conv2DTranspose(3, 2, dilation_rate=2)", "Conv2DTranspose"),
         ("keras", "layers.Dense(3, kernel_regularizer='l2')", "a regulariser on its kernel"),
-        ("keras", "layers.BatchNormalization(trainable=False)", "a frozen BatchNorm"),
     ],
 )
 def test_a_layer_is_named_with_the_line_that_made_it(api, layer, what, tmp_path):

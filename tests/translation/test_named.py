@@ -155,19 +155,19 @@ def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, in_pro
     assert [c.name for c in results.ranking()] and len(results.comparisons) == 9
     assert results.workload.model.sha256 == alone.workload.model.sha256
     assert "The Keras port was generated from the torch model." in str(page_of(results).sections)
-    assert "def build() -> keras.Model" in (folder / "keras_port.py").read_text()
+    assert "keras.Model(inputs, x)" in (folder / "keras_port.py").read_text()
 
 
 def test_without_a_translation_the_original_still_runs(tmp_path, workers, in_process):
     given = {
-        "torch_model": net(tmp_path, "Tanhshrink()"),
+        "torch_model": net(tmp_path, "RReLU()"),
         "port": True,
         "device": "cpu",
         "rounds": 1,
     }
     results, folder = api.execute("run", given, tmp_path / "out", False)
     assert [c.status for c in results.contenders] == ["ok", "unavailable", "unavailable"] * 2
-    assert "tanhshrink" in results.contenders[1].reason and "line 6" in results.contenders[1].reason
+    assert "rrelu" in results.contenders[1].reason and "line 6" in results.contenders[1].reason
     assert commands.succeeded(results) and not list(folder.glob("*port.py"))
 
 
@@ -194,8 +194,8 @@ def test_the_command_writes_a_port_that_passes_as_a_users_own(tmp_path):
     out.write_text("mine")
     again = epochbench("port", model, "--out", out)
     assert (again.returncode, out.read_text()) == (2, "mine") and "--force" in again.stderr
-    refused = epochbench("port", net(tmp_path, "Tanhshrink()"), "--out", out, "--force")
-    assert (refused.returncode, out.read_text()) == (1, "mine") and "tanhshrink" in refused.stderr
+    refused = epochbench("port", net(tmp_path, "RReLU()"), "--out", out, "--force")
+    assert (refused.returncode, out.read_text()) == (1, "mine") and "rrelu" in refused.stderr
 
 
 @pytest.mark.parametrize("victim", ["link.py", "settings.py", "a.csv", "a.h5"])
@@ -218,7 +218,7 @@ def test_force_replaces_no_file_that_was_read(victim, tmp_path):
 
 def test_a_check_without_a_port_does_not_pass(tmp_path):
     flags = ["--port", "--data", DATA, "--samples", 40, "--device", "cpu"]
-    done = epochbench("check", "--torch-model", net(tmp_path, "Tanhshrink()"), *flags)
+    done = epochbench("check", "--torch-model", net(tmp_path, "RReLU()"), *flags)
     assert done.returncode == 1 and "no port could be written" in done.stderr
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import keyword
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -34,7 +35,9 @@ def literal(value: Any) -> str:
             return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
         case list():
             return f"[{', '.join(map(literal, value))}]"
-        case float() if abs(value) == float("inf"):
+        case dict():
+            return f"{{{', '.join(f'{literal(k)}: {literal(v)}' for k, v in value.items())}}}"
+        case float() if not math.isfinite(value):
             return f'float("{value}")'
     return repr(value)
 
@@ -89,15 +92,16 @@ def original_name_comment(original: str, name: str) -> list[str]:
 
 
 def _wrap(line: str, indent: int) -> list[str]:
-    """Breaks a long line in its widest pair of brackets. Our strings hold no brackets or commas."""
-    depths = list(itertools.accumulate((c in "([") - (c in ")]") for c in line))
-    opens = [i for i, c in enumerate(line) if c in "([" and depths[i] == 1]
+    """Breaks a long line in its widest pair of brackets."""
+    code = re.sub(r'"[^"]*"', lambda string: "_" * len(string[0]), line)
+    depths = list(itertools.accumulate((c in "([{") - (c in ")]}") for c in code))
+    opens = [i for i, c in enumerate(code) if c in "([{" and depths[i] == 1]
     if indent + len(line) <= _WIDTH or not opens or line.startswith("#"):
         return [" " * indent + line if line else ""]
     start, end = max(((i, depths.index(0, i)) for i in opens), key=lambda pair: pair[1] - pair[0])
     inner = [" " * (indent + 4) + line[start + 1 : end]]
     if len(inner[0]) > _WIDTH:
-        cuts = [start, *(i for i in range(start, end) if line[i] == "," and depths[i] == 1), end]
+        cuts = [start, *(i for i in range(start, end) if code[i] == "," and depths[i] == 1), end]
         items = filter(None, (line[a + 1 : b].strip() for a, b in itertools.pairwise(cuts)))
         inner = [part for item in items for part in _wrap(f"{item},", indent + 4)]
     return [" " * indent + line[: start + 1], *inner, " " * indent + line[end:]]
@@ -107,42 +111,43 @@ def block(lines: Iterable[str], indent: int) -> str:
     return "\n".join(part for line in lines for part in _wrap(line, indent))
 
 
-#: The model's input is tensor number 0.
-INPUT = Code("\x000\x00")
-
-
 @dataclass
 class Body:
     """Statements whose tensors get their variables at the end, when their lifetimes are known."""
 
+    #: The variables of the model's inputs, which are the first tensors.
+    inputs: list[str]
     #: Each statement, after the number of the tensor that it assigns, if it assigns one.
     statements: list[tuple[int | None, str]] = field(default_factory=list)
 
+    def input(self, number: int) -> Code:
+        return Code(f"\0{number}\0")
+
     def assign(self, expression: str) -> Code:
         """Adds a statement that computes a tensor, and returns the tensor's placeholder."""
-        if re.fullmatch(r"self\.\w+", expression):
+        if re.fullmatch(r"self\.\w+|\0\d+\0", expression):
             return Code(expression)
-        self.statements.append((number := len(self.statements) + 1, expression))
+        self.statements.append((number := len(self.inputs) + len(self.statements), expression))
         return Code(f"\0{number}\0")
 
     def add(self, *lines: str) -> None:
         self.statements += [(None, line) for line in lines]
 
-    def lines(self, input_name: str) -> list[str]:
-        """Returns the code. A variable is reused after its tensor's last use, but not `inputs`."""
+    def lines(self) -> list[str]:
+        """Returns the code. One of our variables is reused after its tensor's last use."""
         reads = [[int(n) for n in _PLACEHOLDER.findall(text)] for _, text in self.statements]
         last_read = {tensor: place for place, tensors in enumerate(reads) for tensor in tensors}
-        live, lines = {0: input_name}, []
+        live, lines, given = dict(enumerate(self.inputs)), [], {*self.inputs} - {"x"}
         for place, (tensor, text) in enumerate(self.statements):
             text = _PLACEHOLDER.sub(lambda match: live[int(match[1])], text)
-            freed = {live.pop(n) for n in set(reads[place]) if last_read[n] == place} - {"inputs"}
+            freed = {live.pop(n) for n in set(reads[place]) if last_read[n] == place} - given
             if tensor is None:
                 lines.append(text)
                 continue
             variables = itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
             choices = freed if len(freed) == 1 else variables
-            live[tensor] = next(name for name in choices if name not in live.values())
+            live[tensor] = next(name for name in choices if name not in {*live.values(), *given})
             lines.append(f"{live[tensor]} = {text}")
-            if len(freed) > 1 and len(set(live.values()) - {"inputs"}) == 1:
+            if len(freed) > 1 and len(set(live.values()) - given) == 1:
                 lines.append("")  # All branches have joined, so a block of the model ends here.
         return lines

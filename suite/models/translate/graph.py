@@ -1,28 +1,52 @@
 """A model's forward pass as a graph of nodes, in terms that belong to neither framework.
 
 Shapes include the batch, and axes are numbered as in the original model. A port may keep them in
-another order. An "order" lists the original's axes as the port has them, with the samples first.
+another order. An "order" lists the original's axes as the port has them.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
+from suite.contract.code_model import WeightPiece
 from suite.contract.layers import Shape
 
 if TYPE_CHECKING:
     from suite.models.translate.port_files import Step
 
 Axes = tuple[int, ...]
+#: One weight of a layer, as Keras lays it out, cut from the original's tensors.
+Weight = tuple[WeightPiece, ...]
+#: The number of samples in the exported batch, which holds no values. It is a prime that no layer
+#: is likely to have, so the sizes that grow with the batch are its multiples. A symbolic size would
+#: not survive `len(x)`.
+BATCH_SIZE = 10_007
+
+
+def has_samples(size: int) -> bool:
+    return size != 0 and size % BATCH_SIZE == 0
 
 
 class Untranslatable(Exception):
-    """`what` has no translation. A caller that knows the layer and the line adds `where`."""
+    """Its text says what has no translation."""
 
-    def __init__(self, what: str, where: str = "") -> None:
-        super().__init__(what)
-        self.what, self.where = what, where
+
+@dataclass(frozen=True)
+class Obstacle:
+    what: str
+    #: The layer and the user's line.
+    where: str
+
+
+class Obstacles(Exception):
+    """Everything in a model that has no translation. Its text lists each line once."""
+
+    def __init__(self, obstacles: Sequence[Obstacle]) -> None:
+        first = {(o.what, o.where.partition(", at ")[2]): o for o in reversed(obstacles)}
+        listed = (f"for {o.what}, in {o.where}" for o in obstacles if o in first.values())
+        super().__init__("; ".join(dict.fromkeys(listed)))
 
 
 class Operation:
@@ -33,12 +57,21 @@ class Operation:
     #: How many of the original's last axes must also be the port's last, as a dense layer needs.
     fixed_last_axes: ClassVar[int] = 0
 
+    def orders(
+        self, node: Node, main: Axes, present: list[Axes], channels_last: bool
+    ) -> tuple[list[Axes], Axes]:
+        """Returns the order in which the port needs each input, and that of its output.
+
+        `present` has the order that each input is in, and `main` that of the largest.
+        """
+        order = self.input_order(main, channels_last)
+        return [order] * len(present), self.output_order(order)
+
     def input_order(self, order: Axes, channels_last: bool) -> Axes:
-        """Returns the order in which the port needs the inputs, given the order they are in."""
+        """For an operation that needs all its inputs in one order."""
         return move_last(order, tuple(range(len(order) - self.fixed_last_axes, len(order))))
 
     def output_order(self, order: Axes) -> Axes:
-        """Returns the order of the port's output, given that of the inputs."""
         return order
 
     def to_keras(self, step: Step) -> str:
@@ -66,8 +99,13 @@ class ChannelOp(Operation):
 
 @dataclass(frozen=True)
 class Input(Operation):
-    #: Whether the samples are integers.
-    tokens: bool
+    name: str
+    #: Whether each framework has its channels at its own end.
+    is_image: bool
+
+
+class Unknown(Operation):
+    """Stands for an obstacle, so that the search for further ones can go on."""
 
 
 @dataclass(eq=False)
@@ -75,36 +113,58 @@ class Node:
     op: Operation
     inputs: tuple[Node, ...]
     shape: Shape
-    batch_axis: int = 0
+    #: "float32", "int32" for any integers, or "bool".
+    dtype: str = "float32"
     #: The name of the original's layer, if one layer does just this.
     name: str = ""
-    #: A key that is equal for nodes that share their weights, and empty for those that have none.
-    weights: str = ""
-    frozen: bool = False
+    #: A layer's weights, in Keras' order. Nodes with equal ones share the layer.
+    weights: tuple[Weight, ...] = ()
+    #: Where its values come from, if they are only one of the model's tensors, rearranged.
+    piece: WeightPiece | None = None
     #: The layer and the user's line, for a message.
     where: str = field(default="", repr=False)
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
-def needed_for(output: Node, nodes: list[Node]) -> list[Node]:
-    """Returns `nodes` without those that `output` does not depend on."""
-    needed = {output}
-    for node in reversed(nodes):
-        if node in needed:
-            needed.update(node.inputs)
-    return [node for node in nodes if node in needed]
+    @property
+    def batch_axis(self) -> int | None:
+        """The axis that grows with the batch, if one does."""
+        return next((axis for axis, size in enumerate(self.shape) if has_samples(size)), None)
+
+    @property
+    def batch_first(self) -> Axes:
+        return tuple(sorted(range(self.rank), key=lambda axis: axis != self.batch_axis))
 
 
-def consumers_of(nodes: list[Node]) -> dict[Node, list[Node]]:
-    consumers: dict[Node, list[Node]] = {node: [] for node in nodes}
-    for node in nodes:
-        for source in node.inputs:
-            consumers[source].append(node)
-    return consumers
+@dataclass
+class Graph:
+    nodes: list[Node]
+    #: The logits come first.
+    outputs: list[Node]
+    #: The names of the parameters that are not trained.
+    frozen: frozenset[str] = frozenset()
+    obstacles: list[Obstacle] = field(default_factory=list)
+
+    def prune(self) -> None:
+        """Drops the nodes that no output depends on."""
+        needed = {*self.outputs}
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update(node.inputs)
+        self.nodes = [node for node in self.nodes if node in needed]
+
+    def consumers(self) -> dict[Node, list[Node]]:
+        """An output counts as a consumer of itself."""
+        consumers = {node: [node] if node in self.outputs else [] for node in self.nodes}
+        for node in self.nodes:
+            for source in node.inputs:
+                consumers[source].append(node)
+        return consumers
 
 
 def move_last(order: Axes, last: Axes) -> Axes:
-    if order[0] in last:
-        raise Untranslatable("a layer that works across the samples of a batch")
     return (*(axis for axis in order if axis not in last), *last)
 
 

@@ -1,7 +1,8 @@
-"""Records the Keras layers that cannot be recognised from the torch functions that they call."""
+"""Keeps Keras' layers whole, since the torch functions that they call do not show what they are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import keras
@@ -9,26 +10,66 @@ import torch
 from keras import layers
 from torch import Tensor
 
+from suite.contract.code_model import WeightPiece
 from suite.frameworks.keras import internals, layer_types
 from suite.models.code.patching import Patches
-from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable
-from suite.models.translate.operations import normalization, pooling, sequences
-from suite.models.translate.operations.arithmetic import Dense
+from suite.models.translate.builder import Builder, LayerInfo
+from suite.models.translate.exporting import Exporter
+from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable, Weight
+from suite.models.translate.operations import linear, normalization, pooling
+from suite.models.translate.operations.attention import MultiHeadAttention, multi_head
 from suite.models.translate.operations.convolution import Conv, ConvTranspose, Window
-from suite.models.translate.operations.dropout import record_dropout
-from suite.models.translate.recording import Recorder
+from suite.models.translate.operations.randomness import dropout
+from suite.models.translate.operations.recurrent import Recurrent
 
 #: Both layers and the operations of `keras.ops` derive from this.
 BASE_CLASS = keras.Operation
 _NORMS = (layers.BatchNormalization, layers.LayerNormalization, layers.GroupNormalization)
 _RECURRENT = (layers.LSTM, layers.GRU, layers.Bidirectional)
-_RECORDED_WHOLE = (
-    *(*layer_types.FUSING, *layer_types.POOLING, *_NORMS, *_RECURRENT),
+_WHOLE = (
+    *(*layer_types.FUSING, *layer_types.POOLING, *_NORMS, *_RECURRENT, layers.RMSNormalization),
     *(layers.UpSampling2D, layers.Dropout, layers.MultiHeadAttention, layers.Embedding),
 )
 
 
-def graph_operations(model_layers: list[Any]) -> list[Any]:
+def watch(
+    exporter: Exporter,
+    found: Sequence[tuple[Any, LayerInfo]],
+    lines: dict[int, str],
+    patches: Patches,
+) -> None:
+    """Makes every layer and operation tell the exporter that it runs."""
+    operations = [
+        (op, LayerInfo(op.name, type(op).__name__, False, lines[id(op)]))
+        for op in _graph_operations([layer for layer, _ in found])
+    ]
+    for layer, info in (*found, *operations):
+        call = partial(_call, exporter, layer, layer.call)
+        patches.set(layer, "call", exporter.inside(info)(call))
+    for function in (normal, uniform, dropout_):  # Keras' own read the seed's value.
+        patches.set(internals.BACKEND_RANDOM.get(), function.__name__.strip("_"), function)
+
+
+def normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, **_: Any) -> Any:
+    return torch.randn(shape) * stddev + mean
+
+
+def uniform(shape: Any, minval: Any = 0.0, maxval: Any = 1.0, **_: Any) -> Any:
+    return torch.rand(shape) * (maxval - minval) + minval
+
+
+def dropout_(inputs: Tensor, rate: float, noise_shape: Any = None, **_: Any) -> Any:
+    if noise_shape is None:
+        return torch.dropout(inputs, rate, True)
+    return inputs * torch.dropout(torch.ones(_mask_shape(noise_shape, inputs)), rate, True)
+
+
+def _mask_shape(noise_shape: Sequence[int | None], x: Tensor | Node) -> list[int]:
+    sizes = zip(noise_shape[::-1], x.shape[::-1], strict=False)
+    return [own if size is None else size for size, own in sizes][::-1]
+
+
+def _graph_operations(model_layers: list[Any]) -> list[Any]:
     """Returns what the functional and sequential models among these run besides their layers."""
     operations = {}
     for layer in model_layers:
@@ -39,63 +80,75 @@ def graph_operations(model_layers: list[Any]) -> list[Any]:
     return [op for op in operations.values() if id(op) not in layer_ids]
 
 
-def record_call(
-    r: Recorder, layer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any
-) -> Any:
-    """Calls a layer, and records it either as a whole or through its torch functions."""
-    if r.paused or not type(layer).call.__module__.startswith("keras."):
+def _call(e: Exporter, layer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Exports a layer either as a whole, or through the torch functions that it calls."""
+    if not type(layer).call.__module__.startswith("keras."):
         return call(*args, **kwargs)
-    if not isinstance(layer, _RECORDED_WHOLE):
-        has_weights = isinstance(layer, layers.Layer) and internals.OWN_TRAINABLE.of(layer)
-        if has_weights or isinstance(layer, layers.RNN):
-            raise Untranslatable(type(layer).__name__)
+    if isinstance(layer, layers.MultiHeadAttention):
+        return _attention(e, layer, *args, **kwargs)
+    if isinstance(layer, _RECURRENT):
+        return _recurrent(e, layer, *args, **kwargs)
+    has_weights = isinstance(layer, layers.Layer) and internals.OWN_TRAINABLE.of(layer)
+    if not (isinstance(layer, (*_WHOLE, layers.RNN)) or has_weights):
         return call(*args, **kwargs)
-    with Patches() as patches:
-        patches.set(r, "paused", True)
-        if isinstance(layer, layer_types.FUSING):  # Its activation becomes a node of its own.
-            patches.set(layer, "activation", keras.activations.linear)
-        y = call(*args, **kwargs)
-        if isinstance(layer, layers.MultiHeadAttention):
-            _attention(r, layer, y, *args, **kwargs)
-        elif isinstance(layer, _RECURRENT):
-            _recurrent(r, layer, y, *args, **kwargs)
-        else:
-            _one_input(r, layer, y, args[0] if args else kwargs["inputs"], kwargs.get("training"))
+    x = keras.tree.flatten((args, kwargs))[0]
+    if isinstance(layer, layers.ReversibleEmbedding) and kwargs.get("reverse", any(args[1:])):
+        shape = (*x.shape[:-1], layer.input_dim)
+        return e.opaque(partial(_tied_output, layer, _weights(e, layer)), [x], shape)
+    convert = partial(_one_input, layer, _weights(e, layer), kwargs)
+    y = e.opaque(convert, [x], layer.compute_output_shape(tuple(x.shape)))
+    if isinstance(layer, layers.ReversibleEmbedding) and layer.mask_zero:
+        internals.SET_MASK.get()(y, x != 0)
     if not (isinstance(layer, layer_types.FUSING) and layer.activation):
         return y
-    with r.inside(replace(r.layers[-1], name=f"{layer.name}_activation", names_node=True)):
+    with e.inside(replace(e.layers[-1], name=f"{layer.name}_activation", names_node=True)):
         return layer.activation(y)
 
 
-def _one_input(r: Recorder, layer: Any, y: Tensor, x: Tensor, training: bool | None) -> None:
-    channel = 1 if getattr(layer, "data_format", "") == "channels_first" else x.ndim - 1
-    source = r.node(x)
+def _weights(e: Exporter, layer: Any) -> tuple[Weight, ...]:
+    names = (e.names.get(id(internals.unwrapped(variable))) for variable in layer.weights)
+    return tuple((WeightPiece(name),) for name in names if name)
+
+
+def _tied_output(layer: Any, weights: tuple[Weight, ...], g: Builder, x: Node) -> Node:
+    if layer.logit_soft_cap:
+        raise Untranslatable("a ReversibleEmbedding with logit_soft_cap")
+    if layer.tie_weights:
+        return g.add(linear.TiedOutput(), x, weights=weights)
+    return g.add(linear.Dense(bias=False), x, weights=weights[1:])
+
+
+def _one_input(
+    layer: Any, weights: tuple[Weight, ...], given: dict[str, Any], g: Builder, x: Node
+) -> Node:
+    channel = 1 if getattr(layer, "data_format", "") == "channels_first" else x.rank - 1
+    op: Operation
     if isinstance(layer, layers.Dense):
-        r.add(y, Dense(layer.use_bias), source, weight=layer.kernel.value)
+        op = linear.Dense(layer.use_bias)
     elif isinstance(layer, layer_types.TRANSPOSED):
-        r.add(y, _conv_transpose(layer, channel), source, weight=layer.kernel.value)
+        op = _conv_transpose(layer, channel)
     elif isinstance(layer, layer_types.CONVOLUTIONS):
-        _convolution(r, layer, y, source, channel)
-    elif isinstance(layer, layers.Embedding) and not layer.mask_zero:
-        r.add(y, sequences.Embedding(layer.input_dim), source, weight=layer.embeddings.value)
+        return _convolution(g, layer, x, channel, weights)
+    elif isinstance(layer, layers.Embedding):
+        op, weights = linear.Embedding(layer.input_dim), weights[:1]
     elif isinstance(layer, layer_types.POOLING):
-        window = _window(layer, layer.pool_size, (1,) * (x.ndim - 2), source, channel)
-        r.add(y, pooling.Pool(channel, window, layer.pool_mode == "max"), source)
+        window = _window(layer, layer.pool_size, (1,) * (x.rank - 2), x, channel)
+        op = pooling.Pool(channel, window, layer.pool_mode == "max")
     elif isinstance(layer, layers.UpSampling2D) and layer.interpolation in ("nearest", "bilinear"):
-        bilinear = layer.interpolation == "bilinear"
-        r.add(y, pooling.Upsample(channel, tuple(layer.size), bilinear), source)
+        op = pooling.Upsample(channel, tuple(layer.size), layer.interpolation == "bilinear")
     elif isinstance(layer, layers.Dropout):
-        spatial = isinstance(layer, layer_types.SPATIAL_DROPOUT)
-        noise = internals.NOISE_SHAPE.of(layer)(x) if spatial else layer.noise_shape or x.shape
-        sizes = zip(noise[::-1], x.shape[::-1], strict=False)
-        mask_shape = [own if size is None else size for size, own in sizes][::-1]
-        record_dropout(r, y, x, layer.rate if training else 0, mask_shape)
-    elif isinstance(layer, _NORMS):
-        weight = layer.weights[0].value if layer.weights else None
-        node = r.add(y, _normalization(layer, x, training), source, weight=weight)
-        node.frozen = not layer.trainable
+        mask = _mask_shape(layer.noise_shape or x.shape, x)
+        if isinstance(layer, layer_types.SPATIAL_DROPOUT):
+            mask = [size if axis in (0, channel) else 1 for axis, size in enumerate(x.shape)]
+        return dropout(g, x, layer.rate if given.get("training") else 0, mask)
+    elif isinstance(layer, layers.RMSNormalization) and layer.axis in (-1, [-1], x.rank - 1):
+        op = normalization.RMSNorm(layer.epsilon)
+    elif isinstance(layer, _NORMS) and given.get("mask") is None:
+        op = _normalization(layer, x, given.get("training"))
     else:
-        raise Untranslatable(f"{type(layer).__name__} with these settings")
+        settings = " with these settings or a mask" if isinstance(layer, _WHOLE) else ""
+        raise Untranslatable(type(layer).__name__ + settings)
+    return g.add(op, x, weights=weights)
 
 
 def _window(layer: Any, size: Axes, dilation: Axes, x: Node, channel: int) -> Window:
@@ -106,19 +159,19 @@ def _window(layer: Any, size: Axes, dilation: Axes, x: Node, channel: int) -> Wi
     return replace(window, before=same) if layer.padding == "same" else window
 
 
-def _convolution(r: Recorder, layer: Any, y: Tensor, x: Node, channel: int) -> None:
+def _convolution(g: Builder, layer: Any, x: Node, channel: int, held: tuple[Weight, ...]) -> Node:
     window = _window(layer, layer.kernel_size, layer.dilation_rate, x, channel)
     groups = layer.groups if isinstance(layer, layer_types.CONV) else x.shape[channel]
+    op = Conv(channel, window, layer.use_bias, groups)
     if not isinstance(layer, layer_types.SEPARABLE):
-        r.add(y, Conv(channel, window, layer.use_bias, groups), x, weight=layer.kernel.value)
-        return
-    shape = list(y.shape)
+        return g.add(op, x, weights=held)
+    shape = list(g.shape)
     shape[channel] = groups * layer.depth_multiplier
-    op = Conv(channel, window, bias=False, groups=groups)
-    depthwise = r.add(torch.empty(shape), op, x, weight=layer.depthwise_kernel.value)
-    depthwise.name = f"{layer.name}_depthwise"
-    op = Conv(channel, Window.from_torch(y, size=1), layer.use_bias)
-    r.add(y, op, depthwise, weight=layer.pointwise_kernel.value).name = f"{layer.name}_pointwise"
+    depthwise = g.add(replace(op, bias=False), x, shape=shape, weights=held[:1])
+    op = Conv(channel, Window.from_torch(x, size=1), layer.use_bias)
+    pointwise = g.add(op, depthwise, weights=held[1:])
+    depthwise.name, pointwise.name = f"{layer.name}_depthwise", f"{layer.name}_pointwise"
+    return pointwise
 
 
 def _conv_transpose(layer: Any, channel: int) -> ConvTranspose:
@@ -131,23 +184,27 @@ def _conv_transpose(layer: Any, channel: int) -> ConvTranspose:
     return ConvTranspose(channel, replace(window, before=cut), layer.use_bias)
 
 
-def _normalization(layer: Any, x: Tensor, training: bool | None) -> Operation:
+def _normalization(layer: Any, x: Node, training: bool | None) -> Operation:
     if isinstance(layer, layers.LayerNormalization):
         if layer.rms_scaling or (layer.center and not layer.scale):
             raise Untranslatable("a LayerNormalization with rms_scaling, or with a bias alone")
-        axes = tuple(sorted(axis % x.ndim for axis in layer.axis))
+        axes = tuple(sorted(axis % x.rank for axis in layer.axis))
         return normalization.LayerNorm(axes, layer.epsilon, layer.scale, layer.center)
-    channel, affine = layer.axis % x.ndim, normalization.is_affine(layer.scale, layer.center)
+    channel, affine = layer.axis % x.rank, normalization.is_affine(layer.scale, layer.center)
     if isinstance(layer, layers.GroupNormalization):
         return normalization.GroupNorm(channel, layer.groups, layer.epsilon, affine)
-    if not (training and layer.trainable):
-        raise Untranslatable("a frozen BatchNorm")
-    return normalization.BatchNorm(channel, layer.epsilon, round(1 - layer.momentum, 12), affine)
+    momentum, by_batch = round(1 - layer.momentum, 12), bool(training and layer.trainable)
+    return normalization.BatchNorm(channel, layer.epsilon, momentum, affine, by_batch)
 
 
-def _recurrent(r: Recorder, layer: Any, y: Any, *args: Any, **kwargs: Any) -> None:
-    x = args[0] if args else kwargs.pop("sequences")
-    kwargs.pop("training", None)
+def _recurrent(
+    e: Exporter,
+    layer: Any,
+    sequences: Tensor,
+    initial_state: Any = None,
+    mask: Any = None,
+    **_: Any,
+) -> Any:
     bidirectional = isinstance(layer, layers.Bidirectional)
     directions = [layer.forward_layer, layer.backward_layer] if bidirectional else [layer]
     first = directions[0]
@@ -161,23 +218,64 @@ def _recurrent(r: Recorder, layer: Any, y: Any, *args: Any, **kwargs: Any) -> No
         and getattr(each, "reset_after", True)
         for each in directions
     )
-    more_inputs = any(each is not None for each in (*args[1:], *kwargs.values()))
+    more_inputs = initial_state is not None or (bidirectional and mask is not None)
     if more_inputs or not plain or getattr(layer, "merge_mode", "concat") != "concat":
-        raise Untranslatable(f"{type(layer).__name__} with these settings, a mask or a first state")
-    kind = type(first).__name__
-    op = sequences.Recurrent(kind, 1, first.use_bias, bidirectional, first.return_sequences)
-    r.add(y, op, x, weight=first.cell.kernel.value).name = layer.name
+        e.refuse(f"{type(layer).__name__} with these settings, a mask or a first state")
+        shapes = layer.compute_output_shape(tuple(sequences.shape))
+        return keras.tree.map_shape_structure(torch.zeros, shapes)
+    every_step = first.return_sequences or mask is not None
+    op = Recurrent(type(first).__name__, 1, first.use_bias, bidirectional, every_step)
+    steps = sequences.shape[1:2] if every_step else ()
+    shape, weights = (len(sequences), *steps, first.units * len(directions)), _weights(e, layer)
+
+    def run(x: Tensor) -> Tensor:
+        return e.opaque(lambda g, node: g.add(op, node, weights=weights), [x], shape)
+
+    return run(sequences) if mask is None else _skipping_masked(first, run, sequences, mask)
+
+
+def _skipping_masked(layer: Any, run: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor) -> Any:
+    """torch cannot skip steps, so the masked ones go to the end, where they change no other."""
+    steps = x.shape[1]
+    order = (torch.arange(steps) + steps * ~mask).argsort(1)
+    y = run(x.gather(1, order[..., None].expand(x.shape)))
+    seen = mask.cumsum(1) if layer.return_sequences else mask.sum(1, keepdim=True)
+    y = y.gather(1, (seen - 1).clamp(min=0)[..., None].expand(-1, -1, y.shape[2]))
+    y = y * (mask if layer.return_sequences and layer.zero_output_for_mask else seen > 0)[..., None]
+    return y if layer.return_sequences else y[:, 0]
 
 
 def _attention(
-    r: Recorder, layer: Any, y: Any, query: Tensor, value: Tensor, key: Any = None, **kwargs: Any
-) -> None:
-    inputs = query, value if key is None else key, value
-    dropout = layer.dropout if kwargs.pop("training", False) else 0
-    if any(each is not None and each is not False for each in kwargs.values()):
-        raise Untranslatable("attention with a mask, or with its scores")
-    widths = {layer.num_heads * layer.key_dim, layer.num_heads * layer.value_dim}
-    if len(widths | {each.shape[-1] for each in (*inputs, y)}) > 1 or y.ndim != 3:
-        raise Untranslatable("attention whose heads do not divide the width of a sequence")
-    op = sequences.Attention(layer.num_heads, layer.use_bias, dropout)
-    r.add(y, op, *inputs, weight=layer.query_dense.kernel.value).name = layer.name
+    e: Exporter, layer: Any, query: Tensor, value: Tensor, key: Any = None, **given: Any
+) -> Any:
+    inputs, config = [query, value if key is None else key, value], layer.get_config()
+    shape = layer.compute_output_shape(tuple(query.shape), tuple(value.shape))
+    widths = {layer.num_heads * layer.key_dim, layer.num_heads * layer.value_dim, shape[-1]}
+    if len(widths | {each.shape[-1] for each in inputs}) > 1 or len(shape) != 3:
+        e.refuse("attention whose heads do not divide the width of a sequence")
+    if config.get("use_gate") or config.get("sliding_window"):
+        e.refuse("attention with a gate or a sliding window")
+    if given.get("return_attention_scores"):
+        raise Untranslatable("the weights that attention gives to each step")
+    masks = [  # Each gets the axes (samples, heads, queries, keys).
+        mask[:, None, :, None] if name == "query" else mask[:, None, None]
+        for name in ("query", "key", "value")
+        if (mask := given.get(f"{name}_mask")) is not None
+    ]
+    if (mask := given.get("attention_mask")) is not None:
+        masks.append(mask if mask.ndim == 4 else mask.reshape(-1, 1, *mask.shape[-2:]))
+    if given.get("use_causal_mask"):
+        masks.append(torch.ones(1, 1, query.shape[1], value.shape[1]).tril())
+    if masks:
+        inputs.append(reduce(torch.logical_and, (mask.bool() for mask in masks)))
+    rate = layer.dropout if given.get("training") else 0
+    op, weights = MultiHeadAttention(layer.num_heads, layer.use_bias, rate), _weights(e, layer)
+
+    def convert(g: Builder, *nodes: Node) -> Node:
+        return multi_head(g, op, nodes[:3], nodes[3] if nodes[3:] else None, weights)
+
+    y = e.opaque(convert, inputs, shape)
+    for tensor in inputs[:3]:  # The layer moves the mask from its inputs to its output.
+        internals.SET_MASK.get()(tensor, None)
+    internals.SET_MASK.get()(y, given.get("query_mask"))
+    return y

@@ -1,15 +1,59 @@
 """The Keras or torch file being generated: its layers, its statements and the text around them."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 from torch import nn
 
 from suite.contract.layers import Shape, describe
-from suite.models.translate.codegen import Body, Code, Names, block, call, original_name_comment
-from suite.models.translate.graph import Axes, Input, Node, consumers_of
+from suite.models.translate.codegen import (
+    Body,
+    Code,
+    Names,
+    block,
+    call,
+    original_name_comment,
+    unless,
+)
+from suite.models.translate.graph import Axes, Graph, Input, Node, Weight, has_samples
+
+TORCH_TYPES = {
+    "float32": Code("torch.float32"),
+    "int32": Code("torch.int64"),
+    "bool": Code("torch.bool"),
+}
+_OUR_CLASSES = ("Constant", "GroupedConv", "Noise", "PerSample", "SharedDropout")
+_BUILD_DOC = '"""`weights` is a safetensors file. Without one, the model starts at random."""'
+_KERAS_START = """
+
+def started(model: keras.Model, weights: str | None) -> keras.Model:
+    if weights:
+        from safetensors.numpy import load_file
+
+        values = load_file(weights)
+    for variable in model.weights:
+        if weights:
+            variable.assign(values[variable.path])
+        elif variable.path in INITIALIZERS:
+            variable.assign(INITIALIZERS[variable.path](variable.shape))
+    return model
+"""
+_TORCH_BUILD = f"""
+
+def build(weights: str | None = None) -> nn.Module:
+    {_BUILD_DOC}
+    model = Model()
+    if weights:
+        from safetensors.torch import load_file
+
+        model.load_state_dict(load_file(weights))
+        return model
+"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +67,11 @@ class Value(Code):
     def shape(self) -> Shape:
         return tuple(self.original_shape[axis] for axis in self.order)
 
+    @property
+    def batch_first(self) -> bool:
+        """Whether it is a batch as Keras' layers expect one."""
+        return [axis for axis, size in enumerate(self.shape) if has_samples(size)] == [0]
+
     def port_axes(self, *axes: int) -> Axes:
         """Returns the port's numbers for these axes of the original, in ascending order."""
         return tuple(sorted(map(self.order.index, axes)))
@@ -30,24 +79,62 @@ class Value(Code):
 
 class PortFile(ABC):
     channels_last: bool
+    #: The variable for a model's only input.
+    only_input: str
 
-    def __init__(self, nodes: list[Node], reserved_names: set[str]) -> None:
-        self.nodes = nodes
-        self.consumers = consumers_of(nodes)
-        self.names = Names(reserved_names)
-        self.body = Body()
-        #: The variable that holds a layer, by the key of its weights.
-        self.shared: dict[str, Code] = {}
-        #: The code that defines or imports each layer class that the framework lacks.
-        self.extra_classes: dict[str, str] = {}
+    def __init__(self, graph: Graph, reserved_names: set[str]) -> None:
+        self.graph, self.consumers = graph, graph.consumers()
+        self.inputs = {node: node.op for node in graph.nodes if isinstance(node.op, Input)}
+        variables = Names({"self", "model", "weights", "keras", "layers", "ops", "torch", "nn"})
+        given = [op.name for op in self.inputs.values()]
+        own = [self.only_input] if len(given) == 1 else given
+        self.body = Body([*map(variables.new, own)])
+        #: The first input, from which the number of samples can be read.
+        self.batch = self.body.input(0)
+        self.names = Names({*reserved_names, *given})
+        #: The variable that holds a layer, by its weights.
+        self.shared: dict[tuple[Weight, ...], Code] = {}
+        #: The weights of each layer that has any, by the layer's name in the port.
+        self.weights: dict[str, tuple[Weight, ...]] = {}
+        #: The code of each class or function that the framework lacks.
+        self.helpers: dict[str, str] = {}
+        #: The name of each long string, by its literal.
+        self.data: dict[str, str] = {}
 
     @abstractmethod
     def layer(self, node: Node, kind: str, *arguments: Any, **keywords: Any) -> Code:
         """Returns the layer of class `kind` that stands for the node, ready to be called."""
 
     @abstractmethod
-    def text(self, title: str, sample: Shape, output: Code, ends_in_softmax: bool) -> str:
-        """Returns the whole file, once the body is complete."""
+    def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
+        """Completes the body. `samples` has each input's shape, and `notes` end the docstring."""
+
+    @abstractmethod
+    def text(self, title: str, initializers: Mapping[str, str]) -> str:
+        """Returns the whole file. `initializers` has code for each weight that needs its own."""
+
+    def frozen_weights(self, node: Node) -> list[int]:
+        return [n for n, weight in enumerate(node.weights) if weight[0].origin in self.graph.frozen]
+
+    def _describe(self, samples: Sequence[Shape], notes: str) -> None:
+        end = "last" if self.channels_last else "first"
+        lines = []
+        for name, node, shape in zip(self.body.inputs, self.inputs, samples, strict=True):
+            layout = f", with the channels {end}" if self.inputs[node].is_image else ""
+            as_name = f" as `{name}`" if len(samples) > 1 else ""
+            lines.append(
+                f"It takes samples of {describe(shape) or 'one value'}{as_name}{layout}.\n"
+            )
+        self.about = "".join(lines) + notes
+
+    def _assembled(self, title: str, imports: Sequence[tuple[str, str]], main: str) -> str:
+        """`imports` has each line after the word that calls for it."""
+        code = "".join(text for _, text in sorted(self.helpers.items())) + main
+        data = "".join(f"\n{name} = {text}\n" for text, name in self.data.items())
+        standard = "import base64\nimport zlib\n\n" if data else ""
+        lines = [line for word, line in imports if re.search(rf"(?<![\w.\"]){word}", code)]
+        head = f'"""A {title}.\n\n{self.about}"""\n\n{standard}'
+        return head + "".join(f"{line}\n" for line in lines) + code + (data and f"\n{data}")
 
 
 @dataclass(frozen=True)
@@ -91,50 +178,73 @@ class Step:
 class KerasFile(PortFile):
     """A function that builds a model with Keras' functional API."""
 
-    channels_last = True
+    channels_last, only_input = True, "inputs"
 
-    def __init__(self, nodes: list[Node]) -> None:
-        super().__init__(nodes, {"inputs", "model"})
-        self.weight_uses = Counter(node.weights for node in nodes if node.weights)
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, {"inputs", "model"})
+        self.weight_uses = Counter(node.weights for node in graph.nodes if node.weights)
+        self.freezing: list[str] = []
+        classes = (*dir(keras.layers), *dir(keras.ops), *_OUR_CLASSES)
+        self.class_names = {name.replace("_", "").lower() for name in classes}
 
     def layer(self, node: Node, kind: str, *arguments: Any, **keywords: Any) -> Code:
         if node.weights in self.shared:
             return self.shared[node.weights]
         name = None
-        if node.name:
-            name = self.names.new(node.name)
+        # Keras names each unnamed layer and operation after its class, with a number.
+        may_clash = re.sub(r"[\W_]|\d+$", "", node.name) in self.class_names
+        if node.name and (node.weights or not may_clash):
+            name = self.names.new(f"{node.name}_layer" if may_clash else node.name)
             self.body.add(*original_name_comment(node.name, name))
-        trainable = False if node.frozen else None
-        kind = kind if kind in self.extra_classes else f"layers.{kind}"
-        layer = call(kind, *arguments, **keywords, trainable=trainable, name=name)
+        frozen = self.frozen_weights(node)
+        trainable = keywords.pop("trainable", not frozen or len(frozen) < len(node.weights))
+        if name and node.weights:
+            self.weights[name] = node.weights
+            for number in frozen if trainable else ():
+                self.freezing.append(
+                    f'model.get_layer("{name}").weights[{number}].trainable = False'
+                )
+        kind = kind if kind in self.helpers else f"layers.{kind}"
+        layer = call(kind, *arguments, **keywords, trainable=unless(trainable, True), name=name)
         if self.weight_uses[node.weights] < 2:
             return Code(layer)
         self.body.add(f"shared_{name} = {layer}")
         return self.shared.setdefault(node.weights, Code(f"shared_{name}"))
 
-    def text(self, title: str, sample: Shape, output: Code, ends_in_softmax: bool) -> str:
-        self.body.add(f"return keras.Model(inputs, {output})")
-        dtype = "int32" if self.nodes[0].op == Input(tokens=True) else None
-        inputs = call("keras.Input", sample, dtype=dtype)
-        body = block([f"inputs = {inputs}", *self.body.lines("inputs")], 4)
-        classes = "".join(code for _, code in sorted(self.extra_classes.items()))
-        ops = ", ops" if "ops." in classes or " = ops." in body else ""
-        numpy = "import numpy as np\n" if " = np." in body else ""
-        layout = ", with the channels last" if len(sample) == 3 else ""
-        return (
-            f'"""A Keras port of {title}.\n\nIt takes samples of {describe(sample)}{layout}.\n'
-            f'"""\n\nimport keras\n{numpy}from keras import layers{ops}\n{classes}\n\n'
-            f"def build() -> keras.Model:\n{body}\n"
+    def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
+        self._describe(samples, "")
+        inputs = list(zip(self.body.inputs, self.inputs, samples, strict=True))
+        self.first_lines = [
+            f"{variable} = {call('keras.Input', shape, dtype=unless(node.dtype, 'float32'))}"
+            for variable, node, shape in inputs
+        ]
+        by_name = {self.inputs[node].name: Code(variable) for variable, node, _ in inputs}
+        given = by_name if len(inputs) > 1 else Code(self.only_input)
+        model = call("keras.Model", given, list(outputs) if len(outputs) > 1 else outputs[0])
+        self.body.add(f"model = {model}", *self.freezing, "return started(model, weights)")
+
+    def text(self, title: str, initializers: Mapping[str, str]) -> str:
+        body = block([*self.first_lines, *self.body.lines()], 4)
+        table = block([f'"{path}": {code},' for path, code in initializers.items()], 4)
+        main = (
+            f"\n\ndef build(weights: str | None = None) -> keras.Model:\n    {_BUILD_DOC}\n{body}\n"
+            f"{_KERAS_START}\n\n#: The distributions that the original's weights have.\n"
+            f"INITIALIZERS = {{\n{table}\n}}\n"
         )
+        code = "".join(self.helpers.values()) + main
+        parts = [n for n in ("initializers", "layers", "ops") if re.search(rf"[ (]{n}\.", code)]
+        imports = [("", "import keras"), (r"np\.", "import numpy as np")]
+        imports += [("", f"from keras import {', '.join(parts)}")]
+        return self._assembled(f"Keras port of {title}", imports, main)
 
 
 class TorchFile(PortFile):
     """A module class, and a function that builds it."""
 
-    channels_last = False
+    channels_last, only_input = False, "x"
 
-    def __init__(self, nodes: list[Node]) -> None:
-        super().__init__(nodes, {*dir(nn.Module()), "forward"})
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, {*dir(nn.Module()), "forward"})
         self.init_lines = ["super().__init__()"]
 
     def _new_attribute(self, node: Node, fallback: str) -> str:
@@ -146,9 +256,9 @@ class TorchFile(PortFile):
         if node.weights in self.shared:
             return self.shared[node.weights]
         attribute = Code(f"self.{self._new_attribute(node, kind.lower())}")
-        kind = kind if kind in self.extra_classes else f"nn.{kind}"
+        kind = kind if kind in self.helpers else f"nn.{kind}"
         self.init_lines.append(f"{attribute} = {call(kind, *arguments, **keywords)}")
-        if node.frozen:
+        if 0 in self.frozen_weights(node):
             self.init_lines.append(f"{attribute}.requires_grad_(False)")
         if node.weights:
             self.shared[node.weights] = attribute
@@ -156,19 +266,29 @@ class TorchFile(PortFile):
 
     def buffer(self, node: Node, tensor: Code) -> str:
         name = self._new_attribute(node, "constant")
-        self.init_lines.append(call("self.register_buffer", name, tensor))
+        self.init_lines.append(call("self.register_buffer", name, tensor, persistent=False))
         return f"self.{name}"
 
-    def text(self, title: str, sample: Shape, output: Code, ends_in_softmax: bool) -> str:
-        self.body.add(f"return {output}")
-        imports = "".join(self.extra_classes.values())
-        layout = ", with the channels first" if len(sample) == 3 else ""
-        warning = "Like the original, it ends in a softmax. Leave that out for CrossEntropyLoss.\n"
-        return (
-            f'"""A torch port of {title}.\n\nIt takes samples of {describe(sample)}{layout}.\n'
-            f'{warning if ends_in_softmax else ""}"""\n\n'
-            f"import torch\nfrom torch import nn\n{imports}\n\nclass Model(nn.Module):\n"
-            f"    def __init__(self) -> None:\n{block(self.init_lines, 8)}\n\n"
-            "    def forward(self, x: torch.Tensor) -> torch.Tensor:\n"
-            f"{block(self.body.lines('x'), 8)}\n\n\ndef build() -> nn.Module:\n    return Model()\n"
+    def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
+        self._describe(samples, notes)
+        self.body.add(f"return {', '.join(map(str, outputs))}")
+        self.returns = "torch.Tensor" if len(outputs) == 1 else "tuple"
+
+    def text(self, title: str, initializers: Mapping[str, str]) -> str:
+        arguments = ", ".join(f"{name}: torch.Tensor" for name in self.body.inputs)
+        starts = [code.replace("{}", f"model.{name}") for name, code in initializers.items()]
+        if starts:
+            starts.insert(0, "# These are the distributions that the original's weights have.")
+        main = (
+            f"\n\nclass Model(nn.Module):\n    def __init__(self) -> None:\n"
+            f"{block(self.init_lines, 8)}\n\n"
+            f"{block([f'def forward(self, {arguments}) -> {self.returns}:'], 4)}\n"
+            f"{block(self.body.lines(), 8)}\n{_TORCH_BUILD}{block([*starts, 'return model'], 4)}\n"
         )
+        imports = [
+            (r"np\.", "import numpy as np"),
+            ("", "import torch"),
+            ("", "from torch import nn"),
+        ]
+        imports += [(r"StochasticDepth\(", "from torchvision.ops import StochasticDepth")]
+        return self._assembled(f"torch port of {title}", imports, main)

@@ -1,62 +1,71 @@
-"""Reads a model into a graph, by recording one forward pass in training mode."""
+"""Reads a model into a graph, by exporting one forward pass in training mode."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from suite.contract import Batch
+from suite.contract import Batch, Dataset
 from suite.contract.code_model import ModelSource
-from suite.contract.layers import Shape
+from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code.patching import Patches
+from suite.models.code.signature import all_outputs
 from suite.models.inspect.inspection import load_port
 from suite.models.inspect.port import Port
-from suite.models.translate.graph import Input, Node, Untranslatable, needed_for
-from suite.models.translate.recording import BATCH_SIZE, LayerInfo, Recorder
+from suite.models.translate import torch_layers
+from suite.models.translate.builder import Builder, LayerInfo
+from suite.models.translate.converting import convert
+from suite.models.translate.exporting import Exporter
+from suite.models.translate.graph import BATCH_SIZE, Graph, Input, Node, Obstacle
+from suite.models.translate.operations.randomness import Noise
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
 
-def read(api: str, source: ModelSource, shape: Shape, sample_type: str) -> list[Node]:
-    """Returns the nodes from the input to the output. `shape` is a sample's, channels last."""
-    base_class = torch.nn.Module
+def read(api: str, source: ModelSource, data: Dataset) -> Graph:
+    batch = data.read_batch([0, 0])
+    whole_layers: Any = torch_layers
     if api == "keras":  # Keras is slow to import, and a torch model does not need it.
-        from suite.models.translate import keras_layers
-
-        base_class = keras_layers.BASE_CLASS
-    with creation_lines(base_class, sys._getframe()) as lines:
-        port = load_port(api, source)
-        port.materialize(Batch.of(np.zeros((1, *shape), sample_type), {}))
-    layers = _layers(port, lines)
+        from suite.models.translate import keras_layers as whole_layers
+    with creation_lines(whole_layers.BASE_CLASS, sys._getframe()) as lines:
+        port = load_port(api, source, data.possible_inputs)
+        port.materialize(batch)
+    layers, tensors = _layers(port, lines), port.to_tensors(batch)
+    # This also fills whatever the model caches in its first pass.
+    with torch.no_grad(), OpCounter() as in_inference:
+        port.call(tensors.x, training=False)
+    exporter = Exporter(port.tensors())
     for addition in port.extra_work():
         _, info = layers[addition.label.place]
         title = f"{info.name} ({info.type})"
-        raise Untranslatable(addition.what, f"{title}, at {info.line}" if info.line else title)
-    tokens = sample_type == "int64"
-    x = torch.randn(BATCH_SIZE, *shape)
-    x = port.layout(torch.zeros_like(x, dtype=torch.int64) if tokens else x)
-    recorder = Recorder(port.tensors())
-    recorder.add(x, Input(tokens), batch_axis=0)
+        where = f"{title}, at {info.line}" if info.line else title
+        exporter.obstacles.append(Obstacle(addition.what, where))
+
+    def forward() -> list[torch.Tensor]:
+        inputs = {}
+        for name, (key, like) in zip(source.inputs, tensors.inputs.items(), strict=True):
+            meaning = partial(_input, Input(name, is_image=key == "x" and like.ndim == 4))
+            inputs[key] = exporter.opaque(meaning, [], (BATCH_SIZE, *like.shape[1:]), like.dtype)
+        return all_outputs(port.call(Batch(inputs, {}).x, training=True))
+
     with Patches() as patches:
-        if api == "torch":
-            for layer, info in layers:
-                patches.set(layer, "forward", recorder.inside(info)(layer.forward))
-        else:
-            for op in keras_layers.graph_operations([layer for layer, _ in layers]):
-                layers.append((op, LayerInfo(op.name, type(op).__name__, False, lines[id(op)])))
-            for layer, info in layers:
-                call = partial(keras_layers.record_call, recorder, layer, layer.call)
-                patches.set(layer, "call", recorder.inside(info)(call))
-        try:
-            with recorder:
-                output = port.forward(x, training=True)
-        except Exception:
-            if not recorder.refusal:
-                raise
-    if recorder.refusal:
-        raise recorder.refusal
-    return needed_for(recorder.node(output), recorder.nodes)
+        whole_layers.watch(exporter, layers, lines, patches)
+        program = exporter.export(forward)
+    parameters = port.parameters().items()
+    # A Keras weight that is not trained stands for a constant, unless a layer holds it.
+    graph = convert(
+        program, exporter, {n for n, t in parameters if api == "torch" or t.requires_grad}
+    )
+    graph.frozen = frozenset(name for name, tensor in parameters if not tensor.requires_grad)
+    for node in graph.nodes:
+        if isinstance(node.op, Noise):
+            node.op = replace(node.op, always=in_inference.drawn > 0)
+    return graph
+
+
+def _input(op: Input, g: Builder) -> Node:
+    return g.add(op)
 
 
 def _layers(port: Port, lines: dict[int, str]) -> list[tuple[Any, LayerInfo]]:

@@ -3,33 +3,45 @@
 from collections import Counter
 from dataclasses import replace
 
-from suite.models.translate.graph import Node, consumers_of, needed_for
+from suite.models.translate.graph import Graph, Node
 from suite.models.translate.operations.activations import Activation
-from suite.models.translate.operations.arithmetic import Dense, Reduce
 from suite.models.translate.operations.convolution import Conv
-from suite.models.translate.operations.dropout import Dropout
+from suite.models.translate.operations.elementwise import Arithmetic, number_in
+from suite.models.translate.operations.indexing import Index
+from suite.models.translate.operations.linear import Dense
+from suite.models.translate.operations.operands import Parameter
+from suite.models.translate.operations.padding import Pad
 from suite.models.translate.operations.pooling import Pool, never_negative
-from suite.models.translate.operations.sequences import Recurrent
-from suite.models.translate.operations.shapes import Index, Pad, Reshape
+from suite.models.translate.operations.randomness import Dropout
+from suite.models.translate.operations.recurrent import Recurrent
+from suite.models.translate.operations.reductions import Reduce
+from suite.models.translate.operations.shapes import Permute, Reshape
 
 
-def simplify(nodes: list[Node]) -> list[Node]:
-    consumers = consumers_of(nodes)
-    weight_uses = Counter(node.weights for node in nodes if node.weights)
+def simplify(graph: Graph) -> None:
+    consumers = graph.consumers()
+    weight_uses = Counter(node.weights for node in graph.nodes if node.weights)
 
     def feeds_only_dense(node: Node) -> bool:
         return bool(consumers[node]) and all(
             weight_uses[consumer.weights] == 1
             if isinstance(consumer.op, Dense)
-            else isinstance(consumer.op, Activation | Dropout) and feeds_only_dense(consumer)
+            else isinstance(consumer.op, Activation | Dropout)
+            and consumer is not node
+            and feeds_only_dense(consumer)
             for consumer in consumers[node]
         )
 
-    for node in nodes:
+    for node in graph.nodes:
+        if node.op == Arithmetic("*"):
+            _fold_dropout(node, consumers)
         if len(node.inputs) != 1:
             continue
         (source,) = node.inputs
         match node.op, source.op:
+            case Reshape() | Permute(), Parameter() if node.piece and len(consumers[source]) == 1:
+                node.op, node.inputs, node.name = source.op, (), source.name
+                node.weights = ((node.piece,),)
             case (Conv() | Pool()) as op, Pad() as pad if weight_uses[node.weights] < 2:
                 _fold_padding(node, op, pad)
             case Reshape(), Reduce(keepdims=True) as reduce if _only_squeezes(node, reduce):
@@ -43,10 +55,26 @@ def simplify(nodes: list[Node]) -> list[Node]:
                 if unshared and entries == last_step:
                     node.op = replace(layer, sequences=False)
                     node.inputs, node.name = source.inputs, source.name
-                    node.weights, node.frozen = source.weights, source.frozen
-            case Reshape(), _ if (len(source.shape), len(node.shape)) == (4, 2):
+                    node.weights = source.weights
+            case Reshape(), _ if (source.rank, node.rank) == (4, 2) and _same_batch(node, source):
                 node.op = Reshape(any_order=feeds_only_dense(node))
-    return needed_for(nodes[-1], nodes)
+    graph.prune()
+
+
+def _same_batch(a: Node, b: Node) -> bool:
+    return a.batch_axis == 0 and a.shape[0] == b.shape[0]
+
+
+def _fold_dropout(node: Node, consumers: dict[Node, list[Node]]) -> None:
+    """A product with dropped-out ones is dropout, whose mask may be shared along some axes."""
+    for x, mask in (node.inputs, node.inputs[::-1]):
+        if not isinstance(mask.op, Dropout) or number_in(mask.inputs[0]) != 1:
+            continue
+        if len(consumers[mask]) == 1 and x.shape == node.shape:
+            shared = tuple(axis for axis, size in enumerate(mask.shape) if size < x.shape[axis])
+            node.op, node.inputs = replace(mask.op, shared_axes=shared), (x,)
+            node.name = node.name or mask.name
+            return
 
 
 def _only_squeezes(node: Node, reduce: Reduce) -> bool:
@@ -58,7 +86,7 @@ def _fold_padding(node: Node, op: Conv | Pool, pad: Pad) -> None:
     """Makes the zero padding in front of a layer that layer's own, if the result is the same."""
     (padded,) = node.inputs
     own = op.window.before + op.window.after(op.spatial(padded.shape), op.spatial(node.shape))
-    if pad.value or pad.reflect or any(pad.amounts[op.channel]) or max(own) > 0:
+    if pad.value or pad.reflect or any(pad.amounts[0] + pad.amounts[op.channel]) or max(own) > 0:
         return
     if isinstance(op, Pool):
         # A window of nothing but padding has no maximum of its own.

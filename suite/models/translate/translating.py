@@ -8,14 +8,14 @@ import torch
 
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
-from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput, describe_error
 from suite.models.code.loading import call
 from suite.models.inspect.inspection import inspect_models
 from suite.models.translate.codegen import escape
-from suite.models.translate.graph import Untranslatable
-from suite.models.translate.port_files import KerasFile, TorchFile
+from suite.models.translate.graph import Obstacles
+from suite.models.translate.initializers import initializers
+from suite.models.translate.port_files import KerasFile, PortFile, TorchFile
 from suite.models.translate.reading import read
 from suite.models.translate.simplifying import simplify
 from suite.models.translate.writing import Writer
@@ -23,11 +23,15 @@ from suite.models.translate.writing import Writer
 OTHER_API = {"torch": "keras", "keras": "torch"}
 
 
-def translate(api: str, source: ModelSource, shape: Shape, sample_type: str) -> str:
-    """Returns the code of the port for the other API. `shape` is a sample's, channels last."""
-    nodes = simplify(read(api, source, shape, sample_type))
-    file = KerasFile(nodes) if api == "torch" else TorchFile(nodes)
-    return Writer(file).write(title=escape(source.name))
+def translate(api: str, source: ModelSource, data: Dataset) -> PortFile:
+    """Returns the port for the other API."""
+    graph = read(api, source, data)
+    simplify(graph)
+    file = KerasFile(graph) if api == "torch" else TorchFile(graph)
+    Writer(file).write()
+    if graph.obstacles:
+        raise Obstacles(graph.obstacles)
+    return file
 
 
 def inspect_with_port(
@@ -41,17 +45,22 @@ def inspect_with_port(
     other = OTHER_API[api]
     report(f"translating the {API_NAMES[api]} model")
     try:
-        port = ModelSource("build", text=translate(api, source, data.shape, data.sample_type))
-    except Untranslatable as error:
-        why = f"there is no translation for {error.what}, in {error.where or 'the model'}"
+        file = translate(api, source, data)
+    except Obstacles as error:
+        why = f"there is no translation {error}"
     except BadInput:
         raise
     except Exception as error:  # If the model is at fault, examining it alone will say how.
         why = f"the translation stopped with {describe_error(error)}"
     else:
+        title = escape(source.name)
+        port = ModelSource("build", text=file.text(title, {}), inputs=source.inputs)
         sources = {each: source if each == api else port for each in ("torch", "keras")}
         try:
-            return inspect_models(sources, data, compare, report)
+            claimed = file.weights if other == "keras" else None
+            pair = inspect_models(sources, data, compare, report, claimed)
+            port = replace(port, text=file.text(title, initializers(pair, other)))
+            return replace(pair, code={**pair.code, other: replace(pair.code[other], source=port)})
         except BadInput as error:
             why = f"the translation does not run ({str(error).rstrip('.')})"
     alone = inspect_models({api: source}, data, compare, report)

@@ -5,12 +5,22 @@ cost nothing, and one is written only where the next operation needs another ord
 """
 
 from suite.contract.layers import Shape
-from suite.models.translate.codegen import INPUT, literal
-from suite.models.translate.graph import Axes, Input, Node, Untranslatable
+from suite.models.translate.codegen import literal
+from suite.models.translate.graph import (
+    Axes,
+    ChannelOp,
+    Node,
+    Obstacle,
+    Unknown,
+    Untranslatable,
+)
 from suite.models.translate.operations.activations import Softmax
+from suite.models.translate.operations.linear import Dense
 from suite.models.translate.operations.operands import Scalar
 from suite.models.translate.operations.shapes import Permute, Reshape, reshaped_axes
 from suite.models.translate.port_files import KerasFile, PortFile, Step, Value
+
+_SOFTMAX_NOTE = "Like the original, it ends in a softmax. Leave that out for CrossEntropyLoss.\n"
 
 
 class Writer:
@@ -20,39 +30,58 @@ class Writer:
         self.rearranged: dict[tuple[Node, Axes], Value] = {}
         #: An image's order, given that the original has its channels at the other end.
         self.image_order: Axes = (0, 2, 3, 1) if file.channels_last else (0, 3, 1, 2)
+        self.has_images = any(isinstance(n.op, ChannelOp) and n.rank == 4 for n in file.graph.nodes)
 
-    def write(self, title: str) -> str:
-        nodes = self.file.nodes
-        for node in nodes:
-            if isinstance(node.op, Input):
-                self.values[node] = Value(INPUT.text, self._default_order(node), node.shape)
-            elif node.inputs:  # Constants and parameters are written where they are used.
-                try:
-                    self.values[node] = self._write_node(node)
-                except Untranslatable as error:
-                    raise Untranslatable(error.what, node.where) from None
-        last = nodes[-1]
-        output = self._in_order(last, self._default_order(last))
-        ends_in_softmax = isinstance(last.op, Softmax) and not last.op.log
-        return self.file.text(title, self.values[nodes[0]].shape[1:], output, ends_in_softmax)
+    def write(self) -> None:
+        """Completes the file, and adds to the graph's obstacles whatever cannot be written."""
+        file, graph = self.file, self.file.graph
+        for number, (node, op) in enumerate(file.inputs.items()):
+            order = self.image_order if op.is_image else node.batch_first
+            self.values[node] = Value(file.body.input(number).text, order, node.shape)
+        for node in graph.nodes:
+            # Constants and parameters are written where they are first used.
+            if node.inputs or isinstance(node.op, Unknown):
+                self.values[node] = self._write_or_skip(node)
+        if not graph.obstacles:
+            outputs = [self._in_order(node, self._default_order(node)) for node in graph.outputs]
+            last = graph.outputs[0].op
+            note = _SOFTMAX_NOTE if isinstance(last, Softmax) and not last.log else ""
+            file.finish([self.values[node].shape[1:] for node in file.inputs], outputs, note)
+
+    def _write_or_skip(self, node: Node) -> Value:
+        if not isinstance(node.op, Unknown):
+            try:
+                return self._write_node(node)
+            except Untranslatable as error:
+                self.file.graph.obstacles.append(Obstacle(str(error), node.where))
+        return Value("None", node.batch_first, node.shape)
 
     def _default_order(self, node: Node) -> Axes:
-        is_image = len(node.shape) == 4 and node.batch_axis == 0
-        return self.image_order if is_image else _batch_first(node)
+        is_image = node.rank == 4 and node.batch_axis == 0
+        wanted = self.has_images or node in self.file.graph.outputs
+        return self.image_order if is_image and wanted else node.batch_first
+
+    def _present_order(self, node: Node) -> Axes:
+        return self.values[node].order if node in self.values else node.batch_first
 
     def _write_node(self, node: Node) -> Value:
-        # Of several inputs, the one with the most axes over size 1 keeps its order. In a tie, one
-        # that is in the default order does.
-        default = self._default_order(node)
-        written = [self.values[source] for source in node.inputs if source in self.values]
-        main = max(written, key=lambda v: (sum(n > 1 for n in v.shape), v.order == default))
-        if isinstance(node.op, Permute):
-            return Value(main.text, tuple(map(node.op.axes.index, main.order)), node.shape)
-        if isinstance(node.op, Reshape):
-            return self._write_reshape(node, main)
-        order = node.op.input_order(main.order, self.file.channels_last)
-        inputs = [self._in_order(source, order) for source in node.inputs]
-        return self._emit(node, inputs, node.op.output_order(order))
+        first = node.inputs[0]
+        if isinstance(node.op, Permute | Reshape):
+            value = self._in_order(first, self._present_order(first))
+            if isinstance(node.op, Reshape):
+                return self._write_reshape(node, value)
+            return Value(value.text, tuple(map(node.op.axes.index, value.order)), node.shape)
+
+        def priority(source: Node) -> tuple[object, ...]:
+            """Of several inputs, the largest keeps its order, or else one in the default order."""
+            usual = self._present_order(source) == self._default_order(node)
+            long_axes = sum(size > 1 for size in source.shape)
+            return source.batch_axis is not None, source in self.values, long_axes, usual
+
+        main = self._present_order(max(node.inputs, key=priority))
+        present = [*map(self._present_order, node.inputs)]
+        orders, order = node.op.orders(node, main, present, self.file.channels_last)
+        return self._emit(node, [*map(self._in_order, node.inputs, orders)], order)
 
     def _emit(self, node: Node, inputs: list[Value], order: Axes) -> Value:
         """Adds the statement that computes the node. `order` is that of its output."""
@@ -63,15 +92,14 @@ class Writer:
     def _in_order(self, node: Node, order: Axes) -> Value:
         """Returns the node's tensor with its axes in this order, and permutes it if need be."""
         if isinstance(node.op, Scalar):
-            text = literal(node.op.value)
-            return Value(f"({text})" if node.op.value < 0 else text, order, node.shape)
+            return Value(literal(node.op.value), order, node.shape)
         if node not in self.values:  # It is a constant or a parameter.
-            return self._emit(node, [], order)
+            self.values[node] = self._emit(node, [], order)
         value = self.values[node]
-        if value.order == order:
-            return value
+        moves_data = _long_axes(order, node.shape) != _long_axes(value.order, node.shape)
+        if not moves_data and (same := Value(value.text, order, node.shape)).shape == value.shape:
+            return same
         if (node, order) not in self.rearranged:
-            moves_data = _long_axes(order, node.shape) != _long_axes(value.order, node.shape)
             op = Permute(tuple(map(value.order.index, order))) if moves_data else Reshape()
             self.rearranged[node, order] = self._emit(Node(op, (), node.shape), [value], order)
         return self.rearranged[node, order]
@@ -79,7 +107,8 @@ class Writer:
     def _write_reshape(self, node: Node, value: Value) -> Value:
         """Permutes the input first only if the axes that get merged are not side by side."""
         if node.op == Reshape(any_order=True) and value.order == self.image_order:
-            return self._emit(node, [value], _batch_first(node))
+            self._reorder_features(node, value)
+            return self._emit(node, [value], node.batch_first)
         groups = reshaped_axes(value.original_shape, node.shape)
         groups.sort(key=lambda group: value.order.index(group[0][0]))
         old_axes = [axis for old, _ in groups for axis in old]
@@ -88,14 +117,23 @@ class Writer:
             ones = [axis for axis in value.order if axis not in old_axes]
             value = self._in_order(node.inputs[0], (*old_axes, *ones))
         ones = [axis for axis in range(len(node.shape)) if axis not in new_axes]
-        orders = [self._default_order(node), _batch_first(node), (*new_axes, *ones)]
+        orders = [self._default_order(node), node.batch_first, (*new_axes, *ones)]
         order = next(order for order in orders if _long_axes(order, node.shape) == new_axes)
         unchanged = Value(value.text, order, node.shape)
         return unchanged if unchanged.shape == value.shape else self._emit(node, [value], order)
 
-
-def _batch_first(node: Node) -> Axes:
-    return (node.batch_axis, *(a for a in range(len(node.shape)) if a != node.batch_axis))
+    def _reorder_features(self, node: Node, image: Value) -> None:
+        """The dense layers after a flattened image get its features in the port's order."""
+        for consumer in self.file.consumers[node]:
+            if isinstance(consumer.op, Dense):
+                (kernel,), *bias = consumer.weights
+                order = (*(axis - 1 for axis in image.order[1:]), 3)
+                kernel = kernel.then(
+                    ("reshape", (*image.original_shape[1:], -1)), ("transpose", order)
+                )
+                consumer.weights = ((kernel,), *bias)
+            else:
+                self._reorder_features(consumer, image)
 
 
 def _long_axes(order: Axes, shape: Shape) -> list[int]:

@@ -1,17 +1,22 @@
 """The operations that can be translated, in one file for each family.
 
-An operation's class holds its settings, and spells it for Keras and for torch. The handlers after
-it recognise it among the torch functions that a model calls. They take the recorder `r`, the
-result `y` and then torch's own arguments. Importing a family here registers its handlers.
+An operation's class holds its settings, and spells it for Keras and for torch. The converters after
+it make it from torch's ATen operations. They take the builder `g` and then torch's own arguments.
+Importing a family here registers its converters.
 """
 
 from suite.models.translate.operations import (  # noqa: F401
     activations,
-    arithmetic,
+    attention,
     convolution,
-    dropout,
+    elementwise,
+    indexing,
+    linear,
     normalization,
+    padding,
     pooling,
-    sequences,
+    randomness,
+    recurrent,
+    reductions,
     shapes,
 )

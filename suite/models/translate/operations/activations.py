@@ -1,27 +1,29 @@
-"""Activations and other elementwise functions of one tensor, and softmax."""
+"""Activations, clamping and softmax."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from suite.models.translate.builder import Builder, converts
 from suite.models.translate.codegen import call, unless
-from suite.models.translate.graph import Operation, Untranslatable
-from suite.models.translate.operations.arithmetic import Arithmetic
+from suite.models.translate.graph import ChannelOp, Node, Operation
 from suite.models.translate.operations.convolution import Conv
+from suite.models.translate.operations.elementwise import (
+    Arithmetic,
+    Function,
+    arithmetic,
+    elementwise,
+    number_in,
+)
 from suite.models.translate.operations.normalization import BatchNorm
+from suite.models.translate.operations.shapes import reshape
 from suite.models.translate.port_files import Step
-from suite.models.translate.recording import Recorder, handles
 
-#: Neither framework has a layer for these.
-_MATH = ("exp", "sqrt", "abs", "square")
 _KERAS_NAMES = {"hardswish": "hard_silu", "hardsigmoid": "hard_sigmoid"}
 _TORCH_MODULES = {
     name.lower(): name
     for name in (
         *("ReLU", "ReLU6", "SiLU", "Hardswish", "Hardsigmoid", "Sigmoid", "Tanh", "Mish", "SELU"),
-        *("Softsign", "Softplus", "GELU", "ELU", "Hardtanh"),
+        *("Softplus", "GELU", "ELU", "Hardtanh"),
     )
 } | {"leaky_relu": "LeakyReLU", "gelu_tanh": "GELU"}
 
@@ -34,8 +36,6 @@ class Activation(Operation):
 
     def to_keras(self, step: Step) -> str:
         match self.function:
-            case name if name in _MATH:
-                return call(f"ops.{name}", step.x)
             case "hardtanh":
                 return call("ops.clip", step.x, *self.arguments)
             case "gelu_tanh":
@@ -47,8 +47,6 @@ class Activation(Operation):
         return step.apply("Activation", _KERAS_NAMES.get(self.function, self.function))
 
     def to_torch(self, step: Step) -> str:
-        if self.function in _MATH:
-            return f"{step.x}.{self.function}()"
         inplace = self.function in ("relu", "relu6", "silu", "hardswish") and _may_overwrite(step)
         approximate = "tanh" if self.function == "gelu_tanh" else None
         kind = _TORCH_MODULES[self.function]
@@ -62,70 +60,83 @@ def _may_overwrite(step: Step) -> bool:
     return is_new and len(step.file.consumers[source]) == 1
 
 
-@handles("relu", "relu6", "silu", "hardswish", "hardsigmoid", "sigmoid", "tanh", "mish", "selu")
-@handles("softsign", *_MATH)
-def _without_settings(r: Recorder, y: Tensor, x: Tensor, inplace: bool = False) -> None:
-    r.add(y, Activation(r.function), x)
+@converts("relu", "relu6", "silu", "hardswish", "hardsigmoid", "sigmoid", "tanh", "mish", "selu")
+def _without_settings(g: Builder, x: Node) -> Node:
+    return g.add(Activation(g.operation), x)
 
 
-@handles("gelu")
-def _gelu(r: Recorder, y: Tensor, x: Tensor, approximate: str = "none") -> None:
-    r.add(y, Activation("gelu_tanh" if approximate == "tanh" else "gelu"), x)
+@converts("gelu")
+def _gelu(g: Builder, x: Node, approximate: str = "none") -> Node:
+    return g.add(Activation("gelu_tanh" if approximate == "tanh" else "gelu"), x)
 
 
-@handles("leaky_relu")
-def _leaky_relu(
-    r: Recorder, y: Tensor, x: Tensor, negative_slope: float = 0.01, inplace: bool = False
-) -> None:
-    r.add(y, Activation("leaky_relu", (negative_slope,)), x)
+@converts("leaky_relu")
+def _leaky_relu(g: Builder, x: Node, negative_slope: float = 0.01) -> Node:
+    return g.add(Activation("leaky_relu", (negative_slope,)), x)
 
 
-@handles("elu")
-def _elu(r: Recorder, y: Tensor, x: Tensor, alpha: float = 1.0, inplace: bool = False) -> None:
-    r.add(y, Activation("elu", (alpha,)), x)
+@converts("elu")
+def _elu(g: Builder, x: Node, alpha: float = 1.0, scale: float = 1, input_scale: float = 1) -> Node:
+    y = g.add(Activation("elu", (alpha * input_scale,)), arithmetic(g, x, "*", input_scale))
+    return arithmetic(g, y, "*", scale / input_scale)
 
 
-@handles("softplus")
-def _softplus(r: Recorder, y: Tensor, x: Tensor, beta: float = 1, threshold: float = 20) -> None:
-    if beta != 1:
-        raise Untranslatable("softplus with a beta")
-    r.add(y, Activation("softplus"), x)
+@converts("softplus")
+def _softplus(g: Builder, x: Node, beta: float = 1, threshold: float = 20) -> Node:
+    return arithmetic(g, g.add(Activation("softplus"), arithmetic(g, x, "*", beta)), "/", beta)
 
 
-@handles("clamp", "clip")
-def _clamp(r: Recorder, y: Tensor, x: Tensor, min: Any = None, max: Any = None) -> None:
-    if any(b is None or (torch.is_tensor(b) and (b.ndim or b in r.tracked)) for b in (min, max)):
-        raise Untranslatable("clamping without two fixed bounds")
-    bounds = float(min), float(max)
-    r.add(y, Activation("relu6") if bounds == (0, 6) else Activation("hardtanh", bounds), x)
+@converts("clamp")
+def _clamp(g: Builder, x: Node, min: Any = None, max: Any = None) -> Node:
+    bounds = number_in(min), number_in(max)
+    if None not in bounds and g.dtype == "float32":
+        return g.add(Activation("relu6") if bounds == (0, 6) else Activation("hardtanh", bounds), x)
+    for name, bound in ("maximum", min), ("minimum", max):
+        x = x if bound is None else elementwise(g, Function(name), x, bound)
+    return x
 
 
-@handles("hardtanh")
-def _hardtanh(
-    r: Recorder, y: Tensor, x: Tensor, min_val: Any = -1, max_val: Any = 1, inplace: bool = False
-) -> None:
-    _clamp(r, y, x, min_val, max_val)
+@converts("hardtanh")
+def _hardtanh(g: Builder, x: Node, min_val: float = -1, max_val: float = 1) -> Node:
+    return _clamp(g, x, float(min_val), float(max_val))
+
+
+@dataclass(frozen=True)
+class PReLU(ChannelOp):
+    by_channel: bool
+
+    def to_keras(self, step: Step) -> str:
+        axes = list(range(1, len(step.shape) - self.by_channel))
+        return step.apply("PReLU", shared_axes=axes or None)
+
+
+@converts("prelu")
+def _prelu(g: Builder, x: Node, slope: Node) -> Node:
+    if x.batch_axis == 0 and x.rank > 1 and (weights := g.weights(slope)):
+        return g.add(PReLU(1, slope.shape > (1,)), x, weights=weights)
+    slope = reshape(g, slope, (*slope.shape, *[1] * (x.rank - 2)))
+    below = arithmetic(g, elementwise(g, Function("minimum"), x, 0.0), "*", slope)
+    return arithmetic(g, g.add(Activation("relu"), x), "+", below)
 
 
 @dataclass(frozen=True)
 class Softmax(Operation):
+    """A second input is a mask. Where that is false, the result is 0."""
+
     axis: int
     log: bool
 
     def to_keras(self, step: Step) -> str:
-        (axis,) = step.x.port_axes(self.axis)
+        (axis,), (x, *mask) = step.x.port_axes(self.axis), step.inputs
         if self.log:
-            return call("ops.log_softmax", step.x, axis=axis)
-        return step.apply("Softmax", axis=unless(axis, len(step.shape) - 1))
+            return call("ops.log_softmax", x, axis=axis)
+        layer = step.layer("Softmax", axis=unless(axis, len(step.shape) - 1))
+        return layer(x, mask=next(iter(mask), None))
 
     def to_torch(self, step: Step) -> str:
         return step.apply("LogSoftmax" if self.log else "Softmax", *step.x.port_axes(self.axis))
 
 
-@handles("softmax", "log_softmax")
-def _softmax(
-    r: Recorder, y: Tensor, x: Tensor, dim: int, _stacklevel: int = 0, dtype: Any = None
-) -> None:
-    if dim is None or dim % y.ndim == r.node(x).batch_axis:
-        raise Untranslatable("softmax without an axis, or across the samples of a batch")
-    r.add(y, Softmax(dim % y.ndim, log=r.function == "log_softmax"), x)
+@converts("_softmax", "_log_softmax")
+def _softmax(g: Builder, x: Node, dim: int, half_to_float: bool) -> Node:
+    return g.add(Softmax(dim % x.rank, log="log" in g.operation), x)

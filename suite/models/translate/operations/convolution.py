@@ -1,22 +1,40 @@
 """Convolutions, and the sliding window and padding that they have in common with pooling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from torch import Tensor
-
 from suite.contract.layers import Shape
+from suite.frameworks.torch.tensors import breaks_channels_last
+from suite.models.translate.builder import Builder, converts
 from suite.models.translate.codegen import Code, call, one_or_all, unless
-from suite.models.translate.graph import Axes, ChannelOp, Untranslatable
-from suite.models.translate.operations.shapes import Padding, keras_padding, torch_pad
+from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
+from suite.models.translate.operations.elementwise import arithmetic
+from suite.models.translate.operations.indexing import index
+from suite.models.translate.operations.padding import Padding, keras_padding, torch_pad
+from suite.models.translate.operations.shapes import reshape
 from suite.models.translate.port_files import Step
-from suite.models.translate.recording import Recorder, handles
+
+_KERAS_GROUPED_CONV = '''
+
+class GroupedConv(layers.Layer):
+    """Convolves with a given kernel. Outside a layer, `ops.conv` takes no groups."""
+
+    def __init__(self, settings: dict, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.settings = settings
+
+    def compute_output_spec(self, x: object, kernel: object) -> keras.KerasTensor:
+        return ops.conv(x[..., : kernel.shape[-2]], kernel, **self.settings)
+
+    def call(self, x: object, kernel: object) -> keras.KerasTensor:
+        return ops.conv(x, kernel, **self.settings)
+'''
 
 
-def per_spatial_axis(setting: Any, x: Tensor) -> Axes:
+def per_spatial_axis(setting: Any, x: Node) -> Axes:
     values = tuple(setting) if isinstance(setting, Sequence) else (setting,)
-    return values * ((x.ndim - 2) // len(values))
+    return values * ((x.rank - 2) // len(values))
 
 
 @dataclass(frozen=True)
@@ -31,7 +49,7 @@ class Window:
 
     @classmethod
     def from_torch(
-        cls, x: Tensor, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1
+        cls, x: Node, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1
     ) -> Self:
         return cls(*(per_spatial_axis(n, x) for n in (size, stride or size, padding, dilation)))
 
@@ -119,8 +137,6 @@ class _Convolution(ChannelOp):
 class Conv(_Convolution):
     def to_keras(self, step: Step) -> str:
         window, channels, filters = self.window, step.x.shape[-1], step.shape[-1]
-        if max(window.stride) > 1 and max(window.dilation) > 1:
-            raise Untranslatable("a convolution with both a stride and a dilation")
         x, padding = window.pad_in_keras(step)
         kind, size = f"Conv{step.dims}D", one_or_all(window.size)
         settings = self.keras_settings(padding)
@@ -136,24 +152,29 @@ class Conv(_Convolution):
         return self.torch_layer(step, "Conv", padding=(0,))(self.window.pad_in_torch(step))
 
 
-@handles("conv{}d")
-def _conv(
-    r: Recorder,
-    y: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-) -> None:
-    size = weight.shape[2:]
-    if isinstance(padding, str):
-        axes = zip(size, per_spatial_axis(dilation, x), strict=True)
-        padding = [d * (k - 1) // 2 for k, d in axes] if padding == "same" else 0
-    window = Window.from_torch(x, size, stride, padding, dilation)
-    r.add(y, Conv(1, window, bias is not None, groups), x, weight=weight)
+class ComputedConv(_Convolution):
+    """Its kernel is its second input, with the axes that torch gives one."""
+
+    def orders(
+        self, node: Node, main: Axes, present: list[Axes], channels_last: bool
+    ) -> tuple[list[Axes], Axes]:
+        order = self.input_order(present[0], channels_last)
+        return [order, (*range(2, node.rank), 1, 0) if channels_last else order], order
+
+    def to_keras(self, step: Step) -> str:
+        x, padding = self.window.pad_in_keras(step)
+        settings = self.keras_settings(padding)
+        if self.groups == 1:
+            return call("ops.conv", x, step.inputs[1], **settings)
+        step.file.helpers["GroupedConv"] = _KERAS_GROUPED_CONV
+        return step.layer("GroupedConv", {k: v for k, v in settings.items() if v is not None})(
+            x, step.inputs[1]
+        )
+
+    def to_torch(self, step: Step) -> str:
+        window = self.window
+        settings = window.stride, window.before, window.dilation, self.groups
+        return call(f"nn.functional.conv{step.dims}d", *step.inputs, None, *settings)
 
 
 class ConvTranspose(_Convolution):
@@ -181,20 +202,37 @@ class ConvTranspose(_Convolution):
         return f"{output}[..., {', '.join(f':{side}' for side in outputs)}]"
 
 
-@handles("conv_transpose{}d")
-def _conv_transpose(
-    r: Recorder,
-    y: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-) -> None:
-    if groups > 1 or max(per_spatial_axis(dilation, x)) > 1:
-        raise Untranslatable("a transposed convolution with groups or a dilation")
-    window = Window.from_torch(x, weight.shape[2:], stride, padding)
-    r.add(y, ConvTranspose(1, window, bias is not None), x, weight=weight)
+@converts("convolution")
+def _convolution(
+    g: Builder,
+    x: Node,
+    kernel: Node,
+    bias: Node | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: int,
+) -> Node:
+    window = Window.from_torch(x, kernel.shape[2:], stride, padding, dilation)
+    weights = g.weights(kernel, bias, moves=[("transpose", (*range(2, x.rank), 1, 0))])
+    if max(window.stride) > 1 and max(window.dilation) > 1:
+        raise Untranslatable("a convolution with both a stride and a dilation")
+    if transposed and (groups > 1 or max(window.dilation) > 1 or not weights):
+        raise Untranslatable("a transposed convolution with groups, a dilation or a shared kernel")
+    if not transposed and breaks_channels_last(x.shape[1], window.size, window.stride):
+        # Keras on torch would meet that fault. Skipping the pixels first is the same work.
+        for axis, step in enumerate(() if any(window.before) else window.stride, 2):
+            x = index(g, x, axis, slice(None, None, step))
+            window = replace(window, stride=window.size)
+    if weights:
+        kind = ConvTranspose if transposed else Conv
+        return g.add(kind(1, window, bias is not None, groups), x, weights=weights)
+    y = g.add(ComputedConv(1, window, True, groups), x, kernel)
+    return arithmetic(g, y, "+", per_channel(g, bias, x.rank)) if bias else y
+
+
+def per_channel(g: Builder, vector: Node, rank: int) -> Node:
+    """Gives a vector the axes with which it broadcasts along torch's channels."""
+    return reshape(g, vector, (1, *vector.shape, *[1] * (rank - 2)))

@@ -1,129 +1,122 @@
 """Operands that do not come from the batch: numbers, constants and parameters outside layers."""
 
-from collections.abc import Sequence
+import base64
+import textwrap
+import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from suite.models.translate.codegen import INPUT, Code, call
-from suite.models.translate.graph import Node, Operation, Untranslatable
-from suite.models.translate.port_files import Step, TorchFile
-from suite.models.translate.recording import BATCH_SIZE, Recorder
+from suite.models.translate.codegen import Code, call
+from suite.models.translate.graph import Operation, Untranslatable
+from suite.models.translate.port_files import TORCH_TYPES, PortFile, Step, TorchFile
 
-_MAX_CONSTANT_SIZE = 64
+_MOST_LITERALS = 64
+_KERAS_CONSTANT = '''
+
+class Constant(layers.Layer):
+    """A fixed tensor. It is given the batch only to be a part of the model."""
+
+    def __init__(self, values: np.ndarray, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        kind = values.dtype.name
+        self.kind = self.compute_dtype if kind == "float32" else kind
+        self.values = ops.convert_to_tensor(values, self.kind)
+
+    def compute_output_spec(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(self.values.shape, self.kind)
+
+    def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        return self.values
+'''
 _KERAS_PARAMETER = '''
 
 class Parameter(layers.Layer):
-    """A trained tensor. It is given the batch only to learn the number of samples."""
+    """A trained tensor. It is given the batch only to be a part of the model."""
 
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        mean: float = 0.0,
-        stddev: float = 0.0,
-        per_sample: bool = False,
-        **kwargs: object,
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], **kwargs: object) -> None:
         super().__init__(**kwargs)
-        self.shape, self.per_sample = tuple(shape), per_sample
-        start = keras.initializers.RandomNormal(mean, stddev)
-        self.value = self.add_weight(shape=(1, *shape), initializer=start, name="value")
+        self.value = self.add_weight(shape=shape, initializer="zeros", name="value")
 
-    def compute_output_shape(self, input_shape: tuple) -> tuple:
-        return (input_shape[0] if self.per_sample else 1, *self.shape)
+    def compute_output_spec(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(self.value.shape, self.compute_dtype)
 
-    def call(self, x: keras.KerasTensor) -> keras.KerasTensor:
-        samples = ops.shape(x)[0] if self.per_sample else 1
-        return ops.broadcast_to(self.value, (samples, *self.shape))
+    def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        return ops.convert_to_tensor(self.value, self.compute_dtype)
 '''
+_UNPACK = """
+
+def unpack(text: str, dtype: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).copy()
+"""
 
 
 @dataclass(frozen=True)
 class Scalar(Operation):
     value: float
+    takes_layer_name = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant(Operation):
     values: np.ndarray
+    takes_layer_name = False
 
-    def _flat(self, step: Step) -> list[float]:
-        return [float(str(value)) for value in self.values.transpose(step.order).ravel()]
+    def _code(self, step: Step) -> Code:
+        return array_code(step.file, self.values.transpose(step.order).astype(step.node.dtype))
 
     def to_keras(self, step: Step) -> str:
-        return call("np.array", self._flat(step), "float32") + call(".reshape", *step.shape)
+        step.file.helpers["Constant"] = _KERAS_CONSTANT
+        return step.layer("Constant", self._code(step))(step.file.batch)
 
     def to_torch(self, step: Step) -> str:
         assert isinstance(step.file, TorchFile)
-        tensor = call("torch.tensor", self._flat(step)) + call(".view", *step.shape)
+        tensor = call("torch.tensor", self._code(step), dtype=TORCH_TYPES[step.node.dtype])
         return step.file.buffer(step.node, Code(tensor))
 
 
-@dataclass(frozen=True)
-class Parameter(Operation):
-    """A trained tensor outside any layer. Its initial values have this mean and deviation."""
+def array_code(file: PortFile, values: np.ndarray) -> Code:
+    """Returns the NumPy code for an array: as a formula or a list, or else compressed."""
+    flat, dtype, matrix = values.ravel(), values.dtype.name, values.squeeze()
+    if len(flat) == 1:
+        return Code(call("np.full", values.shape, flat.item(), dtype))
+    if dtype == "int32" and (np.diff(flat) == 1).all():
+        text = call("np.arange", int(flat[0]), int(flat[-1]) + 1, dtype=dtype)
+    elif dtype == "bool" and matrix.ndim == 2 and (matrix == np.tri(*matrix.shape)).all():
+        text = call("np.tri", *matrix.shape, dtype=dtype)
+    elif len(flat) <= _MOST_LITERALS:
+        numbers = [float(str(value)) for value in flat] if dtype == "float32" else flat.tolist()
+        text = call("np.array", numbers, dtype)
+    else:
+        packed = base64.b64encode(zlib.compress(flat.tobytes(), 9)).decode()
+        lines = "\n".join(textwrap.wrap(packed, 88))
+        name = file.data.setdefault(f'"""\n{lines}\n"""', f"CONSTANT_{len(file.data) + 1}")
+        file.helpers["unpack"] = _UNPACK
+        text = call("unpack", Code(name), dtype)
+    return Code(text if values.ndim == 1 else text + call(".reshape", values.shape))
 
-    mean: float
-    deviation: float
-    #: Whether it is repeated for each sample. Otherwise its batch axis has the size 1.
-    per_sample: bool
+
+class SampleNumbers(Operation):
+    """0, 1, 2 and so on along the batch. Only indexing has a use for it."""
+
+    takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        step.file.extra_classes["Parameter"] = _KERAS_PARAMETER
-        initial = {"mean": self.mean or None, "stddev": self.deviation or None}
-        per_sample = self.per_sample or None
-        return step.layer("Parameter", step.shape[1:], **initial, per_sample=per_sample)(INPUT)
+        raise Untranslatable("a constant that differs from sample to sample")
+
+    to_torch = to_keras
+
+
+class Parameter(Operation):
+    """A trained tensor outside any layer. The port stores it in the order of its first use."""
+
+    takes_layer_name = False
+
+    def to_keras(self, step: Step) -> str:
+        ((piece,),) = step.node.weights
+        step.node.weights = ((piece.then(("transpose", step.order)),),)
+        step.file.helpers["Parameter"] = _KERAS_PARAMETER
+        return step.layer("Parameter", step.shape)(step.file.batch)
 
     def to_torch(self, step: Step) -> str:
-        size = (1, *step.shape[1:])
-        initial = call("torch.full", size, self.mean)
-        if self.deviation:
-            initial = call("torch.normal", self.mean, self.deviation, size)
-        attribute = step.layer("Parameter", Code(initial))
-        sizes = Code(f"len({INPUT})"), *[-1] * len(size[1:])
-        return call(f"{attribute}.expand", *sizes) if self.per_sample else attribute.text
-
-
-def operands(r: Recorder, y: Tensor, values: Sequence[Any]) -> list[Node]:
-    """Returns a node for each operand of the call that gave `y`, and records the new ones."""
-    tracked = [r.node(value) for value in values if torch.is_tensor(value) and value in r.tracked]
-    batch_axis = tracked[0].batch_axis
-    if any((len(node.shape), node.batch_axis) != (y.ndim, batch_axis) for node in tracked):
-        raise Untranslatable("broadcasting across the samples of a batch")
-    nodes = [_operand(r, value, y.ndim, batch_axis) for value in values]
-    r.nodes += [node for node in nodes if node not in tracked]
-    return nodes
-
-
-def _operand(r: Recorder, value: Any, rank: int, batch_axis: int) -> Node:
-    if not torch.is_tensor(value):
-        return Node(Scalar(value), (), (1,) * rank, batch_axis)
-    if value in r.tracked:
-        return r.node(value)
-    if value in r.masks:
-        raise Untranslatable("a random mask that is not used as dropout")
-    shape = (1,) * (rank - value.ndim) + tuple(value.shape)
-    if name := r.trained.get(value):
-        parameter, samples = r.tensors[name].detach(), shape[batch_axis]
-        if samples not in (1, BATCH_SIZE) or value.numel() != samples * parameter.numel():
-            raise Untranslatable("a parameter that is repeated along another axis than the batch")
-        op = Parameter(*_mean_and_deviation(parameter), per_sample=samples > 1)
-        return Node(op, (), shape, batch_axis, name, weights=name)
-    array = value.detach().numpy().astype(np.float32).reshape(shape)
-    if array.size == 1:
-        return Node(Scalar(float(str(array.ravel()[0]))), (), shape, batch_axis)
-    if array.size > _MAX_CONSTANT_SIZE or shape[batch_axis] > 1 or not np.isfinite(array).all():
-        raise Untranslatable(f"a constant of {array.size:,} values")
-    return Node(Constant(array), (), shape, batch_axis, r.name_of(value))
-
-
-def _mean_and_deviation(values: Tensor) -> tuple[float, float]:
-    """Rounds both, to leave out the digits that come from chance."""
-    mean, deviation = values.mean().item(), values.std(correction=0).item()
-    if values.min() == values.max():
-        return float(f"{mean:.6g}"), 0.0
-    by_chance = abs(mean) < 4 * deviation / values.numel() ** 0.5
-    return 0.0 if by_chance else float(f"{mean:.2g}"), float(f"{deviation:.2g}")
+        return step.layer("Parameter", Code(call("torch.zeros", step.shape))).text

@@ -1,20 +1,23 @@
-"""Pooling and upsampling. Global pooling is recorded as a reduction."""
+"""Pooling and resizing. Global pooling is a reduction."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
 
+from suite.models.translate.builder import Builder, converts
 from suite.models.translate.codegen import one_or_all, unless
 from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
 from suite.models.translate.operations.activations import Activation
-from suite.models.translate.operations.arithmetic import Reduce, record_reduction
 from suite.models.translate.operations.convolution import Window, per_spatial_axis
-from suite.models.translate.operations.dropout import Dropout
-from suite.models.translate.operations.shapes import Concat, Permute
+from suite.models.translate.operations.elementwise import arithmetic
+from suite.models.translate.operations.indexing import take
+from suite.models.translate.operations.randomness import Dropout
+from suite.models.translate.operations.reductions import reduce
+from suite.models.translate.operations.shapes import Concat, Permute, constant
 from suite.models.translate.port_files import Step
-from suite.models.translate.recording import Recorder, handles
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,6 @@ class Pool(ChannelOp):
     def to_keras(self, step: Step) -> str:
         fill = -math.inf if self.maximum and not never_negative(step.node.inputs[0]) else 0.0
         x, padding = self.window.pad_in_keras(step, fill, allow_same=not self.counts_padding)
-        if x is not step.x and not (self.maximum or self.counts_padding):
-            raise Untranslatable("average pooling that ignores padding, unless that is Keras' own")
         kind = f"{'Max' if self.maximum else 'Average'}Pooling{step.dims}D"
         size, strides = one_or_all(self.window.size), one_or_all(self.window.stride)
         return step.layer(kind, size, strides=unless(strides, size), padding=padding)(x)
@@ -62,41 +63,31 @@ def never_negative(node: Node) -> bool:
     return False
 
 
-@handles("max_pool{}d")
+@converts("max_pool{}d")
 def _max_pool(
-    r: Recorder,
-    y: Tensor,
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> None:
+    g: Builder, x: Node, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *_: Any
+) -> Node:
     if max(per_spatial_axis(dilation, x)) > 1:
         raise Untranslatable("dilated pooling")
-    r.add(y, Pool(1, Window.from_torch(x, kernel_size, stride, padding), maximum=True), x)
+    return g.add(Pool(1, Window.from_torch(x, size, stride, padding), maximum=True), x)
 
 
-@handles("avg_pool{}d")
+@converts("avg_pool{}d")
 def _avg_pool(
-    r: Recorder,
-    y: Tensor,
-    x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> None:
-    window = Window.from_torch(x, kernel_size, stride, padding)
-    counts_padding = count_include_pad and any(window.before)
-    overhangs = any(after > before for before, after in window.padding(x.shape[2:], y.shape[2:]))
-    if divisor_override or (counts_padding and overhangs):
-        raise Untranslatable("average pooling with a divisor of its own")
-    r.add(y, Pool(1, window, maximum=False, counts_padding=counts_padding), x)
+    g: Builder, x: Node, size: Any, stride: Any = (), padding: Any = 0, *rest: Any
+) -> Node:
+    """Keras divides by the whole window, or ignores its own padding. A constant mends the rest."""
+    window, sides = Window.from_torch(x, size, stride, padding), (x.shape[2:], g.shape[2:])
+    ones = torch.ones(1, 1, *x.shape[2:], dtype=torch.float64)
+    pool = getattr(torch.ops.aten, g.operation)
+    wanted = pool(ones, size, stride, padding, *rest).numpy()
+    padded = any(map(any, amounts := window.padding(*sides)))
+    if np.allclose(wanted, 1) and window.same_padding(sides[0]) == (window.before, sides[1]):
+        return g.add(Pool(1, window, maximum=False), x)
+    flat = [amount for pair in reversed(amounts) for amount in pair]
+    counted = pool(torch.nn.functional.pad(ones, flat), size, stride).numpy()
+    y = g.add(Pool(1, window, maximum=False, counts_padding=padded), x)
+    return arithmetic(g, y, "*", constant(g, (wanted / counted).round(12)))
 
 
 @dataclass(frozen=True)
@@ -112,23 +103,21 @@ class AdaptivePool(ChannelOp):
         return step.apply(kind, step.shape[2:])
 
 
-@handles("adaptive_max_pool{}d", "adaptive_avg_pool{}d")
-def _adaptive_pool(
-    r: Recorder, y: Tensor, x: Tensor, output_size: Any, return_indices: bool = False
-) -> None:
-    maximum = "max" in r.function
-    sizes = list(zip(x.shape[2:], y.shape[2:], strict=True))
+@converts("adaptive_max_pool{}d", "adaptive_avg_pool{}d")
+def _adaptive_pool(g: Builder, x: Node, output_size: Any) -> Node | list[Node]:
+    maximum = "max" in g.operation
+    sizes = list(zip(x.shape[2:], g.shape[2:], strict=True))
     if all(new == 1 for _, new in sizes):
-        op = Reduce("amax" if maximum else "mean", tuple(range(2, x.ndim)), keepdims=True)
-        record_reduction(r, y, x, op)
-    elif x.shape == y.shape:
-        r.alias(y, x)
+        y = reduce(g, "amax" if maximum else "mean", x, range(2, x.rank), True)
+    elif x.shape == g.shape:
+        y = x
     elif all(old % new == 0 for old, new in sizes):
-        r.add(y, Pool(1, Window.from_torch(x, [old // new for old, new in sizes]), maximum), x)
+        y = g.add(Pool(1, Window.from_torch(x, [old // new for old, new in sizes]), maximum), x)
     elif all(new % old == 0 for old, new in sizes):
-        r.add(y, Upsample(1, tuple(new // old for old, new in sizes)), x)
+        y = g.add(Upsample(1, tuple(new // old for old, new in sizes)), x)
     else:
-        r.add(y, AdaptivePool(1, maximum), x)
+        y = g.add(AdaptivePool(1, maximum), x)
+    return [y] if maximum else y
 
 
 @dataclass(frozen=True)
@@ -146,21 +135,27 @@ class Upsample(ChannelOp):
         return step.apply("Upsample", scale_factor=one_or_all(self.factors), mode=mode)
 
 
-@handles("interpolate")
-def _interpolate(
-    r: Recorder,
-    y: Tensor,
-    x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> None:
-    sizes = list(zip(x.shape[2:], y.shape[2:], strict=True))
-    if mode not in ("nearest", "bilinear") or any(new % old for old, new in sizes):
-        raise Untranslatable("resizing other than nearest or bilinear, by a whole factor")
-    if align_corners or antialias:
-        raise Untranslatable("resizing with align_corners or antialias")
-    r.add(y, Upsample(1, tuple(new // old for old, new in sizes), mode == "bilinear"), x)
+@converts("upsample_nearest{}d", "_upsample_nearest_exact{}d", "upsample_linear1d")
+@converts("upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d")
+@converts("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa")
+def _resize(g: Builder, x: Node, size: Any, *rest: Any) -> Node:
+    """Keras' backends each resize in their own way, so most cases become weighted lookups."""
+    sizes = list(zip(x.shape[2:], g.shape[2:], strict=True))
+    bilinear = g.operation == "upsample_bilinear2d" and not rest[0]
+    if x.shape == g.shape:
+        return x
+    if ("nearest" in g.operation or bilinear) and not any(new % old for old, new in sizes):
+        return g.add(Upsample(1, tuple(new // old for old, new in sizes), bilinear), x)
+    for axis, (old, new) in enumerate(sizes, 2):
+        # Each channel of the probe marks one place of this axis, and shows where that goes.
+        shape = [1, old, *(old if a == axis else 1 for a in range(2, x.rank))]
+        probe = (
+            torch.eye(old, dtype=torch.float64).view(shape).expand(1, old, *(n for n, _ in sizes))
+        )
+        spread = getattr(torch.ops.aten, g.operation)(probe, size, *rest)
+        shares = spread[0].movedim(axis - 1, 0).reshape(new, old, -1)[..., 0].numpy().round(12)
+        places = np.argsort(shares == 0, 1, kind="stable")[:, : (shares != 0).sum(1).max()]
+        weights = np.take_along_axis(shares, places, 1).reshape(new, -1, *[1] * (x.rank - axis - 1))
+        taken = take(g, x, axis, constant(g, places, "int32"))
+        x = reduce(g, "sum", arithmetic(g, taken, "*", constant(g, weights)), axis + 1, False)
+    return x

@@ -1,60 +1,68 @@
-"""Operations that rearrange values: concatenating, reshaping, permuting, slicing and padding."""
+"""Operations that rearrange values: reshaping, permuting, broadcasting and concatenating."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from suite.contract.layers import Shape
+from suite.models.translate.builder import Builder, converts
 from suite.models.translate.codegen import Code, call, unless
-from suite.models.translate.graph import Axes, Operation, Untranslatable, drop_axes
-from suite.models.translate.operations.operands import operands
+from suite.models.translate.graph import (
+    BATCH_SIZE,
+    Axes,
+    Node,
+    Operation,
+    Untranslatable,
+    has_samples,
+)
+from suite.models.translate.operations.operands import Constant, SampleNumbers
 from suite.models.translate.port_files import Step
-from suite.models.translate.recording import Recorder, handles
 
-#: The amounts at the start and at the end of each axis.
-Padding = tuple[tuple[int, int], ...]
+_KERAS_PER_SAMPLE = '''
 
+class PerSample(layers.Layer):
+    """Repeats a tensor along an axis of size 1, `times` for each sample of a batch."""
 
-@dataclass(frozen=True)
-class Concat(Operation):
-    axis: int
+    def __init__(self, axis: int = 0, times: int = 1, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.axis, self.times = axis, times
 
-    def to_keras(self, step: Step) -> str:
-        (axis,) = step.x.port_axes(self.axis)
-        return step.layer("Concatenate", axis=unless(axis, len(step.shape) - 1))(step.inputs)
+    def compute_output_spec(self, x: keras.KerasTensor, _: object) -> keras.KerasTensor:
+        shape = [None if axis == self.axis else n for axis, n in enumerate(x.shape)]
+        return keras.KerasTensor(shape, x.dtype)
 
-    def to_torch(self, step: Step) -> str:
-        return call("torch.cat", step.inputs, *step.x.port_axes(self.axis))
-
-
-@handles("cat", "concat", "concatenate")
-def _cat(r: Recorder, y: Tensor, tensors: Sequence[Tensor], dim: int = 0) -> None:
-    nodes = operands(r, y, tensors)
-    if dim % y.ndim == nodes[0].batch_axis:
-        raise Untranslatable("concatenating across the samples of a batch")
-    if len(nodes) > 1:
-        r.add(y, Concat(dim % y.ndim), *nodes)
-    else:
-        r.alias(y, tensors[0])
+    def call(self, x: keras.KerasTensor, batch: keras.KerasTensor) -> keras.KerasTensor:
+        shape = list(ops.shape(x))
+        shape[self.axis] = ops.shape(batch)[0] * self.times
+        return ops.broadcast_to(x, shape)
+'''
 
 
 @dataclass(frozen=True)
 class Reshape(Operation):
     #: Whether it flattens an image for dense layers alone, which can take features in any order.
     any_order: bool = False
+    takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        sample = step.shape[1:]
+        if not (step.x.batch_first and step.shape[0] == step.x.shape[0] and step.shape[1:]):
+            return call("ops.reshape", step.x, _free_size(step.shape))
+        sample = _free_size(step.shape)[1:]
         return step.apply("Flatten") if len(sample) == 1 else step.apply("Reshape", sample)
 
     def to_torch(self, step: Step) -> str:
-        if len(step.shape) == 2 < len(step.x.shape):
+        if len(step.shape) == 2 < len(step.x.shape) and step.shape[0] == step.x.shape[0]:
             return f"{step.x}.flatten(1)"
-        return call(f"{step.x}.reshape", -1, *step.shape[1:])
+        return call(f"{step.x}.reshape", *(_free_size(step.shape) or [()]))
+
+
+def _free_size(shape: Shape) -> Shape:
+    if sum(map(has_samples, shape)) > 1:
+        raise Untranslatable("reshaping a tensor that compares the samples of a batch")
+    return tuple(-1 if has_samples(size) else size for size in shape)
 
 
 def reshaped_axes(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
@@ -72,16 +80,26 @@ def reshaped_axes(before: Shape, after: Shape) -> list[tuple[list[int], list[int
     return groups
 
 
-@handles("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze")
-def _reshape(r: Recorder, y: Tensor, x: Tensor, *args: Any, **kwargs: Any) -> None:
-    node = r.node(x)  # `x` itself has the new shape already, if the call was in place.
-    old, new = next(run for run in reshaped_axes(node.shape, y.shape) if node.batch_axis in run[0])
-    if len(old) > 1 or len(new) > 1:
-        raise Untranslatable("a reshape across the samples of a batch")
-    if node.shape == y.shape:
-        r.alias(y, x)
+def reshape(g: Builder, x: Node, shape: Sequence[int]) -> Node:
+    source = x.inputs[0] if isinstance(x.op, Reshape) else x
+    if tuple(shape) in (x.shape, source.shape):
+        return x if tuple(shape) == x.shape else source
+    if isinstance(x.op, Constant):
+        node = g.add(Constant(x.op.values.reshape(shape)), shape=shape, dtype=x.dtype)
     else:
-        r.add(y, Reshape(), x, batch_axis=new[0])
+        node = g.add(Reshape(), source, shape=shape)
+    node.piece = x.piece and x.piece.then(("reshape", tuple(shape)))
+    return node
+
+
+@converts("view", "_unsafe_view", "squeeze", "unsqueeze")
+def _reshape(g: Builder, x: Node, *_: Any) -> Node:
+    return reshape(g, x, g.shape)
+
+
+@converts("clone", "alias", "lift_fresh_copy")
+def _unchanged(g: Builder, x: Node, memory_format: Any = None) -> Node:
+    return x
 
 
 @dataclass(frozen=True)
@@ -92,134 +110,132 @@ class Permute(Operation):
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        return step.apply("Permute", self.axes[1:])
+        if step.x.batch_first and self.axes[0] == 0:
+            return step.apply("Permute", self.axes[1:])
+        return call("ops.transpose", step.x, self.axes)
 
     def to_torch(self, step: Step) -> str:
         return call(f"{step.x}.permute", *self.axes)
 
 
-@handles("permute")
-def _permute(r: Recorder, y: Tensor, x: Tensor, *order: Any, dims: Any = None) -> None:
-    dims = dims or (order[0] if isinstance(order[0], Sequence) else order)
-    axes = tuple(axis % y.ndim for axis in dims)
-    r.add(y, Permute(axes), x, batch_axis=axes.index(r.node(x).batch_axis))
+@converts("permute")
+def permute(g: Builder, x: Node, dims: Sequence[int]) -> Node:
+    axes = tuple(axis % x.rank for axis in dims)
+    if axes == tuple(range(x.rank)):
+        return x
+    node = g.add(Permute(axes), x, shape=[x.shape[axis] for axis in axes])
+    node.piece = x.piece and x.piece.then(("transpose", axes))
+    return node
 
 
-@handles("transpose", "swapaxes", "mT")
-def _transpose(r: Recorder, y: Tensor, x: Tensor, dim0: int = -2, dim1: int = -1) -> None:
-    axes = list(range(y.ndim))
-    axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
-    _permute(r, y, x, axes)
+class Expand(Operation):
+    """Repeats the axes of size 1. Operations that broadcast by themselves skip it."""
 
-
-@handles("movedim", "moveaxis")
-def _movedim(r: Recorder, y: Tensor, x: Tensor, source: Any, destination: Any) -> None:
-    numbered = torch.empty(tuple(range(y.ndim)), device="meta")  # Each axis' size is its number.
-    _permute(r, y, x, numbered.movedim(source, destination).shape)
-
-
-@dataclass(frozen=True)
-class Index(Operation):
-    #: What is taken from each axis. A number drops its axis.
-    entries: tuple[int | range, ...]
-
-    def output_order(self, order: Axes) -> Axes:
-        return drop_axes(order, tuple(a for a in order if isinstance(self.entries[a], int)))
+    takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        subscripts = [_subscript(self.entries[a], step.x.original_shape[a]) for a in step.x.order]
-        while len(subscripts) > 1 and subscripts[-1] == ":":
-            subscripts.pop()
-        return f"{step.x}[{', '.join(subscripts)}]"
-
-    to_torch = to_keras
-
-
-def _subscript(entry: int | range, size: int) -> str:
-    if isinstance(entry, int):
-        return str(entry)
-    bounds = f"{entry.start or ''}:{entry.stop if entry.stop < size else ''}"
-    return f"{bounds}:{entry.step}" if entry.step > 1 else bounds
-
-
-@handles("getitem")
-def _getitem(r: Recorder, y: Tensor, x: Tensor, key: Any) -> None:
-    keys = list(key) if isinstance(key, tuple) else [key]
-    if not all(k is None or k is ... or type(k) in (int, slice) for k in keys):
-        raise Untranslatable("indexing with a tensor or a list")
-    node = r.node(x)
-    keys = [k for k in keys if k is not None]  # The reshape at the end adds the new axes.
-    if ... not in keys:
-        keys.append(...)
-    place = keys.index(...)
-    keys[place : place + 1] = [slice(None)] * (x.ndim - len(keys) + 1)
-    entries = tuple(range(size)[k] for size, k in zip(node.shape, keys, strict=True))
-    if entries[node.batch_axis] != range(node.shape[node.batch_axis]):
-        raise Untranslatable("indexing across the samples of a batch")
-    if entries != tuple(map(range, node.shape)):
-        batch_axis = sum(isinstance(entry, range) for entry in entries[: node.batch_axis])
-        x = x[tuple(keys)]
-        r.add(x, Index(entries), node, batch_axis=batch_axis)
-    _reshape(r, y, x)
-
-
-@handles("split", "chunk", "unbind")
-def _split(r: Recorder, parts: Sequence[Tensor], x: Tensor, *args: Any, **kwargs: Any) -> None:
-    unbinds = r.function == "unbind"
-    positional = args if unbinds else args[1:]  # The others take the sizes before the axis.
-    axis = kwargs.get("dim", positional[0] if positional else 0) % x.ndim
-    start = 0
-    for part in parts:
-        stop = start + (1 if unbinds else part.shape[axis])
-        _getitem(r, part, x, (*[slice(None)] * axis, start if unbinds else slice(start, stop)))
-        start = stop
-
-
-@dataclass(frozen=True)
-class Pad(Operation):
-    amounts: Padding
-    value: float
-    reflect: bool
-
-    def to_keras(self, step: Step) -> str:
-        amounts = tuple(self.amounts[axis] for axis in step.order)
-        if self.value or self.reflect or any(amounts[-1]) or step.dims > 3:
-            mode = "reflect" if self.reflect else None
-            return call("ops.pad", step.x, amounts, mode=mode, constant_values=self.value or None)
-        return step.apply(f"ZeroPadding{step.dims}D", keras_padding(amounts[1:-1]))
+        x: Code = step.x
+        times = [new // old for old, new in zip(step.x.shape, step.shape, strict=True)]
+        if max(fixed := [1 if has_samples(n) else n for n in times]) > 1:
+            x = step.file.body.assign(call("ops.tile", x, tuple(fixed)))
+        for axis in (axis for axis, n in enumerate(times) if has_samples(n)):
+            step.file.helpers["PerSample"] = _KERAS_PER_SAMPLE
+            layer = step.layer("PerSample", axis, times=unless(times[axis] // BATCH_SIZE, 1))
+            x = step.file.body.assign(layer(x, step.file.batch))
+        return x.text
 
     def to_torch(self, step: Step) -> str:
-        amounts = tuple(self.amounts[axis] for axis in step.order)
-        return torch_pad(step.x, amounts, self.value, self.reflect)
+        def size(old: int, new: int) -> Any:
+            if old == new or not has_samples(new):
+                return -1 if old == new else new
+            return Code(f"len({step.file.batch}) * {new // BATCH_SIZE}".removesuffix(" * 1"))
+
+        return call(f"{step.x}.expand", *map(size, step.x.shape, step.shape))
 
 
-def keras_padding(amounts: Padding) -> Any:
-    """Returns the shortest argument for a Keras layer that pads or crops by these amounts."""
-    sides = {amount for pair in amounts for amount in pair}
-    return sides.pop() if len(sides) == 1 else amounts[0] if len(amounts) == 1 else amounts
+def unexpanded(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, Expand) else node
 
 
-def torch_pad(x: Code, amounts: Padding, value: float, reflect: bool = False) -> str:
-    while len(amounts) > 1 and not any(amounts[0]):
-        amounts = amounts[1:]
-    sides = tuple(amount for pair in reversed(amounts) for amount in pair)
-    mode = "reflect" if reflect else None
-    return call("nn.functional.pad", x, sides, mode=mode, value=value or None)
+def with_rank(g: Builder, x: Node, rank: int) -> Node:
+    """Returns it as broadcasting takes it: with leading axes of size 1, and not yet repeated."""
+    return reshape(g, x := unexpanded(x), (1,) * (rank - x.rank) + x.shape)
 
 
-@handles("pad")
-def _pad(
-    r: Recorder, y: Tensor, x: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None
-) -> None:
-    if min(pad, default=0) < 0:
-        raise Untranslatable("negative padding")
-    if mode not in ("constant", "reflect"):
-        raise Untranslatable(f"{mode} padding")
-    pairs = list(zip(pad[::2], pad[1::2], strict=True))
-    amounts = ((0, 0),) * (y.ndim - len(pairs)) + tuple(reversed(pairs))
-    if any(amounts[r.node(x).batch_axis]):
-        raise Untranslatable("padding across the samples of a batch")
-    if any(pad):
-        r.add(y, Pad(amounts, float(value or 0), mode == "reflect"), x)
-    else:
-        r.alias(y, x)
+def expand(g: Builder, x: Node, shape: Sequence[int]) -> Node:
+    if x.shape == tuple(shape):
+        return x
+    x = with_rank(g, x, len(shape))
+    return x if x.shape == tuple(shape) else g.add(Expand(), x, shape=shape)
+
+
+@converts("expand")
+def _expand(g: Builder, x: Node, size: Any, implicit: bool = False) -> Node:
+    return x
+
+
+@converts("repeat")
+def _repeat(g: Builder, x: Node, repeats: Sequence[int]) -> Node:
+    """Each axis that is repeated gets one of size 1 before it, and that is broadcast."""
+    sizes = list(zip(repeats, (1,) * (len(repeats) - x.rank) + x.shape, strict=True))
+    if all(1 in pair for pair in sizes):
+        return x
+    axes = (pair for times, size in sizes for pair in ((1, times), (size, size)))
+    before, after = zip(*(pair for pair in axes if pair[1] > 1), strict=True)
+    return reshape(g, expand(g, reshape(g, x, before), after), g.shape)
+
+
+def constant(g: Builder, values: np.ndarray, dtype: str = "float32") -> Node:
+    """Returns the node for an array. It keeps one value of each axis along which all are equal."""
+    small = values
+    for axis in range(values.ndim):
+        if small.size and (small == (first := small.take([0], axis))).all():
+            small = first
+    return expand(g, g.add(Constant(small), shape=small.shape, dtype=dtype), values.shape)
+
+
+def constant_with_samples(g: Builder, values: np.ndarray, shape: Shape, dtype: str) -> Node:
+    """`values` were computed for a batch of two, and `shape` is for the exported batch."""
+    if not (axes := [axis for axis, size in enumerate(shape) if has_samples(size)]):
+        return constant(g, values, dtype)
+    axis = axes[0]
+    first, second = np.split(values, 2, axis)
+    if values.size == 2 and values.ravel().tolist() == [0, 1]:
+        return g.add(SampleNumbers(), shape=shape, dtype=dtype)
+    if len(axes) > 1 or (first != second).any():
+        raise Untranslatable("a constant that differs from sample to sample")
+    if (node := unexpanded(constant(g, first, dtype))).shape[axis] == 1:
+        return expand(g, node, shape)
+    repeated = (*shape[:axis], BATCH_SIZE, *first.shape[axis:])
+    return reshape(g, expand(g, constant(g, np.expand_dims(first, axis), dtype), repeated), shape)
+
+
+def values_of(node: Node) -> np.ndarray | None:
+    """Returns a constant's values, in a shape that broadcasts to its own."""
+    return op.values if isinstance(op := unexpanded(node).op, Constant) else None
+
+
+@dataclass(frozen=True)
+class Concat(Operation):
+    axis: int
+
+    def to_keras(self, step: Step) -> str:
+        (axis,) = step.x.port_axes(self.axis)
+        if axis == 0 or not step.x.batch_first:
+            return call("ops.concatenate", step.inputs, axis=axis)
+        return step.layer("Concatenate", axis=unless(axis, len(step.shape) - 1))(step.inputs)
+
+    def to_torch(self, step: Step) -> str:
+        return call("torch.cat", step.inputs, *step.x.port_axes(self.axis))
+
+
+@converts("cat")
+def concat(g: Builder, tensors: Sequence[Node], dim: int = 0) -> Node:
+    first, *others = parts = [part for part in tensors if 0 not in part.shape]
+    if not others:
+        return first
+    shape, axis = list(first.shape), dim % first.rank
+    if len({has_samples(part.shape[axis]) for part in parts}) > 1:
+        raise Untranslatable("concatenating across the samples of a batch")
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return g.add(Concat(axis), *parts, shape=shape)

@@ -1,0 +1,208 @@
+"""Runs a model under `torch.export`, which gives its forward pass as pure ATen operations.
+
+A Keras model runs on the torch backend, so its own layers and `keras.ops` end up here too. Inputs,
+the model's tensors and layers that stay whole enter the graph as one opaque operation of our own.
+"""
+
+import contextlib
+import logging
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.fx.traceback import annotate, preserve_node_meta
+from torch.overrides import TorchFunctionMode
+
+from suite.errors import describe_error
+from suite.frameworks.keras.internals import unwrapped
+from suite.frameworks.torch.internals import SET_GRAD_ENABLED, TREE_MAP
+from suite.models.translate.builder import CONVERTERS, Call, Converter, LayerInfo
+from suite.models.translate.graph import Obstacle, Obstacles, Untranslatable, has_samples
+from suite.models.translate.user_lines import running_line
+
+#: What Python gets for a value that the export does not have, so that it can go on.
+_STAND_INS = {"__bool__": True, "__int__": 1, "__index__": 1, "__float__": 1.0}
+_VALUE_ACCESS = (*_STAND_INS, "item", "tolist", "numpy", "__array__")
+_MOST_SINGLE_SAMPLES = 64
+
+
+@torch.library.custom_op("epochbench::opaque", mutates_args=())
+def opaque(number: int, inputs: list[Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
+    raise RuntimeError("This operation exists only in an exported graph.")
+
+
+opaque.register_fake(lambda number, inputs, shape, dtype: torch.empty(shape, dtype=dtype))
+
+
+@dataclass(frozen=True)
+class ModelTensor:
+    """A parameter, a buffer or any other tensor that exists before the pass."""
+
+    #: Empty unless it is among the model's weights.
+    name: str
+    values: Tensor
+
+
+class Exporter(TorchFunctionMode):
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.names = {id(tensor): name for name, tensor in tensors.items()}
+        #: What each opaque operation stands for, and each annotated call, by its number.
+        self.meanings: list[Converter | ModelTensor] = []
+        self.calls: list[Call] = []
+        self.obstacles: list[Obstacle] = []
+        #: The layers that are running, with the innermost last.
+        self.layers = [LayerInfo("", "", False, "")]
+        #: The exported program's own input, on which every opaque operation hangs.
+        self._anchor = torch.zeros(())
+        self._placeholders: dict[int, Tensor] = {}
+        self._tracks_gradients = True
+        self._uniform: list[Tensor] = []
+        self._single_samples: Counter[str] = Counter()
+        self._outermost_frame = sys._getframe(1)
+        #: Where an error began. Keras rewraps one that passes through its layers.
+        self._failure: Obstacle | None = None
+
+    def export(self, forward: Callable[[], list[Tensor]]) -> torch.export.ExportedProgram:
+        exporter = self
+
+        class Pass(nn.Module):
+            def forward(self, anchor: Tensor) -> list[Tensor]:
+                exporter._anchor = anchor
+                with exporter, exporter.inside(exporter.layers[0]):
+                    return forward()
+
+        table = torch.export.default_decompositions()
+        kept = [op for op in table.keys() if op.overloadpacket.__name__ in CONVERTERS]  # noqa: SIM118
+        for op in kept:
+            del table[op]
+        try:
+            with _quietly(), preserve_node_meta():
+                program = torch.export.export(Pass(), (self._anchor,))
+                return program.run_decompositions(table)
+        except Exception:
+            if not self._failure:
+                raise
+            raise Obstacles([*self.obstacles, self._failure]) from None
+
+    def opaque(
+        self,
+        meaning: Converter | ModelTensor,
+        inputs: Sequence[Tensor],
+        shape: Sequence[int],
+        dtype: torch.dtype = torch.float32,
+    ) -> Tensor:
+        """Returns a tensor for whatever a converter will make of these inputs."""
+        self.meanings.append(meaning)
+        result: Tensor = opaque(len(self.meanings) - 1, [self._anchor, *inputs], [*shape], dtype)
+        return result
+
+    def refuse(self, what: str) -> None:
+        self.obstacles.append(Obstacle(what, self.where()))
+
+    @contextlib.contextmanager
+    def inside(self, layer: LayerInfo) -> Iterator[None]:
+        self.layers.append(replace(layer))
+        try:
+            yield
+        except Exception as error:
+            self._note_failure(error)
+            raise
+        finally:
+            self.layers.pop()
+
+    def where(self) -> str:
+        layer = self.layers[-1]
+        line = layer.line or running_line(self._outermost_frame)
+        title = f"{layer.name} ({layer.type})" if layer.name else "the model"
+        return f"{title}, at {line}" if line else title
+
+    def _note_failure(self, error: Exception) -> None:
+        what = str(error)
+        if not isinstance(error, Untranslatable):
+            what = f"code that needs real tensors ({describe_error(error)[:200]})"
+        self._failure = self._failure or Obstacle(what, self.where())
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = (func.__self__ if func.__name__ == "__get__" else func).__name__
+        first = unwrapped(args[0]) if args else None
+        if name == SET_GRAD_ENABLED:  # The export would lose our notes on the calls that follow.
+            self._tracks_gradients = bool(first)
+            return None
+        if name in _VALUE_ACCESS and not _is_real(first):
+            return self._value_of(func, name, args)
+        changes = name.endswith("_") and not name.endswith("__")
+        if (changes or name == "__setitem__") and id(first) in self.names:
+            self.refuse(f"changing {self.names[id(first)]} in the forward pass")
+        is_chance = name in ("lt", "__lt__") and any(first is drawn for drawn in self._uniform)
+        if is_chance and type(args[1]) in (int, float) and args[1] <= 0:
+            return False  # It is a chance of 0, such as that of skipping a layer.
+        args, kwargs = TREE_MAP.get()(self._placeholder, (args, kwargs or {}))
+        self.calls.append(
+            Call(name.strip("_"), self.layers[-1], self.where(), self._tracks_gradients)
+        )
+        try:
+            self._refuse_loop(name, args, kwargs)
+            with annotate({"call": len(self.calls) - 1}):
+                result = func(*args, **kwargs)
+        except Exception as error:
+            self._note_failure(error)
+            raise
+        if name == "rand" and not result.ndim:
+            self._uniform.append(result)
+        return result
+
+    def _placeholder(self, value: Any) -> Any:
+        """Replaces a real tensor, so that the export cannot change it or lose its name."""
+        if not _is_real(value := unwrapped(value)):
+            return value
+        if id(value) not in self._placeholders:
+            meaning = ModelTensor(self.names.get(id(value), ""), value)
+            self._placeholders[id(value)] = self.opaque(meaning, [], value.shape, value.dtype)
+        return self._placeholders[id(value)]
+
+    def _value_of(self, func: Any, name: str, args: Any) -> Any:
+        """torch knows the values of small constants. Any other one is an obstacle."""
+        if args[0].numel() == 1:
+            with contextlib.suppress(Exception):
+                if type(value := func(*args)) in (bool, int, float, list):
+                    return value
+        self.refuse("reading the value of a tensor")
+        if name in ("tolist", "numpy", "__array__"):
+            self._failure = self._failure or self.obstacles.pop()
+            raise Untranslatable
+        return _STAND_INS.get(name, 1)
+
+    def _refuse_loop(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        """A loop over the exported batch would take minutes."""
+        if name in ("unbind", "__iter__"):
+            count = args[0].shape[kwargs.get("dim", args[1] if args[1:] else 0)]
+        elif name == "__getitem__" and args[0].ndim and has_samples(len(args[0])):
+            key = args[1][0] if isinstance(args[1], tuple) and args[1] else args[1]
+            self._single_samples[str(key)] += isinstance(key, int)
+            count = len(args[0]) if len(+self._single_samples) > _MOST_SINGLE_SAMPLES else 1
+        else:
+            return
+        if has_samples(count):
+            raise Untranslatable("a loop over the samples of a batch")
+
+
+def _is_real(value: Any) -> bool:
+    return type(value) in (Tensor, nn.Parameter)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """torch logs each failure at length, and warns of its own deprecated parts."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,165 @@
+"""Arithmetic, comparisons and other functions that take one value at a time, and broadcast."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from suite.models.translate.builder import Builder, converts
+from suite.models.translate.codegen import call
+from suite.models.translate.graph import Node, Operation, Untranslatable, has_samples
+from suite.models.translate.operations.operands import Scalar
+from suite.models.translate.operations.shapes import values_of, with_rank
+from suite.models.translate.port_files import TORCH_TYPES, Step
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+_SYMBOLS |= {"floor_divide": "//", "remainder": "%"}
+#: These have the same name in `torch` and in `keras.ops`.
+_MATH = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "reciprocal"),
+    *("sin", "cos", "tan", "sinh", "cosh", "erf", "abs", "sign", "floor", "ceil", "round"),
+)
+_LOGIC = ("logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "isinf")
+#: Each comparison's name in Keras, and its operator.
+_COMPARISONS = {"eq": ("equal", "=="), "ne": ("not_equal", "!="), "lt": ("less", "<")}
+_COMPARISONS |= {"le": ("less_equal", "<="), "gt": ("greater", ">"), "ge": ("greater_equal", ">=")}
+
+
+@dataclass(frozen=True)
+class Arithmetic(Operation):
+    symbol: str
+
+    def to_keras(self, step: Step) -> str:
+        a, b = step.inputs
+        if self.symbol == "+" and a.shape == b.shape and a.batch_first and len(a.shape) > 1:
+            return step.layer("Add")([a, b])
+        return self.to_torch(step)
+
+    def to_torch(self, step: Step) -> str:
+        a, b = step.inputs
+        return (
+            f"({a}) ** {b}" if self.symbol == "**" and "-" in a.text else f"{a} {self.symbol} {b}"
+        )
+
+
+@dataclass(frozen=True)
+class Function(Operation):
+    #: torch's name for it.
+    name: str
+
+    def to_keras(self, step: Step) -> str:
+        if self.name == "to":
+            return call("ops.cast", step.x, step.node.dtype)
+        name = _COMPARISONS[self.name][0] if self.name in _COMPARISONS else self.name
+        return call(f"ops.{'stop_gradient' if name == 'detach' else name}", *step.inputs)
+
+    def to_torch(self, step: Step) -> str:
+        if self.name == "to":
+            return call(f"{step.x}.to", TORCH_TYPES[step.node.dtype])
+        if self.name in _COMPARISONS:
+            return f" {_COMPARISONS[self.name][1]} ".join(map(str, step.inputs))
+        numbers = [isinstance(source.op, Scalar) for source in step.node.inputs]
+        if self.name in ("maximum", "minimum") and any(numbers):
+            x, bound = step.inputs[:: -1 if numbers[0] else 1]
+            return call(f"{x}.clamp", **{"min" if self.name == "maximum" else "max": bound})
+        return call(f"torch.{self.name}", *step.inputs)
+
+
+def elementwise(g: Builder, op: Operation, *operands: Any, dtype: str | None = None) -> Node:
+    """The operands are nodes or numbers. The type is that of the converted operation by default."""
+    rank = max(each.rank for each in operands if isinstance(each, Node))
+    numbers = [number_in(each) for each in operands]
+    if None not in numbers or (isinstance(op, Function) and op.name in _LOGIC):
+        numbers = [None if isinstance(each, Node) else each for each in operands]
+    nodes = []
+    for operand, number in zip(operands, numbers, strict=True):
+        if number is None:
+            nodes.append(with_rank(g, operand, rank))
+        elif type(number) is int and has_samples(number):
+            raise Untranslatable("computing with the number of samples")
+        else:
+            nodes.append(g.add(Scalar(number), shape=(1,) * rank, dtype=dtype))
+    shape = np.broadcast_shapes(*(node.shape for node in nodes))
+    return g.add(op, *nodes, shape=shape, dtype=dtype or g.dtype)
+
+
+def number_in(operand: Any) -> Any:
+    """Returns the one number that an operand holds, or None if it is a tensor of several."""
+    if isinstance(operand, Node):
+        operand = operand.op.value if isinstance(operand.op, Scalar) else values_of(operand)
+    if isinstance(operand, np.ndarray):
+        return operand.item() if operand.size == 1 else None
+    return operand
+
+
+def cast(g: Builder, x: Any, dtype: str) -> Any:
+    if not isinstance(x, Node) or x.dtype == dtype:
+        return x
+    if (number := number_in(x)) is not None and dtype == "float32":
+        return float(number)
+    return elementwise(g, Function("to"), x, dtype=dtype)
+
+
+@converts("_to_copy")
+def _cast(g: Builder, x: Node, **_: Any) -> Node:
+    return cast(g, x, g.dtype)
+
+
+@converts("copy")
+def _copy(g: Builder, target: Node, source: Node, non_blocking: bool = False) -> Node:
+    return source if source.dtype == g.dtype else elementwise(g, Function("to"), source)
+
+
+def arithmetic(g: Builder, a: Any, symbol: str, b: Any, dtype: str = "float32") -> Node:
+    a, b = cast(g, a, dtype), cast(g, b, dtype)
+    if number_in(b) == (0 if symbol in "+-" else 1) and symbol not in ("//", "%"):
+        return a
+    if symbol == "/" and isinstance(a, Node) and a.op == Arithmetic("*"):
+        factor, divisor = number_in(a.inputs[1]), number_in(b)
+        if factor and divisor and math.isclose(factor, divisor):
+            return a.inputs[0]
+    return elementwise(g, Arithmetic(symbol), a, b, dtype=dtype)
+
+
+@converts(*_SYMBOLS)
+def _arithmetic(g: Builder, a: Any, b: Any, alpha: float = 1, rounding_mode: Any = None) -> Node:
+    symbol = "//" if rounding_mode else _SYMBOLS[g.operation]
+    if rounding_mode == "trunc":
+        raise Untranslatable("division that rounds towards zero")
+    if g.dtype == "bool":
+        return elementwise(g, Function("logical_and" if symbol == "*" else "logical_or"), a, b)
+    if symbol == "**" and number_in(b) == 2:
+        return elementwise(g, Function("square"), a)
+    if alpha != 1:
+        b = arithmetic(g, b, "*", alpha, g.dtype) if isinstance(b, Node) else b * alpha
+    return arithmetic(g, a, symbol, b, g.dtype)
+
+
+@converts("neg")
+def _negate(g: Builder, x: Node) -> Node:
+    return arithmetic(g, x, "*", -1, g.dtype)
+
+
+@converts(*_MATH, "maximum", "minimum", "detach")
+def _function(g: Builder, *operands: Any) -> Node:
+    return elementwise(g, Function(g.operation), *(cast(g, each, g.dtype) for each in operands))
+
+
+@converts(*_COMPARISONS, *_LOGIC, "bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor")
+def _logic(g: Builder, *operands: Any) -> Node:
+    if g.dtype != "bool":
+        raise Untranslatable(f"{g.operation} of integers")
+    name = g.operation.replace("bitwise", "logical")
+    neutral = {"logical_and": True, "logical_or": False}.get(name)
+    others = [each for each in operands if neutral is None or number_in(each) is not neutral]
+    if len(others) < len(operands):
+        return cast(g, others[0], "bool")
+    return elementwise(g, Function(name), *operands, dtype="bool")
+
+
+@converts("where")
+def where(g: Builder, condition: Node, a: Any, b: Any) -> Node:
+    if (fixed := number_in(condition)) is not None:
+        return a if fixed else b
+    return elementwise(g, Function("where"), condition, cast(g, a, g.dtype), cast(g, b, g.dtype))
