@@ -1,8 +1,12 @@
 """The body of `epochbench port`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import safetensors.numpy
 
 from suite import cache
 from suite.cli.exits import FAILED, exit_with
@@ -15,36 +19,44 @@ from suite.contract.options import API_NAMES
 from suite.data.built_in import synthetic
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
+from suite.models.weights import initial_weights
 from suite.plan.model_flags import examination_job, named_model, parse_function, source_for_data
 from suite.plan.planner import SAMPLES_TO_EXAMINE, Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.report.terminal import wrap
-from suite.storage import write_text
+from suite.storage import atomic_write, write_text
 from suite.workers.model_jobs import FindApi, OtherInputKind, TrackOpenedFiles
 
 
 @cache.in_use()
 def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
-    if out and out.is_file() and not force:
-        raise BadInput(
-            f"{out} exists, and may hold your changes. Add --force, or give another name."
-        )
+    weights_file = out and out.parent / f"{out.stem}.safetensors"
+    for file in (out, weights_file):
+        if file and file.is_file() and not force:
+            raise BadInput(
+                f"{file} exists, and may hold your changes. Add --force, or give another name."
+            )
     source = named_model(model) or parse_function(model, "The model")
     # A library's standard model gets ImageNet's shape, unless a flag describes the data.
-    if source.catalog not in ("", "saved") and flags.keys() <= {"timeout"}:
+    if source.catalog in ("torchvision", "timm", "keras") and flags.keys() <= {"timeout", "freeze"}:
         flags = flags | {"data": "synthetic:224x224x3:1000"}
-    settings = parse_settings(flags)
+    elif source.catalog in ("hf", "builtin") and "data" not in flags:
+        raise BadInput(f"The data decides what {model} takes and gives. Add --data.")
+    settings = parse_settings(flags | ({"model": model} if source.catalog else {}))
+    source = replace(source, seed=settings.seed, freeze=settings.freeze or "")
     if synthetic(settings.data):
         settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
     if out:
-        refuse_overwriting([out], [Path(source.path), *data_files(settings.data)])
+        own = Path(source.folder).glob("*") if source.catalog and source.folder else ()
+        inputs = [Path(source.path), *own, *data_files(settings.data)]
+        refuse_overwriting([out, weights_file], inputs)
         # Not every input is known: a library's own code can open a checkpoint unseen.
         if out.is_file() and out.resolve().suffix != ".py" and out.stat().st_size:
             raise BadInput(
                 f"{out} is no Python file, so --force does not replace it. Give FILE.py."
             )
     with Progress() as progress:
-        ported, data = _translate(Planner(progress), source, settings, out)
+        ported, data = _translate(Planner(progress), source, settings, out, weights_file)
     if not ported.generated:
         exit_with(FAILED, f"{ported.name} was not ported: {ported.untranslated}.")
     code = ported.code[ported.generated]
@@ -59,16 +71,33 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
         summary += f"is only comparable to it: {ported.unpaired}."
     else:
         summary += "does the same work."
-    if out:
+    if out and weights_file:
+        _save_weights(ported, ported.generated, weights_file)
         write_text(out, code.source.text)
-        summary += f" It is in {out}, and its function is build."
+        summary += f" It is in {out}, its function is build, and its weights are in {weights_file}."
     else:
         print(code.source.text, end="")
-    print(wrap(summary), file=sys.stderr)
+    for text in (summary, *(f"Note: {notice}" for notice in ported.notices)):
+        print(wrap(text), file=sys.stderr)
+
+
+def _save_weights(model: CodeModel, api: str, path: Path) -> None:
+    weights = initial_weights(model, 0, api)
+    named = {
+        t.path: np.require(weights[t.name], requirements="C")
+        for t in model.code[api].tensors
+        if t.path
+    }
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(named))
 
 
 def _translate(
-    planner: Planner, source: ModelSource, settings: Settings, out: Path | None
+    planner: Planner,
+    source: ModelSource,
+    settings: Settings,
+    out: Path | None,
+    weights: Path | None,
 ) -> tuple[CodeModel, Dataset]:
     """Return the model with its generated port, and the data as the model takes it."""
     data = planner.dataset(settings, "cpu")
@@ -78,7 +107,8 @@ def _translate(
     while True:
         job = examination_job({api: source}, data, translate=True, compare=True)
         answer, opened_files = planner.examine(TrackOpenedFiles(job), settings.timeout)
-        refuse_overwriting([out], opened_files)
+        refuse_overwriting([out, weights], opened_files)
         if not isinstance(answer, OtherInputKind):
             return answer, data
-        data = planner.dataset(settings.replace(inputs=answer.inputs), "cpu")
+        settings = settings.replace(**answer.flags(settings.extra_inputs))
+        data = planner.dataset(settings, "cpu")
