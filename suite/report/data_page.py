@@ -104,7 +104,7 @@ def data_page(facts: dict[str, Any]) -> Page:
             f"{facts['name']}{label}: {facts['samples']:,} training and {facts['test_samples']:,} "
             f"test {samples}, {purpose}."
         ],
-        sections=[Section("Values", notes=values), _targets(facts)],
+        sections=[Section("Values", notes=values), *([_targets(facts)] if count else [])],
         warnings=facts["notices"],
     )
 
