@@ -1,6 +1,6 @@
 """Batches as torch's tensors. A torch model takes images with their channels first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,3 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
 def call_model(model: Callable[..., Any], x: Any) -> Any:
     """Calls a model with a `Batch.x`. Several inputs become keyword arguments."""
     return model(**x) if isinstance(x, dict) else model(x)
-
-
-def breaks_channels_last(channels: int, size: Sequence[int], stride: Sequence[int]) -> bool:
-    """With the channels last, torch 2.14 corrupts its heap in such a convolution's gradient."""
-    return channels < 16 and max(size) == 1 < max(stride)

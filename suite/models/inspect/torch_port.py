@@ -11,7 +11,7 @@ from suite.contract import Batch
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.torch import weights
-from suite.frameworks.torch.tensors import breaks_channels_last, call_model, channels_last
+from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
 from suite.models.code.patching import Patches
 from suite.models.code.signature import arguments_of
@@ -93,8 +93,11 @@ class TorchPort(Port):
         """Tries a training step in that memory format, and leaves the model in it."""
         if all(tensor.ndim != 4 for tensor in self.tensors().values()):
             return True
+        # In that format, torch 2.14 corrupts its heap in the gradient of such a convolution.
         convolutions = (m for m in self.model.modules() if isinstance(m, nn.Conv2d))
-        if any(breaks_channels_last(m.in_channels, m.kernel_size, m.stride) for m in convolutions):
+        if any(
+            m.in_channels < 16 and max(m.kernel_size) == 1 < max(m.stride) for m in convolutions
+        ):
             return False
         try:
             self.model.to(memory_format=torch.channels_last)

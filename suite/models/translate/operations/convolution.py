@@ -1,16 +1,14 @@
 """Convolutions, and the sliding window and padding that they have in common with pooling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from suite.contract.layers import Shape
-from suite.frameworks.torch.tensors import breaks_channels_last
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.codegen import Code, call, one_or_all, unless
 from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
 from suite.models.translate.operations.elementwise import arithmetic
-from suite.models.translate.operations.indexing import index
 from suite.models.translate.operations.padding import Padding, keras_padding, torch_pad
 from suite.models.translate.operations.shapes import reshape
 from suite.models.translate.port_files import Step
@@ -221,11 +219,6 @@ def _convolution(
         raise Untranslatable("a convolution with both a stride and a dilation")
     if transposed and (groups > 1 or max(window.dilation) > 1 or not weights):
         raise Untranslatable("a transposed convolution with groups, a dilation or a shared kernel")
-    if not transposed and breaks_channels_last(x.shape[1], window.size, window.stride):
-        # Keras on torch would meet that fault. Skipping the pixels first is the same work.
-        for axis, step in enumerate(() if any(window.before) else window.stride, 2):
-            x = index(g, x, axis, slice(None, None, step))
-            window = replace(window, stride=window.size)
     if weights:
         kind = ConvTranspose if transposed else Conv
         return g.add(kind(1, window, bias is not None, groups), x, weights=weights)
