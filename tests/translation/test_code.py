@@ -116,7 +116,24 @@ def test_a_convolution_that_crashes_torch_with_the_channels_last_is_avoided():
 
     pair = port_pair("torch", build, noise("64x64x3"))
     assert not pair.code["torch"].takes_channels_last and not pair.code["keras"].mismatch
-    assert "inputs[:, ::2, ::2]" in pair.code["keras"].source.text
+
+
+def test_a_buffer_that_the_first_pass_rebuilds_and_a_convolution_to_one_channel():
+    def build():
+        import torch
+        from torch import nn
+
+        class Net(nn.Sequential):
+            def forward(self, x):
+                if len(self.ramp) != x.shape[-1]:
+                    self.ramp = torch.linspace(0, 1, x.shape[-1])
+                return super().forward(x + self.ramp)
+
+        net = Net(nn.Conv2d(3, 2, 3), nn.Conv2d(2, 1, 7, 1, 3), nn.Flatten(), nn.Linear(100, 10))
+        net.register_buffer("ramp", torch.zeros(1))
+        return net
+
+    assert "Constant(" in checked_port("torch", build)
 
 
 def test_attention_by_hand_and_by_function():

@@ -46,6 +46,9 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
             f"{port.code.source} fails on samples of {describe(data.shape)}: "
             f"{describe_error(error)}. {advice}"
         ) from None
+    # A buffer that the pass has rebuilt in another shape is a cache, and no weight.
+    shapes = {name: tensor.shape for name, tensor in port.tensors().items()}
+    initial = {name: own for name, own in initial.items() if shapes.get(name) == own.shape}
     notices = check_outputs(port, first, batch.size) + ensure_logits(port, first) + port.notices()
     port.update_code(random_layers=frozenset(draw.label.place for draw in first.draws))
     try:
@@ -122,9 +125,10 @@ def _suggest_image_flags(port: Port, data: Dataset) -> str | None:
 
 def _deterministic_step(port: Port, batch: Batch[np.ndarray]) -> Trace:
     """Switches off the randomness of more and more layers, until a training step draws nothing."""
+    # oneDNN's fused LSTM would hide its matrix products.
+    has_lstm = any("LSTM" in kind.__name__ for _, m in port.layers() for kind in type(m).__mro__)
     while True:
-        # oneDNN's fused LSTM would hide its matrix products.
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        with torch.backends.mkldnn.flags(enabled=not has_lstm, allow_tf32=None):
             trace = port.trace(batch, backward=True, deterministic=True)
         places, code = {draw.label.place for draw in trace.draws}, port.code
         if not places:

@@ -27,6 +27,8 @@ class _Float64Mode(TorchFunctionMode):
         in_place = name.endswith("_") and not name.endswith("__")
         kept = 1 if in_place or name in _ACCESSORS else 0  # These need the tensor, not a copy.
         given = [*args[:kept], *map(self.convert, args[kept:])]
+        if name == "conv2d" and given[1:]:  # In float64, its gradient refuses some strides.
+            given[1] = given[1].clone(memory_format=torch.contiguous_format)
         return func(*given, **{key: self.convert(value) for key, value in kwargs.items()})
 
     def convert(self, value: Any) -> Any:
