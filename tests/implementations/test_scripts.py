@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from torch import nn
 
@@ -52,6 +53,17 @@ def test_a_script_trains_the_users_model_with_every_rewrite(name, tmp_path):
     found, output = losses(file)
     assert len(found) == 4 and found[-1] < found[0] and "noise" not in output
     assert str(tmp_path) not in file.read_text()
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "pure_torch")) for n in BUILT_IN]
+)
+def test_a_script_trains_a_partly_frozen_model_with_two_inputs(name, tmp_path):
+    data = pd.DataFrame({"text": ["a fine film", "dull"] * 8, "label": [1, 0] * 8})
+    flags = {"model": "transformer", "freeze": "positions,blocks.0", "samples": None}
+    file = written(plan(f"{name}:tuned", data=data, **flags), tmp_path)
+    found, output = losses(file)
+    assert len(found) == 4 and found[-1] < found[0] and "noise" not in output
 
 
 def test_a_script_whose_data_is_gone_says_so_and_still_runs(images, tmp_path):
