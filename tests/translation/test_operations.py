@@ -6,7 +6,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from suite.contract.registry import BUILT_IN
+from suite.engine.engine import Engine
 from tests.data.files import read
+from tests.running import plan
 from tests.translation.translating import assert_ruff_passes, checked_port, saved
 
 
@@ -107,6 +110,14 @@ def layers():
 def test_a_family_of_operations_gives_the_same_values_and_gradients(build, tmp_path):
     saved(checked_port("torch", build), tmp_path / "port.py")
     assert_ruff_passes(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", ["indexing", "arithmetic", "layers", "frozen_in_every_way"])
+def test_a_family_of_operations_trains_on_every_backend(build):
+    flags = {"data": "synthetic:12x12x3:10", "samples": 40, "batch_size": 8, "port": True}
+    results = Engine().check(plan(*BUILT_IN, torch_model=f"{__file__}:{build}", **flags))
+    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * len(BUILT_IN)
 
 
 def frozen_in_every_way():
