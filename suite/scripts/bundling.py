@@ -31,7 +31,13 @@ def _names(node: ast.AST, context: type) -> list[str]:
 def _defined(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
-    return _names(statement, ast.Store)
+    inner = {
+        name
+        for n in ast.walk(statement)
+        if isinstance(n, ast.comprehension)
+        for name in _names(n.target, ast.Store)
+    }
+    return [name for name in _names(statement, ast.Store) if name not in inner]
 
 
 def names_in(module: str, constant: str) -> list[str]:
