@@ -55,12 +55,14 @@ def test_a_text_classifier_is_the_same_in_every_implementation(folder):
     assert folder.parent.name not in shareable(results).model_dump_json()
 
 
-def test_code_that_comes_with_a_model_is_never_run(tmp_path):
+def test_code_that_comes_with_a_model_is_never_run(folder, tmp_path, monkeypatch):
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     from suite.models.code.catalogs import CATALOGS
 
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    assert not CATALOGS["hf"]("tiny", (8,), 2, "classification", str(folder)).use_kernels
     with pytest.raises(BadInput, match="code of its own needs a function of yours"):
         CATALOGS["hf"]("own", (8,), 10, "next_token", str(tmp_path))
     assert not (tmp_path / "ran").exists()

@@ -130,7 +130,10 @@ def _hf(name: str, input_shape: Shape, num_classes: int, task: str, folder: str)
         if not any(file.suffix in (".safetensors", ".bin") for file in Path(folder).iterdir()):
             return auto.from_config(config, dtype=float32, **safely)
         settings = {"config": config, "dtype": float32, "ignore_mismatched_sizes": True}
-        return auto.from_pretrained(folder, weights_only=True, **settings, **safely)
+        # By default, it would fetch kernels from the Hub, and those are code.
+        return auto.from_pretrained(
+            folder, weights_only=True, use_kernels=False, **settings, **safely
+        )
     except Exception as error:
         cause = " ".join(str(error).partition("Model type should")[0].split())[:300].rstrip(".")
         raise BadInput(

@@ -1,5 +1,6 @@
 """A user's torch model. `keras_model.py` has the same functions."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,8 @@ from suite.models.code.torch_disable_dropout import disable_dropout
 
 
 def build(source: ModelSource) -> nn.Module:
+    # transformers would download kernels, and swap them in whenever the model's mode changes.
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(source.seed)
         model: nn.Module = call(source, nn.Module, "torch.nn.Module")
