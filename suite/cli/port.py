@@ -1,5 +1,6 @@
 """The body of `epochbench port`."""
 
+import contextlib
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -27,10 +28,18 @@ from suite.report.terminal import wrap
 from suite.storage import atomic_write, write_text
 from suite.workers.model_jobs import FindApi, OtherInputKind, TrackOpenedFiles
 
+#: The metadata of our weights files, which are the only ones that `--force` replaces.
+_MARK = {"written_by": "epochbench port"}
+
 
 @cache.in_use()
 def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
     weights_file = out and out.parent / f"{out.stem}.safetensors"
+    if weights_file and weights_file.is_file() and _metadata(weights_file) != _MARK:
+        raise BadInput(
+            f"The port's weights would replace {weights_file}, which port did not write. Give "
+            "--out another name."
+        )
     for file in (out, weights_file):
         if file and file.is_file() and not force:
             raise BadInput(
@@ -81,6 +90,15 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
         print(wrap(text), file=sys.stderr)
 
 
+def _metadata(weights: Path) -> dict[str, str] | None:
+    with (
+        contextlib.suppress(safetensors.SafetensorError, OSError),
+        safetensors.safe_open(weights, "numpy") as file,
+    ):
+        return file.metadata()
+    return None
+
+
 def _save_weights(model: CodeModel, api: str, path: Path) -> None:
     weights = initial_weights(model, 0, api)
     named = {
@@ -89,7 +107,7 @@ def _save_weights(model: CodeModel, api: str, path: Path) -> None:
         if t.path
     }
     with atomic_write(path) as file:
-        file.write(safetensors.numpy.save(named))
+        file.write(safetensors.numpy.save(named, _MARK))
 
 
 def _translate(

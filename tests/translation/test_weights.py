@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,6 +101,14 @@ def test_a_port_gives_the_originals_outputs_and_starts_like_it(api, tmp_path, sa
     (tmp_path / "port.py").unlink()
     with pytest.raises(BadInput, match=r"port\.safetensors exists"):
         port(f"{tmp_path}/net.py:Net", tmp_path / "port.py", False, {})
+
+
+@pytest.mark.parametrize("content", [safetensors.numpy.save({"a": np.ones(2)}), b"cut off"])
+def test_force_never_replaces_a_checkpoint_of_the_ports_name(content, tmp_path):
+    (checkpoint := tmp_path / "model.safetensors").write_bytes(content)
+    with pytest.raises(BadInput, match=r"model\.safetensors, which port did not write"):
+        port("torchvision:resnet18", tmp_path / "model.py", True, {})
+    assert checkpoint.read_bytes() == content
 
 
 @given(st.integers(0, 1000), st.floats(0.01, 10), st.integers(30, 90))
