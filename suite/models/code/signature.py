@@ -29,10 +29,9 @@ def building_arguments(function: Callable[..., Any], facts: Mapping[str, Any]) -
         taken, required = arguments_of(function), arguments_of(function, required=True)
     except (TypeError, ValueError):
         return {}
-    wanted = {*required, *(key for key in ("num_classes", "input_shape") if facts.get(key))} & {
-        *taken
-    }
-    return {key: facts[key] for key in facts.keys() & wanted - {*getattr(function, "keywords", ())}}
+    offered = {key for key in ("num_classes", "input_shape") if key in taken and facts.get(key)}
+    wanted = {*required, *offered} - {*getattr(function, "keywords", ())}
+    return {key: facts[key] for key in facts.keys() & wanted}
 
 
 def match_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, str]:
