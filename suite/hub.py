@@ -21,6 +21,12 @@ def require(package: str, purpose: str) -> None:
         raise BadInput(f"{purpose} needs {package}. Run: pip install {package}")
 
 
+@functools.cache
+def announce(download: str) -> None:
+    """Say once what is downloaded."""
+    print(printable(download), file=sys.stderr)
+
+
 def is_hub_name(text: str) -> bool:
     """Whether `--model` or `--tokenizer` names a model on the Hub, and not a folder."""
     name = text.removeprefix("hf:")
@@ -55,8 +61,7 @@ def model_folder(name: str, weights: bool = True) -> Path:
         if new := [f for f in wanted if not isinstance(hub.try_to_load_from_cache(name, f), str)]:
             size = sum(sizes[file] for file in new)  # A mirror may not tell it.
             amount = f"{format_bytes(size)} of " if size else ""
-            text = f"Downloading {amount}{name} from the Hugging Face Hub: {abridged(new, 8)}"
-            print(printable(text), file=sys.stderr)
+            announce(f"Downloading {amount}{name} from the Hugging Face Hub: {abridged(new, 8)}")
             hub.snapshot_download(name, allow_patterns=wanted)
         folder = _cached(name)
     except Exception as error:

@@ -74,6 +74,8 @@ def named_model(text: str | None) -> ModelSource | None:
     if catalog == "timm" and re.fullmatch(r"\w+\.[\w.-]+", name):  # A tag names the weights.
         hub.require("timm", f"--model {text}")
         return ModelSource(name, catalog=catalog, folder=str(hub.model_folder(f"timm/{name}")))
+    if catalog == "torchvision" and "." in name:
+        hub.announce(f"torchvision downloads {name} from PyTorch's server, unless it has a copy.")
     return ModelSource(name, catalog=catalog)
 
 

@@ -20,6 +20,7 @@ from suite.models.code.freezing import frozen_names
 from suite.models.translate.initializers import distribution
 from suite.models.weights import initial_weights
 from suite.plan import planner
+from suite.plan.model_flags import named_model
 from suite.workers.bootstrap import start
 from tests.running import plan
 
@@ -153,11 +154,13 @@ def test_freezing_reaches_both_ports(api, tmp_path):
         plan("pure_torch", "keras_torch", freeze="tail", **flags)
 
 
-def test_torchvisions_weights_load_without_their_head_and_never_as_code(tmp_path, monkeypatch):
+def test_torchvisions_weights_load_without_their_head_and_never_as_code(tmp_path, monkeypatch, capsys):
     import torchvision
 
     from suite.models.code.catalogs import CATALOGS
 
+    named_model("torchvision:squeezenet1_1.default")
+    assert "downloads squeezenet1_1.default" in capsys.readouterr().err
     weights = torchvision.models.SqueezeNet1_1_Weights.DEFAULT
     file = tmp_path / "hub" / "checkpoints" / weights.url.rpartition("/")[2]
     file.parent.mkdir(parents=True)
