@@ -59,21 +59,21 @@ class Exporter(TorchFunctionMode):
         #: The layers that are running, with the innermost last.
         self.layers = [LayerInfo("", "", False, "")]
         #: The exported program's own input, on which every opaque operation hangs.
-        self._anchor = torch.zeros(())
-        self._placeholders: dict[int, Tensor] = {}
-        self._tracks_gradients = True
-        self._uniform: list[Tensor] = []
-        self._single_samples: Counter[str] = Counter()
-        self._outermost_frame = sys._getframe(1)
+        self.anchor = torch.zeros(())
+        self.placeholders: dict[int, Tensor] = {}
+        self.tracks_gradients = True
+        self.uniform: list[Tensor] = []
+        self.single_samples: Counter[str] = Counter()
+        self.outermost_frame = sys._getframe(1)
         #: Where an error began. Keras rewraps one that passes through its layers.
-        self._failure: Obstacle | None = None
+        self.failure: Obstacle | None = None
 
     def export(self, forward: Callable[[], list[Tensor]]) -> torch.export.ExportedProgram:
         exporter = self
 
         class Pass(nn.Module):
             def forward(self, anchor: Tensor) -> list[Tensor]:
-                exporter._anchor = anchor
+                exporter.anchor = anchor
                 with exporter, exporter.inside(exporter.layers[0]):
                     return forward()
 
@@ -83,12 +83,12 @@ class Exporter(TorchFunctionMode):
             del table[op]
         try:
             with _quietly(), preserve_node_meta():
-                program = torch.export.export(Pass(), (self._anchor,))
+                program = torch.export.export(Pass(), (self.anchor,))
                 return program.run_decompositions(table)
         except Exception:
-            if not self._failure:
+            if not self.failure:
                 raise
-            raise Obstacles([*self.obstacles, self._failure]) from None
+            raise Obstacles([*self.obstacles, self.failure]) from None
 
     def opaque(
         self,
@@ -99,7 +99,7 @@ class Exporter(TorchFunctionMode):
     ) -> Tensor:
         """Returns a tensor for whatever a converter will make of these inputs."""
         self.meanings.append(meaning)
-        result: Tensor = opaque(len(self.meanings) - 1, [self._anchor, *inputs], [*shape], dtype)
+        result: Tensor = opaque(len(self.meanings) - 1, [self.anchor, *inputs], [*shape], dtype)
         return result
 
     def refuse(self, what: str) -> None:
@@ -118,7 +118,7 @@ class Exporter(TorchFunctionMode):
 
     def where(self) -> str:
         layer = self.layers[-1]
-        line = layer.line or running_line(self._outermost_frame)
+        line = layer.line or running_line(self.outermost_frame)
         title = f"{layer.name} ({layer.type})" if layer.name else "the model"
         return f"{title}, at {line}" if line else title
 
@@ -126,25 +126,25 @@ class Exporter(TorchFunctionMode):
         what = str(error)
         if not isinstance(error, Untranslatable):
             what = f"code that needs real tensors ({describe_error(error)[:200]})"
-        self._failure = self._failure or Obstacle(what, self.where())
+        self.failure = self.failure or Obstacle(what, self.where())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__
         first = unwrapped(args[0]) if args else None
         if name == SET_GRAD_ENABLED:  # The export would lose our notes on the calls that follow.
-            self._tracks_gradients = bool(first)
+            self.tracks_gradients = bool(first)
             return None
         if name in _VALUE_ACCESS and not _is_real(first):
             return self._value_of(func, name, args)
         changes = name.endswith("_") and not name.endswith("__")
         if (changes or name == "__setitem__") and id(first) in self.names:
             self.refuse(f"changing {self.names[id(first)]} in the forward pass")
-        is_chance = name in ("lt", "__lt__") and any(first is drawn for drawn in self._uniform)
+        is_chance = name in ("lt", "__lt__") and any(first is drawn for drawn in self.uniform)
         if is_chance and type(args[1]) in (int, float) and args[1] <= 0:
             return False  # It is a chance of 0, such as that of skipping a layer.
         args, kwargs = TREE_MAP.get()(self._placeholder, (args, kwargs or {}))
         self.calls.append(
-            Call(name.strip("_"), self.layers[-1], self.where(), self._tracks_gradients)
+            Call(name.strip("_"), self.layers[-1], self.where(), self.tracks_gradients)
         )
         try:
             self._refuse_loop(name, args, kwargs)
@@ -154,17 +154,17 @@ class Exporter(TorchFunctionMode):
             self._note_failure(error)
             raise
         if name == "rand" and not result.ndim:
-            self._uniform.append(result)
+            self.uniform.append(result)
         return result
 
     def _placeholder(self, value: Any) -> Any:
         """Replaces a real tensor, so that the export cannot change it or lose its name."""
         if not _is_real(value := unwrapped(value)):
             return value
-        if id(value) not in self._placeholders:
+        if id(value) not in self.placeholders:
             meaning = ModelTensor(self.names.get(id(value), ""), value)
-            self._placeholders[id(value)] = self.opaque(meaning, [], value.shape, value.dtype)
-        return self._placeholders[id(value)]
+            self.placeholders[id(value)] = self.opaque(meaning, [], value.shape, value.dtype)
+        return self.placeholders[id(value)]
 
     def _value_of(self, func: Any, name: str, args: Any) -> Any:
         """torch knows the values of small constants. Any other one is an obstacle."""
@@ -174,7 +174,7 @@ class Exporter(TorchFunctionMode):
                     return value
         self.refuse("reading the value of a tensor")
         if name in ("tolist", "numpy", "__array__"):
-            self._failure = self._failure or self.obstacles.pop()
+            self.failure = self.failure or self.obstacles.pop()
             raise Untranslatable
         return _STAND_INS.get(name, 1)
 
@@ -184,8 +184,8 @@ class Exporter(TorchFunctionMode):
             count = args[0].shape[kwargs.get("dim", args[1] if args[1:] else 0)]
         elif name == "__getitem__" and args[0].ndim and has_samples(len(args[0])):
             key = args[1][0] if isinstance(args[1], tuple) and args[1] else args[1]
-            self._single_samples[str(key)] += isinstance(key, int)
-            count = len(args[0]) if len(+self._single_samples) > _MOST_SINGLE_SAMPLES else 1
+            self.single_samples[str(key)] += isinstance(key, int)
+            count = len(args[0]) if len(+self.single_samples) > _MOST_SINGLE_SAMPLES else 1
         else:
             return
         if has_samples(count):
