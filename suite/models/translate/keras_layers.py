@@ -19,6 +19,7 @@ from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untra
 from suite.models.translate.operations import linear, normalization, pooling
 from suite.models.translate.operations.attention import MultiHeadAttention, multi_head
 from suite.models.translate.operations.convolution import Conv, ConvTranspose, Window
+from suite.models.translate.operations.elementwise import cast
 from suite.models.translate.operations.randomness import dropout
 from suite.models.translate.operations.recurrent import Recurrent
 
@@ -130,7 +131,8 @@ def _one_input(
     elif isinstance(layer, layer_types.CONVOLUTIONS):
         return _convolution(g, layer, x, channel, weights)
     elif isinstance(layer, layers.Embedding):
-        op, weights = linear.Embedding(layer.input_dim), weights[:1]
+        ids = cast(g, x, "int32")
+        return g.add(linear.Embedding(layer.input_dim), ids, weights=weights[:1])
     elif isinstance(layer, layer_types.POOLING):
         window = _window(layer, layer.pool_size, (1,) * (x.rank - 2), x, channel)
         op = pooling.Pool(channel, window, layer.pool_mode == "max")

@@ -24,6 +24,8 @@ _LOGIC = ("logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "i
 #: Each comparison's name in Keras, and its operator.
 _COMPARISONS = {"eq": ("equal", "=="), "ne": ("not_equal", "!="), "lt": ("less", "<")}
 _COMPARISONS |= {"le": ("less_equal", "<="), "gt": ("greater", ">"), "ge": ("greater_equal", ">=")}
+#: Ids take this way through a Keras input that has no type.
+_THROUGH_FLOAT = ("int32", "float32", "int32")
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ def cast(g: Builder, x: Any, dtype: str) -> Any:
         return x
     if (number := number_in(x)) is not None and dtype == "float32":
         return float(number)
+    if x.op == Function("to") and (x.inputs[0].dtype, x.dtype, dtype) == _THROUGH_FLOAT:
+        return x.inputs[0]
     return elementwise(g, Function("to"), x, dtype=dtype)
 
 
