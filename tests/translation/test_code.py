@@ -24,7 +24,7 @@ def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
     assert not any(word in text for word in ("suite", "epochbench", "Permute", "ops."))
     back = checked_port("keras", saved(text, tmp_path / "there.py"), data)
     assert "self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)" in back
-    assert "self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)" in back
+    assert "= nn.MaxPool2d(3, stride=2, padding=1)" in back
     assert "nn.ReLU(inplace=True)" in back and "permute" not in back and "pad(" not in back
     saved(back, tmp_path / "back.py")
     assert_ruff_passes(tmp_path)

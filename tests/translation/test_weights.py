@@ -97,7 +97,7 @@ def test_a_port_gives_the_originals_outputs_and_starts_like_it(api, tmp_path, sa
     layers = [fresh.get_layer(n) if api == "torch" else getattr(fresh, n) for n in ("wide", "head")]
     kernel = layers[0].kernel.value if api == "torch" else layers[0].weight
     assert kernel.std().item() == pytest.approx((2 / 128) ** 0.5, rel=0.05)
-    assert (np.array(getattr(layers[1].bias, "value", layers[1].bias).detach()) == 0.25).all()
+    assert (getattr(layers[1].bias, "value", layers[1].bias) == 0.25).all()
 
     (tmp_path / "port.py").unlink()
     with pytest.raises(BadInput, match=r"port\.safetensors exists"):
@@ -154,7 +154,7 @@ def test_freezing_reaches_both_ports(api, tmp_path):
         plan("pure_torch", "keras_torch", freeze="tail", **flags)
 
 
-def test_torchvisions_weights_load_without_their_head_and_never_as_code(tmp_path, monkeypatch, capsys):
+def test_torchvisions_weights_load_without_a_head_and_never_as_code(tmp_path, monkeypatch, capsys):
     import torchvision
 
     from suite.models.code.catalogs import CATALOGS

@@ -36,11 +36,12 @@ def started(model: keras.Model, weights: str | None) -> keras.Model:
         from safetensors.numpy import load_file
 
         values = load_file(weights)
-    for variable in model.weights:
-        if weights:
+        for variable in model.weights:
             variable.assign(values[variable.path])
-        elif variable.path in INITIALIZERS:
-            variable.assign(INITIALIZERS[variable.path](variable.shape))
+    else:
+        variables = {variable.path: variable for variable in model.weights}
+        for path, initializer in INITIALIZERS:
+            variables[path].assign(initializer(variables[path].shape))
     return model
 """
 _TORCH_BUILD = f"""
@@ -192,7 +193,7 @@ class KerasFile(PortFile):
             return self.shared[node.weights]
         name = None
         # Keras names each unnamed layer and operation after its class, with a number.
-        may_clash = re.sub(r"[\W_]|\d+$", "", node.name) in self.class_names
+        may_clash = re.sub(r"[\W_](\d+$)?", "", node.name) in self.class_names
         if node.name and (node.weights or not may_clash):
             name = self.names.new(f"{node.name}_layer" if may_clash else node.name)
             self.body.add(*original_name_comment(node.name, name))
@@ -225,11 +226,11 @@ class KerasFile(PortFile):
 
     def text(self, title: str, initializers: Mapping[str, str]) -> str:
         body = block([*self.first_lines, *self.body.lines()], 4)
-        table = block([f'"{path}": {code},' for path, code in initializers.items()], 4)
+        table = block([f'("{path}", {code}),' for path, code in initializers.items()], 4)
         main = (
             f"\n\ndef build(weights: str | None = None) -> keras.Model:\n    {_BUILD_DOC}\n{body}\n"
             f"{_KERAS_START}\n\n#: The distributions that the original's weights have.\n"
-            f"INITIALIZERS = {{\n{table}\n}}\n"
+            f"INITIALIZERS = [\n{table}\n]\n"
         )
         code = "".join(self.helpers.values()) + main
         parts = [n for n in ("initializers", "layers", "ops") if re.search(rf"[ (]{n}\.", code)]
