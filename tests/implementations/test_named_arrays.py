@@ -14,6 +14,7 @@ from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload
 from suite.parity.reference.user_model import train_users_model
+from suite.plan.model_flags import source_for_data
 from suite.workers.process import run_job
 from tests.implementations.probes import Several
 from tests.running import failed, plan
@@ -62,6 +63,7 @@ def masked(tmp_path_factory):
     np.save(folder / "mask_train.npy", mask.astype(np.float32))
     data = replace(workload.data, folder=folder, input_names=("x", "mask"))
     sources = {"torch": pack("torch_model", in_torch), "keras": pack("keras_model", in_keras)}
+    sources = {api: source_for_data(own, api, data) for api, own in sources.items()}
     workload = replace(workload, data=data, model=inspect_models(sources, data))
     assert not workload.model.unpaired and not workload.code("keras").mismatch
     brief = brief_workload(workload)

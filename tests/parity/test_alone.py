@@ -229,14 +229,19 @@ def two_outputs():
 @pytest.mark.parametrize(
     ("api", "name", "message"),
     [
-        ("torch", "pair", "returns a tuple, and epochbench trains on one tensor"),
-        ("keras", "two_outputs", "returns a dict"),
         ("torch", "masked", r"takes 2 inputs \(x, mask\)"),
         ("keras", "two_inputs", r"takes 2 inputs \(left, right\)"),
     ],
 )
-def test_several_inputs_or_outputs_are_named_as_the_cause(api, name, message, tmp_path):
+def test_an_input_that_the_data_lacks_is_named_as_the_cause(api, name, message, tmp_path):
     (tmp_path / "shapes.py").write_text(SHAPES)
     with pytest.raises(BadInput, match=message) as raised:
         plan_here(**{f"{api}_model": f"{tmp_path / 'shapes.py'}:{name}"})
     assert "--image-size" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("api", "name"), [("torch", "pair"), ("keras", "two_outputs")])
+def test_the_first_of_several_outputs_is_trained(api, name, tmp_path):
+    (tmp_path / "shapes.py").write_text(SHAPES)
+    planned = plan_here(**{f"{api}_model": f"{tmp_path / 'shapes.py'}:{name}"})
+    assert any("returns 2 tensors" in notice for notice in planned.notices)

@@ -13,6 +13,7 @@ from suite.models.code.serialization import pack
 from suite.models.inspect.inspection import inspect_models
 from suite.parity.reference.training import brief_workload
 from suite.parity.reference.user_model import train_users_model
+from suite.plan.model_flags import source_for_data
 from tests.parity import realistic as r
 from tests.parity.inspecting import (
     function,
@@ -199,6 +200,7 @@ def test_a_further_input_reaches_both_ports_and_their_references(tmp_path):
 
     def inspect_with(keras):
         sources = {"torch": pack("torch_model", torch_masked), "keras": pack("keras_model", keras)}
+        sources = {api: source_for_data(own, api, data) for api, own in sources.items()}
         return inspect_models(sources, data)
 
     assert inspect_with(with_(keras_masked, inverted=True)).code["keras"].mismatch.check == "output"

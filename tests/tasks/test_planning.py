@@ -69,7 +69,11 @@ def test_the_model_decides_the_inputs(images):
     [
         ("tokens", {"torch": partial(models.torch_embedding, rows=20)}, "Give it 32 rows"),
         ("tokens", {"inputs": "table"}, "starts with an embedding.*--inputs tokens"),
-        ("tokens", {"torch": None, "keras": None, "inputs": "tokens"}, "embedding. Give your own"),
+        (
+            "tokens",
+            {"torch": None, "keras": None, "inputs": "tokens", "model": "mlp"},
+            "Use transformer",
+        ),
         ("masks", {"torch": None, "keras": None}, "No built-in model.*12x14x3.*Give your own"),
         ("masks", {"torch": partial(models.torch_unet, outputs=2)}, "in torch is 3x12x14"),
         ("outlines", {"torch": models.torch_unet}, "2 in torch and 1 in Keras"),
