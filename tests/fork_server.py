@@ -35,6 +35,7 @@ from suite.workers.jobs import Assignment
 FOLDER = "EPOCHBENCH_TEST_SERVERS"
 #: Variables that no framework reads while it is imported, so they need no server of their own.
 _READ_LATER = ("EPOCHBENCH_", "PYTEST_", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "XLA_FLAGS", "PJRT_")
+_READ_LATER += ("MALLOC_",)  # A forked worker goes without them.
 _IDLE_S = 900
 _starting = threading.local()
 

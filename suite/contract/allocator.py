@@ -10,11 +10,13 @@ import platform
 from suite.errors import Unavailable
 
 AVAILABLE = platform.libc_ver()[0] == "glibc"
-#: By environment variable: the parameter's number in malloc.h, and its value in bytes.
+#: By environment variable: the parameter's number in malloc.h, and its value.
 STEADY = {
-    "MALLOC_TRIM_THRESHOLD_": (-1, 1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": (-1, -1),  # It never shrinks the heap.
     "MALLOC_TOP_PAD_": (-2, 1 << 26),
-    "MALLOC_MMAP_THRESHOLD_": (-3, 1 << 25),  # The largest that every glibc accepts.
+    # Large blocks would be mapped anew each time. Only the main arena can hold them instead.
+    "MALLOC_MMAP_MAX_": (-4, 0),
+    "MALLOC_ARENA_MAX": (-8, 1),
 }
 
 
@@ -24,6 +26,7 @@ def steady_environment() -> dict[str, str]:
 
 
 def hold_steady() -> None:
+    """A process that has threads already needs `steady_environment` from its start too."""
     for name, (parameter, value) in STEADY.items():
         if not ctypes.CDLL(None).mallopt(parameter, value):
             raise Unavailable(f"the allocator refuses {name}={value}. Add malloc=system")

@@ -112,7 +112,7 @@ def _allocator_notes(results: Results) -> list[str]:
         setting = " ".join(map("=".join, steady_environment().items()))
         texts.append(
             f"glibc's allocator was held steady{' unless noted' if system else ''}, because the "
-            "state of the heap can cost a process a quarter of its time. For the same in your own "
+            "state of the heap can cost a process half of its time. For the same in your own "
             f"runs, set {setting}"
         )
     if system:

@@ -7,7 +7,7 @@ import platform
 import sys
 from pathlib import Path
 
-from suite.contract import CPU, Runtime, Trainer, Workload, allocator
+from suite.contract import CPU, Runtime, Trainer, Workload
 from suite.contract.options import Implementation, Options
 from suite.contract.registry import implementation, missing, package_of
 from suite.errors import Unavailable
@@ -33,8 +33,6 @@ def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
     """Load and configure the implementation. Return its runtime and its trainer class."""
-    if options.get("malloc") == "keep":
-        allocator.hold_steady()
     runtime = load_runtime(implementation(name), options, device)
     if workload.replicas:
         runtime.join(workload, device)

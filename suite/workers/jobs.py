@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload
+from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload, allocator
 from suite.contract.options import Options
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
@@ -107,6 +107,12 @@ class TimeEpochs:
     def all_epochs(self) -> int:
         return (1 + self.epochs) * (1 + self.also_time_loading)
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that its process must start with."""
+        steady = self.assignment.options.get("malloc") == "keep"
+        return allocator.steady_environment() if steady else {}
+
     def at(self, place: ProcessRank) -> TimeEpochs:
         return replace(self, assignment=self.assignment.at(place))
 
@@ -124,6 +130,8 @@ class TimeEpochs:
 
     def run(self, emit: Emit) -> Measurement:
         work, workload = self.assignment, self.assignment.workload
+        if self.environment:
+            allocator.hold_steady()
         runtime, trainer_class = start(work.implementation, workload, work.device, work.options)
         trainer = trainer_class(workload, work.device, work.options)
         api = implementation(work.implementation).api

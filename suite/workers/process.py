@@ -38,7 +38,8 @@ class Worker(WorkerHandle):
             with writing_scratch():
                 log = stack.enter_context((self.scratch / "log").open("wb"))
             self.started = time.perf_counter()
-            self.process = _start(python or sys.executable, self.scratch, log)
+            variables = getattr(job, "environment", {})
+            self.process = _start(python or sys.executable, self.scratch, log, variables)
             self.pid = self.process.pid
             stack.callback(_kill, self.process)
             pipe = self.process.stdout
@@ -86,7 +87,9 @@ def main_packages() -> dict[str, str]:
     return {MAIN_PACKAGES: os.pathsep.join(filter(None, folders))}
 
 
-def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes]:
+def _start(
+    python: str, scratch: Path, log: IO[bytes], variables: dict[str, str]
+) -> subprocess.Popen[bytes]:
     # Workers are killed, not asked to exit, so their temporary files go where we clean up.
     environment = {"TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor")}
     environment |= main_packages()
@@ -98,7 +101,7 @@ def _start(python: str, scratch: Path, log: IO[bytes]) -> subprocess.Popen[bytes
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=environment | dict(os.environ) | {"TMPDIR": str(scratch)},
+            env=environment | dict(os.environ) | variables | {"TMPDIR": str(scratch)},
             start_new_session=True,  # Ctrl-C is for the parent, which then ends the worker.
         )
     except OSError as error:

@@ -1,16 +1,17 @@
 """Every contender gets the steady allocator, unless it asks for the system's."""
 
+import contextlib
 import ctypes
 import subprocess
 import sys
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 from suite.contract import Implementation, Unavailable, allocator
 from suite.contract.registry import BUILT_IN
-from suite.workers.bootstrap import start
+from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.fake_results import results, steady
 from tests.running import plan
@@ -18,21 +19,24 @@ from tests.running import plan
 glibc = pytest.mark.skipif(not allocator.AVAILABLE, reason="needs glibc")
 
 
-@dataclass
-class PageFaults:
-    """Of filling and freeing 100 MB in blocks of an activation's size, for the second time."""
-
-    work: object
+class PageFaults(TimeEpochs):
+    """Of filling and freeing 200 MB for the second time, in the main thread and in four others."""
 
     def run(self, emit):
         import resource
 
-        start(self.work.implementation, self.work.workload, "cpu", self.work.options)
-        for _ in range(2):
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            blocks = [b"x" * 10**7 for _ in range(10)]
-            del blocks
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+        def faults(_):
+            for _ in range(2):
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                blocks = [b"x" * size for size in [10**7] * 10 + [10**8]]
+                del blocks
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        found = [faults(None)]
+        with contextlib.ExitStack() as threads:
+            for _ in range(4):
+                found += threads.enter_context(ThreadPoolExecutor(1)).map(faults, [None])
+        return found
 
 
 @glibc
@@ -41,8 +45,8 @@ def test_stock_contenders_keep_freed_memory():
     assert {c.options["malloc"] for c in plan(*BUILT_IN).contenders} == {"keep"}
     assert Implementation("other", (), "torch").defaults() == {"malloc": "keep"}
     planned = plan("pure_torch", "pure_torch:malloc=system")
-    kept, returned = (run_job(PageFaults(planned.assignment(c))) for c in planned.contenders)
-    assert returned > 10 * (kept + 1)
+    kept, returned = (run_job(PageFaults(planned.assignment(c), 1)) for c in planned.contenders)
+    assert min(returned) > 10 * (max(kept) + 1)
 
 
 def test_without_glibc_the_results_do_not_say_keep():
