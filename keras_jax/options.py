@@ -32,6 +32,7 @@ IMPLEMENTATION = Implementation(
     api="keras",
     tasks=TASKS,
     augments=True,
+    whole_recipe=True,
     process_for_each="node",
     always_syncs_batch_norm=True,
     options=(

@@ -18,7 +18,7 @@ class Trainer(Instrumented):
         self.pipeline = Pipeline(workload, options, replica_devices)
         self.model, self.idle = build_model(workload, options, REWRITES)
         self.model.compile(
-            optimizer=build_optimizer(workload),  # XLA fuses the update by itself.
+            optimizer=build_optimizer(self.model, workload),  # XLA fuses the update by itself.
             loss=keras_loss(workload.task, workload.replicas.count),
             jit_compile="auto",
             steps_per_execution=options["steps_per_execution"],

@@ -1,26 +1,42 @@
-"""Keras' Adam as the other backends have it, and the optimizers for the `fused` option."""
+"""Keras' optimizers as the other backends have them, and those for the `fused` option."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from suite.contract import Options
+from suite.contract import Options, Unavailable, Workload
 from suite.frameworks.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
 
 
-class Adam(keras.optimizers.Adam):
-    """Makes a sparse gradient dense before the update, which Keras would do later in any case.
+class DenseGradients:
+    """Makes sparse gradients dense, unless plain SGD only adds them to the weights.
 
     An embedding's gradient comes as one slice for each token. Keras would square each slice before
     it adds up those of one id, and so take another step than on the other backends.
     """
 
-    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        super().update_step(tf.convert_to_tensor(gradient), variable, learning_rate)
+    global_clipnorm: float | None
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        if self.global_clipnorm or not isinstance(self, keras.optimizers.SGD):
+            grads = [each if each is None else tf.convert_to_tensor(each) for each in grads]
+        super().apply(grads, trainable_variables)  # type: ignore[misc]
 
 
-class FusedAdam(keras.optimizers.Adam):
+class Adam(DenseGradients, keras.optimizers.Adam):
+    pass
+
+
+class RMSprop(DenseGradients, keras.optimizers.RMSprop):
+    pass
+
+
+class SGD(DenseGradients, keras.optimizers.SGD):
+    pass
+
+
+class FusedAdam(Adam):
     #: How often the fused update was traced, which shows that it is in use.
     fused_steps = 0
 
@@ -42,7 +58,7 @@ class FusedAdam(keras.optimizers.Adam):
         )
 
 
-class FusedSGD(keras.optimizers.SGD):
+class FusedSGD(SGD):
     fused_steps = 0
 
     def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
@@ -58,8 +74,15 @@ class FusedSGD(keras.optimizers.SGD):
             lr=learning_rate,
             grad=gradient,
             momentum=self.momentum,
+            use_nesterov=self.nesterov,
         )
 
 
-def optimizer_classes(options: Options) -> dict[str, type]:
-    return {"adam": FusedAdam, "sgd": FusedSGD} if options["fused"] else {"adam": Adam}
+def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
+    if workload.replicas and (workload.optimizer.clip_norm or workload.optimizer.accumulate > 1):
+        raise Unavailable(
+            "Keras on TensorFlow clips and accumulates gradients before its replicas exchange "
+            "them, which gives another update"
+        )
+    fused = {"Adam": FusedAdam, "SGD": FusedSGD} if options["fused"] else {}
+    return {"Adam": Adam, "SGD": SGD, "RMSprop": RMSprop, **fused}

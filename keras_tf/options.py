@@ -61,6 +61,7 @@ IMPLEMENTATION = Implementation(
     api="keras",
     tasks=TASKS,
     augments=True,
+    whole_recipe=True,
     process_for_each="node",
     options=(
         shared.pipeline(

@@ -24,7 +24,9 @@ class Trainer(Instrumented):
         with replicas.scope(strategy):
             self.model, self.idle = build_model(workload, options, REWRITES)
             self.model.compile(
-                optimizer=build_optimizer(workload, optimizer_classes(options)),
+                optimizer=build_optimizer(
+                    self.model, workload, optimizer_classes(options, workload)
+                ),
                 loss=keras_loss(workload.task),
                 jit_compile=xla,
                 steps_per_execution=options["steps_per_execution"],

@@ -7,7 +7,7 @@ import torch
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from suite.contract import Options
+from suite.contract import Options, Workload
 from suite.frameworks.keras.internals import MOMENTUMS, UPDATE_ALL, VARIABLE_INDEX, VELOCITIES
 
 Tensors = list[torch.Tensor]
@@ -16,14 +16,17 @@ Tensors = list[torch.Tensor]
 class _Fused:
     """Replaces the update of all variables by one call of `fused_update`."""
 
-    def __init__(self, learning_rate: float, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, learning_rate: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(learning_rate, *args, **kwargs)  # type: ignore[call-arg]
         # These are kept on the host as well: reading Keras' variables would wait for the device.
         self.rate, self.fused_steps = learning_rate, 0
+        self.scheduled = callable(learning_rate)
         UPDATE_ALL.set(self, self.update_all)
 
     def update_all(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
         self.fused_steps += 1
+        if self.scheduled:
+            self.rate = learning_rate
         weights = [variable.value for variable in variables]
         # The fused kernels walk memory in order, so gradients need their weights' layout.
         gradients = [
@@ -44,7 +47,7 @@ class FusedAdam(_Fused, keras.optimizers.Adam):
             [MOMENTUMS.of(self)[slot].value for slot in slots],
             [VELOCITIES.of(self)[slot].value for slot in slots],
             [],
-            [self.iterations.value.float() for _ in slots],
+            [keras.ops.convert_to_tensor(self.iterations).float() for _ in slots],
             fused=True,
             amsgrad=False,
             beta1=self.beta_1,
@@ -68,15 +71,18 @@ class FusedSGD(_Fused, keras.optimizers.SGD):
             momentum=self.momentum,
             lr=self.rate,
             dampening=0.0,
-            nesterov=False,
+            nesterov=self.nesterov,
             maximize=False,
         )
 
 
-def optimizer_classes(options: Options) -> dict[str, type]:
+def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
     """The fused optimizers that can take the place of Keras' own under these options."""
+    classes: dict[str, type] = {}
     if not options["fused"] or options["compile"] != "off":
-        return {}  # The compiler fuses Keras' own update, and cannot trace into these.
-    if options["graph"]:
-        return {"sgd": FusedSGD}  # Adam's epsilon is computed on the host, so a graph freezes it.
-    return {"sgd": FusedSGD, "adam": FusedAdam}
+        return classes  # The compiler fuses Keras' own update, and cannot trace into these.
+    if not options["graph"]:  # Adam's epsilon is computed on the host, so a graph freezes it.
+        classes["Adam"] = FusedAdam
+    if not workload.optimizer.is_scheduled:  # Keras' momentum holds earlier learning rates.
+        classes["SGD"] = FusedSGD
+    return classes

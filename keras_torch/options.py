@@ -26,6 +26,7 @@ IMPLEMENTATION = Implementation(
     api="keras",
     tasks=TASKS,
     augments=True,
+    whole_recipe=True,
     process_for_each="replica",
     options=(
         *shared.TORCH_PIPELINE,

@@ -21,7 +21,7 @@ class Trainer(Instrumented):
         sync_batch_norm(self.model, workload)
         loss = keras_loss(workload.task)
         self.model.compile(
-            optimizer=build_optimizer(workload, optimizer_classes(options)),
+            optimizer=build_optimizer(self.model, workload, optimizer_classes(options, workload)),
             loss=capturable(loss) if options["graph"] else loss,
             jit_compile=options["compile"] != "off",
             steps_per_execution=options["steps_per_execution"],

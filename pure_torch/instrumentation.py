@@ -67,11 +67,13 @@ class Instrumented:
     def readback(self) -> Readback:
         group, trained = self.optimizer.param_groups[0], self.steps > 0
         options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, trained)
-        if not self.options["graph"]:  # A graph has the fused update whatever the option says.
+        if "fused" in group and not self.options["graph"]:  # A graph is fused in any case.
             options["fused"] = bool(group["fused"])
         return Readback(
             device=runtime.device_of(next(self.model.parameters())),
-            learning_rate=group["lr"],
+            learning_rate=float(group["lr"]),
+            optimizer=_settings(group),
+            decayed=self._decayed() if group["weight_decay"] else {},
             weight_decay=group["weight_decay"],
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
             compute_type=str(self._compute_type()).removeprefix("torch."),
@@ -81,8 +83,14 @@ class Instrumented:
             loaded=self.loaded,
             replicas=replicas_of(self.forward),
             options=options | options_of(self.model),
-            idle=self.idle,
+            idle=self.idle + (["fused"] if self.options["fused"] and "fused" not in group else []),
         )
+
+    def _decayed(self) -> dict[str, bool]:
+        groups = self.optimizer.param_groups
+        rates = {p.data_ptr(): g["weight_decay"] for g in groups for p in g["params"]}
+        views = ((name, view.data_ptr()) for name, _, view in self.weight_views() if view.numel())
+        return {name: rates[address] > 0 for name, address in views if address in rates}
 
     def _compute_type(self) -> torch.dtype:
         """The type of most of the arithmetic or, where that cannot be counted, of the outputs."""
@@ -92,3 +100,9 @@ class Instrumented:
             if counter.flops:
                 return counter.flops_by_type.most_common(1)[0][0]
         return self._logits(x).dtype
+
+
+def _settings(group: dict[str, Any]) -> dict[str, float]:
+    names = {"momentum": "momentum", "nesterov": "nesterov", "eps": "epsilon", "alpha": "rho"}
+    betas = dict(zip(("beta1", "beta2"), group.get("betas", ()), strict=False))
+    return betas | {ours: float(group[key]) for key, ours in names.items() if key in group}

@@ -1,33 +1,41 @@
-"""The optimizer, and autocast with loss scaling."""
+"""The optimizer with its schedule, and autocast with loss scaling."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
+from torch.optim.lr_scheduler import LRScheduler
 
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Options, Workload
+from suite.frameworks.recipes import CLASS_NAMES, torch_arguments, torch_schedule
+from suite.frameworks.torch.weights import View
 
 
 def build_optimizer(
-    model: torch.nn.Module, workload: Workload, options: Options
-) -> torch.optim.Optimizer:
-    wanted, graph = workload.optimizer, options["graph"]
-    # None leaves the choice of kernels to torch; False would also turn off its foreach ones.
-    fused = options["fused"] or graph or None
-    optimizer: torch.optim.Optimizer
-    if wanted.name == "sgd":
-        optimizer = torch.optim.SGD(
-            model.parameters(), wanted.learning_rate, wanted.momentum, fused=fused
-        )
-    else:
-        adam = torch.optim.AdamW if wanted.name == "adamw" else torch.optim.Adam
-        settings = (wanted.beta1, wanted.beta2), wanted.epsilon, wanted.weight_decay
-        optimizer = adam(
-            model.parameters(), wanted.learning_rate, *settings, fused=fused, capturable=graph
-        )
+    model: torch.nn.Module, views: Iterable[View], workload: Workload, options: Options
+) -> tuple[torch.optim.Optimizer, LRScheduler | None]:
+    wanted, parameters = workload.optimizer, list(model.parameters())
+    groups: list[dict[str, Any]] = [{"params": parameters}]
+    if names := workload.exempt_from_decay("torch"):
+        exempt = {view.data_ptr() for name, _, view in views if name in names}
+        groups = [
+            {"params": [p for p in parameters if p.data_ptr() not in exempt]},
+            {"params": [p for p in parameters if p.data_ptr() in exempt], "weight_decay": 0.0},
+        ]
+    rate: Any = wanted.learning_rate
+    if wanted.is_scheduled and (options["graph"] or options["compile"] != "off"):
+        rate = torch.tensor(rate, device=parameters[0].device)  # A number would be frozen in.
+    arguments = torch_arguments(wanted, options["fused"], options["graph"])
+    optimizer = getattr(torch.optim, CLASS_NAMES[wanted.name])(groups, rate, **arguments)
+    schedule = None
+    if wanted.is_scheduled:
+        steps = wanted.warmup_steps, wanted.decay_steps
+        schedule = torch_schedule(optimizer, wanted.lr_schedule, *steps)
     # Keras compiles its update too. A fused one is a single kernel already.
-    if options["compile"] != "off" and not fused:
-        optimizer.step = torch.compile(optimizer.step)  # type: ignore[method-assign]
-    return optimizer
+    if options["compile"] != "off" and "fused" not in arguments:
+        optimizer.step = torch.compile(optimizer.step)
+    return optimizer, schedule
 
 
 def mixed_precision(

@@ -27,6 +27,7 @@ IMPLEMENTATION = Implementation(
     api="torch",
     tasks=TASKS,
     augments=True,
+    whole_recipe=True,
     process_for_each="replica",
     options=(
         *shared.TORCH_PIPELINE,

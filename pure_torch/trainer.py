@@ -23,19 +23,28 @@ class Trainer(Instrumented):
         self.pipeline = Pipeline(workload, device, options, record)
         self.model, self.weight_views, self.idle = build_model(workload, device, options)
         self.forward = data_parallel(self.model, workload)
-        self.optimizer = build_optimizer(self.model, workload, options)
+        self.optimizer, self.schedule = build_optimizer(
+            self.model, self.weight_views(), workload, options
+        )
+        self.accumulate = workload.optimizer.accumulate
         self.autocast, self.scaler = mixed_precision(workload, device, options)
-        criterion = torch_loss(workload.task)
+        criterion = torch_loss(workload.task, device)
         self.loss = compiled(lambda x, y: criterion(call_model(self.forward, x), y), options)
         self.step = GraphedStep(self.train_step, workload) if options["graph"] else self.train_step
 
     def train_step(self, x: Any, y: torch.Tensor) -> torch.Tensor:
-        self.optimizer.zero_grad()
+        if self.steps % self.accumulate == 0:
+            self.optimizer.zero_grad()
         with self.autocast:
             loss = self.loss(x, y)
-        self.scaler.scale(loss).backward()  # The scaler only acts in float16.
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
+        share = loss / self.accumulate if self.accumulate > 1 else loss
+        self.scaler.scale(share).backward()  # The scaler only acts in float16.
+        if (self.steps + 1) % self.accumulate == 0:
+            if norm := self.workload.optimizer.clip_norm:
+                self.scaler.unscale_(self.optimizer)
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), norm)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
         return loss.detach()
 
     def train_epoch(self, epoch: int) -> torch.Tensor:
@@ -45,6 +54,8 @@ class Trainer(Instrumented):
         for x, y in self.pipeline.batches(epoch):
             total.add_(self.step(x, y), alpha=len(y))
             self.steps += 1
+            if self.schedule and self.steps % self.accumulate == 0:
+                self.schedule.step()
         return total / self.workload.epoch_rows
 
     def fit(self, epochs: int, clock: Clock) -> None:

@@ -42,6 +42,25 @@ READING = (
     Flag("max_length", "N", "The most tokens in a sample of text. Default 128.", int),
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
+RECIPE = (
+    Flag("optimizer", "NAME", "adam (default), adamw, sgd or rmsprop."),
+    Flag("learning_rate", "RATE", "Default 0.001, 0.01 for sgd, and 5e-5 for hf: models.", float),
+    Flag("momentum", "SHARE", "Default 0.9 for sgd, and 0 for rmsprop.", float),
+    Flag("nesterov", "", "Nesterov momentum, for sgd.", bool),
+    Flag("betas", "B1,B2", "For adam and adamw. Default 0.9,0.999."),
+    Flag("epsilon", "NUMBER", "For adam, adamw and rmsprop. Default 1e-8.", float),
+    Flag("rho", "SHARE", "For rmsprop; torch calls it alpha. Default 0.99.", float),
+    Flag("weight_decay", "RATE", "Default 0.01 for adamw, and else 0.", float),
+    Flag("no_bias_decay", "", "Exempt biases and normalisation layers from weight decay.", bool),
+    Flag("lr_schedule", "KIND", "constant (default), cosine, linear or step."),
+    Flag("warmup_steps", "N", "Raise the learning rate from 0 over N updates.", int),
+    Flag("decay_steps", "N", "The schedule's updates. Default: those of ten epochs.", int),
+    Flag("clip_norm", "NORM", "Clip the gradients by their global norm.", float),
+    Flag("accumulate", "N", "Update once for every N batches.", int),
+    Flag("label_smoothing", "SHARE", "Spread this share of each label over all classes.", float),
+    Flag("class_weights", "WEIGHTS", "One number for each class, such as 1,5, or balanced."),
+    Flag("loss", "LOSS", "task, for the task's usual loss in place of a compiled model's."),
+)
 WORKLOAD = (
     Flag(
         "data",
@@ -61,8 +80,7 @@ WORKLOAD = (
     Flag("keras_model", "FILE.py:FUNCTION", "Your function that returns a Keras model."),
     Flag("port", "", "Generate the port that is missing from those two.", bool),
     Flag("freeze", "PATTERNS", "Layers not to train, such as layer1,layer2 or !head for the rest."),
-    Flag("optimizer", "NAME", "adam (default), adamw or sgd."),
-    Flag("learning_rate", "RATE", "Default 0.001, 0.01 for sgd, and 5e-5 for hf: models.", float),
+    *RECIPE,
     Flag("batch_size", "N", "Default 128, and 8 for hf: models."),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),

@@ -20,7 +20,8 @@ from suite.contract.interface import (
     Trainer,
 )
 from suite.contract.layers import Layer, Weights
-from suite.contract.network import Network, Optimizer
+from suite.contract.network import Network
+from suite.contract.optimizer import Optimizer
 from suite.contract.options import Implementation, Option, Options, Preset
 from suite.contract.task import IGNORED, Task
 from suite.contract.workload import COMPUTE_TYPES, LOSS_SCALE, Model, Workload

@@ -88,6 +88,11 @@ class WeightOrigin:
     values: np.ndarray | Path | None = field(default=None, compare=False, repr=False)
 
     @property
+    def is_matrix(self) -> bool:
+        """Whether it is a kernel, an embedding or any other parameter with several axes."""
+        return self.role == "kernel" or (self.role == "parameter" and len(self.shape) > 1)
+
+    @property
     def array(self) -> np.ndarray:
         own = self.values
         return np.asarray(np.load(own, mmap_mode="c") if isinstance(own, Path) else own)
@@ -165,6 +170,8 @@ class Code:
     host_work: str | None = None
     #: The first layer with a kernel that keeps its own type under mixed precision.
     layer_with_fixed_dtype: str | None = None
+    #: For a compiled Keras model, the arguments of its `compile` in Keras' JSON.
+    compiled_with: str = ""
 
 
 @dataclass(frozen=True)

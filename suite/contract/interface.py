@@ -36,6 +36,10 @@ class Readback:
     options: dict[str, Value] = field(default_factory=dict)
     #: The options that are on, and found nothing to change in this model.
     idle: list[str] = field(default_factory=list)
+    #: Further fields of `Optimizer`, as far as the live one has them.
+    optimizer: dict[str, float] = field(default_factory=dict)
+    #: For each of the `Weights` that is trained, whether weight decay applies to it.
+    decayed: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,6 @@ from suite.contract.layers import LAYER_TYPES, Layer, Shape
 
 
 @dataclass(frozen=True)
-class Optimizer:
-    name: str = "adam"
-    learning_rate: float = 1e-3
-    momentum: float = 0.0
-    weight_decay: float = 0.0
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float = 1e-8
-
-
-@dataclass(frozen=True)
 class Footprint:
     """The size of one layer, from which a run's memory and time are estimated."""
 

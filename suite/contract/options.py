@@ -117,6 +117,8 @@ class Implementation:
     #: The tasks whose loss it has, and whether it follows `Workload.augmentation`.
     tasks: tuple[str, ...] = ("classification",)
     augments: bool = False
+    #: Whether it obeys every field of `Optimizer` and every setting of the loss.
+    whole_recipe: bool = False
     #: With `--replicas`, it starts a process for each replica or each node. None: unsupported.
     process_for_each: Literal["replica", "node"] | None = None
     #: Its BatchNorm sees the whole batch, however many replicas there are.

@@ -40,6 +40,14 @@ class Task:
     std: tuple[float, ...] = ()
     #: Whether some targets are `IGNORED`. A batch's loss is then the mean over the others.
     ignores: bool = False
+    #: This share of each target is spread evenly over all classes.
+    label_smoothing: float = 0.0
+    #: One for each class. A batch's loss is then divided by the sum of its targets' weights.
+    class_weights: tuple[float, ...] = ()
+
+    @property
+    def is_basic(self) -> bool:
+        return not (self.label_smoothing or self.class_weights)
 
     @property
     def has_classes(self) -> bool:
@@ -86,22 +94,28 @@ class Task:
 
         Each of the `replicas` that share the batch takes the mean over its own targets.
         """
-        y = y[..., None] if self.has_classes else y
+        y, spread = y[..., None] if self.has_classes else y, self.label_smoothing
+        by_class = np.array(self.class_weights or [1.0] * max(2, outputs.shape[-1]))
+        weights = by_class[y.clip(0)] * (y != IGNORED) if self.has_classes else np.ones(y.shape)
         if self.loss == "cross_entropy":
             logs, wanted = _log_softmax(outputs), y.clip(0)
-            losses = -np.take_along_axis(logs, wanted, -1)
-            gradient = np.exp(logs, out=logs)
-            np.put_along_axis(gradient, wanted, np.exp(-losses) - 1, -1)
+            on_label, on_all = (1 - spread) * weights, spread * by_class / len(by_class)
+            losses = -on_label * np.take_along_axis(logs, wanted, -1) - logs @ on_all[:, None]
+            gradient = np.exp(logs, out=logs)  # It is changed in place, since it can be huge.
+            gradient *= on_label + on_all.sum()
+            gradient -= on_all
+            at_label = np.take_along_axis(gradient, wanted, -1) - on_label
+            np.put_along_axis(gradient, wanted, at_label, -1)
         elif self.loss == "binary_cross_entropy":
-            losses = np.logaddexp(0, outputs) - y * outputs
-            gradient = np.exp(-np.logaddexp(0, -outputs)) - y
+            soft = y * (1 - spread) + spread / 2
+            losses = weights * (np.logaddexp(0, outputs) - soft * outputs)
+            gradient = weights * (np.exp(-np.logaddexp(0, -outputs)) - soft)
         else:
             losses, gradient = (outputs - y) ** 2, 2 * (outputs - y)
-        if not self.ignores:
-            return float(losses.mean()), gradient / losses.size
-        counted = (y != IGNORED).reshape(replicas, -1)
-        weights = (counted / counted.sum(1, keepdims=True).clip(1) / replicas).reshape(y.shape)
-        return float((losses * weights).sum()), gradient * weights
+        counted = y != IGNORED if self.ignores else np.ones(y.shape)
+        totals = weights.reshape(replicas, -1).sum(1, keepdims=True).clip(1e-12)
+        shares = (counted.reshape(replicas, -1) / totals / replicas).reshape(y.shape)
+        return float((losses * shares).sum()), gradient * shares
 
     def score_terms(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Returns the score's numerators and denominators. `score` takes their sum over batches."""
@@ -109,7 +123,8 @@ class Task:
             return np.array([[np.square((outputs - y) * np.array(self.std)).sum()], [y.size]])
         if self.name == "next_token":
             count = np.sum(y != IGNORED)
-            return np.array([[self.loss_and_gradient(outputs, y)[0] * count], [count]])
+            plain = replace(self, label_smoothing=0.0, class_weights=())
+            return np.array([[plain.loss_and_gradient(outputs, y)[0] * count], [count]])
         found = outputs.argmax(-1) if self.loss == "cross_entropy" else outputs.reshape(y.shape) > 0
         if self.name == "multilabel":
             return np.array([[2 * y[found].sum()], [found.sum() + y.sum()]], float)

@@ -10,7 +10,8 @@ from suite.contract.augmentation import Augmentation
 from suite.contract.batch import Batch
 from suite.contract.code_model import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
-from suite.contract.network import Network, Optimizer
+from suite.contract.network import Network, walk
+from suite.contract.optimizer import Optimizer
 from suite.contract.replicas import ProcessRank, Replicas, positions
 from suite.contract.task import Task
 
@@ -65,6 +66,18 @@ class Workload:
     def code(self, api: str) -> Code | None:
         """The model's port in this API, or None if a model file describes it."""
         return self.model.code[api] if isinstance(self.model, CodeModel) else None
+
+    def exempt_from_decay(self, api: str) -> set[str]:
+        """The names of the `Weights` that weight decay leaves alone: biases and norms, if asked."""
+        if not self.optimizer.no_bias_decay:
+            return set()
+        if isinstance(model := self.model, Network):
+            named = (
+                (each.name, role) for each in walk(model.layers) for role in each.weight_shapes()
+            )
+            return {f"{layer}/{role}" for layer, role in named if role != "kernel"}
+        origins = {t.name: model.origins[t.pieces[0].origin] for t in model.code[api].tensors}
+        return {name for name, origin in origins.items() if not origin.is_matrix}
 
     def order(self, epoch: int) -> np.ndarray:
         """This process's rows, to be cut into batches of `step_rows`."""

@@ -1,10 +1,11 @@
 """Makes the results that a run starts from: empty ones, or stored ones that it may resume."""
 
 import uuid
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from suite.contract import CodeModel
+from suite.contract.optimizer import BASIC
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
 from suite.data.export import examples, thumbnail_base64
@@ -66,7 +67,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             fingerprint=model.fingerprint if isinstance(model, CodeModel) else None,
             generated=model.generated if isinstance(model, CodeModel) else None,
         ),
-        optimizer=asdict(workload.optimizer),
+        optimizer=_recipe(plan),
         batch_size=workload.batch_size,
         precision=workload.precision,
         seed=workload.seed,
@@ -77,6 +78,20 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         nodes=plan.settings.nodes,
         sync_batch_norm=plan.settings.sync_batch_norm and replicated and has_batch_norm(workload),
     )
+
+
+def _recipe(plan: Plan) -> dict[str, str | float]:
+    """Settings that the first release lacked are left out at their defaults, so runs compare."""
+    optimizer, task = plan.workload.optimizer, plan.workload.task
+    weights = ",".join(f"{weight:g}" for weight in task.class_weights)
+    if plan.settings.class_weights == "balanced":
+        weights = "balanced"  # The numbers would tell how often each class occurs.
+    of_loss: dict[str, str | float] = {
+        "label_smoothing": task.label_smoothing,
+        "class_weights": weights,
+    }
+    basic = {key: getattr(optimizer, key) for key in BASIC}
+    return basic | optimizer.extras | {key: value for key, value in of_loss.items() if value}
 
 
 def new_results(plan: Plan) -> Results:

@@ -25,8 +25,11 @@ def _few_batches(plan: Plan, replicas: int) -> Workload:
     workload, samples = plan.workload, plan.workload.data.samples
     size = max(2, min(workload.batch_size, samples) // replicas)
     steps = round(_LAP_S / Duration(workload.model, plan.device, size, 1, 1).step_s())
-    data = workload.data.subsampled(size * max(1, min(steps, samples // size)))
-    return replace(workload, data=data, batch_size=size)
+    batches = max(1, samples // size)
+    group = min(workload.optimizer.accumulate, batches)  # Every lap needs as many updates.
+    data = workload.data.subsampled(size * group * max(1, min(steps, batches) // group))
+    optimizer = replace(workload.optimizer, accumulate=group)
+    return replace(workload, data=data, batch_size=size, optimizer=optimizer)
 
 
 class Search:

@@ -97,7 +97,8 @@ def _check_readback(
     state.record_device(result, readback.device)
     workload = state.plan.assignment(contender).workload
     named = state.plan.named_options(contender)
-    checks = parity.check_settings(readback, workload, epochs_trained, epochs_loaded)
+    api = implementation(contender.implementation).api
+    checks = parity.check_settings(readback, workload, api, epochs_trained, epochs_loaded)
     checks += parity.check_options(readback, named)
     if problem := parity.explain(checks):
         result.parity = list({check.check: check for check in [*result.parity, *checks]}.values())

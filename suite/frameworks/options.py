@@ -26,6 +26,10 @@ def torch_workers(options: Options, processes: int) -> Options:
 def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
     if context.workload.replicas:
         return "graph cannot replay the exchange of gradients between replicas"
+    if context.workload.optimizer.accumulate > 1:
+        return "graph cannot replay --accumulate, whose steps differ"
+    if (context.workload.optimizer.name, context.workload.precision) == ("rmsprop", "float16"):
+        return "graph cannot replay RMSprop's loss scaling in float16, which decides on the host"
     work = context.code and context.code.host_work
     return f"graph cannot replay your model, which {work}" if work else None
 

@@ -45,7 +45,8 @@ _CAUSES = {
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
-    "update_norm": "another learning rate, optimizer or loss",
+    "decayed_weights": "weight decay on a bias or a norm that is exempt, or the reverse",
+    "update_norm": "another learning rate, schedule, clipping, optimizer or loss",
     "update_vector": "another order or gradient",
     "tensor_update_vector": "another gradient",
 }
@@ -61,7 +62,7 @@ def check_all(
         *(_check(*agreement) for agreement in agreements),
         *_check_randomness(evidence.randomness, workload.model.randomness(api)),
         *check_training(evidence, reference, brief_workload(workload)),
-        *check_settings(evidence.readback, workload),
+        *check_settings(evidence.readback, workload, api),
     ]
 
 
@@ -137,13 +138,15 @@ def _check_updates(weights: Weights, reference: Reference, precision: str) -> It
 
 
 def check_settings(
-    readback: Readback, workload: Workload, epochs: int = 0, load_epochs: int = 0
+    readback: Readback, workload: Workload, api: str, epochs: int = 0, load_epochs: int = 0
 ) -> list[Check]:
     """Checks what the brief training cannot see, as it is read back from the timed model."""
     right_type = readback.compute_type == COMPUTE_TYPES[workload.precision]
+    wanted = workload.optimizer
+    rate = wanted.rate(readback.steps // wanted.accumulate)
     errors = {
-        "learning_rate": _relative_error(readback.learning_rate, workload.optimizer.learning_rate),
-        "weight_decay": _relative_error(readback.weight_decay, workload.optimizer.weight_decay),
+        "learning_rate": _relative(readback.learning_rate - rate, wanted.learning_rate),
+        "weight_decay": _relative_error(readback.weight_decay, wanted.weight_decay),
         "compute_type": not right_type or readback.tf32 != (workload.precision == "tf32"),
     }
     if workload.replicas:
@@ -153,6 +156,13 @@ def check_settings(
         differences = (abs(a - b) for a, b in zip_longest(*rates, fillvalue=0))
         errors["dropout_rates"] = max(differences, default=0.0)
     checks = [_check(name, error, SETTING) for name, error in errors.items()]
+    if own := readback.optimizer:
+        errors = {key: _relative_error(own[key], getattr(wanted, key)) for key in own}
+        checks.append(_check_worst("optimizer", errors, SETTING))
+    if readback.decayed:
+        exempt = workload.exempt_from_decay(api)
+        errors = {name: decays == (name in exempt) for name, decays in readback.decayed.items()}
+        checks.append(_check_worst("decayed_weights", errors, 0.0))
     if steps := epochs * workload.steps_per_epoch:
         # With loss scaling, Keras does not count a step that it skipped for an overflow.
         tolerance = 0.05 if workload.precision == "float16" else 0.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
 from suite.contract.registry import implementation
@@ -9,9 +10,9 @@ from suite.data.built_in import SAMPLE, synthetic
 from suite.data.inputs import INPUT_WORDS
 from suite.data.prepare import prepare
 from suite.errors import BadInput
-from suite.models.files.reader import choose_optimizer, read_model_file
-from suite.models.files.schema import OptimizerEntry
+from suite.models.files.reader import read_model_file
 from suite.plan import environments, validation
+from suite.plan.compiled import compiled_recipe
 from suite.plan.contenders import (
     Contender,
     as_written_and_best,
@@ -24,6 +25,7 @@ from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
 from suite.plan.plan import Plan
+from suite.plan.recipe import recipe_notices, with_recipe
 from suite.plan.replicas import check_nodes, check_replica_count, replica_notices, replicated
 from suite.plan.resolve_options import resolve_options
 from suite.plan.rounds import StoppingRule
@@ -94,7 +96,7 @@ class Planner:
             self.devices[wanted_device] = find_device(wanted_device, contenders)
         choice = self.devices[wanted_device]
         device = choice.device
-        model, optimizer = self._model(settings, self.dataset(settings, device.id), contenders)
+        model, own_recipe = self._model(settings, self.dataset(settings, device.id), contenders)
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
             plan = self.plan(
@@ -122,13 +124,17 @@ class Planner:
         workload = Workload(
             data,
             model,
-            optimizer,
+            Optimizer(),
             settings.batch_size,
             settings.precision,
             settings.seed,
             augmentation,
         )
+        workload = with_recipe(workload, own_recipe, settings)
         notices = _check_workload(workload, settings, choice, contenders)
+        if own_recipe and isinstance(model, CodeModel):
+            taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
+            notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
         fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
         notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
         rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
@@ -153,8 +159,8 @@ class Planner:
 
     def _model(
         self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
-    ) -> tuple[Model | OtherInputKind, Optimizer]:
-        """Return the model, or a OtherInputKind if it takes the data as another kind of input."""
+    ) -> tuple[Model | OtherInputKind, dict[str, Any]]:
+        """Return the model and its own recipe, or the other kind of input that it takes."""
         model: Model | OtherInputKind
         if sources := code_sources(settings):
             apis = {implementation(contender.implementation).api for contender in contenders}
@@ -174,12 +180,15 @@ class Planner:
                 if isinstance(found, CodeModel):
                     found = with_stored_weights(found)
                 self.examined[key] = found
-            model, entry = self.examined[key], OptimizerEntry()
+            model, recipe = self.examined[key], {}
+            if isinstance(model, CodeModel):
+                recipe = compiled_recipe(model, data.task.for_outputs(model.outputs), settings)
         else:
             model, entry = network_from_file(settings.model, data)
+            recipe = {"optimizer": entry.name, **entry.recipe()}
         if not isinstance(model, OtherInputKind):
             validation.check_parameters_fit_memory(model)
-        return model, choose_optimizer(entry, settings.optimizer, settings.learning_rate)
+        return model, recipe
 
 
 def _check_workload(
@@ -190,6 +199,7 @@ def _check_workload(
     notices = list(data.notices)
     if isinstance(model, CodeModel):
         notices += model.notices
+    notices += recipe_notices(workload.optimizer)
     notices += validation.check_task(model, data, settings)
     notices += validation.check_augmentation(workload.augmentation, data)
     check_replica_count(settings, data.samples, choice.device, choice.gpus)

@@ -80,6 +80,8 @@ def _lacking_feature(
         return f"it has no loss for {workload.task.name}"
     if workload.augmentation and not described.augments:
         return "it cannot obey --augment"
+    if not (described.whole_recipe or (workload.optimizer.is_basic and workload.task.is_basic)):
+        return "it takes only plain Adam, AdamW and SGD, with the task's plain loss"
     if workload.replicas and not described.process_for_each:
         return "it cannot train with several replicas"
     return None

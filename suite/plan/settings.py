@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -20,15 +19,23 @@ from pydantic import (
 
 from suite.contract.augmentation import AUGMENTATIONS, Augmentation
 from suite.contract.code_model import ModelSource
+from suite.contract.optimizer import OPTIMIZERS
 from suite.contract.task import TASKS
 from suite.data.raw import Flags
 from suite.errors import BadInput
+from suite.models.recipe import Recipe
 from suite.results.command import flag, format_command, fraction
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
 #: These differ between nodes or name a host, so results do not hold them.
 _NOT_STORED = ("node_rank", "rendezvous")
+#: What each flag that takes a list should be.
+_LISTS = {
+    "replicas": "be a number from 1 up, or several such as 1,2,4",
+    "betas": "be two numbers from 0 to below 1, such as 0.9,0.95",
+    "class_weights": "be balanced, or a number from 0 up for each class, such as 1,5",
+}
 
 
 def _resolution(value: Any) -> float:
@@ -63,7 +70,7 @@ Text = Annotated[str, BeforeValidator(_path_as_text)]
 Columns = Annotated[str, BeforeValidator(_comma_separated)]
 
 
-class Settings(BaseModel):
+class Settings(Recipe):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     contenders: tuple[str, ...] = ()
@@ -86,8 +93,8 @@ class Settings(BaseModel):
     keras_model: str | InstanceOf[ModelSource] | None = None
     port: bool = False
     freeze: Columns | None = None
-    optimizer: Literal["adam", "adamw", "sgd"] | None = None
-    learning_rate: Positive | None = None
+    optimizer: Literal[OPTIMIZERS] | None = None  # type: ignore[valid-type]
+    loss: str | InstanceOf[ModelSource] | None = None
     batch_size: Count = 128
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -164,8 +171,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         wanted = problem["msg"].removeprefix("Input should ").partition(", unable")[0]
         if problem["type"] == "value_error":
             wanted = "be a percentage, such as 5%"
-        if key == "replicas":
-            wanted = "be a number from 1 up, or several such as 1,2,4"
+        wanted = _LISTS.get(key, wanted)
         raise BadInput(f"{flag(key)} cannot be {given[key]}: it should {wanted}.") from None
 
 

@@ -1,5 +1,6 @@
 """Builds the report of one run, and that of `check`."""
 
+from suite.contract.optimizer import BASIC
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, replicas, tuning
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
@@ -206,7 +207,7 @@ def describe_workload(results: Results) -> str:
         task += f", augmented by {' and '.join(workload.augment)}"
     text = (
         f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
-        f"({data.samples:,} samples{task}), {workload.optimizer.get('name', 'optimizer unknown')}, "
+        f"({data.samples:,} samples{task}), {_describe_recipe(workload.optimizer)}, "
         f"batch {workload.batch_size}, {workload.precision}, on {results.device}"
         f"{replicas.describe_replicas(results)}."
     )
@@ -220,6 +221,17 @@ def describe_workload(results: Results) -> str:
             when = ", now or in an earlier run" if reused else ""
             text += f" Every ranked contender passed parity{when}."
     return text + _describe_work(results)
+
+
+def _describe_recipe(recipe: dict[str, str | float]) -> str:
+    """Name the optimizer, with the settings that add work to a step."""
+    shown = [key for key in recipe if key not in BASIC or (key == "weight_decay" and recipe[key])]
+    settings = [
+        key if key in ("nesterov", "no_bias_decay") else f"{key}={recipe[key]}".removesuffix(".0")
+        for key in shown
+    ]
+    name = str(recipe.get("name", "optimizer unknown"))
+    return f"{name} ({', '.join(settings)})" if settings else name
 
 
 def _describe_work(results: Results) -> str:

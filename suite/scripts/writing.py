@@ -11,6 +11,7 @@ import platformdirs
 from suite.cache import cache_folder
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, CodeModel, Options, Workload, allocator
 from suite.contract.registry import implementation, package_of
+from suite.frameworks import recipes
 from suite.models.files.source import keras_source, torch_source
 from suite.results.privacy import scrub
 from suite.scripts.bundling import Bundle, names_in
@@ -63,6 +64,7 @@ def script(
         code=code,
         model_text=model_text,
         model_path=_path_from(folder, code.source.path or code.source.folder) if code else "",
+        recipes=recipes,
         use=bundle.use,
         names_in=names_in,
         bundle=_BUNDLE,

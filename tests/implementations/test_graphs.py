@@ -83,6 +83,22 @@ def test_the_other_losses_are_replayed_on_augmented_batches(name, kind, images):
     assert not failed(checks_here(replace(planned, device=replace(GPU, id="cpu"))))
 
 
+@both
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_recipe_is_replayed_and_its_schedule_is_not_frozen(name, optimizer):
+    recipe = {"lr_schedule": "cosine", "warmup_steps": 9, "clip_norm": 1, "label_smoothing": 0.1}
+    flags = {"model": "mlp", "optimizer": optimizer, "class_weights": "balanced", **recipe}
+    assert not failed(checks_here(graphed(f"{name}:tuned", **flags)))
+    (accumulating,) = plan(f"{name}:graph", data="sample", accumulate=2).contenders
+    assert "cannot replay --accumulate" in accumulating.unavailable
+
+
+def test_a_learning_rate_that_is_frozen_on_the_host_fails_parity(monkeypatch):
+    create = torch.optim.Adam
+    monkeypatch.setattr(torch.optim, "Adam", lambda own, rate, **k: create(own, float(rate), **k))
+    assert "update_norm" in failed(checks_here(graphed("pure_torch:graph", lr_schedule="cosine")))
+
+
 def test_loss_scaling_is_replayed_in_pure_torch():
     assert not failed(checks_here(graphed("pure_torch:graph", precision="float16", batch_size=8)))
 
@@ -125,7 +141,7 @@ def test_an_epsilon_that_is_frozen_on_the_host_shows(monkeypatch):
     """This is why Keras' `fused` Adam is not used in a graph."""
     from keras_torch.optimizers import FusedAdam
 
-    monkeypatch.setattr("keras_torch.trainer.optimizer_classes", lambda _: {"adam": FusedAdam})
+    monkeypatch.setattr("keras_torch.trainer.optimizer_classes", lambda *_: {"Adam": FusedAdam})
     planned = graphed("keras_torch:graph", model="mlp")
     optimizer = replace(planned.workload.optimizer, epsilon=1e-3)
     planned = replace(planned, workload=replace(planned.workload, optimizer=optimizer))

@@ -17,6 +17,7 @@ from suite import api
 from suite.contract.registry import BUILT_IN, implementation
 from suite.models.code.serialization import pack
 from suite.scripts.writing import script
+from tests.implementations.test_recipe import FULL, RMSPROP, SGD
 from tests.implementations.test_rewrites import EVERY_REWRITE
 from tests.running import plan
 
@@ -46,11 +47,13 @@ def losses(file, **variables):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_a_script_trains_the_users_model_with_every_rewrite(name, tmp_path):
+def test_a_script_trains_the_users_model_with_every_rewrite_and_a_recipe(name, tmp_path):
     (tmp_path / "it's net.py").write_text(EVERY_REWRITE)
     model = {"torch_model": f"{tmp_path}/it's net.py:Net", "port": name != "pure_torch"}
-    file = written(plan(f"{name}:tuned", samples=128, learning_rate=0.01, **model), tmp_path)
+    recipe = FULL | {"learning_rate": 0.02, "warmup_steps": 1}
+    file = written(plan(f"{name}:tuned", samples=128, **recipe, **model), tmp_path)
     found, output = losses(file)
+    assert all(word in file.read_text() for word in ("cosine", "clip", "decay", "smoothing=0.1"))
     assert len(found) == 4 and found[-1] < found[0] and "noise" not in output
     assert str(tmp_path) not in file.read_text()
 
@@ -80,6 +83,8 @@ def test_a_script_whose_data_is_gone_says_so_and_still_runs(images, tmp_path):
     [
         {"model": "tests/fixtures/model-v1.toml", "optimizer": "sgd", "precision": "float16"},
         {"model": "torchvision:squeezenet1_1", "image_size": 32, "optimizer": "adamw"},
+        {"model": "mlp", **SGD},
+        {"model": "mlp", **RMSPROP},
         {"model": "mlp", "task": "regression", "precision": "bfloat16"},
     ],
 )

@@ -117,16 +117,6 @@ def test_a_file_at_the_limit_of_depth_is_read(tmp_path):
     assert plan("pure_torch", model=tmp_path / "m.toml").workload.model.parameters == 7850
 
 
-def test_betas_are_not_taken_for_a_misspelt_key_of_a_layer(tmp_path):
-    layers = 'layers = [{ type = "dense", units = "classes" }]'
-    (tmp_path / "m.toml").write_text(
-        f"format_version = 1\n{layers}\n[optimizer]\nbetas = [0.5, 0.9]"
-    )
-    with pytest.raises(BadInput, match="betas and epsilon are fixed") as raised:
-        read_model_file(str(tmp_path / "m.toml"))
-    assert "Did you mean" not in str(raised.value)
-
-
 def test_a_file_that_cannot_be_read_gives_that_cause(tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")

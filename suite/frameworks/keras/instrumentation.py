@@ -14,6 +14,10 @@ from suite.frameworks.keras.recorder import BatchRecorder
 from suite.frameworks.keras.training import EpochTimer, Pipeline
 from suite.frameworks.keras.weights import all_layers, variables_of
 
+#: Our name for each of an optimizer's attributes.
+_SETTINGS = {key: key for key in ("momentum", "nesterov", "epsilon", "rho")}
+_SETTINGS |= {"beta_1": "beta1", "beta_2": "beta2"}
+
 
 class KerasInstrumented(ABC):
     """Each backend's `instrumentation.py` adds its knowledge of devices."""
@@ -70,7 +74,29 @@ class KerasInstrumented(ABC):
 
     @property
     def steps(self) -> int:
+        if self.optimizer.gradient_accumulation_steps:
+            return int(internals.BATCHES_SEEN.of(self.optimizer).numpy())
         return int(self.optimizer.iterations.numpy())
+
+    def _recipe(self) -> dict[str, Any]:
+        """Returns the fields of a `Readback` that the optimizer knows."""
+        own, trained = self.optimizer, set(map(id, self.model.trainable_weights))
+        settings = {ours: getattr(own, key) for key, ours in _SETTINGS.items() if hasattr(own, key)}
+        if "rho" in settings:
+            settings["epsilon"] **= 0.5
+        settings |= {"clip_norm": own.global_clipnorm or 0}
+        settings |= {"accumulate": own.gradient_accumulation_steps or 1}
+        decayed = {
+            name: not internals.IS_EXEMPT_FROM_DECAY.of(own)(variable)
+            for name, (_, variable) in self.variables.items()
+            if own.weight_decay and id(variable) in trained
+        }
+        return {
+            "learning_rate": float(keras.ops.convert_to_numpy(own.learning_rate)),
+            "weight_decay": own.weight_decay or 0.0,
+            "optimizer": {key: float(value) for key, value in settings.items()},
+            "decayed": decayed,
+        }
 
     def keras_readback(self, options: Options, compiled: bool, **fields: Any) -> Readback:
         """Completes a backend's own fields and options with what Keras knows."""
@@ -87,8 +113,7 @@ class KerasInstrumented(ABC):
         unfused = self.options.get("fused") and not hasattr(self.optimizer, "fused_steps")
         dropouts = [layer for layer in layers if isinstance(layer, keras.layers.Dropout)]
         return Readback(
-            learning_rate=float(self.optimizer.learning_rate.numpy()),
-            weight_decay=self.optimizer.weight_decay or 0.0,
+            **self._recipe(),
             dropout_rates=[layer.rate for layer in dropouts if layer.rate],
             compute_type=types.most_common(1)[0][0],
             compiled=self.steps > 0 and compiled,

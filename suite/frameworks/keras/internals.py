@@ -32,6 +32,8 @@ VARIABLE_INDEX = _name("_get_variable_index", _FUSED)
 MOMENTUMS = _name("_momentums", _FUSED)
 VELOCITIES = _name("_velocities", _FUSED)
 UPDATE_ALL = _name("_backend_update_step", _FUSED)
+IS_EXEMPT_FROM_DECAY = _name("_is_excluded_from_weight_decay", "weight decay")
+BATCHES_SEEN = _name("_iterations", "--accumulate")
 
 # A variable's tensor. Its public `value` may be a cast copy.
 TENSOR = _name("_value", _OWN_MODEL)

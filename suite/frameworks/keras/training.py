@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import keras
 
 from suite.contract import LOSS_SCALE, Clock, Workload
+from suite.frameworks.keras.weights import variables_of
+from suite.frameworks.recipes import CLASS_NAMES, keras_arguments, keras_schedule
 
 
 class Pipeline(Protocol):
@@ -38,16 +40,20 @@ class EpochTimer(keras.callbacks.Callback):
         self.clock.stop(logs.get("loss"))
 
 
-def build_optimizer(workload: Workload, classes: Mapping[str, type] | None = None) -> Any:
-    """`classes` may hold a backend's replacements for Keras' "sgd" and "adam"."""
-    wanted = workload.optimizer
-    classes = {"sgd": keras.optimizers.SGD, "adam": keras.optimizers.Adam, **(classes or {})}
-    if wanted.name == "sgd":
-        optimizer = classes["sgd"](wanted.learning_rate, wanted.momentum)
-    else:
-        # Keras' AdamW is its Adam with a weight decay.
-        settings = wanted.learning_rate, wanted.beta1, wanted.beta2, wanted.epsilon
-        optimizer = classes["adam"](*settings, weight_decay=wanted.weight_decay or None)
+def build_optimizer(
+    model: keras.Model, workload: Workload, classes: Mapping[str, type] | None = None
+) -> Any:
+    """`classes` may hold a backend's replacements for those of Keras, by their names."""
+    wanted, rate = workload.optimizer, workload.optimizer.learning_rate
+    name = CLASS_NAMES[wanted.name].removesuffix("W")  # Keras' AdamW is its Adam with a decay.
+    if wanted.is_scheduled:
+        steps = wanted.warmup_steps, wanted.decay_steps, wanted.accumulate
+        rate = keras_schedule(rate, wanted.lr_schedule, *steps)
+    kind = (classes or {}).get(name) or getattr(keras.optimizers, name)
+    optimizer = kind(rate, **keras_arguments(wanted))
+    if exempt := workload.exempt_from_decay("keras"):
+        variables = variables_of(model, workload.model)
+        optimizer.exclude_from_weight_decay([variables[name][1] for name in exempt])
     if workload.precision == "float16":
         return keras.optimizers.LossScaleOptimizer(optimizer, LOSS_SCALE)
     return optimizer

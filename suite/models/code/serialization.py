@@ -18,6 +18,7 @@ from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
+from suite.frameworks.keras.compiled import compile_arguments
 from suite.frameworks.keras.internals import FLATTEN_LAYERS
 from suite.frameworks.torch.internals import UNCOMPILED
 
@@ -107,7 +108,7 @@ def _keras_builder(model: Any) -> Callable[[], Any]:
         if entry.get("class_name") == "Lambda" and (name := entry["config"]["name"]) in lambdas:
             custom[key := f"lambda {name}"] = lambdas[name]
             entry["config"]["function"] = {"class_name": "function", "config": key}
-    return partial(_rebuild, config, custom)
+    return partial(_rebuild, config, custom, compile_arguments(model))
 
 
 def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
@@ -118,13 +119,15 @@ def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
             yield from _dictionaries(item)
 
 
-def _rebuild(config: dict[str, Any], custom: dict[str, Any]) -> Any:
+def _rebuild(config: dict[str, Any], custom: dict[str, Any], compiled_with: str) -> Any:
     saving = importlib.import_module("keras").saving
     try:
         with saving.custom_object_scope(custom):
-            return saving.deserialize_keras_object(config, custom, safe_mode=False)
+            model = saving.deserialize_keras_object(config, custom, safe_mode=False)
     except (TypeError, ValueError) as error:
         raise BadInput(
             "keras_model cannot be rebuilt from its get_config(): "
             f"{str(error).splitlines()[-1][-200:]}. Give a function that builds it."
         ) from None
+    model.compiled_with = compiled_with
+    return model

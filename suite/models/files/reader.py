@@ -4,26 +4,21 @@ import difflib
 import hashlib
 import tomllib
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from suite.contract.layers import LayerType, Residual, Shape
-from suite.contract.network import Network, Optimizer
+from suite.contract.network import Network
 from suite.errors import BadInput
 from suite.models.files import schema
 from suite.models.files.shapes import fit_layers
+from suite.models.recipe import Recipe
 from suite.storage import user_path
 from suite.text import read_text
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
-OPTIMIZERS = {
-    "adam": Optimizer("adam"),
-    "adamw": Optimizer("adamw", weight_decay=0.01),
-    "sgd": Optimizer("sgd", learning_rate=0.01, momentum=0.9),
-}
 MAX_LAYERS = 100_000
 MAX_DEPTH = 100
 MAX_NUMBER = 10**12
@@ -98,23 +93,6 @@ def build_network(file: schema.ModelFile, input_shape: Shape, classes: int) -> N
     return Network(file.name or "", digest, input_shape, layers)
 
 
-def choose_optimizer(
-    entry: schema.OptimizerEntry, name: str | None, learning_rate: float | None
-) -> Optimizer:
-    """Returns the file's optimizer, overridden by the flags."""
-    if name not in (None, entry.name):
-        optimizer = OPTIMIZERS[name]
-    else:
-        for key, owner in (("momentum", "sgd"), ("weight_decay", "adamw")):
-            if getattr(entry, key) and entry.name != owner:
-                raise BadInput(
-                    f"The model file gives {entry.name} a {key}. Remove it, or set name = "
-                    f'"{owner}".'
-                )
-        optimizer = replace(OPTIMIZERS[entry.name], **entry.model_dump(exclude_none=True))
-    return replace(optimizer, learning_rate=learning_rate or optimizer.learning_rate)
-
-
 def _explain(error: ValidationError) -> str:
     """Words one of pydantic's problems with its place in the file and a remedy."""
     problems = error.errors()
@@ -132,12 +110,12 @@ def _explain(error: ValidationError) -> str:
     key = path[0] if path else "type"
     if problem["type"] == "extra_forbidden" and place == ["optimizer"]:
         known = list(schema.OptimizerEntry.model_fields)
-        message = (
-            f"unknown key '{key}'. {_suggest(key, known)}Its keys are {', '.join(known)}. Adam's "
-            "betas and epsilon are fixed at 0.9, 0.999 and 1e-8."
-        )
+        message = f"unknown key '{key}'. {_suggest(key, known)}Its keys are {', '.join(known)}."
+    elif problem["type"] == "extra_forbidden" and not place and key in Recipe.model_fields:
+        message = f"'{key}' belongs in the table [optimizer]. Move it there."
     elif problem["type"] == "extra_forbidden":
         keys = {name for table in schema.Table.__subclasses__() for name in table.model_fields}
+        keys -= Recipe.model_fields.keys()
         message = f"unknown key '{key}'. {_suggest(key, sorted(keys - {key})) or 'Remove it.'}"
     elif problem["type"] == "union_tag_invalid":
         tag, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"].replace("'", "")

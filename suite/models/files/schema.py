@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Union
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from suite.contract.layers import LAYER_TYPES, Fraction, LayerType, Positive
+from suite.contract.layers import LAYER_TYPES, LayerType
+from suite.contract.optimizer import OPTIMIZERS
+from suite.models.recipe import Recipe
 
 FORMAT_VERSION = 1
 
@@ -29,11 +31,8 @@ _LAYER_TABLES = [_layer_table(kind, layer_type) for kind, layer_type in LAYER_TY
 LayerEntry: Any = Annotated[Union[*_LAYER_TABLES], Field(discriminator="type")]
 
 
-class OptimizerEntry(Table):
-    name: Literal["sgd", "adam", "adamw"] = "adam"
-    learning_rate: Positive | None = None
-    momentum: Fraction | None = None
-    weight_decay: Annotated[float, Field(ge=0)] | None = None
+class OptimizerEntry(Table, Recipe):
+    name: Literal[OPTIMIZERS] = "adam"  # type: ignore[valid-type]
 
 
 class ModelFile(Table):

@@ -9,6 +9,7 @@ import torch
 
 from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
+from suite.frameworks.keras.compiled import compile_arguments
 from suite.models.code import keras_model
 from suite.models.code.patching import Patches
 from suite.models.code.signature import arguments_of
@@ -32,6 +33,8 @@ class KerasPort(Port):
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy("float32")
         super().__init__(source)
+        file = source.path if source.catalog == "saved" else ""
+        self.update_code(compiled_with=compile_arguments(self.model, file))
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: v.value for name, v in weights.tensors(self.model).items()}

@@ -13,6 +13,7 @@ from suite.contract import Batch, Network, Optimizer, Weights, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.numpy_model import Loss, NumpyModel
+from suite.parity.reference.optimizer import NumpyOptimizer
 from suite.workers.events import Stage
 
 PARITY_EPOCHS = 3
@@ -20,8 +21,10 @@ PARITY_EPOCHS = 3
 _QUICK_FLOPS, _SLOW_FLOPS = 3e10, 4e11
 #: The memory that the float64 outputs of all layers may take for one batch.
 _OUTPUT_BYTES = 1.2e9
-#: The most values of one tensor that are compared, and that are updated at a time.
+#: The most values of one tensor that are compared.
 _MOST_VALUES = 1 << 18
+#: An untrained model's gradient is longer than this, so it is clipped in every update.
+_CLIP_NORM = 0.02
 
 
 class ReferenceModel(Protocol):
@@ -81,14 +84,43 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     last_size = max(size // 2, min(size, parts + 1))
     if workload.replicas and last_size % workload.replicas.count == 0 and size > 3:
         last_size += 1  # This also checks a batch that does not divide among the replicas.
-    learning_rate = 1e-4 if workload.optimizer.name == "sgd" else 1e-5
+    data = workload.data.subsampled(min(2 * size + last_size, workload.data.samples))
+    if data.task.label_smoothing:  # A little would hardly turn the gradient of an untrained model.
+        data = replace(data, task=replace(data.task, label_smoothing=0.9))
+    optimizer = _brief_optimizer(workload, PARITY_EPOCHS * math.ceil(data.samples / size))
     return replace(
         workload,
-        data=workload.data.subsampled(min(2 * size + last_size, workload.data.samples)),
+        data=data,
         model=workload.model.without_randomness(),
-        optimizer=replace(workload.optimizer, learning_rate=learning_rate * share),
+        optimizer=replace(optimizer, learning_rate=optimizer.learning_rate * share),
         batch_size=size,
     )
+
+
+def _brief_optimizer(workload: Workload, batches: int) -> Optimizer:
+    """Scales each part of the recipe so that it shows in a few updates."""
+    own = workload.optimizer
+    accumulate = min(own.accumulate, 2)
+    updates = batches // accumulate
+    warmup = updates // 2 if own.warmup_steps else 0
+    decay = (updates - warmup + 1) // 2 if own.lr_schedule == "step" else 3 * updates // 2
+    brief = replace(
+        own,
+        learning_rate={"sgd": 1e-4, "rmsprop": 2e-6}.get(own.name, 1e-5),
+        weight_decay=1.0 if own.name == "adamw" and own.weight_decay else own.weight_decay,
+        accumulate=accumulate,
+        warmup_steps=warmup,
+        decay_steps=decay if own.decay_steps else 0,
+    )
+    if not own.clip_norm:
+        return brief
+    if own.name != "adamw":
+        brief = replace(brief, weight_decay=brief.weight_decay * _CLIP_NORM)
+    if own.name == "sgd":
+        return replace(brief, clip_norm=_CLIP_NORM, learning_rate=brief.learning_rate / _CLIP_NORM)
+    # The others would undo any scaling of the gradient, unless epsilon is as large as its values.
+    epsilon = _CLIP_NORM / math.sqrt(workload.model.parameters)
+    return replace(brief, clip_norm=_CLIP_NORM, epsilon=epsilon)
 
 
 def _affordable_batch_size(workload: Workload) -> int:
@@ -122,9 +154,9 @@ def train_reference(
     report: Callable[[Stage], None] = lambda stage: None,
     jitter: float = 0.0,
 ) -> Reference:
-    """Trains `model`, or else the workload's model file, with the optimizer below.
+    """Trains `model`, or else the workload's model file.
 
-    `api` chooses between torch's and Keras' conventions for Adam and the running variance.
+    `api` chooses between torch's and Keras' conventions for the optimizer and the running variance.
     `jitter` changes each initial weight by up to that share of it.
     """
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
@@ -141,26 +173,20 @@ def train_reference(
     before = {name: sampled(values).astype(np.float32) for name, values in weights.items()}
     logits = model.logits(_float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
 
-    moments = {name: np.zeros((2, *values.shape), np.float32) for name, values in weights.items()}
     peaks: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
-    round_steps = brief.optimizer.learning_rate < 1e-5
+    round_steps = brief.optimizer.learning_rate < 1e-5 or brief.optimizer.clip_norm > 0
+    exempt = brief.exempt_from_decay(api)
+    optimizer = NumpyOptimizer(brief.optimizer, api, weights, exempt, round_steps)
     for step, batch in enumerate(batches, 1):
         loss, gradients = _mean_over_replicas(model, brief, batch)
         if step <= brief.steps_per_epoch:
             first_loss += loss * batch.size / brief.epoch_rows
-        while gradients:
-            name, gradient = gradients.popitem()
-            peaks[name] = np.maximum(peaks.get(name, 0), abs(sampled(gradient)), dtype=np.float32)
-            arrays = np.atleast_1d(
-                weights[name], gradient, moments[name][0, ...], moments[name][1, ...]
-            )
-            parts = (np.array_split(each, 1 + gradient.size // _MOST_VALUES) for each in arrays)
-            for weight, part, first, second in zip(*parts, strict=True):
-                _update(weight, part, first, second, step, brief.optimizer, api)
-                if round_steps:
-                    weight[...] = weight.astype(np.float32)
+        for name in gradients:
+            size = abs(sampled(gradients[name]))
+            peaks[name] = np.maximum(peaks.get(name, 0), size, dtype=np.float32)
+        optimizer.apply(gradients)
         model.constrain()
         report(Stage(stage, step, len(batches)))
 
@@ -210,25 +236,3 @@ def _mean_over_replicas(
     for name, values in running.items():
         model.weights[name][...] = values
     return sum(losses) / count, mean
-
-
-def _update(
-    weight: np.ndarray,
-    gradient: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    step: int,
-    o: Optimizer,
-    api: str,
-) -> None:
-    """Takes one step of SGD, Adam or AdamW, in place. `first` and `second` are the moments."""
-    if o.name == "sgd":
-        first[...] = o.momentum * first + gradient
-        weight -= o.learning_rate * first
-        return
-    first += (1 - o.beta1) * (gradient - first)
-    second += (1 - o.beta2) * (gradient**2 - second)
-    correction = math.sqrt(1 - o.beta2**step)
-    epsilon = o.epsilon / correction if api == "keras" else o.epsilon
-    direction = first / (1 - o.beta1**step) / (np.sqrt(second) / correction + epsilon)
-    weight -= o.learning_rate * (direction + o.weight_decay * weight)
