@@ -1,11 +1,12 @@
 """Is any implementation handicapped?
 
-Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas]` on an idle Linux machine. In
-each round, a fresh worker and a fresh `standalone.py` take turns by epochs. The script gets the
-workers' allocator settings through its environment.
+Run `python benchmarks/overhead.py [ROUNDS [NAME...]] [--replicas|--recipe]` on an idle Linux
+machine. In each round, a fresh worker and a fresh `standalone.py` take turns by epochs. The script
+gets the workers' allocator settings through its environment.
 
 It exits 1 if an implementation's epoch is over 10% slower than the script's, or if the parent uses
 2% of a core. With `--replicas`, two replicas are compared with `standalone_replicas.py`.
+With `--recipe`, both sides train with a full recipe.
 """
 
 import contextlib
@@ -28,13 +29,19 @@ from suite.plan.planner import Planner
 from suite.plan.settings import Settings
 from suite.results.intervals import geometric_mean
 
+#: `standalone.py` has the same.
+RECIPE = {"weight_decay": 0.05, "no_bias_decay": True, "clip_norm": 1, "accumulate": 2}
+RECIPE |= {"lr_schedule": "cosine", "warmup_steps": 10, "decay_steps": 100}
+RECIPE |= {"label_smoothing": 0.1, "class_weights": [2] + [1] * 9}
+
 
 def one_round(plan: Plan, contender: Contender) -> float:
     """Return the contender's median epoch over the script's, without their first epochs."""
     file = Path(__file__).with_name(f"standalone{'_replicas' if contender.replicas else ''}.py")
+    recipe = [] if plan.workload.optimizer.is_basic else ["recipe"]
     with contextlib.ExitStack() as stack:
         script = subprocess.Popen(
-            [sys.executable, file, contender.name, plan.workload.data.folder],
+            [sys.executable, file, contender.name, plan.workload.data.folder, *recipe],
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | steady_environment(),
@@ -53,8 +60,8 @@ def one_round(plan: Plan, contender: Contender) -> float:
     return statistics.median(ours[1:]) / statistics.median(theirs[1:])
 
 
-def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
-    plan = Planner().plan(Settings(contenders=names, device="cpu", replicas=replicas))
+def main(rounds: int, names: tuple[str, ...], flags: dict[str, object]) -> bool:
+    plan = Planner().plan(Settings(contenders=names, device="cpu", **flags))
     passed = True
     for contender in plan.contenders:
         cpu_s, began = time.process_time(), time.perf_counter()
@@ -70,6 +77,8 @@ def main(rounds: int, names: tuple[str, ...], replicas: int) -> bool:
 
 
 if __name__ == "__main__":
-    rounds, *names = [word for word in sys.argv[1:] if word != "--replicas"] or ["6"]
-    replicas = 2 if "--replicas" in sys.argv else 1
-    sys.exit(not main(int(rounds), tuple(names) or BUILT_IN, replicas))
+    rounds, *names = [word for word in sys.argv[1:] if not word.startswith("--")] or ["6"]
+    flags = (
+        {"replicas": 2} if "--replicas" in sys.argv else RECIPE if "--recipe" in sys.argv else {}
+    )
+    sys.exit(not main(int(rounds), tuple(names) or BUILT_IN, flags))
