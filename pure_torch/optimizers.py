@@ -8,7 +8,8 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler
 
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Options, Workload
-from suite.frameworks.recipes import CLASS_NAMES, torch_arguments, torch_schedule
+from suite.frameworks.recipes import CLASS_NAMES, torch_arguments
+from suite.frameworks.schedules import torch_schedule
 from suite.frameworks.torch.weights import View
 
 

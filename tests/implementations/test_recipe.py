@@ -14,7 +14,7 @@ from suite.contract import IGNORED, Optimizer, Task
 from suite.contract.optimizer import SCHEDULES
 from suite.contract.registry import BUILT_IN
 from suite.engine.record import workload_facts
-from suite.frameworks import losses, recipes
+from suite.frameworks import losses, recipes, schedules
 from suite.models.code.serialization import pack
 from suite.parity import checks as parity
 from suite.plan.planner import Planner
@@ -76,7 +76,7 @@ def test_a_schedule_that_is_one_step_off_fails(flags, shift, monkeypatch):
 
 def test_a_keras_schedule_that_counts_batches_fails(monkeypatch):
     def by_batches(*arguments):
-        return recipes.keras_schedule(*arguments[:-1], 1)
+        return schedules.keras_schedule(*arguments[:-1], 1)
 
     monkeypatch.setattr("suite.frameworks.keras.training.keras_schedule", by_batches)
     assert "update_norm" in slip_fails("keras_torch", lr_schedule="linear", accumulate=2)
@@ -154,8 +154,8 @@ def test_the_three_schedules_agree(kind, warmup, decay, accumulate):
 
     wanted = Optimizer(learning_rate=1, lr_schedule=kind, warmup_steps=warmup, decay_steps=decay)
     optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
-    (in_torch,) = recipes.torch_schedule(optimizer, kind, warmup, decay).lr_lambdas
-    in_keras = recipes.keras_schedule(1.0, kind, warmup, decay, accumulate)
+    (in_torch,) = schedules.torch_schedule(optimizer, kind, warmup, decay).lr_lambdas
+    in_keras = schedules.keras_schedule(1.0, kind, warmup, decay, accumulate)
     own = keras.optimizers.schedules.CosineDecay(0.0, decay, warmup_target=1.0, warmup_steps=warmup)
     for step in range(0, 20, 2):
         found = [in_torch(step), in_keras(torch.tensor(step * accumulate + accumulate - 1))]

@@ -1,6 +1,7 @@
 """Reads what a Keras model was compiled with. Importing this file imports no framework."""
 
 import json
+import sys
 import warnings
 import zipfile
 from typing import Any
@@ -31,10 +32,8 @@ def compile_arguments(model: Any, file: str = "") -> str:
 
 def _serialized(thing: Any) -> Any:
     """What Keras cannot serialise, such as a lambda or a schedule without a config, is named."""
-    import keras
-
     try:
         with warnings.catch_warnings(action="ignore"):
-            return keras.saving.serialize_keras_object(thing)
+            return sys.modules["keras"].saving.serialize_keras_object(thing)
     except Exception:
         return f"{getattr(thing, '__name__', type(thing).__name__)} with code of your own"

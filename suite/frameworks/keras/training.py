@@ -7,7 +7,8 @@ import keras
 
 from suite.contract import LOSS_SCALE, Clock, Workload
 from suite.frameworks.keras.weights import variables_of
-from suite.frameworks.recipes import CLASS_NAMES, keras_arguments, keras_schedule
+from suite.frameworks.recipes import CLASS_NAMES, keras_arguments
+from suite.frameworks.schedules import keras_schedule
 
 
 class Pipeline(Protocol):
@@ -16,6 +17,8 @@ class Pipeline(Protocol):
     #: What `fit` is given, once for all epochs and without `steps_per_epoch`. With that, Keras
     #: carries one iterator across epochs, and can train on too few or too many batches.
     dataset: Any
+    #: With the user's own loader, what reads and counts its batches.
+    feed: Any
 
     def begin_epoch(self, epoch: int) -> None:
         """Sets the order in which `dataset` next gives its samples."""
