@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from suite.contract.batch import Array, Batch
+from suite.contract.loader import Loader
 from suite.contract.task import Task
 
 INPUTS = ("images", "table", "sequence", "tokens")
@@ -78,11 +79,20 @@ class Dataset:
     target_names: tuple[str, ...] = ("y",)
     #: The source's other arrays, which become inputs if a model has arguments of their names.
     possible_inputs: tuple[str, ...] = ()
+    #: Each array that has no file of its own, with the one that it equals.
+    aliases: tuple[tuple[str, str], ...] = ()
+    #: The user's loader, if the arrays are one epoch that was recorded from it.
+    loader: Loader | None = None
 
     @property
     def argument_names(self) -> tuple[str, ...]:
         """The inputs' names as a model knows them. Only `x` may have another there."""
         return ("input_ids" if self.inputs == "tokens" else "x", *self.input_names[1:])
+
+    @property
+    def varies(self) -> bool:
+        """Whether the batches that are trained on differ in more than their number of samples."""
+        return bool(self.loader and self.loader.varies and not self.loader.pads)
 
     @property
     def sample_type(self) -> str:
@@ -106,9 +116,14 @@ class Dataset:
         """Whether the samples are pictures that Pillow and PNG files hold without loss."""
         return len(self.shape) == 3 and self.shape[2] in (1, 3) and self.raw_type == "uint8"
 
+    def stored_as(self, name: str) -> str:
+        return dict(self.aliases).get(name, name)
+
     def array(self, name: str) -> np.ndarray:
         """Maps one file into memory, read-only. The memory is freed when the array is dropped."""
-        mapped = np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
+        kind, _, split = name.rpartition("_")
+        file = self.folder / f"{self.stored_as(kind)}_{split}.npy"
+        mapped = np.asarray(np.load(file, mmap_mode="r"))
         return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
 
     @property
@@ -139,4 +154,5 @@ class Dataset:
 
     def subsampled(self, samples: int) -> Dataset:
         """Keeps so many training samples, evenly spread because they may be sorted by class."""
-        return replace(self, samples=samples, stride=self.stride * (self.samples // samples))
+        stride = self.stride * (self.samples // samples)
+        return replace(self, samples=samples, stride=stride, loader=None)

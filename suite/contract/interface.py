@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from suite.contract.layers import Weights
+from suite.contract.loader import Variant
 from suite.contract.options import Options, Value
 from suite.contract.workload import Workload
 
@@ -40,6 +41,8 @@ class Readback:
     optimizer: dict[str, float] = field(default_factory=dict)
     #: For each of the `Weights` that is trained, whether weight decay applies to it.
     decayed: dict[str, bool] = field(default_factory=dict)
+    #: With the user's loader, the samples and the tokens that the latest `fit` trained on.
+    trained_on: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,13 @@ class Replicated(Trainer, Protocol):
 
     def replica_weights(self) -> list[Weights]:
         """The weights of each replica in this process."""
+
+
+class TakesLoaders(Trainer, Protocol):
+    """A trainer with a pipeline for the user's own loader."""
+
+    def vary_loader(self, variant: Variant) -> None:
+        """From now on, `fit` gets its batches in this way."""
 
 
 @dataclass(frozen=True)

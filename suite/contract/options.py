@@ -21,7 +21,7 @@ Options = Mapping[str, Any]
 #: How finely a trial may be interleaved with others: within its epochs, between them, or not.
 Turn = Literal["slices", "epochs", "serial"]
 #: Where an input pipeline keeps the samples. "disk" is the prepared file.
-Store = Literal["device", "host", "image_files", "disk"]
+Store = Literal["device", "host", "image_files", "disk", "loader"]
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class Workload:
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.data.samples / self.batch_size)
+        loader = self.data.loader
+        return loader.steps if loader else math.ceil(self.data.samples / self.batch_size)
 
     @property
     def own_replicas(self) -> int:

@@ -40,6 +40,7 @@ TENSOR = _name("_value", _OWN_MODEL)
 
 BACKEND_RANDOM = _name("keras.src.backend:random", _OWN_MODEL)
 SET_MASK = _name("keras.src.backend.common.masking:set_keras_mask", _PORT)
+DATA_ADAPTER = _name("keras.src.trainers.data_adapters:get_data_adapter", "a PyDataset")
 LAZY_TENSORFLOW = _name("keras.src.utils.module_utils:tensorflow", "a quick start")
 IS_AVAILABLE = _name("_available", "a quick start")
 

@@ -67,7 +67,7 @@ def load_text(text: str) -> ModuleType:
     return module
 
 
-def _function(source: ModelSource) -> Callable[..., Any]:
+def find_function(source: ModelSource) -> Callable[..., Any]:
     if source.pickled:
         return unpack(source)
     if source.catalog:
@@ -89,7 +89,7 @@ def call(source: ModelSource, kind: type, kind_name: str) -> Any:
     try:
         # Every worker must get the same values for the constants that the model draws.
         with seeded_host_generators(source.seed):
-            function = _function(source)
+            function = find_function(source)
             facts = source.facts | ({"folder": source.folder} if source.catalog else {})
             model = function(**building_arguments(function, facts))
     except BadInput:
@@ -100,7 +100,7 @@ def call(source: ModelSource, kind: type, kind_name: str) -> Any:
             advice = "If it needs other images, add --image-size N or --channels 3."
         raise BadInput(f"{source} raised {describe_error(error)}. {advice}") from None
     new = module_files(known)
-    _imports.update(path for path in new if path.suffix == ".py" and not _is_installed(path))
+    _imports.update(path for path in new if path.suffix == ".py" and not is_installed(path))
     if not isinstance(model, kind):
         raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model
@@ -119,6 +119,6 @@ def imported_text() -> bytes:
     return b"\0".join(sorted(path.read_bytes() for path in _imports if path.is_file()))
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     packaged = {"site-packages", "dist-packages"}.intersection(path.parts)
     return bool(packaged) or _STANDARD_LIBRARY in path.parents

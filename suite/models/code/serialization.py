@@ -33,11 +33,15 @@ class _Pickled:
     content: bytes
 
 
+def class_names(given: Any) -> set[str]:
+    """Names its classes with their libraries, such as "torch.Module", and imports none of those."""
+    return {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__}
+
+
 def pack(key: str, given: Any) -> ModelSource:
     """Pickles a function or model in the parent. `key` is its argument's name, for messages."""
-    cloudpickle = importlib.import_module("cloudpickle")
     name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
-    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__}
+    bases = class_names(given)
     kind = "keras" if "keras.Model" in bases else "torch" if "torch.Module" in bases else None
     if not callable(given) or (kind and key != f"{kind}_model"):
         raise BadInput(
@@ -48,15 +52,20 @@ def pack(key: str, given: Any) -> ModelSource:
         if kind == "keras":
             given = _keras_builder(given)
         elif kind:
-            given = partial(_itself, copy.deepcopy(getattr(given, UNCOMPILED.name, given)).cpu())
-        content = cloudpickle.dumps(given)
+            given = returning(copy.deepcopy(getattr(given, UNCOMPILED.name, given)).cpu())
+        return pickled_source(name, given)
     except Exception as error:
         raise BadInput(
             f"{key} cannot be sent to the workers: {type(error).__name__}: {error}. Give a "
             "function that builds the model, and takes only classes and settings from outside."
         ) from None
+
+
+def pickled_source(name: str, function: Callable[..., Any]) -> ModelSource:
+    cloudpickle = importlib.import_module("cloudpickle")
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
+    content = cloudpickle.dumps(function)
     pickled = _Pickled(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
     return ModelSource(name, pickled=pickle.dumps(pickled))
 
@@ -74,6 +83,10 @@ def unpack(source: ModelSource) -> Callable[[], Any]:
         spec.loader.exec_module(module)
     function: Callable[[], Any] = pickle.loads(pickled.content)
     return function
+
+
+def returning(value: Any) -> Callable[[], Any]:
+    return partial(_itself, value)
 
 
 def _itself(model: Any) -> Any:

@@ -1,0 +1,82 @@
+"""Finds the arrays in a loader's batch, and gives them the layout and types that a step takes."""
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from suite.contract import IGNORED
+from suite.contract.loader import LabelStep, Place
+from suite.errors import BadInput
+
+_LABELS = ("labels", "label", "targets", "target", "y")
+_SAMPLES = ("input_ids", "token_ids", "pixel_values", "images", "image", "x")
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+
+
+def at(batch: Any, place: Place) -> Any:
+    return functools.reduce(operator.getitem, place, batch)
+
+
+def _arrays(batch: Any, place: Place = ()) -> Iterator[Place]:
+    if hasattr(batch, "shape"):
+        if to_numpy(batch).dtype.kind in "buif" and len(batch.shape):
+            yield place
+    elif isinstance(batch, Mapping | list | tuple):
+        for key, part in batch.items() if isinstance(batch, Mapping) else enumerate(batch):
+            yield from _arrays(part, (*place, key))
+
+
+def find_places(batch: Any, label: str | None) -> dict[str, Place]:
+    """Returns where `x`, `y` and any further inputs are. Token ids alone are their own labels."""
+    found = [*_arrays(batch)]
+    named = {str(place[-1]): place for place in found if place and isinstance(place[-1], str)}
+    if label and label not in named:
+        raise BadInput(f"Your loader's batches have no {label}. Choose from: {', '.join(named)}.")
+    labels = [named[key] for key in (label, *_LABELS) if key in named]
+    if isinstance(batch, list | tuple) and len(batch) > 1:
+        labels += [place for place in found if place[0] == len(batch) - 1][:1] or [(-1,)]
+    inputs = [place for place in found if place not in labels[:1]]
+    x = next((named[key] for key in _SAMPLES if key in named), inputs[0] if inputs else None)
+    if x is None or (labels and labels[0] not in found) or len(at(batch, x).shape) not in (2, 3, 4):
+        raise BadInput(
+            "Your loader's batches hold no arrays of samples and labels. Yield (samples, labels) "
+            "or a dictionary, with numbers in tensors of two to four axes. Give a table or "
+            "untokenised text as a DataFrame."
+        )
+    places = {"x": x, "y": labels[0] if labels else x}
+    for place in (each for each in inputs if each != x):
+        own = to_numpy(at(batch, place))
+        is_mask = own.shape == tuple(at(batch, x).shape) and np.isin(own, (0, 1)).all()
+        name = place[-1] if isinstance(place[-1], str) else "attention_mask" if is_mask else ""
+        if not name:
+            raise BadInput(
+                "Your loader's batches hold a further array without a name. Yield a dictionary "
+                "whose keys are the model's arguments and `labels`. Sample weights are not taken."
+            )
+        if name.isidentifier() and name not in (*places, "raw", "targets"):
+            places[name] = place
+    return places
+
+
+def as_targets(xp: Any, y: Any, step: LabelStep) -> Any:
+    """`xp` is NumPy, torch or TensorFlow's NumPy."""
+    if step == "shift":
+        return xp.concatenate([y[:, 1:], xp.full_like(y[:, :1], IGNORED)], 1)
+    if step == "argmax":
+        return xp.argmax(y, -1)
+    keys = {"drop_second_axis": np.s_[:, 0], "drop_last_axis": np.s_[..., 0]}
+    return y if step == "keep" else y[keys.get(step, np.s_[..., None])]
+
+
+def padded(array: np.ndarray, shape: Sequence[int], name: str) -> np.ndarray:
+    """Pads or cuts each sample at its ends. Labels that are added do not count."""
+    array = array[(slice(None), *map(slice, shape))]
+    amounts = [(0, size - own) for size, own in zip(shape, array.shape[1:], strict=True)]
+    fill = IGNORED if name == "y" and array.dtype.kind == "i" else 0
+    return np.pad(array, [(0, 0), *amounts], constant_values=fill)

@@ -1,0 +1,72 @@
+"""Decides the task from a loader's labels. They keep their numbers, as in the user's own loop."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from suite.contract import IGNORED, Task
+from suite.contract.loader import LabelStep
+from suite.errors import BadInput
+
+Batches = Sequence[np.ndarray]
+
+
+def _are_ticks(labels: Batches) -> bool:
+    return all(np.isin(y, (0, 1)).all() for y in labels)
+
+
+def _follow(samples: Batches, labels: Batches, ahead: int) -> bool:
+    """Whether each label that counts is the id which comes so many steps later."""
+    x, y = samples[0][:, ahead:], labels[0][:, : -ahead or None]
+    return x.shape == y.shape and bool(((x == y) | (y == IGNORED)).all())
+
+
+def label_step(samples: Batches, labels: Batches, kind: str, task: str | None) -> LabelStep:
+    y = labels[0]
+    are_classes = task != "regression" and (y.dtype.kind != "f" or _are_ticks(labels))
+    if y.ndim == 1:
+        return "keep" if are_classes else "add_axis"
+    if kind == "tokens" and y.ndim == 2 and task != "segmentation" and _follow(samples, labels, 0):
+        return "shift"
+    if not are_classes or task == "multilabel":
+        if y.ndim > 2 and kind == "images" and y.shape[1:3] != samples[0].shape[1:3]:
+            raise BadInput("Your loader's labels are images with their channels first. Move those.")
+        return "keep"
+    if y.ndim > 1 and y.shape[-1] == 1:
+        return "drop_last_axis"
+    if y.ndim == 4 and y.shape[1] == 1:
+        return "drop_second_axis"
+    per_step = kind == "tokens" and y.shape == samples[0].shape
+    is_one_hot = _are_ticks(labels) and all((each.sum(-1) == 1).all() for each in labels)
+    return "argmax" if is_one_hot and not per_step else "keep"
+
+
+def task_of(
+    samples: Batches,
+    targets: Batches,
+    step: LabelStep,
+    shape: tuple[int, ...],
+    vocabulary: int,
+    stated: str | None,
+) -> Task:
+    """`targets` have been through `step`, and `shape` is the largest that one of them has."""
+    y = targets[0]
+    if stated == "regression" or (y.dtype.kind == "f" and not _are_ticks(targets)):
+        return Task("regression", shape[-1], shape[:-1], (0.0,) * shape[-1], (1.0,) * shape[-1])
+    per_step = samples[0].ndim < 4 and y.shape == samples[0].shape[:2] and y.dtype.kind != "f"
+    if y.ndim == 2 and (stated == "multilabel" or not per_step):
+        if not _are_ticks(targets):
+            raise BadInput("Your loader has a row of whole numbers as a label. Give --task.")
+        return Task("multilabel", shape[0])
+    lowest, highest = min(y.min() for y in targets), int(max(y.max() for y in targets))
+    if any(((y < 0) & (y != IGNORED)).any() for y in targets) or (lowest < 0 and not shape):
+        raise BadInput(
+            "Your loader has negative labels. Number classes from 0, or give --task regression."
+        )
+    ignores = bool(lowest < 0) or len({y.shape[1:] for y in targets}) > 1
+    follows = vocabulary and y.ndim == 2 and (step == "shift" or _follow(samples, targets, 1))
+    if shape and (stated == "next_token" or (follows and not stated)):
+        return Task("next_token", max(highest + 1, vocabulary), shape, ignores=ignores)
+    name = "segmentation" if shape else "classification"
+    task = Task(name, max(2, highest + 1), shape, ignores=ignores)
+    return task.for_outputs(1) if stated == "binary" else task
