@@ -1,8 +1,9 @@
 """What can be varied in `keras_jax`, and what `keras_jax:tuned` means."""
 
 import sys
+from dataclasses import replace
 
-from suite.contract.options import Implementation, Option, Options, Preset
+from suite.contract.options import Implementation, Option, OptionContext, Options, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
 
@@ -24,6 +25,11 @@ def gpu_advice(device: str) -> str:
     if sys.platform == "win32":
         return "On Windows, JAX reaches a GPU only inside WSL2."
     return "`epochbench doctor --fix` gives JAX its own CUDA libraries."
+
+
+def _stacks_batches(value: Value, context: OptionContext) -> str | None:
+    reason = "steps_per_execution needs batches of one shape in Keras on JAX"
+    return reason if context.workload.data.varies else None
 
 
 IMPLEMENTATION = Implementation(
@@ -55,7 +61,7 @@ IMPLEMENTATION = Implementation(
         ),
         shared.SMALL_MAPS,
         shared.SPLIT_GROUPS,
-        shared.STEPS_PER_EXECUTION,
+        replace(shared.STEPS_PER_EXECUTION, why_unusable=_stacks_batches),
         shared.THREADS,
         Option(
             "ynnpack",

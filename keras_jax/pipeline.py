@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_jax.augmentation import batch_augmenter
 from suite.contract import Batch, Options, Workload
+from suite.loaders.feeding import Arrays, Feed
 
 #: Reads the batch with these row numbers.
 Read = Callable[[np.ndarray], Batch[Any]]
@@ -23,6 +24,8 @@ def _gather(arrays: list[jax.Array], rows: np.ndarray) -> list[jax.Array]:
 
 class Pipeline(keras.utils.PyDataset):
     """Has one method for each choice of the option `pipeline`, which returns a `Read`."""
+
+    feed = None
 
     def __init__(self, workload: Workload, options: Options, devices: Sequence[jax.Device]) -> None:
         """`devices` are those of the replicas, and empty if there is only one."""
@@ -96,3 +99,29 @@ class Pipeline(keras.utils.PyDataset):
             return self.data.batch_of([x, *(array[rows] for array in self.others)])
 
         return read_batch
+
+
+class FromLoader(keras.utils.PyDataset):
+    """The pipeline for the user's loader. Keras asks for its batches in their order."""
+
+    def __init__(self, workload: Workload, options: Options) -> None:
+        super().__init__()
+        self.feed, self.epoch = Feed(workload, options, Arrays()), 0
+
+    @property
+    def dataset(self) -> "FromLoader":
+        return self
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def draw(self) -> int:
+        return sum(1 for batch in self.feed.batches(self.epoch) if jax.device_put(batch))
+
+    def __len__(self) -> int:
+        return self.feed.workload.steps_per_epoch
+
+    def __getitem__(self, step: int) -> tuple[Any, Any]:
+        if not step:
+            self.batches = self.feed.batches(self.epoch)
+        return next(self.batches)

@@ -1,7 +1,7 @@
 """Keras' `compile` and `fit` on JAX. `instrumentation.py` has the rest of the contract."""
 
 from keras_jax.instrumentation import Instrumented
-from keras_jax.pipeline import Pipeline
+from keras_jax.pipeline import FromLoader, Pipeline
 from keras_jax.rewrites import REWRITES
 from keras_jax.runtime import distribute
 from suite.contract import Clock, Options, Workload
@@ -15,7 +15,10 @@ class Trainer(Instrumented):
         self, workload: Workload, device: str, options: Options, record: bool = False
     ) -> None:
         replica_devices = distribute(workload, device)
-        self.pipeline = Pipeline(workload, options, replica_devices)
+        if options["pipeline"] == "loader":
+            self.pipeline = FromLoader(workload, options)
+        else:
+            self.pipeline = Pipeline(workload, options, replica_devices)
         self.model, self.idle = build_model(workload, options, REWRITES)
         self.model.compile(
             optimizer=build_optimizer(self.model, workload),  # XLA fuses the update by itself.

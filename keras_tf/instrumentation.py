@@ -5,13 +5,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tf import runtime
+from keras_tf.own_loader import FromLoader
 from keras_tf.pipeline import Pipeline
 from suite.contract import Readback
 from suite.frameworks.keras.instrumentation import KerasInstrumented
 
 
 class Instrumented(KerasInstrumented):
-    pipeline: Pipeline
+    pipeline: Pipeline | FromLoader
 
     def synchronize(self) -> None:
         if self.device != "cpu":
@@ -24,9 +25,10 @@ class Instrumented(KerasInstrumented):
     def readback(self) -> Readback:
         options = {
             "xla": "on" if self.model.jit_compile else "off",
-            "data_autotune": self.pipeline.on_host.options().autotune.enabled,
             **runtime.options_in_effect(self.options),
         }
+        if not self.pipeline.feed:  # The user's own pipeline keeps its settings.
+            options["data_autotune"] = self.pipeline.on_host.options().autotune.enabled
         return self.keras_readback(
             options,
             compiled=bool(self.model.jit_compile),

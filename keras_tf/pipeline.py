@@ -50,6 +50,8 @@ def _epoch_variables(workload: Workload) -> tuple[tf.Variable, tf.Variable | Non
 class Pipeline:
     """Has one method for each choice of the option `pipeline`, which returns its dataset."""
 
+    feed = None
+
     def __init__(
         self,
         workload: Workload,
@@ -93,7 +95,7 @@ class Pipeline:
         batches = map(self.gather, self.dataset) if self.gather else self.dataset
         return sum(1 for _ in batches)
 
-    def gather_in_train_step(self, model: keras.Model) -> None:
+    def adapt_train_step(self, model: keras.Model) -> None:
         """With `preload`, `fit` gets only positions, so its step must gather the samples."""
         if samples := self.on_device:
             train_step = model.train_step

@@ -3,6 +3,7 @@
 from keras_tf import replicas
 from keras_tf.instrumentation import Instrumented
 from keras_tf.optimizers import optimizer_classes
+from keras_tf.own_loader import FromLoader
 from keras_tf.pipeline import Pipeline
 from keras_tf.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
@@ -18,7 +19,11 @@ class Trainer(Instrumented):
         on_gpu = device != "cpu"
         strategy = replicas.strategy_for(workload, device)
         # `runtime.configure` leaves the chosen GPUs as the only visible ones.
-        self.pipeline = Pipeline(workload, options, "GPU:0" if on_gpu else None, strategy, record)
+        if options["pipeline"] == "loader":
+            self.pipeline = FromLoader(workload, options)
+        else:
+            prefetch_to = "GPU:0" if on_gpu else None
+            self.pipeline = Pipeline(workload, options, prefetch_to, strategy, record)
         # Keras' own "auto" asks whether the machine has a GPU, not whether it is in use.
         xla = {"auto": "auto" if on_gpu else False, "on": True, "off": False}[options["xla"]]
         with replicas.scope(strategy):
@@ -32,7 +37,7 @@ class Trainer(Instrumented):
                 steps_per_execution=options["steps_per_execution"],
             )
             self.instrument(workload, device, options, record)
-        self.pipeline.gather_in_train_step(self.model)
+        self.pipeline.adapt_train_step(self.model)
         if strategy:
             replicas.prepare_model(self.model, workload)
 

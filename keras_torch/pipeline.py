@@ -7,11 +7,15 @@ from torch.utils.data import DataLoader, IterableDataset
 from suite.contract import Options, Workload
 from suite.frameworks.torch.loaders import batch_source
 from suite.frameworks.torch.tensors import Pair
+from suite.loaders.feeding import Feed, torch_arrays
 
 
 class Pipeline(IterableDataset[Pair]):
     def __init__(self, workload: Workload, device: str, options: Options) -> None:
-        self.source = batch_source(workload, device, options, channels_first=False)
+        self.feed = None
+        if options["pipeline"] == "loader":
+            self.feed = Feed(workload, options, torch_arrays(device, channels_first=False))
+        self.source = self.feed or batch_source(workload, device, options, channels_first=False)
         self.epoch = 0
         self.dataset = DataLoader(self, batch_size=None)
 

@@ -11,6 +11,7 @@ from torch import nn
 from pure_torch.model import options_of
 from pure_torch.pipeline import Pipeline
 from suite.contract import Batch, Clock, Options, Readback, Unavailable, Weights, Workload
+from suite.contract.loader import Variant
 from suite.frameworks.torch import runtime
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.frameworks.torch.replicas import replicas_of
@@ -39,6 +40,9 @@ class Instrumented:
             self.loaded += sum(1 for _ in self.pipeline.batches(epoch))
             runtime.synchronize(self.device)
             clock.stop(None)
+
+    def vary_loader(self, variant: Variant) -> None:
+        self.pipeline.source.vary(variant)
 
     def predict(self, x: Any) -> np.ndarray:
         return channels_last(self._logits(x)).float().cpu().numpy()
@@ -81,6 +85,7 @@ class Instrumented:
             compiled=trained and runtime.has_compiled(self.options),
             steps=self.steps,
             loaded=self.loaded,
+            trained_on=getattr(self.pipeline.source, "trained_on", None),
             replicas=replicas_of(self.forward),
             options=options | options_of(self.model),
             idle=self.idle + (["fused"] if self.options["fused"] and "fused" not in group else []),

@@ -1,6 +1,7 @@
 """Batches as tensors on the device, with images as (N, C, H, W)."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,13 +9,18 @@ import torch
 from suite.contract import Batch, Options, Workload, digest_weights
 from suite.frameworks.torch.loaders import batch_source
 from suite.frameworks.torch.tensors import Pair, channels_last
+from suite.loaders.feeding import Feed, torch_arrays
 
 
 class Pipeline:
     """With `record`, it keeps the digests of what it hands to the training loop, for parity."""
 
     def __init__(self, workload: Workload, device: str, options: Options, record: bool) -> None:
-        self.source = batch_source(workload, device, options, channels_first=True)
+        self.source: Any = (
+            Feed(workload, options, torch_arrays(device, channels_first=True))
+            if options["pipeline"] == "loader"
+            else batch_source(workload, device, options, channels_first=True)
+        )
         self.record = record
         self.seen: list[tuple[np.ndarray, ...]] = []
 

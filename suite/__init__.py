@@ -25,7 +25,8 @@ def run(
 ) -> ShownResults | ShownStudy:
     """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
 
-    `data` also takes `(x, y)`, a DataFrame, a torch Dataset, or a `(train, test)` pair of those.
+    `data` also takes `(x, y)`, a DataFrame, a `(train, test)` pair, or a loader: a torch Dataset or
+    DataLoader, a tf.data.Dataset, a PyDataset, a Hugging Face Dataset or a function that makes it.
     `torch_model` and `keras_model` also take a model, or a function that builds one.
     """
     return import_module("suite.api").run(contenders, out, resume, flags)

@@ -65,10 +65,11 @@ WORKLOAD = (
     Flag(
         "data",
         "SOURCE",
-        "A file, a folder, sample, fashion-mnist, mnist, kmnist, cifar10, or "
-        "synthetic:HxWxC:CLASSES.",
+        "A file, a folder, sample, fashion-mnist, mnist, kmnist, cifar10 or "
+        "synthetic:HxWxC:CLASSES. FILE.py:FUNCTION gives your own loader.",
     ),
     *READING,
+    Flag("steps", "N", "The batches in an epoch of your own loader. Default: all.", int),
     Flag("augment", "flip,crop", "Flip the images at random, crop them, or both."),
     Flag(
         "model",

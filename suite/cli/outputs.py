@@ -4,13 +4,16 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from suite.data.sources import locate
+from suite.data.sources import locate, names_function
 from suite.errors import BadInput
 from suite.results import store
+from suite.storage import user_path
 
 
 def data_files(source: str | None) -> list[Path]:
     """Return the files that are read for this `--data`."""
+    if source and names_function(source):
+        return [user_path(source.rpartition(":")[0])]
     return list(locate(source or "sample").files)
 
 

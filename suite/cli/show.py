@@ -33,12 +33,15 @@ def data(
     # These imports are slow, and `report` does without them.
     from suite.data.export import export_arrays
     from suite.data.prepare import prepare
+    from suite.data.sources import names_function
     from suite.plan.settings import parse_settings
     from suite.report.data_page import data_facts, data_page, plot_grid
 
     settings = parse_settings(flags)
     if plot or export:
         refuse_overwriting((plot, export), data_files(source))
+    if names_function(source):
+        raise BadInput(f"A loader's batches are not prepared. Try it with: check --data {source}")
     prepared = prepare(source, settings.data_flags())
     refuse_overwriting((plot, export), list(prepared.dataset.folder.iterdir()))
     if plot:

@@ -26,8 +26,8 @@ def export_arrays(data: Dataset, path: Path) -> None:
 
 
 def examples(data: Dataset, count: int) -> list[tuple[str, Image.Image]]:
-    """Pictures with their labels, taking the classes in turn. Empty for other inputs."""
-    if data.inputs != "images":
+    """Pictures of prepared images with their labels, taking the classes in turn."""
+    if data.inputs != "images" or data.loader:
         return []
     y, rows = data.array("y_train"), list(range(min(count, data.samples)))
     if not data.task.target_shape:

@@ -60,6 +60,13 @@ class Source:
         )
 
 
+def names_function(source: object) -> bool:
+    """Whether this is FILE.py:FUNCTION, which gives a loader."""
+    if not isinstance(source, str):
+        return False
+    return source.rpartition(":")[0].endswith(".py") and not user_path(source).exists()
+
+
 def locate(source: str) -> Source:
     if noise := built_in.synthetic(source):
         return Source((), partial(_read_synthetic, noise), noise.name)

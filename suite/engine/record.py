@@ -4,7 +4,7 @@ import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from suite.contract import CodeModel
+from suite.contract import CodeModel, Dataset
 from suite.contract.optimizer import BASIC
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
@@ -20,6 +20,7 @@ from suite.results.facts import (
     FINGERPRINT_DIFFERENCE,
     DataFacts,
     Example,
+    LoaderFacts,
     Machine,
     ModelFacts,
     WorkloadFacts,
@@ -52,6 +53,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             inputs=data.inputs,
             public=is_public(plan.settings.data),
             notices=[scrub(text) for text in data.notices],
+            loader=_loader_facts(data),
             examples=[
                 Example(label=label, png_base64=thumbnail_base64(picture))
                 for label, picture in examples(data, 10)
@@ -77,6 +79,18 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         replicas=list(plan.settings.replicas),
         nodes=plan.settings.nodes,
         sync_batch_norm=plan.settings.sync_batch_norm and replicated and has_batch_norm(workload),
+    )
+
+
+def _loader_facts(data: Dataset) -> LoaderFacts | None:
+    if not (loader := data.loader):
+        return None
+    return LoaderFacts(
+        kind=loader.title if loader.library else "iterable",
+        steps=loader.steps,
+        spare_workers=loader.spare_workers,
+        padded=loader.pads,
+        filled=loader.tokens / data.samples / data.shape[0] if data.varies and loader.tokens else 1,
     )
 
 

@@ -29,6 +29,7 @@ def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:
             continue
         name, options = contender.implementation, contender.options
         changes = effective(name, options, stock_options(contender, plan.settings), ())
+        changes = {key: value for key, value in changes.items() if value != "loader"}
         result.advice = [
             implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
             for key, value in changes.items()

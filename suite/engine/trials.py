@@ -55,10 +55,13 @@ def record(
             [f"{result.name}'s versions ({result.versions} against {measured.versions})"]
         )
     result.versions = measured.versions
+    job = specify(state, entry, False).job
     # Epochs of loading alone follow the others, and begin with a first epoch of their own.
-    epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs :]
+    end = job.all_epochs - len(job.variants) * job.variant_epochs
+    epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs : end]
+    varied = [epoch.seconds for epoch in outcome.epochs[end:]]
     trained = 0 if plan.settings.load_only else len(epochs)
-    _check_readback(state, entry, measured.readback, trained, len(outcome.epochs) - trained)
+    _check_readback(state, entry, measured.readback, trained, end - trained)
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
     is_accuracy = SCORES[plan.workload.task.name] == "accuracy"
     trial = Trial(
@@ -75,6 +78,8 @@ def record(
         test_score=measured.test_score,
         loss=[loss if math.isfinite(loss) else None for loss in losses],
         load_s=[epoch.seconds for epoch in loading],
+        preloaded_s=varied[: job.variant_epochs],
+        with_workers_s=varied[job.variant_epochs :],
         wall_s=outcome.wall_s,
         other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,

@@ -8,12 +8,13 @@ from suite.contract.options import Option, OptionContext, Options, Store, Turn, 
 
 def turn_of_pipeline(options: Options) -> Turn:
     """Reading from disk or from other processes would go on while a worker is suspended."""
-    waits = options["pipeline"] in ("files", "stream") or options.get("workers")
+    waits = options["pipeline"] in ("files", "stream", "loader") or options.get("workers")
     return "epochs" if waits else "slices"
 
 
 def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
     """The option `pipeline`, whose choices are the keys of `stores`. The first is the default."""
+    stores = {**stores, "loader": "loader"}
     choices = tuple(map(str, stores))
     return Option("pipeline", help, choices[0], choices, search=(), stores=stores)
 
@@ -26,6 +27,8 @@ def torch_workers(options: Options, processes: int) -> Options:
 def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
     if context.workload.replicas:
         return "graph cannot replay the exchange of gradients between replicas"
+    if context.workload.data.varies:
+        return "graph cannot replay batches that differ in shape"
     if context.workload.optimizer.accumulate > 1:
         return "graph cannot replay --accumulate, whose steps differ"
     if (context.workload.optimizer.name, context.workload.precision) == ("rmsprop", "float16"):

@@ -32,6 +32,8 @@ TENSOR_VECTOR = 1.0
 BATCHES = 1e-4
 SETTING = 1e-6
 REPLICAS = 0.01
+#: A loader that shuffles by a generator of its own pads each epoch a little differently.
+TOKENS = 0.1
 #: Stands for an error that is not a number, which JSON cannot hold.
 _NOT_FINITE = 1e9
 
@@ -45,6 +47,8 @@ _CAUSES = {
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
     "running_statistics": "BatchNorm's momentum, which Keras gives as 1 minus torch's",
+    "samples": "a loader that gives another number of samples in each epoch",
+    "tokens": "a loader whose batches have other lengths in each epoch",
     "decayed_weights": "weight decay on a bias or a norm that is exempt, or the reverse",
     "update_norm": "another learning rate, schedule, clipping, optimizer or loss",
     "update_vector": "another order or gradient",
@@ -167,6 +171,14 @@ def check_settings(
         # With loss scaling, Keras does not count a step that it skipped for an overflow.
         tolerance = 0.05 if workload.precision == "float16" else 0.0
         checks.append(_check("steps", _relative_error(readback.steps, steps), tolerance))
+    if epochs and not load_epochs and (loader := workload.data.loader):
+        samples, tokens = readback.trained_on or (0, 0)
+        checks.append(
+            _check("samples", _relative_error(samples, epochs * workload.data.samples), 0)
+        )
+        if loader.tokens and workload.data.varies:
+            error = _relative_error(tokens, epochs * loader.tokens)
+            checks.append(_check("tokens", error, TOKENS))
     if batches := load_epochs * workload.steps_per_epoch:
         checks.append(_check("batches_loaded", _relative_error(readback.loaded, batches), 0.0))
     return checks

@@ -21,7 +21,7 @@ class Candidates:
 def candidates(plan: Plan, contender: Contender, thorough: bool = False) -> Candidates:
     """`thorough` adds every value of every option. What a flag sets stays as it is."""
     described, kind = implementation(contender.implementation), device_kind(plan.device.id)
-    workload = plan.assignment(contender).workload
+    workload = replace(plan.workload, replicas=contender.replicas)
     context = OptionContext(workload, kind, workload.code(described.api))
     flagged = described.from_flags(plan.settings.options())
 

@@ -61,4 +61,6 @@ class Plan:
 
     def assignment(self, contender: Contender) -> Assignment:
         workload = replace(self.workload, replicas=contender.replicas)
+        if implementation(contender.implementation).store(contender.options) != "loader":
+            workload = replace(workload, data=replace(workload.data, loader=None))
         return Assignment(contender.implementation, contender.options, self.device.id, workload)

@@ -11,7 +11,7 @@ from suite.data.inputs import INPUT_WORDS
 from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.models.files.reader import read_model_file
-from suite.plan import environments, validation
+from suite.plan import environments, loader_data, validation
 from suite.plan.compiled import compiled_recipe
 from suite.plan.contenders import (
     Contender,
@@ -120,18 +120,18 @@ class Planner:
             samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
             samples = self.synthetic_sizes.setdefault((model.sha256, settings.batch_size), samples)
             settings = settings.replace(samples=samples)
-        data = self.dataset(settings, device.id)
+        data, notices = loader_data.fitted(self.dataset(settings, device.id), model, settings)
         workload = Workload(
             data,
             model,
             Optimizer(),
-            settings.batch_size,
+            data.loader.batch_size if data.loader else settings.batch_size,
             settings.precision,
             settings.seed,
             augmentation,
         )
         workload = with_recipe(workload, own_recipe, settings)
-        notices = _check_workload(workload, settings, choice, contenders)
+        notices += _check_workload(workload, settings, choice, contenders)
         if own_recipe and isinstance(model, CodeModel):
             taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
             notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
@@ -142,6 +142,13 @@ class Planner:
 
     def dataset(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
+        if loader_data.is_loader(settings):
+            asked = settings.batch_size, settings.steps, replace(flags, extra_inputs=None)
+            if (
+                name := (source if isinstance(source, str) else id(source), asked)
+            ) not in self.datasets:
+                self.datasets[name] = loader_data.recorded(settings, self._record)
+            return loader_data.with_inputs(self.datasets[name], settings)
         if source is None:
             samples = flags.samples or (None if device == "cpu" else _SAMPLES_ON_GPU)
             source, flags = SAMPLE, replace(flags, samples=samples, repeat=samples is not None)
@@ -149,6 +156,12 @@ class Planner:
         if key not in self.datasets:
             self.datasets[key] = prepare(source, flags).dataset
         return self.datasets[key]
+
+    def _record(self, job: Job[Dataset], timeout_s: float) -> Dataset:
+        try:
+            return run_job(job, None, timeout_s, self.listener.stage)
+        except WorkerFailed as failure:
+            raise BadInput(f"Your loader could not be read: {failure.reason}.") from None
 
     def examine(self, job: Job[Answer], timeout_s: float | None = None) -> Answer:
         """Run a job on the user's model in a worker, whose failure counts as bad input."""
@@ -172,6 +185,7 @@ class Planner:
                 compare,
                 facts,
                 data.vocabulary,
+                data.possible_inputs,
                 data.input_names,
             )
             if key not in self.examined:

@@ -38,6 +38,8 @@ def resolve_options(
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
     options = stock_options(contender, settings)
+    if workload.data.loader and described.pipeline and not workload.replicas:
+        options[described.pipeline.name] = "loader"
     if contender.tuned:
         options |= _preset(described, contender.given, context, notices)
     options |= described.from_flags(settings.options()) | dict(contender.given)
@@ -45,8 +47,16 @@ def resolve_options(
         option.default_notice
         for option in described.options
         if option.default_notice and options[option.name] == option.default
+        if described.store(options) != "loader"
     ]
     reasons = [obstacle(described.option(n), v, context) for n, v in contender.given.items()]
+    loader = workload.data.loader if described.store(options) == "loader" else None
+    if (
+        loader
+        and loader.library != "torch"
+        and (options.get("workers") or options.get("pin_memory"))
+    ):
+        reasons.append(f"a {loader.title} has no DataLoader's options")
     reasons.append(_lacking_feature(described, workload, settings))
     reasons.append(_fit_memory(contender, options, workload.data, device, notices))
     reason = next(filter(None, reasons), None)
@@ -96,6 +106,10 @@ def obstacle(option: Option, value: Value, context: OptionContext) -> str | None
         return f"{what} is for {' and '.join(devices)} only"
     if option.stores.get(value) == "image_files" and not context.workload.data.fits_image_files:
         return f"{format_option(option.name, value)} needs 8-bit grey or RGB images"
+    if option.stores.get(value) == "loader" and (
+        context.workload.replicas or not context.workload.data.loader
+    ):
+        return f"{format_option(option.name, value)} needs a loader as --data, and one replica"
     return option.why_unusable(value, context)
 
 
@@ -129,7 +143,7 @@ def _fit_memory(
     free = limits.available_bytes() // contender.replicas.per_node  # Each has its own copy.
     if store == "device":
         free = min(free, device.free_bytes or free)
-    if store in ("disk", "image_files") or data.preload_bytes <= PRELOAD_SHARE * free:
+    if store in ("disk", "image_files", "loader") or data.preload_bytes <= PRELOAD_SHARE * free:
         return None
     too_large = f"{format_bytes(data.preload_bytes)} of data is too large to preload"
     option = described.pipeline

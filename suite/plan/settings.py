@@ -76,6 +76,7 @@ class Settings(Recipe):
     contenders: tuple[str, ...] = ()
     data: Annotated[Any, BeforeValidator(_path_as_text)] = None
     samples: Annotated[int, Field(ge=2, lt=2**63)] | None = None
+    steps: Count | None = None
     normalize: str = "half"
     image_size: Annotated[int, Field(ge=1, le=10_000)] | None = None
     channels: Count | None = None

@@ -2,7 +2,7 @@
 
 from suite.contract.optimizer import BASIC
 from suite.contract.task import SCORES
-from suite.report import answer, caveats, replicas, tuning
+from suite.report import answer, caveats, loading, replicas, tuning
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
@@ -27,6 +27,7 @@ def run_page(results: Results) -> Page:
         replicas.speedups(results),
         *([] if results.has_two_answers else [groups(results)]),
         epoch_times(results),
+        *loading.sections(results),
         *open_questions(results),
         tuning.gains(results),
         *tuning.advice(results),
@@ -41,7 +42,10 @@ def run_page(results: Results) -> Page:
     others = [" ".join(winners)] if (winners := replicas.winners(results)) else []
     return Page(
         caveats.alerts(results),
-        answer.answers(results) + tuning.gains_sentence(results) + others,
+        answer.answers(results)
+        + tuning.gains_sentence(results)
+        + others
+        + loading.sentences(results),
         [section for section in sections if section.table is None or section.table.rows],
         caveats.notes(results),
         results.command,
@@ -108,6 +112,8 @@ def epoch_times(results: Results) -> Section:
     rows = []
     for contender in timed(results):
         rate = workload.data.samples / contender.seconds
+        if workload.data.loader and contender.options.get("pipeline") == "loader":
+            rate *= workload.data.loader.filled
         gflops = rate * workload.model.flops_per_sample / 1e9
         elsewhere = contender.device != results.device
         one_device = contender.replicas == 1 or (results.device, workload.nodes) == ("cpu", 1)

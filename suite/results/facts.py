@@ -33,6 +33,17 @@ class Example(Record):
     png_base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
 
 
+class LoaderFacts(Record):
+    #: Such as DataLoader.
+    kind: str
+    steps: PositiveInt
+    #: The workers that it had for `Trial.with_workers_s`.
+    spare_workers: int = 0
+    #: Whether its batches were padded to one shape, or else how much of that shape they fill.
+    padded: bool = False
+    filled: float = 1.0
+
+
 class DataFacts(Record):
     name: str
     samples: PositiveInt
@@ -47,6 +58,8 @@ class DataFacts(Record):
     #: The run's warnings about reading the data, which may quote it.
     notices: list[str] = []
     notices_left_out: int = 0
+    #: The user's own loader, if the data is one.
+    loader: LoaderFacts | None = None
 
 
 class ModelFacts(Record):

@@ -64,6 +64,9 @@ class Trial(Record):
     loss: list[float | None] = []
     #: Epochs of the pipeline alone, timed after training.
     load_s: list[PositiveFloat] = []
+    #: With the user's loader: epochs on its batches preloaded, and with workers if it had none.
+    preloaded_s: list[PositiveFloat] = []
+    with_workers_s: list[PositiveFloat] = []
     #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.

@@ -20,6 +20,8 @@ DEFAULT_MINUTES = 9.5
 #: Many contenders must fit the time, so by default an epoch gets this much work at most.
 _SAMPLES = {"cpu": 2048, "accelerator": 16384}
 _EPOCH_FLOPS = {"cpu": 3e10, "accelerator": 3e12}
+#: Streaming is for data that is too large, and the user's loader is the baseline if there is one.
+_APART = ("disk", "loader")
 
 
 def loader_workers() -> int:
@@ -31,13 +33,15 @@ def _variants(base: Contender, settings: Settings) -> list[Contender]:
     described = implementation(base.implementation)
     if not (option := described.pipeline):
         raise BadInput(f"{described.name} has no choice of input pipelines. Leave it out.")
-    kinds = [base.options[option.name], *(k for k, s in option.stores.items() if s != "disk")]
+    kinds = [base.options[option.name], *(k for k, s in option.stores.items() if s not in _APART)]
     changes: list[Options] = [{option.name: kind} for kind in kinds]
     changes.append(described.parallel_loading(base.options, loader_workers()))
     variants: dict[str, Contender] = {}
     untuned = {**stock_options(base, settings), option.name: kinds[0], **base.given}
     for change in filter(None, changes):
         contender = base.with_options({**untuned, **change}, settings.options())
+        if kinds[0] == "loader":  # That is then the default, so even preload must be named.
+            contender = replace(contender, given={**contender.given, **change})
         if base.tuned:
             overrides = {k: v for k, v in base.given.items() if described.option(k).search}
             contender = replace(contender, tuned=True, given={**overrides, **contender.given})

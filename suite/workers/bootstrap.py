@@ -15,12 +15,14 @@ from suite.errors import Unavailable
 _TRAINER_METHODS = [name for name in vars(Trainer) if not name.startswith("_")]
 
 
-def load_runtime(described: Implementation, options: Options, device: str) -> Runtime:
+def load_runtime(
+    described: Implementation, options: Options, device: str, hides: bool = True
+) -> Runtime:
     """Set the environment variables that the framework reads, and then import it."""
     if absent := missing(described):
         raise Unavailable(f"{absent[0]} is not installed (pip install {absent[0]})")
     os.environ.update(described.environment(options, device))
-    for hidden in described.hidden_modules:
+    for hidden in described.hidden_modules if hides else ():
         sys.modules.setdefault(hidden, None)  # type: ignore[arg-type]
     module = f"{package_of(described.name)}.runtime"
     if importlib.util.find_spec(module) is None:
@@ -33,7 +35,8 @@ def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
     """Load and configure the implementation. Return its runtime and its trainer class."""
-    runtime = load_runtime(implementation(name), options, device)
+    # The user's loader may need any library.
+    runtime = load_runtime(implementation(name), options, device, not workload.data.loader)
     if workload.replicas:
         runtime.join(workload, device)
     visible = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)

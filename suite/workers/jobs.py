@@ -5,11 +5,13 @@ from __future__ import annotations
 import timeit
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload, allocator
+from suite.contract.interface import TakesLoaders
+from suite.contract.loader import Variant
 from suite.contract.options import Options
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
@@ -105,7 +107,20 @@ class TimeEpochs:
 
     @property
     def all_epochs(self) -> int:
-        return (1 + self.epochs) * (1 + self.also_time_loading)
+        in_variants = len(self.variants) * self.variant_epochs
+        return (1 + self.epochs) * (1 + self.also_time_loading) + in_variants
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        """The other ways in which the user's loader is timed, after all else."""
+        loader, options = self.assignment.workload.data.loader, self.assignment.options
+        return (
+            loader.variants[: 1 if options.get("workers") else 2] if loader and self.train else ()
+        )
+
+    @property
+    def variant_epochs(self) -> int:
+        return min(self.epochs, 2)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -145,14 +160,20 @@ class TimeEpochs:
         on_devices = tuple(filter(None, map(runtime.peak_device_bytes, devices)))
         if self.also_time_loading:
             trainer.load(1 + self.epochs, clock)
+        emit(Waiting())
+        readback, score = trainer.readback(), _score(trainer, workload) if self.train else None
+        for variant in self.variants:
+            cast(TakesLoaders, trainer).vary_loader(variant)
+            trainer.fit(self.variant_epochs, clock)
         if clock.epochs != self.all_epochs:
             raise RuntimeError(f"the trainer timed {clock.epochs} epochs, not {self.all_epochs}")
-        emit(Waiting())
+        if self.variants:
+            emit(Waiting())
         return Measurement(
-            trainer.readback(),
+            readback,
             versions(implementation(work.implementation)),
             *peaks,
-            _score(trainer, workload) if self.train else None,
+            score,
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
             (peaks[0],) if devices and peaks[0] else (),
             on_devices,

@@ -1,4 +1,4 @@
-"""Jobs that examine or translate a user's model. They run in a worker, on the torch backend."""
+"""Jobs that examine the user's model or loader, or translate the model, on the torch backend."""
 
 import importlib
 import os
@@ -11,6 +11,7 @@ from typing import Any
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
+from suite.loaders.recording import Recording
 from suite.models.code.loading import module_files
 from suite.models.code.signature import WantsInputs
 from suite.workers.events import Emit, Stage
@@ -76,6 +77,18 @@ class Translate(InspectCode):
         ((api, source),) = self.sources.items()
         model: CodeModel = inspect_with_port(api, source, self.data, self.compare, report)
         return model
+
+
+@dataclass(frozen=True)
+class RecordLoader:
+    recording: Recording
+    folder: Path
+
+    def run(self, emit: Emit) -> Dataset:
+        def report(done: int, total: int) -> None:
+            emit(Stage("recording an epoch of your loader", done, total))
+
+        return self.recording.record(self.folder, report)
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def masked(tmp_path_factory):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_pipeline_carries_a_further_input(name, masked):
     (workload, references), described = masked, implementation(name)
-    kinds = described.option("pipeline").choices
+    kinds = described.option("pipeline").choices[:-1]  # The last is for a loader.
     kinds = kinds[:1] if name == "keras_torch" else kinds  # It has the loaders of pure_torch.
     planned = replace(plan(*(f"{name}:pipeline={kind}" for kind in kinds)), workload=workload)
     jobs = [

@@ -67,7 +67,7 @@ def test_tuned_with_every_layer_and_optimizer(name):
 
 @jax_is_slow
 def test_every_pipeline_yields_the_same_batches(name, images):
-    kinds = implementation(name).option("pipeline").choices
+    kinds = implementation(name).option("pipeline").choices[:-1]  # The last is for a loader.
     plans = [plan(f"{name}:pipeline={kind}", model="mlp", **COLOUR) for kind in kinds]
     table = images[0][:, 14].astype(float) + 1e9, images[1]
     deep = images[0].astype(np.uint16) * 257, images[1]

@@ -78,7 +78,7 @@ def test_two_replicas_do_one_replicas_work_and_faults_show(name):
 @pytest.mark.slow
 @each
 def test_every_pipeline_and_precision_and_users_models(name, images):
-    kinds = implementation(name).option("pipeline").choices
+    kinds = implementation(name).option("pipeline").choices[:-1]  # The last is for a loader.
     plans = [two(f"{name}:pipeline={kind}", model="mlp", augment="crop") for kind in kinds]
     plans += [two(name, precision=p, batch_size=8) for p in ("bfloat16", "float16")]
     plans.append(two(name, model=EVERY_LAYER))

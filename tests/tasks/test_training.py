@@ -25,7 +25,7 @@ SLOW = ("masks", "tagged", "void outlines", "padded")
 PIPELINES = [
     f"{name}:pipeline={kind}"
     for name in BUILT_IN
-    for kind in implementation(name).option("pipeline").choices
+    for kind in implementation(name).option("pipeline").choices[:-1]  # The last is for a loader.
 ]
 references = {}
 

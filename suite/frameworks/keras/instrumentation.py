@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from suite.contract import Clock, Options, Readback, Weights, Workload
+from suite.contract.loader import Variant
 from suite.frameworks.keras import internals
 from suite.frameworks.keras.recorder import BatchRecorder
 from suite.frameworks.keras.training import EpochTimer, Pipeline
@@ -43,6 +44,9 @@ class KerasInstrumented(ABC):
             timer.on_epoch_begin(epoch)
             self.loaded += self.pipeline.draw()
             timer.on_epoch_end(epoch, {})
+
+    def vary_loader(self, variant: Variant) -> None:
+        self.pipeline.feed.vary(variant)
 
     def predict(self, x: Any) -> np.ndarray:
         logits = self.model(keras.tree.map_structure(np.array, x), training=False)
@@ -119,6 +123,7 @@ class KerasInstrumented(ABC):
             compiled=self.steps > 0 and compiled,
             steps=self.steps,
             loaded=self.loaded,
+            trained_on=self.pipeline.feed and self.pipeline.feed.trained_on,
             options={name: value for name, value in options.items() if name in self.options},
             idle=self.idle + (["fused"] if unfused else []),
             **fields,

@@ -57,7 +57,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         torch.compiler.reset()
         _dynamo_counts().clear()
         # With dynamic shapes, the short last batch would replace the step by one for any size.
-        internals.DYNAMIC_SHAPES.set(internals.DYNAMO_CONFIG.get(), False)
+        internals.DYNAMIC_SHAPES.set(internals.DYNAMO_CONFIG.get(), workload.data.varies)
     # By default torch allows TF32 in convolutions and forbids it in matrix products.
     torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.backends.cudnn.allow_tf32 = tf32

@@ -1,0 +1,239 @@
+"""The user's own loader is recorded, checked, and timed as it is."""
+
+import threading
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch.utils import data
+
+from suite import BadInput, api
+from suite.contract import IGNORED
+from suite.contract.registry import BUILT_IN, implementation
+from suite.loaders.batches import padded
+from suite.loaders.feeding import Arrays, Feed, torch_arrays
+from suite.parity import checks as parity
+from suite.plan import planner
+from suite.plan.settings import parse_settings
+from suite.report.study_page import page_of
+from suite.results.sharing import shareable
+from suite.workers.jobs import TimeEpochs
+from suite.workers.process import Worker, run_job
+from tests.loaders import sources
+from tests.running import failed, plan
+
+FILE = sources.__file__
+BAGS = {f"{own}_model": f"{FILE}:{own}_bag" for own in ("torch", "keras")}
+
+
+def planned(loader, *contenders, **flags):
+    loader = f"{FILE}:{loader}" if isinstance(loader, str) else loader
+    settings = {"contenders": contenders or ["pure_torch"], "device": "cpu", "data": loader}
+    model = {} if "torch_model" in flags else {"model": "mlp"}
+    return planner.Planner().plan(parse_settings(settings | model | flags))
+
+
+def recorded(loader, **flags):
+    """Records it in this process."""
+    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+        return planner.Planner().dataset(parse_settings({"data": loader, **flags}), "cpu")
+
+
+def trial_checks(plan, number=0):
+    contender = plan.contenders[number]
+    work = plan.assignment(contender)
+    measured = run_job(TimeEpochs(work, epochs=1))
+    own = implementation(contender.implementation).api
+    return parity.check_settings(measured.readback, work.workload, own, epochs=2)
+
+
+def test_a_run_times_the_loader_and_says_what_it_costs(tmp_path):
+    flags = {"data": f"{FILE}:dataset", "model": "mlp", "batch_size": 8, "device": "cpu"}
+    flags |= {"contenders": ["pure_torch", "pure_torch:pipeline=preload"], "rounds": 2, "epochs": 1}
+    results, _ = api.execute("run", flags, tmp_path, False)
+    own, preloaded = results.contenders
+    assert results.work == "same" and own.options["pipeline"] == "loader"
+    for trial in own.trials:
+        assert trial.epoch_s[0] > 0.002 * sources.SAMPLES and trial.turn != "slices"
+        assert len(trial.preloaded_s) == len(trial.with_workers_s) == 1 and trial.test_score
+    assert not any(trial.preloaded_s for trial in preloaded.trials)
+    page = page_of(results)
+    assert "The times include your loader" in page.answer[-1]
+    assert "left out for pure_torch:pipeline=preload" in page.answer[-1]
+    assert "Waiting for your Dataset" in [section.title for section in page.sections]
+    assert "sources.py" not in shareable(results).model_dump_json()
+
+
+PAIRS = {"tf_data": "keras_tf", "with_workers": "keras_tf", "py_dataset": "keras_jax"}
+
+
+@pytest.mark.parametrize(
+    ("loader", "name"),
+    [
+        pytest.param(loader, name, marks=[pytest.mark.slow] * (PAIRS[loader] != name))
+        for loader in PAIRS
+        for name in BUILT_IN
+    ],
+)
+def test_every_implementation_gets_every_sample(loader, name):
+    plan = planned(loader, name)
+    assert plan.workload.data.shape == (12, 10, 3) and plan.workload.task.outputs == 3
+    assert plan.workload.data.samples == (40 if loader == "with_workers" else sources.SAMPLES)
+    checks = trial_checks(plan)
+    assert "samples" in {check.check for check in checks} and not failed(checks)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "keras_tf")) for n in BUILT_IN]
+)
+def test_batches_keep_their_own_lengths(name):
+    plan = planned("texts", name, batch_size=16, **BAGS)
+    own = plan.workload.data
+    assert own.varies and own.shape == (16,) and own.loader.tokens == 16 * 7 + 16 * 12 + 12 * 16
+    checks = trial_checks(plan)
+    assert "tokens" in {check.check for check in checks} and not failed(checks)
+
+
+def test_a_generated_port_gets_them_padded_and_so_do_all_others():
+    flags = {"torch_model": BAGS["torch_model"], "port": True, "batch_size": 16}
+    plan = planned("texts", "pure_torch", "keras_torch", **flags)
+    assert any("padded to 16" in notice for notice in plan.notices)
+    (x, _), *_ = Feed(plan.workload, {}, torch_arrays("cpu", True)).batches(0)
+    assert x["x"].shape == x["attention_mask"].shape == (16, 16)
+
+
+def test_a_contender_that_gets_other_samples_or_tokens_fails():
+    own = planned("texts", batch_size=16, torch_model=BAGS["torch_model"])
+    workload, job = own.workload, TimeEpochs(own.assignment(own.contenders[0]), 1)
+    readback = job.run(lambda event: None).readback
+    samples, tokens = readback.trained_on
+    for counts, wrong in [
+        ((samples, tokens), set()),
+        ((samples - 1, tokens), {"samples"}),
+        ((samples, samples * 16), {"tokens"}),
+    ]:
+        own = replace(readback, trained_on=counts)
+        assert failed(parity.check_settings(own, workload, "torch", epochs=2)) == wrong
+
+
+IDS = torch.arange(48).reshape(6, 8) % 7
+MASKS = torch.arange(6 * 25).reshape(6, 1, 5, 5) % 3
+
+
+@pytest.mark.parametrize(
+    ("batch", "task", "shape", "first_target"),
+    [
+        ((torch.ones(6, 4), torch.arange(6) + 1), ("classification", 7), (4,), 1),
+        ((torch.ones(6, 4), torch.eye(6)[:, :1]), ("classification", 2), (4,), 1),
+        ((torch.ones(6, 4), torch.arange(6) + 0.5), ("regression", 1), (4,), [0.5]),
+        ((torch.ones(6, 9, 2), torch.ones(6, 3)), ("multilabel", 3), (9, 2), [1, 1, 1]),
+        ((torch.ones(6, 3, 5, 5), MASKS), ("segmentation", 3), (5, 5, 3), MASKS[0, 0]),
+        ({"input_ids": IDS}, ("next_token", 7), (8,), [1, 2, 3, 4, 5, 6, 0, IGNORED]),
+        ((IDS[:, :-1], IDS[:, 1:]), ("next_token", 7), (7,), IDS[0, 1:]),
+        ((IDS, IDS > 0, torch.arange(6)), ("classification", 6), (8,), 0),
+    ],
+)
+def test_live_batches_equal_the_recorded_ones(batch, task, shape, first_target):
+    own = recorded(data.DataLoader([batch], batch_size=None))
+    assert (own.task.name, own.task.outputs, own.shape) == (*task, shape)
+    assert np.array_equal(own.array("y_train")[0], first_target)
+    workload = replace(plan("pure_torch").workload, data=own)
+    for arrays in Arrays(), torch_arrays("cpu", False):
+        ((x, y),) = Feed(workload, {}, arrays).batches(0)
+        live = [*x.values(), y] if isinstance(x, dict) else [x, y]
+        for found, wanted in zip(live, own.split("train").arrays.values(), strict=True):
+            assert np.array_equal(found, wanted) and np.asarray(found).dtype == wanted.dtype
+
+
+@given(st.lists(st.integers(1, 5), min_size=2, max_size=2), st.sampled_from(["x", "y"]))
+def test_padding_keeps_what_fits_and_adds_nothing_that_counts(shape, name):
+    found = padded(np.ones((2, 3, 3), int), shape, name)
+    assert found.shape == (2, *shape) and (found == 1).sum() == 2 * np.minimum(shape, 3).prod()
+    assert {*found.ravel()} <= {1, IGNORED if name == "y" else 0}
+
+
+def test_a_tf_data_object_travels_as_its_graph():
+    source, refusal = run_job(sources.PackOnTensorFlow())
+    with mock.patch("suite.plan.loader_data.pack_loader", lambda _: source):
+        plan = planned(sources.tf_data, "keras_tf")
+    assert plan.workload.data.loader.title == "tf.data.Dataset" and not failed(trial_checks(plan))
+    assert "this tf.data pipeline calls Python" in refusal
+
+
+def test_an_endless_loader_asks_for_its_steps():
+    with pytest.raises(BadInput, match=r"endless.*sources\.py, line \d+: def endless.*--steps N"):
+        recorded(sources.endless)
+    own = recorded(sources.endless, steps=5)
+    feed = Feed(replace(plan("pure_torch").workload, data=own), {}, Arrays())
+    assert [len([*feed.batches(epoch)]) for epoch in range(2)] == [5, 5] and own.samples == 20
+    with pytest.raises(BadInput, match="--steps is for a loader"):
+        plan("pure_torch", steps=5)
+
+
+@pytest.mark.parametrize(
+    ("loader", "message"),
+    [
+        ("raising", r"raised KeyError: 'no such picture' \(sources.py, line \d+: raise KeyError"),
+        ("raising_in_workers", r"KeyError: 'no such picture' \(sources.py, line \d+: raise Key"),
+        ("hanging", r"no batch for 2 s \(sources.py, line \d+: time.sleep"),
+        ("hanging_in_workers", r"no batch for 2 s \(sources.py, line \d+: def __getitem__"),
+        ("empty", r"gives no samples \(sources.py, line \d+: def __getitem__"),
+    ],
+)
+def test_a_broken_loader_is_named_by_its_line_and_leaves_no_process(loader, message, monkeypatch):
+    started, close = [], Worker.close
+
+    def noting_its_processes(worker):
+        started.extend(worker.processes())
+        close(worker)
+
+    monkeypatch.setattr(Worker, "close", noting_its_processes)
+    with pytest.raises(BadInput, match=message):
+        planned(loader, timeout=2 if "hanging" in loader else None)
+    alive = psutil.wait_procs(started, timeout=1)[1]
+    assert started and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_loader_that_cannot_be_sent_names_the_line_that_gave_it():
+    locked = sources.Pictures()
+    locked.lock = threading.Lock()
+    with pytest.raises(BadInput, match=r"cannot be sent.*test_loaders\.py, line.*lock.*a function"):
+        recorded(locked)
+
+
+@pytest.mark.parametrize(
+    ("batch", "flags", "message"),
+    [
+        ((torch.ones(4, 2), ["a"] * 4), {}, "no arrays of samples and labels"),
+        ((torch.ones(4, 2), torch.ones(4), torch.ones(4)), {}, "without a name"),
+        ({"x": torch.ones(4, 2)}, {}, "have no labels"),
+        ({"x": torch.ones(4, 2)}, {"label": "kind"}, "have no kind. Choose from: x"),
+        ((torch.ones(4, 2), -torch.arange(4)), {}, "negative labels"),
+        ((torch.ones(4, 2), torch.arange(4)), {"image_size": 8}, "Remove --image-size"),
+    ],
+)
+def test_batches_that_cannot_be_trained_on_are_refused(batch, flags, message):
+    with pytest.raises(BadInput, match=message):
+        recorded(data.DataLoader([batch], batch_size=None), **flags)
+
+
+def test_a_batch_size_that_the_loader_ignores_is_refused():
+    with pytest.raises(BadInput, match="makes batches of 8"):
+        planned("with_workers", batch_size=16)
+
+
+class Photos(sources.Pictures):
+    def __getitem__(self, row):
+        return Image.fromarray(np.uint8(80 * self.x[row])), "cat" if row % 2 else "dog"
+
+
+def test_a_dataset_that_needs_preparing_is_read_once_and_the_answer_says_so(workers, tmp_path):
+    flags = {"data": Photos(), "contenders": ["pure_torch"], "device": "cpu", "rounds": 1}
+    results, _ = api.execute("run", flags, tmp_path, False)
+    assert "leave out your own loading" in page_of(results).answer[-1]
