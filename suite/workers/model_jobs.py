@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
@@ -43,6 +43,8 @@ class InspectCode:
     sources: Mapping[str, ModelSource]
     data: Dataset
     compare: bool
+    #: Copies of the weights come and go, and glibc would keep the smaller ones' memory.
+    environment: ClassVar = {"MALLOC_MMAP_THRESHOLD_": str(1 << 21)}
 
     def run(self, emit: Emit) -> CodeModel | OtherInputKind:
         other_kind = import_with_torch("suite.models.inspect.input_kind").better_input_kind
