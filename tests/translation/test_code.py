@@ -3,13 +3,16 @@
 import ast
 import textwrap
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.contract.code_model import ModelSource
 from suite.models.translate import codegen
 from suite.models.translate.operations import activations
+from tests.data.files import read
 from tests.parity import realistic
 from tests.translation import random_models
 from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
@@ -229,3 +232,14 @@ def test_a_wrong_translation_fails_the_generated_side_alone(api, monkeypatch):
     pair = port_pair(api, lambda: build(([("activation", "silu")], "average")))
     assert "different activations" in pair.code[pair.generated].mismatch.explanation
     assert not pair.code[api].mismatch
+
+
+def test_an_input_called_x_keeps_its_variable_beside_another():
+    class Two(torch.nn.Linear):
+        def forward(self, x, scale):
+            return super().forward(x.relu()) * scale.mean().mean()
+
+    random = np.random.default_rng(0)
+    arrays = {"x": random.random((8, 4)), "scale": random.random((8, 1))}, np.arange(8) % 2
+    text = checked_port("torch", lambda: Two(4, 2), read(arrays, extra_inputs="scale"))
+    assert 'keras.Model({"x": x, "scale": scale}' in text

@@ -137,7 +137,8 @@ class Body:
         """Returns the code. One of our variables is reused after its tensor's last use."""
         reads = [[int(n) for n in _PLACEHOLDER.findall(text)] for _, text in self.statements]
         last_read = {tensor: place for place, tensors in enumerate(reads) for tensor in tensors}
-        live, lines, given = dict(enumerate(self.inputs)), [], {*self.inputs} - {"x"}
+        live, lines = dict(enumerate(self.inputs)), []
+        given = set() if self.inputs == ["x"] else {*self.inputs}  # Keras needs these at the end.
         for place, (tensor, text) in enumerate(self.statements):
             text = _PLACEHOLDER.sub(lambda match: live[int(match[1])], text)
             freed = {live.pop(n) for n in set(reads[place]) if last_read[n] == place} - given

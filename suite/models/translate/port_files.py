@@ -215,10 +215,11 @@ class KerasFile(PortFile):
     def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
         self._describe(samples, "")
         inputs = list(zip(self.body.inputs, self.inputs, samples, strict=True))
-        self.first_lines = [
-            f"{variable} = {call('keras.Input', shape, dtype=unless(node.dtype, 'float32'))}"
-            for variable, node, shape in inputs
-        ]
+        self.first_lines = []
+        for variable, node, shape in inputs:
+            name = self.inputs[node].name if inputs[1:] else None
+            made = call("keras.Input", shape, dtype=unless(node.dtype, "float32"), name=name)
+            self.first_lines.append(f"{variable} = {made}")
         by_name = {self.inputs[node].name: Code(variable) for variable, node, _ in inputs}
         given = by_name if len(inputs) > 1 else Code(self.only_input)
         model = call("keras.Model", given, list(outputs) if len(outputs) > 1 else outputs[0])

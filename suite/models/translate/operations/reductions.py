@@ -41,6 +41,8 @@ class Reduce(Operation):
 
 
 def reduce(g: Builder, function: str, x: Node, dim: Any, keepdim: bool) -> Node:
+    if not x.rank and function in ("mean", "sum"):
+        return x
     dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
     axes = tuple(sorted(axis % x.rank for axis in dims))
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdim or a not in axes]
