@@ -6,8 +6,8 @@ from keras_jax.rewrites import REWRITES
 from keras_jax.runtime import distribute
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
-from suite.frameworks.losses import keras_loss
 from suite.models.build_keras import build_model
+from suite.models.code.own_loss import keras_criterion
 
 
 class Trainer(Instrumented):
@@ -22,7 +22,7 @@ class Trainer(Instrumented):
         self.model, self.idle = build_model(workload, options, REWRITES)
         self.model.compile(
             optimizer=build_optimizer(self.model, workload),  # XLA fuses the update by itself.
-            loss=keras_loss(workload.task, workload.replicas.count),
+            loss=keras_criterion(workload, workload.replicas.count),
             jit_compile="auto",
             steps_per_execution=options["steps_per_execution"],
         )

@@ -8,8 +8,8 @@ from keras_tf.pipeline import Pipeline
 from keras_tf.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
-from suite.frameworks.losses import keras_loss
 from suite.models.build_keras import build_model
+from suite.models.code.own_loss import keras_criterion
 
 
 class Trainer(Instrumented):
@@ -32,7 +32,7 @@ class Trainer(Instrumented):
                 optimizer=build_optimizer(
                     self.model, workload, optimizer_classes(options, workload)
                 ),
-                loss=keras_loss(workload.task),
+                loss=keras_criterion(workload),
                 jit_compile=xla,
                 steps_per_execution=options["steps_per_execution"],
             )

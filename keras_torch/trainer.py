@@ -8,8 +8,8 @@ from keras_torch.replicas import sync_batch_norm
 from keras_torch.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
-from suite.frameworks.losses import keras_loss
 from suite.models.build_keras import build_model
+from suite.models.code.own_loss import keras_criterion
 
 
 class Trainer(Instrumented):
@@ -19,7 +19,7 @@ class Trainer(Instrumented):
         self.pipeline = Pipeline(workload, device, options)
         self.model, self.idle = build_model(workload, options, REWRITES)
         sync_batch_norm(self.model, workload)
-        loss = keras_loss(workload.task)
+        loss = keras_criterion(workload)
         self.model.compile(
             optimizer=build_optimizer(self.model, workload, optimizer_classes(options, workload)),
             loss=capturable(loss) if options["graph"] else loss,

@@ -9,10 +9,10 @@ from pure_torch.model import build_model, compiled, data_parallel
 from pure_torch.optimizers import build_optimizer, mixed_precision
 from pure_torch.pipeline import Pipeline
 from suite.contract import Clock, Options, Workload
-from suite.frameworks.losses import torch_loss
 from suite.frameworks.torch.graphs import GraphedStep
 from suite.frameworks.torch.runtime import synchronize
 from suite.frameworks.torch.tensors import call_model
+from suite.models.code.own_loss import torch_criterion
 
 
 class Trainer(Instrumented):
@@ -28,7 +28,7 @@ class Trainer(Instrumented):
         )
         self.accumulate = workload.optimizer.accumulate
         self.autocast, self.scaler = mixed_precision(workload, device, options)
-        criterion = torch_loss(workload.task, device)
+        criterion = torch_criterion(workload, device)
         self.loss = compiled(lambda x, y: criterion(call_model(self.forward, x), y), options)
         self.step = GraphedStep(self.train_step, workload) if options["graph"] else self.train_step
 

@@ -16,6 +16,7 @@ from pydantic import Field
 from suite.cli.progress import Progress
 from suite.errors import BadInput
 from suite.models.code.serialization import pack
+from suite.plan.settings import CODE_FLAGS
 from suite.report.rows import COLUMNS, epoch_rows
 from suite.results import store
 from suite.results.schema import Document, Results
@@ -82,7 +83,7 @@ def run(
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
     if given.get("node_rank"):
         raise BadInput("A node after the first has no results to return. Use the command there.")
-    for key in ("torch_model", "keras_model"):
+    for key in CODE_FLAGS:
         if given.get(key) is not None and not isinstance(given[key], str):
             given[key] = _importable_name(given[key]) or pack(key, given[key])
     return execute("run", given, out, resume)[0]

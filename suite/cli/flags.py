@@ -59,7 +59,9 @@ RECIPE = (
     Flag("accumulate", "N", "Update once for every N batches.", int),
     Flag("label_smoothing", "SHARE", "Spread this share of each label over all classes.", float),
     Flag("class_weights", "WEIGHTS", "One number for each class, such as 1,5, or balanced."),
-    Flag("loss", "LOSS", "task, for the task's usual loss in place of a compiled model's."),
+    Flag("torch_loss", "FILE.py:FUNCTION", "Your loss, which takes (outputs, targets)."),
+    Flag("keras_loss", "FILE.py:FUNCTION", "Your loss, which takes (y_true, y_pred)."),
+    Flag("loss", "task|model", "The task's usual loss, or the one that the model returns."),
 )
 WORKLOAD = (
     Flag(

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,13 @@ from suite.data.built_in import synthetic
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
 from suite.models.weights import initial_weights
-from suite.plan.model_flags import examination_job, named_model, parse_function, source_for_data
+from suite.plan.model_flags import (
+    examination_job,
+    named_model,
+    parse_function,
+    source_for_data,
+    with_flags,
+)
 from suite.plan.planner import SAMPLES_TO_EXAMINE, Planner
 from suite.plan.settings import Settings, parse_settings
 from suite.report.terminal import wrap
@@ -52,7 +57,6 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
     elif source.catalog in ("hf", "builtin") and "data" not in flags:
         raise BadInput(f"The data decides what {model} takes and gives. Add --data.")
     settings = parse_settings(flags | ({"model": model} if source.catalog else {}))
-    source = replace(source, seed=settings.seed, freeze=settings.freeze or "")
     if synthetic(settings.data):
         settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
     if out:
@@ -123,7 +127,9 @@ def _translate(
         FindApi({api: source_for_data(source, api, data) for api in API_NAMES})
     )
     while True:
-        job = examination_job({api: source}, data, translate=True, compare=True)
+        job = examination_job(
+            {api: with_flags(source, settings)}, data, translate=True, compare=True
+        )
         answer, opened_files = planner.examine(TrackOpenedFiles(job), settings.timeout)
         refuse_overwriting([out, weights], opened_files)
         if not isinstance(answer, OtherInputKind):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -48,6 +48,10 @@ class ModelSource:
     seed: int = 0
     #: The patterns of `--freeze`.
     freeze: str = ""
+    #: "model" if the model's own loss is trained, "task" if it must not be, and "" if it may be.
+    loss: str = ""
+    #: Turns what the function stands for into the model, for one that is no model's builder.
+    wrap: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
 
     @property
     def facts(self) -> dict[str, object]:

@@ -25,7 +25,7 @@ SCORES = {
 TASKS = tuple(SCORES)
 #: In place of a class, for a pixel or step that counts in neither the loss nor the score.
 IGNORED = -100
-Loss = Literal["cross_entropy", "binary_cross_entropy", "squared_error"]
+Loss = Literal["cross_entropy", "binary_cross_entropy", "squared_error", "models_own"]
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,12 @@ class Task:
     label_smoothing: float = 0.0
     #: One for each class. A batch's loss is then divided by the sum of its targets' weights.
     class_weights: tuple[float, ...] = ()
+    #: Whether the model's only output is its loss. There is then no score.
+    model_gives_loss: bool = False
 
     @property
     def is_basic(self) -> bool:
-        return not (self.label_smoothing or self.class_weights)
+        return not (self.label_smoothing or self.class_weights or self.model_gives_loss)
 
     @property
     def has_classes(self) -> bool:
@@ -56,6 +58,8 @@ class Task:
 
     @property
     def loss(self) -> Loss:
+        if self.model_gives_loss:
+            return "models_own"
         if self.name == "regression":
             return "squared_error"
         return "cross_entropy" if self.has_classes and self.outputs > 1 else "binary_cross_entropy"
@@ -74,12 +78,14 @@ class Task:
 
     def for_outputs(self, outputs: int) -> Task:
         """The task for a model with so many outputs. With one, two classes are a binary task."""
-        if not (self.has_classes and (self.outputs, outputs) == (2, 1)):
+        if self.model_gives_loss or not (self.has_classes and (self.outputs, outputs) == (2, 1)):
             return self
         return replace(self, name=self.name if self.places else "binary", outputs=1)
 
     def with_output_axis(self, outputs: Array) -> Array:
         """Adds the last axis, if a model with a single output has left it out."""
+        if self.model_gives_loss:
+            return outputs.reshape(-1, 1)
         return outputs[..., None] if outputs.ndim == 1 + len(self.places) else outputs
 
     def centred(self, outputs: np.ndarray) -> np.ndarray:
@@ -94,6 +100,8 @@ class Task:
 
         Each of the `replicas` that share the batch takes the mean over its own targets.
         """
+        if self.model_gives_loss:
+            return float(outputs.mean()), np.full(outputs.shape, 1 / outputs.size)
         y, spread = y[..., None] if self.has_classes else y, self.label_smoothing
         by_class = np.array(self.class_weights or [1.0] * max(2, outputs.shape[-1]))
         weights = by_class[y.clip(0)] * (y != IGNORED) if self.has_classes else np.ones(y.shape)

@@ -12,6 +12,7 @@ from suite.contract.code_model import Code, CodeModel
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, walk
 from suite.contract.optimizer import Optimizer
+from suite.contract.own_loss import OwnLoss
 from suite.contract.replicas import ProcessRank, Replicas, positions
 from suite.contract.task import Task
 
@@ -39,6 +40,8 @@ class Workload:
     augmentation: Augmentation = field(default_factory=Augmentation)
     replicas: Replicas = field(default_factory=Replicas)
     place: ProcessRank = field(default_factory=ProcessRank)
+    #: The user's function, in place of the task's loss.
+    loss: OwnLoss | None = None
 
     @property
     def task(self) -> Task:

@@ -100,9 +100,13 @@ def _recipe(plan: Plan) -> dict[str, str | float]:
     weights = ",".join(f"{weight:g}" for weight in task.class_weights)
     if plan.settings.class_weights == "balanced":
         weights = "balanced"  # The numbers would tell how often each class occurs.
+    loss = "model" if task.model_gives_loss else ""
+    if own := plan.workload.loss:
+        loss = scrub(f"{own.name} {own.sha256[:8]}", words=True)
     of_loss: dict[str, str | float] = {
         "label_smoothing": task.label_smoothing,
         "class_weights": weights,
+        "loss": loss,
     }
     basic = {key: getattr(optimizer, key) for key in BASIC}
     return basic | optimizer.extras | {key: value for key, value in of_loss.items() if value}

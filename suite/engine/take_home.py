@@ -19,6 +19,9 @@ def save_generated_port(plan: Plan, folder: Path) -> None:
     model = plan.workload.model
     if isinstance(model, CodeModel) and model.generated:
         _write_new(folder / f"{model.generated}_port.py", model.code[model.generated].source.text)
+    for api, source in plan.workload.loss.sources.items() if plan.workload.loss else ():
+        if source.text:
+            _write_new(folder / f"{api}_loss.py", source.text)
 
 
 def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:

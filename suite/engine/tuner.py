@@ -87,7 +87,7 @@ def _facts(plan: Plan, contender: Contender) -> str:
         (model.sha256, model.fingerprint if isinstance(model, CodeModel) else None),
         (data.shape, data.inputs, workload.task, min(workload.batch_size, data.samples)),
         replace(workload.optimizer, learning_rate=0, decay_steps=0),
-        (workload.precision, workload.augmentation),
+        (workload.precision, workload.augmentation, workload.loss and workload.loss.sha256),
         workload.replicas,
     )
     who = contender.implementation, contender.python, plan.device.id

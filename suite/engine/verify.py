@@ -127,7 +127,7 @@ class Verifier:
         keys = {api: (brief, api, jitter) for api in apis}
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
-        if missing and isinstance(brief.model, CodeModel):
+        if missing and (brief.loss or isinstance(brief.model, CodeModel)):
             # In float64, the weights, gradients and moments take 24 bytes for each parameter.
             # A large model stays in float32, unless there is twice that room.
             fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()

@@ -16,6 +16,8 @@ def torch_loss(task: Task, device: Any = "cpu") -> Callable[[Any, Any], Any]:
 
     from suite.frameworks.torch.tensors import channels_last
 
+    if task.loss == "models_own":
+        return lambda loss, y: loss.mean()
     by_class = torch.tensor(task.class_weights, device=device) if task.class_weights else None
     spread = task.label_smoothing
 
@@ -52,6 +54,12 @@ def keras_loss(task: Task, replicas: int = 1) -> Any:
     """`replicas` is their number if the loss is given all their shares of a batch at once."""
     from keras import losses, ops
 
+    class ModelsOwn(losses.Loss):
+        def call(self, y: Any, loss: Any) -> Any:
+            return ops.reshape(loss, (-1,))
+
+    if task.loss == "models_own":
+        return ModelsOwn()
     spread = task.label_smoothing
     plain = {
         "cross_entropy": losses.SparseCategoricalCrossentropy(from_logits=True),

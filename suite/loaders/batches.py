@@ -10,8 +10,8 @@ import numpy as np
 from suite.contract import IGNORED
 from suite.contract.loader import LabelStep, Place
 from suite.errors import BadInput
+from suite.models.code.signature import LABELS
 
-_LABELS = ("labels", "label", "targets", "target", "y")
 _SAMPLES = ("input_ids", "token_ids", "pixel_values", "images", "image", "x")
 
 
@@ -38,7 +38,7 @@ def find_places(batch: Any, label: str | None) -> dict[str, Place]:
     named = {str(place[-1]): place for place in found if place and isinstance(place[-1], str)}
     if label and label not in named:
         raise BadInput(f"Your loader's batches have no {label}. Choose from: {', '.join(named)}.")
-    labels = [named[key] for key in (label, *_LABELS) if key in named]
+    labels = [named[key] for key in (label, *LABELS) if key in named]
     if isinstance(batch, list | tuple) and len(batch) > 1:
         labels += [place for place in found if place[0] == len(batch) - 1][:1] or [(-1,)]
     inputs = [place for place in found if place not in labels[:1]]

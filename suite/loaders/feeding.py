@@ -92,14 +92,20 @@ class Feed:
         own = self.described
         assert own
         first = Arrays() if own.pads else arrays
-        found = {name: first.place(at(batch, own.places[name])) for name in self.like}
+        found = {
+            name: first.place(at(batch, own.places[name]))
+            for name in self.like
+            if name in own.places
+        }
         found["y"] = as_targets(first.xp, found["y"], own.label_step)
+        found = {name: found[self.workload.data.stored_as(name)] for name in self.like}
         if not own.pads:
             return self._typed(found, arrays, own.channels_first)
         if own.channels_first:
             found["x"] = np.moveaxis(found["x"], 1, -1)
         found = {
-            name: padded(found[name], like.shape[1:], name) for name, like in self.like.items()
+            name: padded(found[name], like.shape[1:], self.workload.data.stored_as(name))
+            for name, like in self.like.items()
         }
         return self._typed(found, arrays, False)
 

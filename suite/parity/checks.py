@@ -62,6 +62,8 @@ def check_all(
     """Randomness comes early, because it names the cause when a loop runs in inference mode."""
     code = workload.code(api)
     agreements = code.agreements if code else ()
+    if workload.loss and workload.loss.error is not None:
+        agreements += (("port_loss", workload.loss.error, LOGITS["float32"]),)
     return [
         *(_check(*agreement) for agreement in agreements),
         *_check_randomness(evidence.randomness, workload.model.randomness(api)),

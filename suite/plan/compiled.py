@@ -31,7 +31,7 @@ def compiled_recipe(model: CodeModel, task: Task, settings: Settings) -> dict[st
     config, found = json.loads(text), dict[str, Any]()
     if config.get("optimizer") and not settings.optimizer:
         found = _optimizer(*_parts(config["optimizer"]), settings)
-    if config.get("loss") and not settings.loss:
+    if config.get("loss") and not (settings.loss or settings.own_losses()):
         found |= _loss(*_parts(config["loss"]), task)
     return found
 
@@ -96,7 +96,7 @@ def _schedule(name: str, config: dict[str, Any], accumulate: int) -> dict[str, A
 
 
 def _loss(name: str, config: dict[str, Any], task: Task) -> dict[str, Any]:
-    remedy = "Give it as --loss FILE.py:FUNCTION, or give --loss task for the task's usual loss."
+    remedy = "Give it as --keras-loss, or give --loss task for the task's usual loss."
     if name.lower().replace("_", "") not in _LOSSES[task.loss]:
         raise _refuse(f"the loss {name} for {task.name}", remedy)
     if config.get("reduction") in ("sum", "none") or config.get("ignore_class") not in (None, -100):

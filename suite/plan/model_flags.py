@@ -106,8 +106,14 @@ def code_sources(settings: Settings) -> dict[str, ModelSource]:
     sources = {APIS[named.catalog]: named} if named else sources
     if settings.freeze and not sources:
         raise BadInput("--freeze is for a library's model or your own code. Leave it out.")
-    seed, freeze = settings.seed, settings.freeze or ""
-    return {api: replace(source, seed=seed, freeze=freeze) for api, source in sources.items()}
+    if settings.loss == "model" and not sources:
+        raise BadInput("--loss model is for a library's model or your own code. Leave it out.")
+    return {api: with_flags(source, settings) for api, source in sources.items()}
+
+
+def with_flags(source: ModelSource, settings: Settings) -> ModelSource:
+    loss = settings.loss or ("task" if settings.own_losses() else "")
+    return replace(source, seed=settings.seed, freeze=settings.freeze or "", loss=loss)
 
 
 def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:

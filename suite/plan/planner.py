@@ -24,6 +24,7 @@ from suite.plan.contenders import (
 from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
+from suite.plan.own_loss import for_models_loss, with_own_loss
 from suite.plan.plan import Plan
 from suite.plan.recipe import recipe_notices, with_recipe
 from suite.plan.replicas import check_nodes, check_replica_count, replica_notices, replicated
@@ -131,6 +132,8 @@ class Planner:
             augmentation,
         )
         workload = with_recipe(workload, own_recipe, settings)
+        apis = {implementation(contender.implementation).api for contender in contenders}
+        workload = with_own_loss(workload, settings, apis, self.examine)
         notices += _check_workload(workload, settings, choice, contenders)
         if own_recipe and isinstance(model, CodeModel):
             taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
@@ -141,6 +144,9 @@ class Planner:
         return Plan(settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu)
 
     def dataset(self, settings: Settings, device: str) -> Dataset:
+        return for_models_loss(self._prepared(settings, device), settings)
+
+    def _prepared(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
         if loader_data.is_loader(settings):
             asked = settings.batch_size, settings.steps, replace(flags, extra_inputs=None)

@@ -36,6 +36,9 @@ def resolve_options(
     model = workload.model
     if isinstance(model, CodeModel) and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
+    if workload.loss and described.api not in workload.loss.sources:
+        why = workload.loss.untranslated
+        return replace(contender, options=described.defaults(), unavailable=why)
     context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
     options = stock_options(contender, settings)
     if workload.data.loader and described.pipeline and not workload.replicas:
@@ -90,7 +93,8 @@ def _lacking_feature(
         return f"it has no loss for {workload.task.name}"
     if workload.augmentation and not described.augments:
         return "it cannot obey --augment"
-    if not (described.whole_recipe or (workload.optimizer.is_basic and workload.task.is_basic)):
+    is_basic = workload.optimizer.is_basic and workload.task.is_basic and not workload.loss
+    if not (is_basic or described.whole_recipe):
         return "it takes only plain Adam, AdamW and SGD, with the task's plain loss"
     if workload.replicas and not described.process_for_each:
         return "it cannot train with several replicas"

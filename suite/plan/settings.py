@@ -28,6 +28,8 @@ from suite.results.command import flag, format_command, fraction
 
 #: A list in one of these makes a sweep.
 SWEPT = ("model", "precision", "batch_size")
+#: These take FILE.py:FUNCTION, or in Python the thing itself.
+CODE_FLAGS = ("torch_model", "keras_model", "torch_loss", "keras_loss")
 #: These differ between nodes or name a host, so results do not hold them.
 _NOT_STORED = ("node_rank", "rendezvous")
 #: What each flag that takes a list should be.
@@ -95,7 +97,9 @@ class Settings(Recipe):
     port: bool = False
     freeze: Columns | None = None
     optimizer: Literal[OPTIMIZERS] | None = None  # type: ignore[valid-type]
-    loss: str | InstanceOf[ModelSource] | None = None
+    loss: Literal["task", "model"] | None = None
+    torch_loss: str | InstanceOf[ModelSource] | None = None
+    keras_loss: str | InstanceOf[ModelSource] | None = None
     batch_size: Count = 128
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -142,6 +146,10 @@ class Settings(Recipe):
     def own_models(self) -> dict[str, str | ModelSource | None]:
         """Return `--torch-model` and `--keras-model` by API."""
         return {"torch": self.torch_model, "keras": self.keras_model}
+
+    def own_losses(self) -> dict[str, str | ModelSource]:
+        given = {"torch": self.torch_loss, "keras": self.keras_loss}
+        return {api: own for api, own in given.items() if own}
 
     def options(self) -> dict[str, Any]:
         """Return the flags that stand for an option of every contender."""
@@ -191,7 +199,7 @@ def _json_value(value: Any) -> Any:
 
 def _in_memory(given: Mapping[str, Any]) -> list[str]:
     """Return the flags whose values are Python objects, such as arrays or models."""
-    keys = [key for key in ("data", "torch_model", "keras_model") if given.get(key) is not None]
+    keys = [key for key in ("data", *CODE_FLAGS) if given.get(key) is not None]
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
 
 

@@ -17,7 +17,7 @@ from suite.results.study import ClaimResult, Study
 
 AnyDocument = TypeVar("AnyDocument", bound=Document)
 _DATA_NAME = "your data"
-_MODEL_FLAGS = ("model", "torch_model", "keras_model", "tokenizer")
+_MODEL_FLAGS = ("model", "torch_model", "keras_model", "torch_loss", "keras_loss", "tokenizer")
 #: The fields that can quote a framework's error message.
 _MESSAGES = ("reason", "failures", "outcome", "unpaired", "unused_gpu", "warnings")
 #: Names may hold spaces, so nothing marks a path's end. This takes all that could belong to one:

@@ -45,6 +45,7 @@ def script(
         model_text = torch_source(workload.model)
     else:
         model_text = keras_source(workload.model, options["layout"])
+    loss = workload.loss and workload.loss.sources[described.api]
     variables = described.environment(options, device)
     text = templates.get_template(_TEMPLATE).render(
         name=name,
@@ -65,6 +66,9 @@ def script(
         model_text=model_text,
         model_path=_path_from(folder, code.source.path or code.source.folder) if code else "",
         recipes=recipes,
+        files=tuple(map(data.stored_as, data.array_names)),
+        loss=loss,
+        loss_path=_path_from(folder, loss.path or loss.folder) if loss else "",
         use=bundle.use,
         names_in=names_in,
         bundle=_BUNDLE,

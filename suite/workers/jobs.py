@@ -184,7 +184,7 @@ def _score(trainer: Trainer, workload: Workload) -> float | None:
     data, task = workload.data, workload.task
     size = workload.batch_size if task.places else max(workload.batch_size, 32)
     tallies = []
-    for first in range(0, data.test_samples, size):
+    for first in range(0, 0 if task.model_gives_loss else data.test_samples, size):
         batch = data.split("test").take(slice(first, first + size))
         tallies.append(task.score_terms(task.with_output_axis(trainer.predict(batch.x)), batch.y))
     return task.score(np.sum(tallies, 0)) if tallies else None

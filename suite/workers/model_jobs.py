@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from suite.contract import CodeModel, Dataset
+from suite.contract import CodeModel, Dataset, Workload
 from suite.contract.code_model import ModelSource
+from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput
 from suite.loaders.recording import Recording
 from suite.models.code.loading import module_files
-from suite.models.code.signature import WantsInputs
+from suite.models.code.signature import ReturnsLoss, WantsInputs
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
@@ -26,12 +27,18 @@ def import_with_torch(module: str) -> Any:
 
 @dataclass(frozen=True)
 class OtherInputKind:
-    """The user's model takes another kind of input than the data was prepared as, or more."""
+    """The user's model takes another kind of input than the data was prepared as, or more.
+
+    A model that returns its own loss takes the targets too.
+    """
 
     inputs: str = ""
     extra_inputs: Sequence[str] = ()
+    returns_loss: bool = False
 
     def flags(self, extra_so_far: str | None) -> dict[str, str]:
+        if self.returns_loss:
+            return {"loss": "model"}
         names = ",".join([*filter(None, [extra_so_far]), *self.extra_inputs])
         return {"inputs": self.inputs} if self.inputs else {"extra_inputs": names}
 
@@ -58,6 +65,8 @@ class InspectCode:
             return self.examine(lambda text: emit(Stage(text)))
         except WantsInputs as error:
             return OtherInputKind(extra_inputs=error.names)
+        except ReturnsLoss:
+            return OtherInputKind(returns_loss=True)
         except BadInput:
             if certain and (kind := other_kind(self.sources, data)):
                 return OtherInputKind(kind)
@@ -79,6 +88,21 @@ class Translate(InspectCode):
         ((api, source),) = self.sources.items()
         model: CodeModel = inspect_with_port(api, source, self.data, self.compare, report)
         return model
+
+
+@dataclass(frozen=True)
+class InspectLoss:
+    """Tries the user's loss, writes it for each of `apis` that lacks it, and compares the two."""
+
+    loss: OwnLoss
+    workload: Workload
+    apis: frozenset[str]
+
+    def run(self, emit: Emit) -> OwnLoss:
+        emit(Stage("examining the loss"))
+        module = import_with_torch("suite.models.translate.losses")
+        loss: OwnLoss = module.inspect_loss(self.loss, self.workload, self.apis)
+        return loss
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,9 @@ def test_decay_on_a_bias_fails_and_is_named(name, monkeypatch):
 
 @pytest.mark.parametrize("flags", [{"label_smoothing": 0.05}, {"class_weights": WEIGHTS}], ids=str)
 def test_a_loss_that_ignores_its_settings_fails(flags, monkeypatch):
-    monkeypatch.setattr("pure_torch.trainer.torch_loss", lambda *_: torch.nn.CrossEntropyLoss())
+    monkeypatch.setattr(
+        "pure_torch.trainer.torch_criterion", lambda *_: torch.nn.CrossEntropyLoss()
+    )
     assert "update_vector" in slip_fails("pure_torch", **flags)
 
 

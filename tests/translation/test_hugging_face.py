@@ -55,6 +55,13 @@ def test_a_text_classifier_is_the_same_in_every_implementation(folder):
     assert folder.parent.name not in shareable(results).model_dump_json()
 
 
+@pytest.mark.slow
+def test_a_models_own_loss_is_the_same_in_every_implementation(folder):
+    flags = {"data": folder / "a.csv", "label": "mood", "samples": None, "loss": "model"}
+    results = Engine().check(plan(*BUILT_IN, model=f"hf:{folder}", batch_size=8, **flags))
+    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * len(BUILT_IN)
+
+
 def test_code_that_comes_with_a_model_is_never_run(folder, tmp_path, monkeypatch):
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))

@@ -15,11 +15,13 @@ from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
-from suite.models.code.signature import first_output, match_inputs
+from suite.models.code.signature import first_output, match_inputs, only_loss
 
 
 def build(source: ModelSource) -> keras.Model:
     model = call(source, keras.Model, "keras.Model")
+    if source.loss == "model":
+        model.call = only_loss(model.call)
     if source.inputs[1:]:
         connect(model, source.inputs)
     if source.freeze:

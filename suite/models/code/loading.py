@@ -91,7 +91,11 @@ def call(source: ModelSource, kind: type, kind_name: str) -> Any:
         with seeded_host_generators(source.seed):
             function = find_function(source)
             facts = source.facts | ({"folder": source.folder} if source.catalog else {})
-            model = function(**building_arguments(function, facts))
+            model = (
+                source.wrap(function)
+                if source.wrap
+                else function(**building_arguments(function, facts))
+            )
     except BadInput:
         raise
     except (Exception, SystemExit) as error:

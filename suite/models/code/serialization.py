@@ -43,6 +43,7 @@ def pack(key: str, given: Any) -> ModelSource:
     name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
     bases = class_names(given)
     kind = "keras" if "keras.Model" in bases else "torch" if "torch.Module" in bases else None
+    kind = kind if key.endswith("_model") else None  # A loss travels as it is.
     if not callable(given) or (kind and key != f"{kind}_model"):
         raise BadInput(
             f"{key} cannot be this {type(given).__name__}. Give a model of that framework, a "

@@ -1,10 +1,14 @@
 """Matches the data's inputs to a model's arguments, and finds the logits in what it returns."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from suite.errors import BadInput
+
+#: The names under which a model that computes its own loss may take the targets.
+LABELS = ("labels", "label", "targets", "target", "y")
 
 
 class WantsInputs(BadInput):
@@ -21,6 +25,10 @@ def arguments_of(function: Callable[..., Any], required: bool = False) -> list[s
     return [
         p.name for p in named if p.name != "training" and (not required or p.default is p.empty)
     ]
+
+
+class ReturnsLoss(Exception):
+    """The model computes its own loss, so the data must be read again for that."""
 
 
 def building_arguments(function: Callable[..., Any], facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,7 +48,9 @@ def match_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, st
     The first of the `names` is that of `x`, which otherwise goes to the first free argument.
     """
     matched = {name: name for name in names[1:] if name in arguments}
-    free = [argument for argument in arguments if argument not in matched]
+    if "labels" in names[1:] and (taken := [name for name in LABELS if name in arguments[1:]]):
+        matched["labels"] = taken[0]
+    free = [argument for argument in arguments if argument not in matched.values()]
     return {"x": names[0] if names[0] in free or not free else free[0], **matched}
 
 
@@ -64,3 +74,22 @@ def first_output(forward: Callable[..., Any]) -> Callable[..., Any]:
         return all_outputs(forward(*args, **kwargs))[0]
 
     return logits
+
+
+def loss_in(result: Any) -> Any:
+    """Returns the tensor that is called `loss`, or else a first one without axes, or else None."""
+    named = result.get("loss") if isinstance(result, Mapping) else getattr(result, "loss", None)
+    first = [] if named is not None else [t for t in all_outputs(result)[:1] if not len(t.shape)]
+    return first[0] if first else named
+
+
+def only_loss(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a model return nothing but its loss."""
+
+    @functools.wraps(forward)
+    def loss(*args: Any, **kwargs: Any) -> Any:
+        if (found := loss_in(forward(*args, **kwargs))) is None:
+            raise ValueError("it returns no loss: alone, first in a tuple, or under the name loss")
+        return found
+
+    return loss

@@ -15,7 +15,7 @@ from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.freezing import frozen_names
 from suite.models.code.loading import call
 from suite.models.code.patching import Patches
-from suite.models.code.signature import arguments_of, first_output, match_inputs
+from suite.models.code.signature import arguments_of, first_output, match_inputs, only_loss
 from suite.models.code.torch_disable_dropout import disable_dropout
 
 
@@ -25,6 +25,8 @@ def build(source: ModelSource) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(source.seed)
         model: nn.Module = call(source, nn.Module, "torch.nn.Module")
+    if source.loss == "model":
+        model.forward = only_loss(model.forward)
     if source.inputs[1:]:
         connect(model, source.inputs)
     if source.freeze:

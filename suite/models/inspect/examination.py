@@ -13,6 +13,7 @@ from suite.contract.code_model import Mismatch, WeightOrigin, WeightPiece, Weigh
 from suite.contract.layers import describe
 from suite.contract.network import Randomness
 from suite.errors import BadInput, describe_error
+from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.graph import Trace
 from suite.models.inspect.outputs import check_outputs, ensure_logits
 from suite.models.inspect.port import Port
@@ -37,7 +38,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
         port.materialize(batch)
         initial = {name: as_numpy(t).astype(np.float32) for name, t in port.tensors().items()}
         first = port.trace(batch)
-    except BadInput:
+    except (BadInput, ReturnsLoss):
         raise
     except Exception as error:
         flags = ", --image-size or --channels" if data.inputs == "images" else " or --inputs"

@@ -36,7 +36,7 @@ def _fit(api: str, source: ModelSource, data: Dataset, kind: str, shape: Shape) 
         trace = port.trace_zeros(data, shape, sample_type(kind), _SAMPLES)
     except Exception:
         return _FAILS
-    if trace.output.shape[:-1] != (_SAMPLES, *data.task.places):
+    if not data.task.model_gives_loss and trace.output.shape[:-1] != (_SAMPLES, *data.task.places):
         return _FAILS
     embeds = bool(trace.input_embeddings())
     if embeds != (kind == "tokens") and not kind == data.inputs == "tokens":

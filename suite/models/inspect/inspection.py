@@ -20,7 +20,7 @@ from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.loading import imported_text
-from suite.models.code.signature import WantsInputs, match_inputs
+from suite.models.code.signature import LABELS, ReturnsLoss, WantsInputs, match_inputs
 from suite.models.inspect.comparison import Comparison, Outcome
 from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors, compare_directly
 from suite.models.inspect.examination import ExaminedModel, examine
@@ -47,6 +47,8 @@ def load_port(api: str, source: ModelSource, possible_inputs: Sequence[str] = ()
         raise WantsInputs(wanted)
     if len(required := port.arguments(required=True)) > 1 and {*required} - {*matched}:
         missing = [name for name in required if name not in matched]
+        if not source.loss and {*missing} <= {*LABELS}:
+            raise ReturnsLoss
         raise BadInput(
             f"{source} takes {len(required)} inputs ({', '.join(required)}), and the data has "
             f"nothing for {', '.join(missing)}. Add arrays such as {missing[-1]}_train, or a "
@@ -112,7 +114,7 @@ def inspect_models(
     }
     for model in given:
         arguments = model.port.arguments()
-        if ignored := [name for name in data.input_names[1:] if name not in arguments]:
+        if ignored := [n for n in data.input_names[1:] if n not in (*arguments, "labels")]:
             notices.append(f"The {model.trace.framework} model takes no {' or '.join(ignored)}.")
     for port in ports.values():
         port.update_code(host_work=find_host_work(port, batch.take(slice(2))))

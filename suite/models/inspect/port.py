@@ -17,7 +17,7 @@ from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.models.code.patching import Patches
-from suite.models.code.signature import all_outputs
+from suite.models.code.signature import ReturnsLoss, all_outputs, loss_in
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
 from suite.models.inspect.tracing import Tracer, as_array, as_numpy
@@ -84,7 +84,10 @@ class Port(ABC):
 
     def forward(self, x: Any, training: bool) -> torch.Tensor:
         """Returns the tensor that the loss takes, and notes if the model returns more than that."""
-        if torch.is_tensor(result := self.call(x, training)):
+        result, source = self.call(x, training), self.code.source
+        if not (source.loss or source.text) and loss_in(result) is not None:
+            raise ReturnsLoss
+        if torch.is_tensor(result):
             return result
         if not (outputs := all_outputs(result)):
             raise BadInput(

@@ -34,7 +34,7 @@ def read(api: str, source: ModelSource, data: Dataset) -> Graph:
     layers, tensors = _layers(port, lines), port.to_tensors(batch)
     # This also fills whatever the model caches in its first pass.
     with torch.no_grad(), OpCounter() as in_inference:
-        port.call(tensors.x, training=False)
+        port.forward(tensors.x, training=False)
     exporter = Exporter(port.tensors())
     for addition in port.extra_work():
         _, info = layers[addition.label.place]

@@ -11,6 +11,7 @@ from suite.contract.code_model import ModelSource
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput, describe_error
 from suite.models.code.loading import call
+from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.inspection import inspect_models
 from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Obstacles
@@ -48,7 +49,7 @@ def inspect_with_port(
         file = translate(api, source, data)
     except Obstacles as error:
         why = f"there is no translation {error}"
-    except BadInput:
+    except (BadInput, ReturnsLoss):
         raise
     except Exception as error:  # If the model is at fault, examining it alone will say how.
         why = f"the translation stopped with {describe_error(error)}"

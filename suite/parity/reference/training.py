@@ -153,11 +153,12 @@ def train_reference(
     model: ReferenceModel | None = None,
     report: Callable[[Stage], None] = lambda stage: None,
     jitter: float = 0.0,
+    own_loss: Callable[..., tuple[float, np.ndarray]] | None = None,
 ) -> Reference:
     """Trains `model`, or else the workload's model file.
 
     `api` chooses between torch's and Keras' conventions for the optimizer and the running variance.
-    `jitter` changes each initial weight by up to that share of it.
+    `jitter` changes each initial weight by up to that share of it. `own_loss` is the user's.
     """
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
     report(Stage(stage))
@@ -180,7 +181,9 @@ def train_reference(
     exempt = brief.exempt_from_decay(api)
     optimizer = NumpyOptimizer(brief.optimizer, api, weights, exempt, round_steps)
     for step, batch in enumerate(batches, 1):
-        loss, gradients = _mean_over_replicas(model, brief, batch)
+        loss, gradients = _mean_over_replicas(
+            model, brief, batch, own_loss or brief.task.loss_and_gradient
+        )
         if step <= brief.steps_per_epoch:
             first_loss += loss * batch.size / brief.epoch_rows
         for name in gradients:
@@ -215,19 +218,17 @@ def _float64_inputs(batch: Batch[np.ndarray]) -> Any:
 
 
 def _mean_over_replicas(
-    model: ReferenceModel, brief: Workload, batch: Batch[np.ndarray]
+    model: ReferenceModel, brief: Workload, batch: Batch[np.ndarray], criterion: Callable[..., Any]
 ) -> tuple[float, Weights]:
     """Returns the loss and the gradients. Where each replica normalises its own rows, only the
     first one's running statistics are kept."""
     count, losses = brief.replicas.batch_norm_groups, list[float]()
     if count == 1:
-        loss_of = partial(brief.task.loss_and_gradient, y=batch.y, replicas=brief.replicas.count)
+        loss_of = partial(criterion, y=batch.y, replicas=brief.replicas.count)
         return model.gradients(_float64_inputs(batch), loss_of)
     mean: Weights = {}
     for part in map(batch.take, np.split(np.arange(batch.size), count)):
-        loss_of = partial(
-            brief.task.loss_and_gradient, y=part.y, replicas=brief.replicas.count // count
-        )
+        loss_of = partial(criterion, y=part.y, replicas=brief.replicas.count // count)
         loss, gradients = model.gradients(_float64_inputs(part), loss_of)
         mean = {name: mean.get(name, 0) + values / count for name, values in gradients.items()}
         if not losses:

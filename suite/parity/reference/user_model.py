@@ -11,6 +11,7 @@ from suite.contract import Batch, CodeModel, Weights, Workload
 from suite.models.inspect.inspection import load_port
 from suite.models.inspect.to_float64 import in_float64
 from suite.models.inspect.tracing import as_numpy
+from suite.models.translate.losses import differentiated
 from suite.models.weights import draw_tensors
 from suite.parity.reference.numpy_model import Loss
 from suite.parity.reference.training import Reference, train_reference
@@ -25,6 +26,9 @@ def train_users_model(
     float64: bool = True,
 ) -> Reference:
     """Without `float64`, it stays in the model's own types, and needs what its training needs."""
+    own_loss = brief.loss and differentiated(brief, brief.loss.given_api)
+    if not isinstance(brief.model, CodeModel):
+        return train_reference(brief, api, None, report, jitter, own_loss)
     model = _ReferenceModel(brief, api, float64)
     # A layer that the user put in 16 bits stays there: its rounding is part of the model.
     wider = (
@@ -32,7 +36,7 @@ def train_users_model(
     )
     with model.port.adapted(deterministic=True), wider:
         model.share_weights()
-        return train_reference(brief, api, model, report, jitter)
+        return train_reference(brief, api, model, report, jitter, own_loss)
 
 
 class _ReferenceModel:
