@@ -74,7 +74,7 @@ def inspect_loss(loss: OwnLoss, workload: Workload, apis: Collection[str]) -> Ow
 def _tried(workload: Workload, api: str) -> list[np.ndarray]:
     """Returns the losses and gradients for random outputs, on real targets in two batch sizes."""
     assert workload.loss
-    task, random, found = workload.task, np.random.default_rng(0), []
+    task, random, found = workload.task, np.random.default_rng(0), list[np.ndarray]()
     shape = (*task.places, workload.model.outputs)
     most = max(3, min(32, 10**6 // math.prod(shape)))
     try:
@@ -82,7 +82,8 @@ def _tried(workload: Workload, api: str) -> list[np.ndarray]:
         for size in (2, most):
             y = workload.data.read_batch(random.integers(workload.data.samples, size=size)).y
             outputs = random.normal(size=(size, *shape)).astype(np.float32)
-            found += map(np.atleast_1d, function(outputs, y))
+            value, gradient = function(outputs, y)
+            found += [np.array([value]), gradient]
     except Exception as error:
         order = "outputs, targets" if api == "torch" else "y_true, y_pred"
         raise BadInput(

@@ -26,7 +26,7 @@ def train_users_model(
     float64: bool = True,
 ) -> Reference:
     """Without `float64`, it stays in the model's own types, and needs what its training needs."""
-    own_loss = brief.loss and differentiated(brief, brief.loss.given_api)
+    own_loss = differentiated(brief, brief.loss.given_api) if brief.loss else None
     if not isinstance(brief.model, CodeModel):
         return train_reference(brief, api, None, report, jitter, own_loss)
     model = _ReferenceModel(brief, api, float64)
