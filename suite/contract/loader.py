@@ -8,7 +8,9 @@ from suite.contract.code_model import ModelSource
 #: The keys and indices that lead to one array of a batch.
 Place = tuple[str | int, ...]
 #: What turns a loader's labels into the task's targets.
-LabelStep = Literal["keep", "argmax", "shift", "drop_second_axis", "drop_last_axis", "add_axis"]
+LabelStep = Literal[
+    "keep", "argmax", "shift", "drop_second_axis", "drop_last_axis", "add_axis", "move_channels"
+]
 #: After the epochs of the loader as it is, a trial times these variants of it.
 Variant = Literal["preloaded", "with_workers"]
 

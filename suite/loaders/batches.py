@@ -68,6 +68,8 @@ def as_targets(xp: Any, y: Any, step: LabelStep) -> Any:
     """`xp` is NumPy, torch or TensorFlow's NumPy."""
     if step == "shift":
         return xp.concatenate([y[:, 1:], xp.full_like(y[:, :1], IGNORED)], 1)
+    if step == "move_channels":
+        return xp.moveaxis(y, 1, -1)
     if step == "argmax":
         return xp.argmax(y, -1)
     keys = {"drop_second_axis": np.s_[:, 0], "drop_last_axis": np.s_[..., 0]}

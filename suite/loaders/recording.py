@@ -123,7 +123,7 @@ class Recording:
             raise BadInput(
                 "Your loader's batches have no labels. Add them, or name them in --label."
             )
-        step = label_step(samples, splits["train"]["y"], kind, self.task)
+        step = label_step(samples, splits["train"]["y"], kind, channels_first, self.task)
         for epoch in splits.values():
             epoch["x"] = [np.moveaxis(x, 1, -1) if channels_first else x for x in epoch["x"]]
             epoch["y"] = [as_targets(np, y * np.int64(1), step) for y in epoch["y"]]

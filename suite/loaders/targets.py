@@ -21,7 +21,9 @@ def _follow(samples: Batches, labels: Batches, ahead: int) -> bool:
     return x.shape == y.shape and bool(((x == y) | (y == IGNORED)).all())
 
 
-def label_step(samples: Batches, labels: Batches, kind: str, task: str | None) -> LabelStep:
+def label_step(
+    samples: Batches, labels: Batches, kind: str, channels_first: bool, task: str | None
+) -> LabelStep:
     y = labels[0]
     are_classes = task != "regression" and (y.dtype.kind != "f" or _are_ticks(labels))
     if y.ndim == 1:
@@ -29,10 +31,10 @@ def label_step(samples: Batches, labels: Batches, kind: str, task: str | None) -
     if kind == "tokens" and y.ndim == 2 and task != "segmentation" and _follow(samples, labels, 0):
         return "shift"
     if not are_classes or task == "multilabel":
-        if y.ndim > 2 and kind == "images" and y.shape[1:3] != samples[0].shape[1:3]:
-            raise BadInput("Your loader's labels are images with their channels first. Move those.")
-        return "keep"
-    if y.ndim > 1 and y.shape[-1] == 1:
+        if y.ndim == 4 and channels_first:
+            return "move_channels"
+        return "add_axis" if y.ndim == 3 and kind == "images" else "keep"
+    if y.shape[-1] == 1:
         return "drop_last_axis"
     if y.ndim == 4 and y.shape[1] == 1:
         return "drop_second_axis"

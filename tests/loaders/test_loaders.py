@@ -134,6 +134,12 @@ MASKS = torch.arange(6 * 25).reshape(6, 1, 5, 5) % 3
         ((torch.ones(6, 4), torch.arange(6) + 0.5), ("regression", 1), (4,), [0.5]),
         ((torch.ones(6, 9, 2), torch.ones(6, 3)), ("multilabel", 3), (9, 2), [1, 1, 1]),
         ((torch.ones(6, 3, 5, 5), MASKS), ("segmentation", 3), (5, 5, 3), MASKS[0, 0]),
+        (
+            (torch.ones(6, 3, 5, 5), MASKS / 4),
+            ("regression", 1),
+            (5, 5, 3),
+            MASKS[0, 0, ..., None] / 4,
+        ),
         ({"input_ids": IDS}, ("next_token", 7), (8,), [1, 2, 3, 4, 5, 6, 0, IGNORED]),
         ((IDS[:, :-1], IDS[:, 1:]), ("next_token", 7), (7,), IDS[0, 1:]),
         ((IDS, IDS > 0, torch.arange(6)), ("classification", 6), (8,), 0),
