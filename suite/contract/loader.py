@@ -34,6 +34,7 @@ class Loader:
     #: Whether its samples differ in shape, and whether they must be padded to the largest.
     varies: bool
     pads: bool = False
+    workers: int = 0
     #: For a DataLoader without workers that can have some: how many the variant gets.
     spare_workers: int = 0
 

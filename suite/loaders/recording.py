@@ -160,6 +160,7 @@ class Recording:
             step,
             varies,
             spare_workers=spare_workers,
+            workers=getattr(opened.loader, "num_workers", getattr(opened.loader, "workers", 0)),
         )
         return Dataset(
             folder,

@@ -96,11 +96,14 @@ def recorded(settings: Settings, run: Callable[[RecordLoader, float], Dataset]) 
 
 
 def _identity(data: Dataset, source: ModelSource) -> str:
-    """Random transforms give other values each time, so runs are the same if all else is."""
-    assert data.loader
+    """A loader is known by its file's text, or else by its batches if a seed can repeat those."""
+    loader = data.loader
+    assert loader
     code = Path(source.path).read_bytes() if source.path else b""
-    facts = data.name, data.loader.title, data.samples, data.loader.steps, data.task.name
-    return hashlib.sha256(code + ascii((facts, data.varies or data.shape)).encode()).hexdigest()
+    values = "" if code or loader.library == "tensorflow" else data.sha256
+    facts = data.name, loader.title, loader.workers, loader.steps, data.samples, data.task.name
+    shape = loader.varies or data.shape
+    return hashlib.sha256(code + ascii((facts, shape, values)).encode()).hexdigest()
 
 
 def with_inputs(data: Dataset, settings: Settings) -> Dataset:

@@ -243,3 +243,11 @@ def test_a_dataset_that_needs_preparing_is_read_once_and_the_answer_says_so(work
     flags = {"data": Photos(), "contenders": ["pure_torch"], "device": "cpu", "rounds": 1}
     results, _ = api.execute("run", flags, tmp_path, False)
     assert "leave out your own loading" in page_of(results).answer[-1]
+
+
+def test_runs_of_other_batches_or_workers_are_told_apart():
+    def digest(scale, workers):
+        samples = data.TensorDataset(scale * torch.eye(4), torch.arange(4))
+        return recorded(data.DataLoader(samples, 2, shuffle=True, num_workers=workers)).sha256
+
+    assert len({digest(1, 0), digest(1, 0), digest(2, 0), digest(1, 1)}) == 3
