@@ -35,6 +35,8 @@ class Loader:
     varies: bool
     pads: bool = False
     workers: int = 0
+    #: Whether tf.data's autotuner is on. It keeps time by the wall, so it must not be suspended.
+    autotunes: bool = False
     #: For a DataLoader without workers that can have some: how many the variant gets.
     spare_workers: int = 0
 

@@ -39,6 +39,12 @@ class RetryPolicy:
             finest.append(implementation(contender.implementation).finest_turn(contender.options))
             if finest[-1] == "serial":
                 self._warn_serial(f"{contender.name} cannot take turns")
+        loaders = (plan.assignment(each).workload.data.loader for each, _ in self.state.active())
+        if len(finest) > 1 and any(loader and loader.autotunes for loader in loaders):
+            self._warn_serial(
+                "turns would lengthen the stalls of your tf.data pipeline's autotuner"
+            )
+            return "serial"
         if plan.one_process_at_a_time and len(finest) > 1:
             self._warn_serial("the GPU is in exclusive-process mode")
             return "serial"

@@ -160,6 +160,8 @@ class Recording:
             step,
             varies,
             spare_workers=spare_workers,
+            autotunes=opened.library == "tensorflow"
+            and opened.loader.options().autotune.enabled is not False,
             workers=getattr(opened.loader, "num_workers", getattr(opened.loader, "workers", 0)),
         )
         return Dataset(

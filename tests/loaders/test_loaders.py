@@ -16,6 +16,10 @@ from torch.utils import data
 from suite import BadInput, api
 from suite.contract import IGNORED
 from suite.contract.registry import BUILT_IN, implementation
+from suite.engine.disturbance import PauseDetector
+from suite.engine.record import new_results
+from suite.engine.retry_policy import RetryPolicy
+from suite.engine.state import RunState
 from suite.loaders.batches import padded
 from suite.loaders.feeding import Arrays, Feed, torch_arrays
 from suite.parity import checks as parity
@@ -24,6 +28,7 @@ from suite.plan.settings import parse_settings
 from suite.report.study_page import page_of
 from suite.results.sharing import shareable
 from suite.workers.jobs import TimeEpochs
+from suite.workers.listener import Listener
 from suite.workers.process import Worker, run_job
 from tests.loaders import sources
 from tests.running import failed, plan
@@ -169,7 +174,7 @@ def test_a_tf_data_object_travels_as_its_graph():
     with mock.patch("suite.plan.loader_data.pack_loader", lambda _: source):
         plan = planned(sources.tf_data, "keras_tf")
     assert plan.workload.data.loader.title == "tf.data.Dataset" and not failed(trial_checks(plan))
-    assert "this tf.data pipeline calls Python" in refusal
+    assert "this tf.data pipeline calls Python" in refusal and plan.workload.data.loader.autotunes
 
 
 def test_an_endless_loader_asks_for_its_steps():
@@ -251,3 +256,13 @@ def test_runs_of_other_batches_or_workers_are_told_apart():
         return recorded(data.DataLoader(samples, 2, shuffle=True, num_workers=workers)).sha256
 
     assert len({digest(1, 0), digest(1, 0), digest(2, 0), digest(1, 1)}) == 3
+
+
+@pytest.mark.parametrize(("autotunes", "turn"), [(False, "epochs"), (True, "serial")])
+def test_no_turn_hides_or_lengthens_a_loaders_waiting(autotunes, turn):
+    own = recorded(data.DataLoader(sources.Pictures(), 8))
+    own = replace(own, loader=replace(own.loader, autotunes=autotunes))
+    with mock.patch.object(planner.Planner, "dataset", lambda *_: own):
+        both = plan("pure_torch", "keras_tf", batch_size=8)
+    state = RunState(both, new_results(both), print, Listener(), PauseDetector(), None)
+    assert RetryPolicy(state, False).choose_turn() == turn
