@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
@@ -149,12 +150,12 @@ class Planner:
     def _prepared(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
         if loader_data.is_loader(settings):
-            asked = settings.batch_size, settings.steps, replace(flags, extra_inputs=None)
-            if (
-                name := (source if isinstance(source, str) else id(source), asked)
-            ) not in self.datasets:
-                self.datasets[name] = loader_data.recorded(settings, self._record)
-            return loader_data.with_inputs(self.datasets[name], settings)
+            name = source if isinstance(source, str) else id(source)
+            asked = name, settings.batch_size, settings.steps, replace(flags, extra_inputs=None)
+            if asked not in self.datasets:
+                record = partial(self.examine, subject="loader")
+                self.datasets[asked] = loader_data.recorded(settings, record)
+            return loader_data.with_inputs(self.datasets[asked], settings)
         if source is None:
             samples = flags.samples or (None if device == "cpu" else _SAMPLES_ON_GPU)
             source, flags = SAMPLE, replace(flags, samples=samples, repeat=samples is not None)
@@ -163,18 +164,14 @@ class Planner:
             self.datasets[key] = prepare(source, flags).dataset
         return self.datasets[key]
 
-    def _record(self, job: Job[Dataset], timeout_s: float) -> Dataset:
-        try:
-            return run_job(job, None, timeout_s, self.listener.stage)
-        except WorkerFailed as failure:
-            raise BadInput(f"Your loader could not be read: {failure.reason}.") from None
-
-    def examine(self, job: Job[Answer], timeout_s: float | None = None) -> Answer:
-        """Run a job on the user's model in a worker, whose failure counts as bad input."""
+    def examine(
+        self, job: Job[Answer], timeout_s: float | None = None, subject: str = "model"
+    ) -> Answer:
+        """Run a job on the user's code in a worker, whose failure counts as bad input."""
         try:
             return run_job(job, None, timeout_s or 600, self.listener.stage)
         except WorkerFailed as failure:
-            raise BadInput(f"Your model could not be examined: {failure.reason}.") from None
+            raise BadInput(f"Your {subject} could not be examined: {failure.reason}.") from None
 
     def _model(
         self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
