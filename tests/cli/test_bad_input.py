@@ -1,9 +1,11 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from suite.cli import main
 from suite.plan import machine
 from tests.running import epochbench
 
@@ -48,14 +50,19 @@ FIXTURE = Path("tests/fixtures/results-v1.json").absolute()
         ("report nowhere", "no results at nowhere"),
     ],
 )
-def test_one_message_and_status_2(arguments, message, tmp_path):
+def test_one_message_and_status_2(arguments, message, tmp_path, monkeypatch, capfd):
     (tmp_path / "cut").mkdir()
     for path in SAMPLE.glob("train*"):
         size = 100_000 if "images" in path.name else None
         (tmp_path / "cut" / path.name).write_bytes(path.read_bytes()[:size])
-    done = epochbench(*arguments.replace("LONG", "a" * 300).split(), cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert message in done.stderr and len(done.stderr.splitlines()) == 1
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["epochbench", *arguments.replace("LONG", "a" * 300).split()])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit) as ended:
+        main()
+    printed = capfd.readouterr()
+    assert (ended.value.code, printed.out) == (2, "")
+    assert message in printed.err and len(printed.err.splitlines()) == 1
     assert [path.name for path in tmp_path.iterdir()] == ["cut"]
 
 

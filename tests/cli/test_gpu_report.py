@@ -24,6 +24,7 @@ def test_a_speed_up_is_stock_time_over_tuned_time():
     assert "5.00 times as fast (95% interval" in first and "not measured" in second
 
 
+@pytest.mark.slow
 def test_the_file_tells_what_failed_and_what_did_not_run(tmp_path, monkeypatch):
     check = ["check", "--device", "cpu", "--model", "mlp", "--samples", "80"]
     chosen = [

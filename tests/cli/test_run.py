@@ -144,6 +144,7 @@ def test_a_sweep_from_python(images, tmp_path):
     assert "precision-bfloat16" in study._repr_html_()
 
 
+@pytest.mark.slow
 def test_doctor(cache):
     found = json.loads(epochbench("doctor", "--json").stdout)
     assert found["cache"] == str(cache)

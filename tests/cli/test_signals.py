@@ -77,7 +77,7 @@ def test_kill_leaves_no_worker_running_or_suspended_and_the_run_resumes(tmp_path
     assert results.contenders[0].trials[0] == first
 
 
-@pytest.mark.parametrize("sent", ["SIGINT", "SIGHUP"])
+@pytest.mark.parametrize("sent", ["SIGINT", pytest.param("SIGHUP", marks=pytest.mark.slow)])
 def test_an_interruption_leaves_its_results_and_nothing_else(sent, tmp_path):
     with running(tmp_path, WITH_CHILDREN) as parent:
         while not (family := psutil.Process(parent.pid).children(recursive=True)):
@@ -92,6 +92,7 @@ def test_an_interruption_leaves_its_results_and_nothing_else(sent, tmp_path):
     assert len(suite.load(tmp_path).contenders[0].trials) == 1
 
 
+@pytest.mark.slow
 def test_ctrl_z_and_fg_lose_nothing(tmp_path):
     with running(tmp_path, WITH_CHILDREN, WITH_CHILDREN) as parent:
         time.sleep(0.5)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from suite.contract import Batch
-from suite.contract.registry import BUILT_IN, implementation
+from suite.contract.registry import implementation
 from suite.models.code.serialization import pack
 from suite.models.inspect.inspection import inspect_models
 from suite.parity import checks as parity
@@ -17,6 +17,7 @@ from suite.parity.reference.user_model import train_users_model
 from suite.plan.model_flags import source_for_data
 from suite.workers.process import run_job
 from tests.implementations.probes import Several
+from tests.marks import implementations
 from tests.running import failed, plan
 
 
@@ -70,7 +71,7 @@ def masked(tmp_path_factory):
     return workload, {api: train_users_model(brief, api, lambda stage: None) for api in sources}
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@implementations("keras_tf")
 def test_every_pipeline_carries_a_further_input(name, masked):
     (workload, references), described = masked, implementation(name)
     kinds = described.option("pipeline").choices[:-1]  # The last is for a loader.

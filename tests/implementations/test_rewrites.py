@@ -16,11 +16,12 @@ from torch.nn import functional
 
 from keras_torch import rewrites as in_keras
 from pure_torch import rewrites as in_torch
-from suite.contract.registry import BUILT_IN, implementation
+from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.frameworks.keras.convolutions import split_groups
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
+from tests.marks import implementations
 from tests.running import plan
 
 
@@ -209,7 +210,7 @@ class Net(nn.Module):
 """
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@implementations("keras_jax")
 def test_the_preset_reaches_a_users_code_and_passes_parity(name, tmp_path):
     (tmp_path / "net.py").write_text(EVERY_REWRITE)
     model = {"torch_model": f"{tmp_path}/net.py:Net", "port": name != "pure_torch"}

@@ -18,15 +18,14 @@ from suite.plan.contenders import format_option
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.implementations import probes
+from tests.marks import implementations
 from tests.running import plan
 
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 COLOUR = {"image_size": 32, "channels": 3}
 each = pytest.mark.parametrize("name", BUILT_IN)
-#: JAX compiles for seconds in each case. The tests of tasks take it through every pipeline too.
-jax_is_slow = pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "keras_jax")) for n in BUILT_IN]
-)
+#: JAX compiles for seconds in each case. `test_named_arrays.py` takes it through every pipeline.
+jax_is_slow = implementations("keras_jax")
 references = {}
 
 
@@ -65,7 +64,7 @@ def test_tuned_with_every_layer_and_optimizer(name):
     assert assert_parity(plans) == wanted
 
 
-@jax_is_slow
+@implementations("keras_jax", "keras_torch")  # keras_torch has the loaders of pure_torch.
 def test_every_pipeline_yields_the_same_batches(name, images):
     kinds = implementation(name).option("pipeline").choices[:-1]  # The last is for a loader.
     plans = [plan(f"{name}:pipeline={kind}", model="mlp", **COLOUR) for kind in kinds]
@@ -150,7 +149,7 @@ def toml(value):
     return str(value).lower() if isinstance(value, bool) else repr(value)
 
 
-@each
+@jax_is_slow
 def test_random_model_files_and_dropout(name, tmp_path):
     plans = []
 
@@ -187,6 +186,7 @@ def test_random_model_files_and_dropout(name, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_tensorflow_keeps_the_batches_on_another_device():
     options = ["", "steps_per_execution=2,xla", "pipeline=host"]
     plans = [plan(f"keras_tf:{each}", model="mlp") for each in options]

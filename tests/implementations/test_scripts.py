@@ -19,6 +19,7 @@ from suite.models.code.serialization import pack
 from suite.scripts.writing import script
 from tests.implementations.test_recipe import FULL, RMSPROP, SGD
 from tests.implementations.test_rewrites import EVERY_REWRITE
+from tests.marks import implementations
 from tests.running import plan
 
 WITHOUT_US = f"""
@@ -46,7 +47,7 @@ def losses(file, **variables):
     return [float(loss) for loss in re.findall(r"s, loss (\S+)", done.stdout)], done.stdout
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@implementations("keras_torch", "keras_jax")
 def test_a_script_trains_the_users_model_with_every_rewrite_and_a_recipe(name, tmp_path):
     (tmp_path / "it's net.py").write_text(EVERY_REWRITE)
     model = {"torch_model": f"{tmp_path}/it's net.py:Net", "port": name != "pure_torch"}
@@ -58,9 +59,7 @@ def test_a_script_trains_the_users_model_with_every_rewrite_and_a_recipe(name, t
     assert str(tmp_path) not in file.read_text()
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "pure_torch")) for n in BUILT_IN]
-)
+@implementations("keras_torch", "keras_tf", "keras_jax")
 def test_a_script_trains_a_partly_frozen_model_with_two_inputs(name, tmp_path):
     data = pd.DataFrame({"text": ["a fine film", "dull"] * 8, "label": [1, 0] * 8})
     flags = {"model": "transformer", "freeze": "positions,blocks.0", "samples": None}

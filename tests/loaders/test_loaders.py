@@ -31,6 +31,7 @@ from suite.workers.jobs import TimeEpochs
 from suite.workers.listener import Listener
 from suite.workers.process import Worker, run_job
 from tests.loaders import sources
+from tests.marks import implementations
 from tests.running import failed, plan
 
 FILE = sources.__file__
@@ -94,9 +95,7 @@ def test_every_implementation_gets_every_sample(loader, name):
     assert "samples" in {check.check for check in checks} and not failed(checks)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "keras_tf")) for n in BUILT_IN]
-)
+@implementations("pure_torch", "keras_torch", "keras_jax")
 def test_batches_keep_their_own_lengths(name):
     plan = planned("texts", name, batch_size=16, **BAGS)
     own = plan.workload.data
@@ -169,6 +168,7 @@ def test_padding_keeps_what_fits_and_adds_nothing_that_counts(shape, name):
     assert {*found.ravel()} <= {1, IGNORED if name == "y" else 0}
 
 
+@pytest.mark.slow
 def test_a_tf_data_object_travels_as_its_graph():
     source, refusal = run_job(sources.PackOnTensorFlow())
     with mock.patch("suite.plan.loader_data.pack_loader", lambda _: source):

@@ -96,7 +96,8 @@ def test_a_torch_model_with_randomness_passes_and_shows_it(model):
 
 
 @pytest.mark.parametrize(
-    "name", ["keras_torch", "keras_tf", pytest.param("keras_jax", marks=pytest.mark.slow)]
+    "name",
+    ["keras_torch", *(pytest.param(n, marks=pytest.mark.slow) for n in ("keras_tf", "keras_jax"))],
 )
 def test_keras_models_with_randomness_pass_and_show_it(name):
     plans = [plan_here(name, keras=build, batch_size=8) for build in KERAS.values()]

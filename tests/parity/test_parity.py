@@ -156,7 +156,7 @@ def test_a_fault_in_tf_data_is_seen_from_inside_the_graph(tmp_path):
     assert "batches" in contender.reason and "step 4" in contender.reason
 
 
-@pytest.mark.parametrize("backend", ["torch", "tensorflow"])
+@pytest.mark.parametrize("backend", ["torch", pytest.param("tensorflow", marks=pytest.mark.slow)])
 def test_keras_in_inference_mode_fails(backend, tmp_path):
     idle = interpreter(
         tmp_path / "python",

@@ -113,7 +113,7 @@ def test_the_quotas_use_is_read_where_it_is_set(membership, files, container):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity")
-@pytest.mark.parametrize("name", ["pure_torch", "keras_jax"])
+@pytest.mark.parametrize("name", ["pure_torch", pytest.param("keras_jax", marks=pytest.mark.slow)])
 @pytest.mark.fresh_workers
 def test_affinity_decides_the_threads(name, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

@@ -16,6 +16,7 @@ from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from suite.workers.replica_group import start_worker
 from tests.implementations.probes import IteratorThreads, Several
+from tests.marks import implementations
 from tests.replicas.faults import Planted
 from tests.running import failed, plan
 from tests.tasks.models import plan_task
@@ -55,7 +56,7 @@ def checker():
             worker.close()
 
 
-@each
+@implementations("keras_tf")
 def test_two_replicas_do_one_replicas_work_and_faults_show(name):
     with checker() as check:
         checks = check(two(name), probe=True)

@@ -103,7 +103,7 @@ def test_nodes_that_differ_are_refused(nodes, tmp_path):
 
 
 @pytest.mark.fresh_workers
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_killing_one_node_ends_the_other(victim, nodes):
     both = nodes(*[["pure_torch", "--epochs", "100000", "--skip-parity"]] * 2)
     workers = []

@@ -12,6 +12,7 @@ from suite.parity.reference.training import brief_workload, train_reference
 from suite.parity.reference.user_model import train_users_model
 from suite.workers.process import run_job
 from tests.implementations.probes import Several
+from tests.marks import implementations
 from tests.running import checks_here, failed, plan
 from tests.tasks.models import plan_task
 
@@ -80,7 +81,7 @@ def plans(images):
     return found
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@implementations("keras_jax")
 def test_every_task_and_augmentation_passes(name, plans):
     # JAX compiles for seconds in each case, and has no code of its own for a loss.
     assert not problems(cases(plans[6 * (name == "keras_jax") :], name))
@@ -113,7 +114,7 @@ def test_every_task_in_every_pipeline_and_in_16_bits(name, kind, images):
     ],
 )
 def test_a_wrong_loss_fails(kind, wrong, images, monkeypatch):
-    monkeypatch.setattr("pure_torch.trainer.torch_loss", lambda task: wrong)
+    monkeypatch.setattr("pure_torch.trainer.torch_criterion", lambda *_: wrong)
     planned = plan_task(kind, images, "pure_torch")
     brief = brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(planned.contenders[0]), brief).run(lambda e: None)

@@ -43,14 +43,15 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_a_text_classifier_is_the_same_in_every_implementation(folder):
+@pytest.mark.parametrize("other", ["keras_tf", pytest.param("keras_jax", marks=pytest.mark.slow)])
+def test_a_text_classifier_is_the_same_in_other_frameworks(other, folder):
     flags = {"data": folder / "a.csv", "label": "mood", "samples": None, "batch_size": 8}
-    planned = plan(*BUILT_IN, model=f"hf:{folder}", freeze="bert.embeddings", **flags)
+    planned = plan("pure_torch", other, model=f"hf:{folder}", freeze="bert.embeddings", **flags)
     batch = planned.workload.data.split("train").inputs
     assert batch["x"][1].tolist() == [2, 7, 10, 3, 0, 0, 0, 0, 0]
     assert batch["attention_mask"][1].sum() == 4 and "token_type_ids" in batch
     results = Engine().check(planned)
-    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * len(BUILT_IN)
+    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * 2
     assert results.work == "same" and results.workload.model.name == "hf:tiny"
     assert folder.parent.name not in shareable(results).model_dump_json()
 

@@ -1,6 +1,5 @@
 """The user's loss is translated and checked, and so is a model that returns its own."""
 
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -9,11 +8,11 @@ from torch import nn
 from torch.nn import functional
 
 from suite import BadInput
-from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
 from suite.engine.take_home import save_generated_port
 from suite.models.code.serialization import pack
 from tests.implementations.test_scripts import losses, written
+from tests.marks import implementations
 from tests.parity.inspecting import in_keras, nothing, plan_here
 from tests.running import checks_here, failed
 from tests.tasks.data import arrays
@@ -56,12 +55,13 @@ def assert_all_pass(planned):
     assert not any(failed(checks_here(planned, number)) for number in range(len(BOTH)))
 
 
-def test_a_torch_loss_passes_in_every_implementation_and_reaches_the_script(tmp_path):
-    planned = plan_here(*BUILT_IN, model="mlp", torch_loss=f"{__file__}:focal")
+@implementations("pure_torch", "keras_torch", "keras_jax")
+def test_a_torch_loss_passes_parity_and_reaches_the_script(name, tmp_path):
+    planned = plan_here(name, model="mlp", torch_loss=f"{__file__}:focal")
     results = Engine().check(planned)
-    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)] * len(BUILT_IN)
+    assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)]
     assert "test_losses.py:focal" in results.workload.optimizer["loss"]
-    file = written(replace(planned, contenders=planned.contenders[1:2]), tmp_path)
+    file = written(planned, tmp_path)
     save_generated_port(planned, file.parent)
     found, _ = losses(file)
     assert found[-1] < found[0]

@@ -12,7 +12,7 @@ from tests.translation.translating import assert_ruff_passes, checked_port, save
 
 
 @pytest.mark.parametrize(
-    "examples", [20, pytest.param(150, marks=pytest.mark.slow)], ids=["few", "many"]
+    "examples", [6, pytest.param(150, marks=pytest.mark.slow)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("api", ["torch", "keras"])
 def test_a_random_graph_translates_there_and_back(api, examples, tmp_path):
