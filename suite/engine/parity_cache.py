@@ -54,7 +54,7 @@ class ParityCache:
 
     def _path(self, plan: Plan, contender: Contender) -> Path | None:
         """Return None if others' code or other machines take part, which can change unnoticed."""
-        if contender.replicas.nodes > 1:
+        if contender.replicas.nodes > 1 or plan.workload.loss:
             return None
         if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:
             return None

@@ -1,5 +1,6 @@
 """The user's loss is translated and checked, and so is a model that returns its own."""
 
+import inspect
 from unittest import mock
 
 import pytest
@@ -14,7 +15,7 @@ from suite.models.code.serialization import pack
 from tests.implementations.test_scripts import losses, written
 from tests.marks import implementations
 from tests.parity.inspecting import in_keras, nothing, plan_here
-from tests.running import checks_here, failed
+from tests.running import checks_here, failed, plan
 from tests.tasks.data import arrays
 from tests.tasks.models import PAIRS
 
@@ -57,10 +58,12 @@ def assert_all_pass(planned):
 
 @implementations("pure_torch", "keras_torch", "keras_jax")
 def test_a_torch_loss_passes_parity_and_reaches_the_script(name, tmp_path):
-    planned = plan_here(name, model="mlp", torch_loss=f"{__file__}:focal")
+    imports = "import torch\nfrom torch.nn import functional\n"
+    (tmp_path / "own.py").write_text(imports + inspect.getsource(focal))
+    planned = plan_here(name, model="mlp", torch_loss=f"{tmp_path}/own.py:focal")
     results = Engine().check(planned)
     assert [(c.status, c.reason) for c in results.contenders] == [("ok", None)]
-    assert "test_losses.py:focal" in results.workload.optimizer["loss"]
+    assert "own.py:focal" in results.workload.optimizer["loss"]
     file = written(planned, tmp_path)
     save_generated_port(planned, file.parent)
     found, _ = losses(file)
@@ -146,3 +149,24 @@ def test_a_models_own_loss_is_trained(model):
 def test_a_model_without_a_loss_is_refused_for_it():
     with pytest.raises(BadInput, match="it returns no loss"):
         plan_here("keras_torch", keras=in_keras(nothing), loss="model")
+
+
+def test_a_loss_keeps_its_constants_and_is_known_by_its_values():
+    weighted = [nn.CrossEntropyLoss(torch.arange(n, n + 10.0)) for n in (1, 5)]
+    found = [with_loss(*BOTH, torch_loss=each).workload.loss for each in weighted]
+    assert found[0].sha256 != found[1].sha256 and found[0].error < 1e-5
+    with pytest.raises(BadInput, match="it has weights to train"):
+        with_loss(*BOTH, torch_loss=nn.Bilinear(10, 1, 1))
+
+
+@slow
+@implementations()
+def test_a_script_trains_on_a_models_own_loss(name, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch\nclass Own(torch.nn.Linear):\n    def forward(self, x, labels):\n"
+        "        return torch.nn.functional.cross_entropy(super().forward(x.flatten(1)), labels)\n"
+        "def Net():\n    return Own(784, 10)\n"
+    )
+    planned = plan(name, torch_model=f"{tmp_path}/net.py:Net", port=True)
+    found, output = losses(written(planned, tmp_path))
+    assert found[-1] < found[0] and "noise" not in output

@@ -39,8 +39,9 @@ def with_output_axis(outputs: Any, y: Any, task: Task) -> Any:
 def in_torch(function: Any, task: Task, activation: str, device: Any) -> Callable[[Any, Any], Any]:
     """It is called as torch's own losses are, with targets in the form that those take."""
     function = function() if inspect.isclass(function) else function
-    if hasattr(function, "state_dict"):
-        function.to(device)
+    weights = function.to(device).parameters() if hasattr(function, "state_dict") else ()
+    if any(weight.requires_grad for weight in weights):
+        raise TypeError("it has weights to train, so let the model hold it and return the loss")
 
     def loss(outputs: Any, y: Any) -> Any:
         outputs = with_output_axis(outputs, y, task).float()

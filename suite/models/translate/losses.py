@@ -1,5 +1,6 @@
 """Translates the user's loss as a model of outputs and targets, and checks the two versions."""
 
+import hashlib
 import math
 import tempfile
 from collections.abc import Callable, Collection
@@ -49,6 +50,9 @@ def differentiated(workload: Workload, api: str) -> Callable[..., tuple[float, n
 def inspect_loss(loss: OwnLoss, workload: Workload, apis: Collection[str]) -> OwnLoss:
     found = {api: _tried(replace(workload, loss=loss), api) for api in loss.sources}
     api = loss.given_api
+    # Its values tell apart what its text cannot: two lambdas, or one class with other settings.
+    values = [f"{each.item():.4g}" for each in found[api][::2]]
+    loss = replace(loss, sha256=hashlib.sha256(ascii((loss.sha256, values)).encode()).hexdigest())
     other, both_given = OTHER_API[api], len(found) == 2
     if not both_given and other not in apis:
         return loss
