@@ -1,7 +1,7 @@
-"""Is a loader's time reported rightly? `python benchmarks/loaders.py [ROUNDS]`, on an idle machine.
+"""Is a loader's time reported rightly? `python benchmarks/loaders.py [ROUNDS [CASE...]]`.
 
-For each loader, `epochbench run` and a plain loop with a stopwatch take turns. It exits 1 if their
-times differ by over 10%.
+For each loader, `epochbench run` and a plain loop with a stopwatch take turns, both with the steady
+allocator. It needs an idle machine, and exits 1 if their times differ by over 10%.
 """
 
 import io
@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-SAMPLES, SIDE, FOLDER = 512, 32, "BENCHMARK_JPEGS"
+SAMPLES, SIDE, EPOCHS, FOLDER = 512, 32, 12, "BENCHMARK_JPEGS"
 CASES = {"sleepy": "pure_torch", "sleepy_with_workers": "pure_torch", "jpegs": "keras_tf"}
+CASES |= {"jpegs_without_autotuner": "keras_tf"}
 
 
 class Sleepy:
@@ -52,6 +53,14 @@ def jpegs() -> Any:
     return samples.shuffle(SAMPLES).map(load, 2).batch(32).prefetch(2)
 
 
+def jpegs_without_autotuner() -> Any:
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return jpegs().with_options(options)
+
+
 def in_torch() -> Any:
     from torch import nn
 
@@ -73,12 +82,12 @@ def stopwatch(case: str) -> float:
         model = in_keras()
         model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         mark = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.time()))
-        model.fit(loader, epochs=4, verbose=0, callbacks=[mark])
+        model.fit(loader, epochs=1 + EPOCHS, verbose=0, callbacks=[mark])
     else:
         import torch
 
         optimizer = torch.optim.Adam((model := in_torch()).parameters())
-        for _ in range(4):
+        for _ in range(1 + EPOCHS):
             for x, y in loader:
                 optimizer.zero_grad()
                 torch.nn.functional.cross_entropy(model(x), y).backward()
@@ -87,33 +96,38 @@ def stopwatch(case: str) -> float:
     return float(np.median(np.diff(marks)))
 
 
-def main(rounds: int, folder: Path) -> bool:
+def main(rounds: int, cases: list[str], folder: Path) -> bool:
     import suite
+    from suite.contract.allocator import steady_environment
 
     random, passed = np.random.default_rng(0), True
     picture = Image.fromarray(random.integers(256, size=(60, 80, 3), dtype=np.uint8))
     picture.resize((640, 480)).save(content := io.BytesIO(), "JPEG")
     for number in range(SAMPLES):
         (folder / f"{number}.jpg").write_bytes(content.getvalue())
-    os.environ.update({FOLDER: str(folder), "KERAS_BACKEND": "tensorflow"})
-    for case, name in CASES.items():
+    os.environ.update({FOLDER: str(folder), "KERAS_BACKEND": "tensorflow"} | steady_environment())
+    for case in cases or CASES:
+        name = CASES[case]
         api, ratios = "keras" if name == "keras_tf" else "torch", []
         flags = {"data": f"{__file__}:{case}", f"{api}_model": f"{__file__}:in_{api}"}
         for number in range(rounds):
             out = folder / f"{case}-{number}"
-            results = suite.run(name, out=out, rounds=1, device="cpu", skip_parity=True, **flags)
+            results = suite.run(
+                name, out=out, rounds=1, epochs=EPOCHS, device="cpu", skip_parity=True, **flags
+            )
             plain_s = float(subprocess.check_output([sys.executable, __file__, case]))
             ratios.append(results.contenders[0].seconds / plain_s)
         ratio = statistics.median(ratios)
-        print(f"{case}: reported as {ratio:.2f} times a plain loop's {plain_s:.2f} s", flush=True)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{case}: reported as {ratio:.2f} times a plain loop's epoch ({spread})", flush=True)
         passed = passed and abs(ratio - 1) <= 0.1
     return passed
 
 
 if __name__ == "__main__":
-    (argument,) = sys.argv[1:] or ["3"]
+    argument, *cases = sys.argv[1:] or ["3"]
     if argument in CASES:
         print(stopwatch(argument))
     else:
         with tempfile.TemporaryDirectory() as work:
-            sys.exit(not main(int(argument), Path(work)))
+            sys.exit(not main(int(argument), cases, Path(work)))
