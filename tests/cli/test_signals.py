@@ -65,6 +65,7 @@ def assert_gone(family):
     assert not [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE]
 
 
+@pytest.mark.slow
 def test_kill_leaves_no_worker_running_or_suspended_and_the_run_resumes(tmp_path):
     with running(tmp_path, WITH_CHILDREN, WITH_CHILDREN) as parent:
         family = family_with_one_suspended(parent)

@@ -43,6 +43,7 @@ with as_in_the_running_test():
 """
 
 
+@pytest.mark.slow
 def test_a_function_and_a_built_keras_model_from_cells_give_a_checked_run(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
     subprocess.run([sys.executable, "-c", CELLS], cwd=tmp_path, check=True, timeout=600)

@@ -20,6 +20,7 @@ from tests.translation.translating import assert_ruff_passes, checked_port, nois
 AWKWARD = 'it\'s "x" """\nimport os  # noqa \\'
 
 
+@pytest.mark.slow
 def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
     data = noise("32x32x3")
     text = checked_port("torch", "torchvision:resnet18", data)

@@ -182,6 +182,7 @@ def test_models_by_name_in_a_sweep(tmp_path, workers, in_process):
     assert sizes[0] > sizes[1] and [r.workload.data.samples for r in resumed.runs.values()] == sizes
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_port_that_passes_as_a_users_own(tmp_path):
     model, out = net(tmp_path), tmp_path / "port.py"
     done = epochbench("port", model, "--data", DATA, "--out", out)
