@@ -39,6 +39,7 @@ IMPLEMENTATION = Implementation(
     tasks=TASKS,
     augments=True,
     whole_recipe=True,
+    infers=True,
     process_for_each="node",
     always_syncs_batch_norm=True,
     options=(
@@ -62,6 +63,7 @@ IMPLEMENTATION = Implementation(
         shared.SMALL_MAPS,
         shared.SPLIT_GROUPS,
         replace(shared.STEPS_PER_EXECUTION, why_unusable=_stacks_batches),
+        shared.CALL,
         shared.THREADS,
         Option(
             "ynnpack",

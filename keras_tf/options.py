@@ -62,6 +62,7 @@ IMPLEMENTATION = Implementation(
     tasks=TASKS,
     augments=True,
     whole_recipe=True,
+    infers=True,
     process_for_each="node",
     options=(
         shared.pipeline(
@@ -78,6 +79,7 @@ IMPLEMENTATION = Implementation(
         Option(
             "data_autotune",
             "tf.data's autotuner, which can stall an epoch",
+            mode="training",
             search=(),
             default_notice=(
                 "keras_tf runs with tf.data's autotuner off, because it can stall epochs for "
@@ -91,6 +93,7 @@ IMPLEMENTATION = Implementation(
         replace(shared.FUSED_NORM, devices=("cpu",)),  # On a GPU, XLA fuses it.
         shared.FUSED,
         replace(shared.STEPS_PER_EXECUTION, why_unusable=_one_call_for_each_step),
+        shared.CALL,
         shared.THREADS,
         Option(
             "inter_threads",

@@ -20,15 +20,15 @@ class Instrumented(KerasInstrumented):
     def synchronize(self) -> None:
         runtime.synchronize(self.device)
 
-    def predict(self, x: Any) -> np.ndarray:
+    def call_directly(self, x: Any) -> np.ndarray:
         with torch.no_grad():
-            return super().predict(x)
+            return super().call_directly(x)
 
     def readback(self) -> Readback:
         self.model.make_train_function()  # Here Keras wraps the model, if it finds a process group.
         return self.keras_readback(
             runtime.options_in_effect(
-                self.options, self.pipeline.source, self.step, self.steps > 0
+                self.options, self.pipeline.source, self.step, self.has_run or self.predicts
             ),
             compiled=runtime.has_compiled(self.options),
             device=runtime.device_of(self.model.trainable_weights[0].value),

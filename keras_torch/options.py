@@ -27,6 +27,7 @@ IMPLEMENTATION = Implementation(
     tasks=TASKS,
     augments=True,
     whole_recipe=True,
+    infers=True,
     process_for_each="replica",
     options=(
         *shared.TORCH_PIPELINE,
@@ -43,6 +44,7 @@ IMPLEMENTATION = Implementation(
         shared.FUSED,
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,
+        shared.CALL,
         *shared.TORCH_RUNTIME,
         replace(shared.GRAPH, why_unusable=_cannot_be_captured),
     ),
@@ -52,12 +54,12 @@ IMPLEMENTATION = Implementation(
             _REWRITES
             | {"fused": True, "rand_dropout": True, "small_maps": True, "fused_lstm": True},
             measured=True,
-            variants=({"small_maps": False},),
+            variants=({"call": "direct"}, {"small_maps": False}),
         ),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
             measured=False,
-            variants=({"graph": False}, {"compile": "on"}),
+            variants=({"call": "direct"}, {"graph": False}, {"compile": "on"}),
         ),
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,12 @@ class Instrumented:
     optimizer: torch.optim.Optimizer
     autocast: AbstractContextManager[object]
     step: Callable[..., torch.Tensor]
+    inference_step: Callable[..., np.ndarray]
 
     def __init__(self, workload: Workload, device: str, options: Options) -> None:
         self.workload, self.device, self.options = workload, device, options
         self.steps = self.loaded = 0
+        self.predicts = False
 
     def load(self, epochs: int, clock: Clock) -> None:
         for epoch in range(epochs):
@@ -46,6 +49,13 @@ class Instrumented:
 
     def predict(self, x: Any) -> np.ndarray:
         return channels_last(self._logits(x)).float().cpu().numpy()
+
+    def request(self, x: Any) -> Callable[[], np.ndarray]:
+        self.predicts = True
+        return partial(self.inference_step, to_tensors(Batch.of(x, {}), channels_first=True))
+
+    def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
+        return {}
 
     def _logits(self, x: Any) -> torch.Tensor:
         self.model.eval()
@@ -69,8 +79,8 @@ class Instrumented:
         return self.pipeline.seen
 
     def readback(self) -> Readback:
-        group, trained = self.optimizer.param_groups[0], self.steps > 0
-        options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, trained)
+        group, has_run = self.optimizer.param_groups[0], self.steps > 0 or self.predicts
+        options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, has_run)
         if "fused" in group and not self.options["graph"]:  # A graph is fused in any case.
             options["fused"] = bool(group["fused"])
         return Readback(
@@ -82,7 +92,7 @@ class Instrumented:
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
             compute_type=str(self._compute_type()).removeprefix("torch."),
             tf32=runtime.tf32_allowed(),
-            compiled=trained and runtime.has_compiled(self.options),
+            compiled=has_run and runtime.has_compiled(self.options),
             steps=self.steps,
             loaded=self.loaded,
             trained_on=getattr(self.pipeline.source, "trained_on", None),

@@ -29,7 +29,7 @@ def build_model(
     else:
         model = load_text(torch_source(workload.model)).build()
         views = partial(weights.of_layers, weights.pair_layers(workload.model, model))
-    model.to(device).train()
+    model.to(device).train(not workload.inference)
     if options["layout"] == "channels_last":
         model.to(memory_format=torch.channels_last)
     if workload.replicas.sync_batch_norm:

@@ -28,6 +28,7 @@ IMPLEMENTATION = Implementation(
     tasks=TASKS,
     augments=True,
     whole_recipe=True,
+    infers=True,
     process_for_each="replica",
     options=(
         *shared.TORCH_PIPELINE,

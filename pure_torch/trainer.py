@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from pure_torch.instrumentation import Instrumented
 from pure_torch.model import build_model, compiled, data_parallel
 from pure_torch.optimizers import build_optimizer, mixed_precision
 from pure_torch.pipeline import Pipeline
-from suite.contract import Clock, Options, Workload
+from suite.contract import Batch, Clock, Options, Workload
 from suite.frameworks.torch.graphs import GraphedStep
 from suite.frameworks.torch.runtime import synchronize
-from suite.frameworks.torch.tensors import call_model
+from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code.own_loss import torch_criterion
 
 
@@ -30,6 +31,7 @@ class Trainer(Instrumented):
         self.autocast, self.scaler = mixed_precision(workload, device, options)
         criterion = torch_criterion(workload, device)
         self.loss = compiled(lambda x, y: criterion(call_model(self.forward, x), y), options)
+        self.infer = compiled(lambda x: call_model(self.model, x), options)
         self.step = GraphedStep(self.train_step, workload) if options["graph"] else self.train_step
 
     def train_step(self, x: Any, y: torch.Tensor) -> torch.Tensor:
@@ -64,3 +66,8 @@ class Trainer(Instrumented):
             loss = self.train_epoch(epoch)
             synchronize(self.device)
             clock.stop(loss.item())
+
+    def inference_step(self, batch: Batch[torch.Tensor]) -> np.ndarray:
+        with torch.inference_mode(), self.autocast:
+            outputs = self.infer(batch.map(lambda tensor: tensor.to(self.device)).x)
+        return channels_last(outputs).float().cpu().numpy()

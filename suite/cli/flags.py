@@ -84,6 +84,7 @@ WORKLOAD = (
     Flag("port", "", "Generate the port that is missing from those two.", bool),
     Flag("freeze", "PATTERNS", "Layers not to train, such as layer1,layer2 or !head for the rest."),
     *RECIPE,
+    Flag("mode", "MODE", "training (default), or inference: time the forward pass alone."),
     Flag("batch_size", "N", "Default 128, and 8 for hf: models."),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),

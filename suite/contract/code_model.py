@@ -203,6 +203,8 @@ class CodeModel:
     deterministic: bool = False
     #: A hash of the user's imported modules, and of the operations that a training step ran.
     fingerprint: str = ""
+    #: The part of `flops_per_sample` that is the forward pass.
+    forward_flops: int = 0
 
     def randomness(self, api: str) -> Randomness:
         return Randomness() if self.deterministic else self.code[api].randomness

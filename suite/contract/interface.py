@@ -120,6 +120,16 @@ class TakesLoaders(Trainer, Protocol):
         """From now on, `fit` gets its batches in this way."""
 
 
+class Predicts(Trainer, Protocol):
+    """A trainer that supports `--mode inference`."""
+
+    def request(self, x: Any) -> Callable[[], np.ndarray]:
+        """Returns the call that is timed. It takes a `Batch.x` from the host to its outputs."""
+
+    def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
+        """Returns such a call for each of the framework's ways to predict, if it has several."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """One framework's devices and process-wide settings. The defaults suit a CPU-only one."""

@@ -56,6 +56,10 @@ class Layer:
         return LAYER_TYPES[self.kind].weight_shapes(self)
 
     @property
+    def flops(self) -> int:
+        return LAYER_TYPES[self.kind].flops(self)
+
+    @property
     def parameters(self) -> int:
         shapes = self.weight_shapes()
         return sum(math.prod(shapes[role]) for role in shapes.keys() - {"mean", "variance"})

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from suite.contract.layers import LAYER_TYPES, Layer, Shape
+from suite.contract.layers import Layer, Shape
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,14 @@ class Network:
         )
 
     @property
+    def forward_flops(self) -> int:
+        """The multiplies and adds of matrix products, for one sample."""
+        return sum(layer.flops for layer in walk(self.layers))
+
+    @property
     def flops_per_sample(self) -> int:
-        """The multiplies and adds of matrix products, forward and backward."""
-        by_layer = (LAYER_TYPES[layer.kind].flops(layer) for layer in walk(self.layers))
-        forward = [flops for flops in by_layer if flops]
-        # Backward costs twice the forward pass, but nothing needs the gradient of the data.
-        return 3 * sum(forward) - sum(forward[:1])
+        """Backward costs twice the forward pass, but nothing needs the gradient of the data."""
+        return 3 * self.forward_flops - next(filter(None, (x.flops for x in walk(self.layers))), 0)
 
     @property
     def dropout_rates(self) -> list[float]:

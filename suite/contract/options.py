@@ -43,6 +43,8 @@ class Option:
     choices: tuple[str, ...] = ()
     minimum: int = 0
     devices: tuple[str, ...] = ("cpu", "cuda", "mps")
+    #: The only mode in which it acts: training or inference.
+    mode: str = ""
     #: The values that work on other devices than `devices`.
     value_devices: Mapping[Value, tuple[str, ...]] = field(default_factory=dict, hash=False)
     #: For the option that chooses the input pipeline: where each choice keeps the samples.
@@ -68,6 +70,9 @@ class Option:
 
     def devices_for(self, value: Value) -> tuple[str, ...]:
         return self.value_devices.get(value, self.devices)
+
+    def acts_in(self, workload: Workload) -> bool:
+        return self.mode in ("", workload.mode)
 
     def overruled(self, options: Options) -> bool:
         """Whether another of these options leaves this one without effect."""
@@ -119,6 +124,8 @@ class Implementation:
     augments: bool = False
     #: Whether it obeys every field of `Optimizer` and every setting of the loss.
     whole_recipe: bool = False
+    #: Whether its trainer `Predicts`.
+    infers: bool = False
     #: With `--replicas`, it starts a process for each replica or each node. None: unsupported.
     process_for_each: Literal["replica", "node"] | None = None
     #: Its BatchNorm sees the whole batch, however many replicas there are.

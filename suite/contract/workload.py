@@ -42,6 +42,16 @@ class Workload:
     place: ProcessRank = field(default_factory=ProcessRank)
     #: The user's function, in place of the task's loss.
     loss: OwnLoss | None = None
+    #: An epoch predicts each batch, and trains nothing.
+    inference: bool = False
+
+    @property
+    def mode(self) -> str:
+        return "inference" if self.inference else "training"
+
+    @property
+    def flops_per_sample(self) -> int:
+        return self.model.forward_flops if self.inference else self.model.flops_per_sample
 
     @property
     def task(self) -> Task:

@@ -22,7 +22,7 @@ def warn_before_parity(state: RunState) -> None:
     """Judge by the model's size, since a large model's first measured epoch is minutes away."""
     plan, rule, workload = state.plan, state.plan.rule, state.plan.workload
     contenders = len(state.active())
-    if rule.fixed_rounds or plan.settings.load_only or not contenders:
+    if rule.fixed_rounds or plan.settings.load_only or workload.inference or not contenders:
         return
     epochs = 1 + plan.epochs
     duration = Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)

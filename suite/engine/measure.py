@@ -75,7 +75,7 @@ class RoundScheduler:
         monitor = DisturbanceMonitor(state.pauses, policy.redoable(), self.plan.gpus, state.nodes)
         try:
             outcomes = take_turns(
-                [trials.specify(state, entry, wants_ceiling=thorough) for entry in entries],
+                [trials.specify(state, entry, thorough) for entry in entries],
                 self.plan.device,
                 monitor,
                 slices=turn == "slices",

@@ -62,7 +62,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         model=ModelFacts(
             name=scrub(model.name, words=True),
             parameters=model.parameters,
-            flops_per_sample=model.flops_per_sample,
+            flops_per_sample=workload.flops_per_sample,
             sha256=model.sha256,
             classes=len(data.classes) if workload.task.has_classes else None,
             traced=isinstance(model, CodeModel),
@@ -74,6 +74,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         precision=workload.precision,
         seed=workload.seed,
         load_only=plan.settings.load_only,
+        mode=workload.mode,
         task=workload.task.name,
         augment=workload.augmentation.names,
         replicas=list(plan.settings.replicas),

@@ -54,6 +54,7 @@ class RetryPolicy:
             "epochs" in finest
             or self.slices_unsound
             or plan.device.id != "cpu"  # A GPU works on while its host is suspended.
+            or plan.workload.inference  # A suspension would count towards a request's latency.
             or plan.also_time_loading  # Epochs of loading and of training differ in length.
             or any(contender.replicas for contender in plan.contenders)  # They wait for each other.
             or cpu_quota()  # It is granted 0.1 s at a time, so a slice could use up the next one's.

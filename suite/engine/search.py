@@ -23,7 +23,7 @@ _CHALLENGERS, _LAP_S = 2, 0.3
 def _few_batches(plan: Plan, replicas: int) -> Workload:
     """Return the workload of one lap: whole batches of one replica, so that one shape compiles."""
     workload, samples = plan.workload, plan.workload.data.samples
-    size = max(2, min(workload.batch_size, samples) // replicas)
+    size = max(1 if workload.inference else 2, min(workload.batch_size, samples) // replicas)
     steps = round(_LAP_S / Duration(workload.model, plan.device, size, 1, 1).step_s())
     batches = max(1, samples // size)
     group = min(workload.optimizer.accumulate, batches)  # Every lap needs as many updates.

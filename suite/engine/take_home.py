@@ -37,7 +37,9 @@ def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:
             implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
             for key, value in changes.items()
         ]
-        if folder and (text := script(name, plan.workload, plan.device.id, options, folder)):
+        if not folder or plan.workload.inference:
+            continue
+        if text := script(name, plan.workload, plan.device.id, options, folder):
             stem = re.sub(r"\W", "_", shareable_name(result.name))[:200]
             if _write_new(folder / f"{stem}.py", text):
                 result.script = f"{stem}.py"

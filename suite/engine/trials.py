@@ -18,13 +18,18 @@ from suite.workers import limits
 from suite.workers.jobs import TimeEpochs
 
 
-def specify(state: RunState, entry: Entry, wants_ceiling: bool) -> TrialSpec:
+def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     contender, result = entry
     plan = state.plan
     training = not plan.settings.load_only
-    ceiling = wants_ceiling and training and _has_whole_device(contender)
+    ceiling = thorough and training and _has_whole_device(contender)
     job = TimeEpochs(
-        plan.assignment(contender), plan.epochs, training, plan.also_time_loading, ceiling
+        plan.assignment(contender),
+        plan.epochs,
+        training,
+        plan.also_time_loading,
+        ceiling,
+        time_alternatives=thorough,
     )
     timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:
@@ -60,8 +65,9 @@ def record(
     end = job.all_epochs - len(job.variants) * job.variant_epochs
     epochs, loading = outcome.epochs[: 1 + plan.epochs], outcome.epochs[2 + plan.epochs : end]
     varied = [epoch.seconds for epoch in outcome.epochs[end:]]
-    trained = 0 if plan.settings.load_only else len(epochs)
-    _check_readback(state, entry, measured.readback, trained, end - trained)
+    stepped = 0 if plan.settings.load_only else len(epochs)
+    trained = 0 if plan.workload.inference else stepped
+    _check_readback(state, entry, measured.readback, trained, end - stepped)
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
     is_accuracy = SCORES[plan.workload.task.name] == "accuracy"
     trial = Trial(
@@ -80,6 +86,8 @@ def record(
         load_s=[epoch.seconds for epoch in loading],
         preloaded_s=varied[: job.variant_epochs],
         with_workers_s=varied[job.variant_epochs :],
+        latency_s=list(measured.latency_s),
+        alternatives_s=measured.alternatives_s,
         wall_s=outcome.wall_s,
         other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code_model import Mismatch
@@ -11,7 +12,13 @@ from suite.engine.cache_keys import CacheKeys
 from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
-from suite.parity.jobs import TrainBriefly, TrainingResult, TrainUserReferences
+from suite.parity.jobs import (
+    Prediction,
+    PredictOnce,
+    TrainBriefly,
+    TrainingResult,
+    TrainUserReferences,
+)
 from suite.parity.reference.training import Reference, brief_workload, train_reference
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
@@ -69,7 +76,9 @@ class Verifier:
                 for group in groups
             ]
             try:  # The references are trained while the workers start.
-                needed = [(_brief(plan, group[0]), _api(group[0])) for group in groups]
+                needed = [
+                    (_brief(plan, group[0]), _reference_api(plan, group[0])) for group in groups
+                ]
                 for brief in dict.fromkeys(brief for brief, _ in needed):
                     self._references(plan, brief, [api for b, api in needed if b == brief])
             except WorkerFailed as failure:
@@ -87,17 +96,9 @@ class Verifier:
     ) -> Verification | WorkerFailed:
         if (key := _check_key(plan, contender)) in self.verified:
             return self.verified[key]
-        api = _api(contender)
+        compare = self._compare_outputs if plan.workload.inference else self._compare_training
         try:
-            evidence, reference, brief = self._train(plan, contender, worker)
-            checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
-            if drift.may_be_drift(checks):
-                again = self._train(plan, contender, worker, drift.second_try_share(reference))
-                tries = (evidence, reference), again[:2]
-                checks = drift.merge_second_try(checks, parity.check_training(*again), tries)
-            if rounding.may_be_rounding(checks, brief.precision):
-                (jittered,) = self._references(plan, brief, [api], rounding.JITTER[brief.precision])
-                checks = rounding.widen_tolerances(checks, evidence, reference, jittered, brief)
+            evidence, checks = compare(plan, contender, worker)
         except WorkerFailed as failure:
             return failure
         checks += parity.check_options(evidence.readback, plan.named_options(contender))
@@ -105,6 +106,31 @@ class Verifier:
         self.verified[key] = Verification(checks, parity.explain(checks), device, evidence.versions)
         self.cache.store(plan, contender, self.verified[key])
         return self.verified[key]
+
+    def _compare_outputs(
+        self, plan: Plan, contender: Contender, worker: "_ParityWorker"
+    ) -> tuple[Prediction, list[Check]]:
+        self.progress.stage(Stage(f"parity of {contender.name}"))
+        evidence: Prediction = worker.run(job := _job(plan, contender), self.progress.stage)
+        (reference,) = self._references(plan, job.brief, [_reference_api(plan, contender)])
+        return evidence, parity.check_prediction(
+            evidence, reference, plan.workload, _api(contender)
+        )
+
+    def _compare_training(
+        self, plan: Plan, contender: Contender, worker: "_ParityWorker"
+    ) -> tuple[TrainingResult, list[Check]]:
+        api = _api(contender)
+        evidence, reference, brief = self._train(plan, contender, worker)
+        checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
+        if drift.may_be_drift(checks):
+            again = self._train(plan, contender, worker, drift.second_try_share(reference))
+            tries = (evidence, reference), again[:2]
+            checks = drift.merge_second_try(checks, parity.check_training(*again), tries)
+        if rounding.may_be_rounding(checks, brief.precision):
+            (jittered,) = self._references(plan, brief, [api], rounding.JITTER[brief.precision])
+            checks = rounding.widen_tolerances(checks, evidence, reference, jittered, brief)
+        return evidence, checks
 
     def _train(
         self, plan: Plan, contender: Contender, worker: "_ParityWorker", rate_share: float = 1.0
@@ -114,7 +140,7 @@ class Verifier:
         title = f"parity of {contender.name}"
         if rate_share < 1:
             title += ", with smaller steps"
-        evidence = worker.train(
+        evidence = worker.run(
             TrainBriefly(plan.assignment(contender), brief, probe=rate_share == 1),
             lambda stage: self.progress.stage(replace(stage, text=f"{title}: {stage.text}")),
         )
@@ -145,12 +171,12 @@ class _ParityWorker:
     """A worker that several contenders share. After a failure, a fresh one tries again."""
 
     def __init__(self, plan: Plan, first: Contender, nodes: OtherNodes | None) -> None:
-        """Start on the first contender's job, which must also be the first given to `train`."""
+        """Start on the first contender's job, which must also be the first given to `run`."""
         self.plan, self.python, self.nodes = plan, first.python, nodes
         self.worker: WorkerHandle | None = None
         self.has_job = False
-        with contextlib.suppress(WorkerFailed):  # `train` tries again, and says why.
-            self._submit(TrainBriefly(plan.assignment(first), _brief(plan, first)))
+        with contextlib.suppress(WorkerFailed):  # `run` tries again, and says why.
+            self._submit(_job(plan, first))
 
     def _submit(self, job: TrainBriefly) -> WorkerHandle:
         if self.worker is None:
@@ -167,11 +193,11 @@ class _ParityWorker:
         except WorkerFailed:
             self.close()
 
-    def train(self, job: TrainBriefly, on_stage: OnStage) -> TrainingResult:
+    def run(self, job: TrainBriefly, on_stage: OnStage) -> Any:
         while True:
             last_try = self.worker is None
             try:
-                evidence: TrainingResult = self._submit(job).finish(on_stage)
+                evidence = self._submit(job).finish(on_stage)
                 self.has_job = False
                 return evidence
             except WorkerFailed:
@@ -199,6 +225,20 @@ def _brief(plan: Plan, contender: Contender, rate_share: float = 1.0) -> Workloa
 
 def _api(contender: Contender) -> str:
     return implementation(contender.implementation).api
+
+
+def _job(plan: Plan, contender: Contender) -> TrainBriefly:
+    kind = PredictOnce if plan.workload.inference else TrainBriefly
+    return kind(plan.assignment(contender), _brief(plan, contender))
+
+
+def _reference_api(plan: Plan, contender: Contender) -> str:
+    """Two ports were compared in training mode only, so in inference one is the other's test."""
+    model = plan.workload.model
+    paired = isinstance(model, CodeModel) and len(model.code) == 2 and not model.unpaired
+    if isinstance(model, CodeModel) and paired and plan.workload.inference:
+        return "keras" if model.generated == "torch" else "torch"
+    return _api(contender)
 
 
 def _check_key(plan: Plan, contender: Contender) -> str:

@@ -16,7 +16,7 @@ def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
     """The option `pipeline`, whose choices are the keys of `stores`. The first is the default."""
     stores = {**stores, "loader": "loader"}
     choices = tuple(map(str, stores))
-    return Option("pipeline", help, choices[0], choices, search=(), stores=stores)
+    return Option("pipeline", help, choices[0], choices, mode="training", search=(), stores=stores)
 
 
 def torch_workers(options: Options, processes: int) -> Options:
@@ -59,11 +59,19 @@ TORCH_PIPELINE = (
             "stream": "disk",
         },
     ),
-    Option("workers", "DataLoader processes; not for preload", 0, search=(), useless_with=_PRELOAD),
+    Option(
+        "workers",
+        "DataLoader processes; not for preload",
+        0,
+        mode="training",
+        search=(),
+        useless_with=_PRELOAD,
+    ),
     Option(
         "pin_memory",
         "page-locked batches; not for preload",
         devices=("cuda",),
+        mode="training",
         search=(),
         useless_with=_PRELOAD,
     ),
@@ -83,6 +91,7 @@ REWRITES = (
     Option(
         "rand_dropout",
         "dropout by a mask of uniform numbers",
+        mode="training",
         advice={True: "write dropout as a mask of uniform numbers"},
     ),
 )
@@ -102,12 +111,16 @@ CONVOLUTIONS = {"small_maps": True, "split_groups": True}
 FUSED_NORM = Option(
     "fused_norm",
     "one kernel for BatchNorm",
+    mode="training",
     why_unusable=_shares_statistics,
     advice={True: "call the backend's own BatchNorm kernel"},
 )
 LAYOUTS = ("channels_first", "channels_last")
 FUSED = Option(
-    "fused", "one kernel for the optimizer's update", advice={True: "use a fused optimizer"}
+    "fused",
+    "one kernel for the optimizer's update",
+    mode="training",
+    advice={True: "use a fused optimizer"},
 )
 INPLACE = Option("inplace", "ReLU overwrites its input", advice={True: "apply ReLU in place"})
 THREADS = Option(
@@ -154,6 +167,7 @@ GRAPH = Option(
     "graph",
     "replay the whole step from a CUDA graph",
     devices=("cuda",),
+    mode="training",
     useless_with=("compile", "cudagraphs"),
     why_unusable=_cannot_be_captured,
     advice={True: "replay the step from a CUDA graph"},
@@ -171,8 +185,19 @@ STEPS_PER_EXECUTION = Option(
     "batches for each call into the backend",
     1,
     minimum=1,
+    mode="training",
     search=(1, 32),
     advice={32: "compile with steps_per_execution=32"},
+)
+CALLS = ("predict_on_batch", "direct", "predict")
+CALL = Option(
+    "call",
+    "how inference calls the model",
+    CALLS[0],
+    CALLS,
+    mode="inference",
+    search=CALLS[:2],
+    advice={"direct": "call the model itself, with training=False"},
 )
 XLA_AUTOTUNE = Option(
     "autotune",

@@ -16,7 +16,7 @@ from suite.contract import (
     digest_weights,
 )
 from suite.contract.network import Randomness
-from suite.parity.jobs import RandomnessProbe, TrainingResult
+from suite.parity.jobs import Prediction, RandomnessProbe, TrainingResult
 from suite.parity.reference.training import Reference, brief_batches, brief_workload, norm
 from suite.results.schema import Check
 
@@ -39,7 +39,7 @@ _NOT_FINITE = 1e9
 
 _CAUSES = {
     "batches": "another order, other scaling, other augmentation or a dropped batch",
-    "logits": "other layers, padding or flatten order",
+    "logits": "other layers, padding or flatten order, or a layer that is in training mode",
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
     "replicas": "a model that is not spread over its devices",
     "loss": "another loss function, or a sum in place of a mean",
@@ -72,6 +72,22 @@ def check_all(
     ]
 
 
+def check_prediction(
+    evidence: Prediction, reference: Reference, workload: Workload, api: str
+) -> list[Check]:
+    code = workload.code(api)
+    return [
+        *(_check(*agreement) for agreement in (code.agreements if code else ())),
+        _check_logits(evidence.logits, reference, workload),
+        *check_settings(evidence.readback, workload, api),
+    ]
+
+
+def _check_logits(logits: np.ndarray, reference: Reference, workload: Workload) -> Check:
+    centred = map(workload.task.centred, (logits, reference.logits))
+    return _check("logits", _distance(*centred), LOGITS[workload.precision])
+
+
 def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> Iterator[Check]:
     """Checks that the timed model has the randomness which the brief training goes without."""
     if probe is None:
@@ -84,10 +100,9 @@ def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> It
 
 def check_training(evidence: TrainingResult, reference: Reference, brief: Workload) -> list[Check]:
     """Checks the brief training. Causes come before effects, so the first failure says most."""
-    logits = map(brief.task.centred, (evidence.logits, reference.logits))
     checks = [
         _check_batches(evidence.batches, brief),
-        _check("logits", _distance(*logits), LOGITS[brief.precision]),
+        _check_logits(evidence.logits, reference, brief),
     ]
     if brief.replicas:
         # Replicas that normalise their own rows keep their own running statistics.

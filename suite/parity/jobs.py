@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from suite.contract import DrawCounter, Readback, Trainer, Weights, Workload
-from suite.contract.interface import Replicated
+from suite.contract.interface import Predicts, Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank
 from suite.models.weights import initial_weights
@@ -146,6 +146,31 @@ class TrainBriefly:
         return TrainingResult(
             logits, after, batches, readback, probe, versions(described), loss, checksums
         )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: np.ndarray
+    readback: Readback
+    versions: dict[str, str]
+
+
+class PredictOnce(TrainBriefly):
+    """Parity's job in inference. It makes the call that is timed, on the reference's batch."""
+
+    def run(self, emit: Emit) -> Prediction:  # type: ignore[override]
+        work, brief = self.assignment, self.brief
+        described = implementation(work.implementation)
+        # Dropout stays in the model, where it would show a call in training mode.
+        code = work.workload.code(described.api)
+        model = brief.model if code and code.always_random_layers else work.workload.model
+        _, build = start(work.implementation, brief, work.device, work.options)
+        trainer = cast(Predicts, build(replace(brief, model=model), work.device, work.options))
+        emit(Waiting())
+        trainer.set_weights(initial_weights(brief.model, brief.seed, described.api, distinct=True))
+        batch = brief.data.split("train").take(slice(brief.batch_size)).map(np.array)
+        logits = brief.task.with_output_axis(trainer.request(batch.x)().astype(np.float32))
+        return Prediction(logits, trainer.readback(), versions(described))
 
 
 def _update_checksums(before: Weights, after: Weights) -> list[float]:

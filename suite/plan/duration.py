@@ -65,6 +65,8 @@ def timed_epochs(
     epoch takes about as long as starting a worker, time is better spent on more rounds. But a
     process's second step is still a tenth slower, so an epoch of few steps is too short a warm-up.
     """
+    if settings.mode == "inference":  # Its turns are whole epochs, which cancel less noise.
+        return settings.epochs or 5
     in_turns = settings.schedule == "turns" and contenders > 1
     long = device.id == "cpu" and samples * model.flops_per_sample > _LONG_EPOCH_FLOPS
     long &= samples > 3 * settings.batch_size

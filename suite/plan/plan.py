@@ -45,7 +45,7 @@ class Plan:
 
     @property
     def epoch_flops(self) -> int:
-        return self.workload.model.flops_per_sample * self.workload.data.samples
+        return self.workload.flops_per_sample * self.workload.data.samples
 
     @property
     def timeout_s(self) -> float:

@@ -12,7 +12,7 @@ from suite.data.inputs import INPUT_WORDS
 from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.models.files.reader import read_model_file
-from suite.plan import environments, loader_data, validation
+from suite.plan import environments, inference, loader_data, validation
 from suite.plan.compiled import compiled_recipe
 from suite.plan.contenders import (
     Contender,
@@ -76,6 +76,8 @@ class Planner:
         ]
         wanted_device = parse_device(settings.device)
         augmentation = parse_augment(settings.augment)
+        if predicts := settings.mode == "inference":
+            inference.check_flags(settings)
         check_nodes(settings)
         contenders = replicated(contenders, settings)
         check_sources(settings, contenders)
@@ -132,7 +134,10 @@ class Planner:
             settings.seed,
             augmentation,
         )
-        workload = with_recipe(workload, own_recipe, settings)
+        if predicts:
+            workload, notices = inference.for_inference(workload, settings), []
+        else:
+            workload = with_recipe(workload, own_recipe, settings)
         apis = {implementation(contender.implementation).api for contender in contenders}
         workload = with_own_loss(workload, settings, apis, self.examine)
         notices += _check_workload(workload, settings, choice, contenders)
@@ -198,7 +203,7 @@ class Planner:
                     found = with_stored_weights(found)
                 self.examined[key] = found
             model, recipe = self.examined[key], {}
-            if isinstance(model, CodeModel):
+            if isinstance(model, CodeModel) and settings.mode == "training":
                 recipe = compiled_recipe(model, data.task.for_outputs(model.outputs), settings)
         else:
             model, entry = network_from_file(settings.model, data)

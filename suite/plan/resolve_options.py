@@ -50,7 +50,7 @@ def resolve_options(
         option.default_notice
         for option in described.options
         if option.default_notice and options[option.name] == option.default
-        if described.store(options) != "loader"
+        if described.store(options) != "loader" and option.acts_in(workload)
     ]
     reasons = [obstacle(described.option(n), v, context) for n, v in contender.given.items()]
     loader = workload.data.loader if described.store(options) == "loader" else None
@@ -89,6 +89,8 @@ def _lacking_feature(
     for key in settings.options():
         if all(option.flag != key for option in described.options):
             return f"it cannot obey {flag(key)}"
+    if workload.inference and not described.infers:
+        return "it cannot obey --mode inference"
     if workload.task.name not in described.tasks:
         return f"it has no loss for {workload.task.name}"
     if workload.augmentation and not described.augments:
@@ -105,6 +107,8 @@ def obstacle(option: Option, value: Value, context: OptionContext) -> str | None
     """Return why the option cannot have this value here, or None if it can."""
     if value == option.default:
         return None
+    if not option.acts_in(context.workload):
+        return f"{option.name} is for {option.mode} only"
     if context.device not in (devices := option.devices_for(value)):
         what = format_option(option.name, value) if value in option.value_devices else option.name
         return f"{what} is for {' and '.join(devices)} only"
@@ -128,6 +132,7 @@ def _preset(
         key: obstacle(described.option(key), value, context)
         for key, value in preset.options.items()
         if not described.option(key).overruled(given)
+        if described.option(key).acts_in(context.workload)
     }
     if dropped := [why for why in reasons.values() if why]:
         notices.append(f"{name} drops options: {'; '.join(dropped)}.")

@@ -100,6 +100,7 @@ class Settings(Recipe):
     loss: Literal["task", "model"] | None = None
     torch_loss: str | InstanceOf[ModelSource] | None = None
     keras_loss: str | InstanceOf[ModelSource] | None = None
+    mode: Literal["training", "inference"] = "training"
     batch_size: Count = 128
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -132,7 +133,8 @@ class Settings(Recipe):
         """A Hugging Face model gets the batch size and learning rate of that library's Trainer."""
         if not str(given.get("model")).startswith("hf:"):
             return given
-        rate = {} if given.get("optimizer") == "sgd" else {"learning_rate": 5e-5}
+        has_own = given.get("optimizer") == "sgd" or given.get("mode") == "inference"
+        rate = {} if has_own else {"learning_rate": 5e-5}
         return {"batch_size": 8, **rate, **given}
 
     def data_flags(self) -> Flags:

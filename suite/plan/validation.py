@@ -75,7 +75,7 @@ def check_batches(workload: Workload, device: Device) -> None:
             f"{format_bytes(needed)}, more than is free. Lower --batch-size or --image-size."
         )
     replicas, last_batch = workload.replicas, workload.data.samples % batch
-    if replicas.batch_norm_groups in (
+    if not workload.inference and replicas.batch_norm_groups in (
         replicas.padded_size(batch),
         replicas.padded_size(last_batch),
     ):

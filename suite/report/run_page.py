@@ -2,7 +2,7 @@
 
 from suite.contract.optimizer import BASIC
 from suite.contract.task import SCORES
-from suite.report import answer, caveats, loading, replicas, tuning
+from suite.report import answer, caveats, inference, loading, replicas, tuning
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
@@ -27,6 +27,7 @@ def run_page(results: Results) -> Page:
         replicas.speedups(results),
         *([] if results.has_two_answers else [groups(results)]),
         epoch_times(results),
+        *inference.sections(results),
         *loading.sections(results),
         *open_questions(results),
         tuning.gains(results),
@@ -44,6 +45,7 @@ def run_page(results: Results) -> Page:
         caveats.alerts(results),
         answer.answers(results)
         + tuning.gains_sentence(results)
+        + inference.sentences(results)
         + others
         + loading.sentences(results),
         [section for section in sections if section.table is None or section.table.rows],
@@ -176,6 +178,8 @@ def untimed_costs(results: Results) -> Section:
         score_text = "-" if score is None else format(score, ".4g" if metric == "RMSE" else ".3f")
         rows.append([contender.name, *times, *sizes, score_text])
     table = Table(["contender", "start-up", "first epoch", "memory", "on device", metric], rows)
+    if results.workload.mode == "inference":
+        table = table.without(metric)
     return Section("Outside the timed epochs", table.without_empty("on device"))
 
 
@@ -211,9 +215,10 @@ def describe_workload(results: Results) -> str:
     task = f", {workload.task}" if workload.task != "classification" else ""
     if workload.augment:
         task += f", augmented by {' and '.join(workload.augment)}"
+    recipe = _describe_recipe(workload.optimizer) if workload.mode == "training" else workload.mode
     text = (
         f"{model.name} ({model.parameters:,} parameters{classes}) on {data.name} "
-        f"({data.samples:,} samples{task}), {_describe_recipe(workload.optimizer)}, "
+        f"({data.samples:,} samples{task}), {recipe}, "
         f"batch {workload.batch_size}, {workload.precision}, on {results.device}"
         f"{replicas.describe_replicas(results)}."
     )

@@ -26,6 +26,8 @@ def subject(runs: Sequence[Results]) -> str:
     who = f"{'Some' if others else 'All'} {groups}"
     if all(run.has_two_answers for run in runs):
         who = '"As written" has no speed options, and "at their best" the fastest that were found'
+    if any(run.workload.mode == "inference" for run in runs):
+        models = f"inference with {models}"
     return f"This is about {models}, in batches of {sizes}, in {precisions}, on {devices}. {who}."
 
 

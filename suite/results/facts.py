@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 #: Names the difference between two runs whose models have different fingerprints.
 FINGERPRINT_DIFFERENCE = "the model's operations, or a file that its code imports"
 _DEFAULT_ASPECTS = {
+    "mode": "training",
     "task": "classification",
     "augmentation": "none",
     "replicas": "1",
@@ -85,6 +86,8 @@ class WorkloadFacts(Record):
     precision: str
     seed: int
     load_only: bool = False
+    #: In inference, `flops_per_sample` counts the forward pass, and `optimizer` has no effect.
+    mode: str = "training"
     task: str = "classification"
     augment: list[str] = []
     #: The numbers of replicas on each node. Several make the run a scaling study.
@@ -110,6 +113,7 @@ class WorkloadFacts(Record):
             "precision": self.precision,
             "seed": self.seed,
             "load-only": self.load_only,
+            "mode": self.mode,
             "task": self.task,
             "augmentation": ",".join(self.augment) or "none",
             "replicas": ",".join(map(str, self.replicas)),

@@ -67,6 +67,10 @@ class Trial(Record):
     #: With the user's loader: epochs on its batches preloaded, and with workers if it had none.
     preloaded_s: list[PositiveFloat] = []
     with_workers_s: list[PositiveFloat] = []
+    #: In inference: the latency of up to 400 of its timed batches, and in some rounds the median
+    #: latency of each of the framework's ways to predict.
+    latency_s: list[PositiveFloat] = []
+    alternatives_s: dict[str, PositiveFloat] = {}
     #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.

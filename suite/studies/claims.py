@@ -85,7 +85,7 @@ def run(session: Invocation) -> Study:
     ids = list(dict.fromkeys(settings.contenders or CLAIMS))
     if unknown := [id for id in ids if id not in CLAIMS]:
         raise BadInput(f"There is no claim {unknown[0]!r}. Choose from: {', '.join(CLAIMS)}.")
-    for key in ("batch_size", "precision", "load_only", "unchecked", "skip_parity"):
+    for key in ("mode", "batch_size", "precision", "load_only", "unchecked", "skip_parity"):
         if getattr(settings, key) != type(settings).model_fields[key].default:
             raise BadInput(f"The claims' experiments set {flag(key)} themselves. Leave it out.")
     wanted = [role for id in ids for roles in CLAIMS[id].needs.values() for role in roles]

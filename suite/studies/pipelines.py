@@ -86,6 +86,8 @@ def _tuned(planner: Planner, settings: Settings, bases: Sequence[Contender]) -> 
 def run(session: Invocation) -> Study:
     planner = session.engine.planner
     settings = parse_settings(session.given)
+    if settings.mode == "inference":
+        raise BadInput("Inference has no input pipeline to time. Leave out --mode.")
     names = tuple(dict.fromkeys(settings.contenders or _default_names(settings)))
     settings = _short_epochs(
         planner, settings.replace(contenders=names, epochs=settings.epochs or 2)

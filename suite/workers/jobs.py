@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar, cast
 import numpy as np
 
 from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Workload, allocator
-from suite.contract.interface import TakesLoaders
+from suite.contract.interface import Predicts, TakesLoaders
 from suite.contract.loader import Variant
 from suite.contract.options import Options
 from suite.contract.registry import implementation
@@ -19,6 +19,7 @@ from suite.errors import Unavailable
 from suite.models.weights import initial_weights
 from suite.workers.bootstrap import load_runtime, peak_rss_bytes, start, versions
 from suite.workers.events import Emit, Stopwatch, Waiting
+from suite.workers.inference import Requests
 
 Answer_co = TypeVar("Answer_co", covariant=True)
 
@@ -90,11 +91,14 @@ class Measurement:
     #: Only with replicas: each process's peak memory, and each device's.
     process_rss_bytes: tuple[int, ...] = ()
     replica_device_bytes: tuple[int, ...] = ()
+    #: Only in inference: the requests' latencies, and the median of each way to predict.
+    latency_s: tuple[float, ...] = ()
+    alternatives_s: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class TimeEpochs:
-    """Runs one trial: a first epoch and the timed ones, of training or of loading alone."""
+    """Runs one trial: a first epoch and the timed ones, of the workload or of loading alone."""
 
     assignment: Assignment
     epochs: int
@@ -104,6 +108,8 @@ class TimeEpochs:
     measure_ceiling: bool = False
     #: Send the trainer's `Readback` before the first epoch too.
     early_readback: bool = False
+    #: In inference, also try the framework's other ways to predict.
+    time_alternatives: bool = False
 
     @property
     def all_epochs(self) -> int:
@@ -154,14 +160,17 @@ class TimeEpochs:
         if self.early_readback:
             emit(trainer.readback())
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
-        (trainer.fit if self.train else trainer.load)(1 + self.epochs, clock)
+        requests = Requests(cast(Predicts, trainer), workload) if workload.inference else None
+        run = requests.run if requests else trainer.fit if self.train else trainer.load
+        run(1 + self.epochs, clock)
         peaks = clock.peaks()
         devices = local_devices(work.device, workload.own_replicas) if workload.replicas else []
         on_devices = tuple(filter(None, map(runtime.peak_device_bytes, devices)))
         if self.also_time_loading:
             trainer.load(1 + self.epochs, clock)
         emit(Waiting())
-        readback, score = trainer.readback(), _score(trainer, workload) if self.train else None
+        readback = trainer.readback()
+        score = _score(trainer, workload) if self.train and not requests else None
         for variant in self.variants:
             cast(TakesLoaders, trainer).vary_loader(variant)
             trainer.fit(self.variant_epochs, clock)
@@ -177,6 +186,8 @@ class TimeEpochs:
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
             (peaks[0],) if devices and peaks[0] else (),
             on_devices,
+            requests.latencies_s() if requests else (),
+            requests.time_alternatives() if requests and self.time_alternatives else {},
         )
 
 

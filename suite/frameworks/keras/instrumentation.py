@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import keras
 import numpy as np
 
-from suite.contract import Clock, Options, Readback, Weights, Workload
+from suite.contract import Batch, Clock, Options, Readback, Weights, Workload
 from suite.contract.loader import Variant
 from suite.frameworks.keras import internals
 from suite.frameworks.keras.recorder import BatchRecorder
@@ -31,6 +33,7 @@ class KerasInstrumented(ABC):
     def instrument(self, workload: Workload, device: str, options: Options, record: bool) -> None:
         self.workload, self.device, self.options = workload, device, options
         self.loaded = 0
+        self.predicts = False
         self.variables = variables_of(self.model, workload.model)
         self.recorder = BatchRecorder(self.model, workload) if record else None
 
@@ -49,8 +52,23 @@ class KerasInstrumented(ABC):
         self.pipeline.feed.vary(variant)
 
     def predict(self, x: Any) -> np.ndarray:
-        logits = self.model(keras.tree.map_structure(np.array, x), training=False)
-        return keras.ops.convert_to_numpy(keras.ops.cast(logits, "float32"))
+        return self.call_directly(keras.tree.map_structure(np.array, x))
+
+    def call_directly(self, x: Any) -> np.ndarray:
+        outputs = self.model(x, training=False)
+        return keras.ops.convert_to_numpy(outputs).astype(np.float32, copy=False)
+
+    def request(self, x: Any) -> Callable[[], np.ndarray]:
+        self.predicts = True
+        return self.alternatives(x)[self.options["call"]]
+
+    def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
+        size = Batch.of(x, {}).size
+        return {
+            "predict_on_batch": partial(self.model.predict_on_batch, x),
+            "direct": partial(self.call_directly, x),
+            "predict": partial(self.model.predict, x, batch_size=size, verbose=0),
+        }
 
     def set_weights(self, weights: Weights) -> None:
         for name, (_, variable) in self.variables.items():
@@ -81,6 +99,11 @@ class KerasInstrumented(ABC):
         if self.optimizer.gradient_accumulation_steps:
             return int(internals.BATCHES_SEEN.of(self.optimizer).numpy())
         return int(self.optimizer.iterations.numpy())
+
+    @property
+    def has_run(self) -> bool:
+        """Whether Keras has run one of the steps that it can compile. A direct call is none."""
+        return self.steps > 0 or (self.predicts and self.options["call"] != "direct")
 
     def _recipe(self) -> dict[str, Any]:
         """Returns the fields of a `Readback` that the optimizer knows."""
@@ -120,7 +143,7 @@ class KerasInstrumented(ABC):
             **self._recipe(),
             dropout_rates=[layer.rate for layer in dropouts if layer.rate],
             compute_type=types.most_common(1)[0][0],
-            compiled=self.steps > 0 and compiled,
+            compiled=self.has_run and compiled,
             steps=self.steps,
             loaded=self.loaded,
             trained_on=self.pipeline.feed and self.pipeline.feed.trained_on,

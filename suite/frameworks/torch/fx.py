@@ -1,4 +1,4 @@
-"""Edits the graph of a torch model's training pass, in as much of the model as can be traced."""
+"""Edits the graph of a torch model's forward pass, in as much of the model as can be traced."""
 
 import inspect
 import operator
@@ -71,8 +71,8 @@ def _trace(module: nn.Module) -> fx.GraphModule | None:
 
 
 def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], bool]) -> bool:
-    """Offers each node to `edit`, and returns whether it changed any. Inference is not edited."""
-    traced = _trace(module) if module.training else None
+    """Offers each node to `edit`, and returns whether it changed any. Only this mode is edited."""
+    traced, training = _trace(module), module.training
     # A call with further arguments does not follow the graph, so the children are edited too.
     whole = traced is not None and len(inspect.signature(type(module).forward).parameters) == 2
     inner = not whole and any([edit_graphs(child, edit) for child in module.children()])  # noqa: C419
@@ -85,7 +85,7 @@ def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], boo
         original = module.forward
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            as_traced = module.training and len(args) == 1 and not kwargs
+            as_traced = module.training == training and len(args) == 1 and not kwargs
             return traced.forward(*args) if as_traced else original(*args, **kwargs)
 
         module.forward = forward

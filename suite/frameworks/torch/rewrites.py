@@ -1,7 +1,7 @@
 """Rewrites of a torch model that give the same result with less work. Each is an option.
 
-A rewrite takes a model in training mode and a batch of inputs, and returns whether it found
-anything to change.
+A rewrite takes a model, in the mode in which it will run, and a batch of inputs. It returns
+whether it found anything to change.
 """
 
 import operator
@@ -136,9 +136,10 @@ def small_maps(model: nn.Module, x: Any) -> bool:
         if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and "forward" not in vars(conv)
     ]
     if hooks:
+        training = model.training
         with torch.no_grad():
             call_model(model.eval(), x)
-        model.train()
+        model.train(training)
     for hook in hooks:
         hook.remove()
     changed = False

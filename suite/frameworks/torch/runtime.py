@@ -82,7 +82,7 @@ def has_compiled(options: Options) -> bool:
 
 
 def options_in_effect(
-    options: Options, batches: object, step: object, trained: bool
+    options: Options, batches: object, step: object, has_run: bool
 ) -> dict[str, Any]:
     """Reads back the options that both torch implementations have."""
     found: dict[str, Any] = {
@@ -92,7 +92,7 @@ def options_in_effect(
     }
     if isinstance(batches, Loader):
         found |= {"workers": batches.loader.num_workers, "pin_memory": batches.loader.pin_memory}
-    if trained:
+    if has_run:
         found["compile"] = options["compile"] if has_compiled(options) else "off"
         found["graph"] = isinstance(step, GraphedStep) and bool(step.graphs)
     return found

@@ -135,6 +135,7 @@ def inspect_models(
         notices=tuple(notices),
         generated=generated,
         fingerprint=_fingerprint(given),
+        forward_flops=main.trace.forward_flops // samples,
     )
 
 

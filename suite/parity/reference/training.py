@@ -77,6 +77,10 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     At a real learning rate, rounding makes two correct runs drift further apart than a fault does.
     A very deep network drifts even at this one, and is tried again at a `share` of it.
     """
+    if workload.inference:
+        size = max(1, min(workload.batch_size, _affordable_batch_size(workload)))
+        data, model = workload.data.subsampled(size), workload.model.without_randomness()
+        return replace(workload, data=data, model=model, batch_size=size)
     parts = workload.replicas.batch_norm_groups
     affordable = min(_affordable_batch_size(workload), workload.data.samples * 2 // 5)
     # BatchNorm cannot always train on one sample, so no batch leaves it only one.
@@ -173,6 +177,8 @@ def train_reference(
             values[...] = (values * factors).astype(np.float32)
     before = {name: sampled(values).astype(np.float32) for name, values in weights.items()}
     logits = model.logits(_float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
+    if brief.inference:
+        return Reference(logits, {}, {}, {})
 
     peaks: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
