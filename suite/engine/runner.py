@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from suite.plan.energy import Meter
 from suite.workers import suspension
 from suite.workers.events import Epoch, Waiting
 from suite.workers.handle import WorkerFailed
@@ -16,6 +17,8 @@ TURN_S = 0.1
 #: Thread pools spin for up to 0.2 s after their last work, unless they can be suspended.
 _SETTLE_S = 0.25
 _RECHECK_S = 0.01
+#: NVML's counter moves about ten times a second.
+_SHORTEST_METERING_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class TrialSpec:
     #: How long an epoch took in the contender's latest trial.
     expected_s: float | None = None
     nodes: OtherNodes | None = None
+    meter: Meter | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class TrialOutcome:
     #: The trial's share of the time that the round took.
     wall_s: float
     sliced: bool = False
+    #: The mean power during its timed epochs.
+    watts: float | None = None
 
 
 class TrialFailed(Exception):
@@ -69,6 +75,7 @@ class Runner:
         #: The start and end of each suspension that fell within an epoch.
         self.gaps: list[tuple[float, float]] = []
         self.suspended_at: float | None = None
+        self.metered_j = self.metered_s = 0.0
 
     def await_start(self, beside: int = 0) -> None:
         """Wait for the worker to be ready. That is timed only if no others start `beside` it."""
@@ -114,12 +121,13 @@ class Runner:
             while self.epochs_left > max(0, goal) or (
                 self.epochs_left and time.perf_counter() - began < TURN_S
             ):
-                self.worker.go_on()
-                self.worker.wait()
+                with self._metering():
+                    self.worker.go_on()
+                    self.worker.wait()
 
     def run_slice(self, seconds: float) -> bool:
         """Take a turn within an epoch. Return whether that epoch is over."""
-        with self._turn():
+        with self._turn(), self._metering():
             if self.worker.state:
                 self.worker.go_on()
             self.sliced = True
@@ -143,6 +151,22 @@ class Runner:
             peak = self.worker.total(lambda process: getattr(process.memory_info(), "peak_wset", 0))
             return replace(measured, peak_rss_bytes=int(peak) or None)
         return measured
+
+    @property
+    def watts(self) -> float | None:
+        """A counter that stands still, as in many virtual machines, has measured nothing."""
+        measured = self.metered_j > 0 and self.metered_s >= _SHORTEST_METERING_S
+        return self.metered_j / self.metered_s if measured else None
+
+    @contextlib.contextmanager
+    def _metering(self) -> Iterator[None]:
+        """Count the energy of all or part of an epoch, if that is a timed one."""
+        meter = self.spec.meter if 0 < len(self.worker.epochs) <= self.spec.job.epochs else None
+        before, began = meter.read() if meter else [], time.perf_counter()
+        yield
+        if meter:
+            self.metered_s += time.perf_counter() - began
+            self.metered_j += meter.joules_since(before)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[float]:

@@ -35,7 +35,9 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     if result.trials and not plan.settings.timeout:
         timeout_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
     expected_s = result.trials[-1].median_s if result.trials else None
-    return TrialSpec(result.name, job, contender.python, timeout_s, expected_s, state.nodes)
+    return TrialSpec(
+        result.name, job, contender.python, timeout_s, expected_s, state.nodes, plan.meter
+    )
 
 
 def _has_whole_device(contender: Contender) -> bool:
@@ -88,12 +90,15 @@ def record(
         with_workers_s=varied[job.variant_epochs :],
         latency_s=list(measured.latency_s),
         alternatives_s=measured.alternatives_s,
+        watts=outcome.watts,
         wall_s=outcome.wall_s,
         other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,
         disturbed=monitor.disturbance,
     )
     result.trials.append(trial)
+    if plan.meter and trial.watts:
+        results.energy_source = plan.meter.source
     if measured.ceiling_gflops and not monitor.disturbance and result.device == plan.device.id:
         # A quota below one core lets a short product run at the speed of a whole core.
         share = min(1, limits.cpu_quota() or 1) if plan.device.id == "cpu" else 1

@@ -77,8 +77,8 @@ def take_turns(
         if waited and runner.sliced and not monitor.disturbance:
             raise MostlyWaiting(runner.spec.name)
     return [
-        TrialOutcome(measurement, runner.epochs(), runner.startup_s, runner.wall_s, runner.sliced)
-        for runner, measurement in zip(runners, measurements, strict=True)
+        TrialOutcome(measured, each.epochs(), each.startup_s, each.wall_s, each.sliced, each.watts)
+        for each, measured in zip(runners, measurements, strict=True)
     ]
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from suite.contract import Device, Options, Workload
 from suite.contract.registry import implementation
-from suite.plan import nvml
+from suite.plan import energy, nvml
 from suite.plan.contenders import Contender
 from suite.plan.duration import timed_epochs
 from suite.plan.rounds import StoppingRule
@@ -33,6 +34,12 @@ class Plan:
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:
         return nvml.gpus_for(self.device, max(self.settings.replicas))
+
+    @cached_property
+    def meter(self) -> energy.Meter | None:
+        """Other nodes' energy is not read, and nor are GPUs that cannot be told from the run's."""
+        ours = self.settings.nodes == 1 and len(self.gpus) <= max(self.settings.replicas)
+        return energy.meter_for(self.device.id, self.gpus) if ours else None
 
     @property
     def one_process_at_a_time(self) -> bool:

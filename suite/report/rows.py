@@ -10,7 +10,7 @@ COLUMNS = [
     *("run", "contender", "status", "device", "round", "epoch", "epoch_s", "loss"),
     *("startup_s", "first_epoch_s", "peak_rss_bytes", "test_accuracy"),
     *("data", "samples", "model", "batch_size", "precision", "parity"),
-    *("task", "test_score", "augment", "replicas", "mode"),
+    *("task", "test_score", "augment", "replicas", "mode", "watts"),
 ]
 
 
@@ -25,7 +25,7 @@ def epoch_rows(document: Document) -> list[list[object]]:
             parity = passed if proven else "not proven equal"
             for t in c.trials:
                 trial = [t.startup_s, t.first_epoch_s, t.peak_rss_bytes, t.test_accuracy]
-                task = [w.task, t.test_score, ",".join(w.augment), c.replicas, w.mode]
+                task = [w.task, t.test_score, ",".join(w.augment), c.replicas, w.mode, t.watts]
                 for epoch, epoch_s in enumerate(t.epoch_s, 1):
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]

@@ -119,6 +119,7 @@ def epoch_times(results: Results) -> Section:
         gflops = rate * workload.model.flops_per_sample / 1e9
         elsewhere = contender.device != results.device
         one_device = contender.replicas == 1 or (results.device, workload.nodes) == ("cpu", 1)
+        watts = contender.median_of("watts")
         rows.append(
             [
                 f"{contender.name} (on {contender.device})" if elsewhere else contender.name,
@@ -127,15 +128,19 @@ def epoch_times(results: Results) -> Section:
                 f"{rate * per_sample:,.0f}",
                 rounded(gflops),
                 f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
+                f"{rounded(watts * contender.seconds)} J" if watts else "-",
             ]
         )
-    table = Table(["contender", "epoch", "95% interval", rate_title, "GFLOP/s", "ceiling"], rows)
+    headers = ["contender", "epoch", "95% interval", rate_title, "GFLOP/s", "ceiling", "energy"]
+    table, notes = Table(headers, rows).without_empty("energy"), []
+    if "energy" in table.headers:
+        notes.append(f"The energy is that of {results.energy_source}, idle power included.")
     if workload.load_only:
-        return Section("Loading alone", table.without("GFLOP/s", "ceiling"))
-    if not ceiling:
-        return Section("Epoch time", table)
-    note = f"The ceiling is {rounded(ceiling)} GFLOP/s, the best rate measured in matrix products."
-    return Section("Epoch time", table, [note])
+        return Section("Loading alone", table.without("GFLOP/s", "ceiling"), notes)
+    if ceiling:
+        rate_text = f"{rounded(ceiling)} GFLOP/s"
+        notes.insert(0, f"The ceiling is {rate_text}, the best rate measured in matrix products.")
+    return Section("Epoch time", table, notes)
 
 
 def _epoch_interval(contender: ContenderResult) -> str:

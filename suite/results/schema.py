@@ -71,6 +71,8 @@ class Trial(Record):
     #: latency of each of the framework's ways to predict.
     latency_s: list[PositiveFloat] = []
     alternatives_s: dict[str, PositiveFloat] = {}
+    #: The mean power during its timed epochs, of what `Results.energy_source` names.
+    watts: PositiveFloat | None = None
     #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.
@@ -255,6 +257,7 @@ class Results(Document):
     baseline: str | None = None
     elapsed_s: float = 0.0
     ceiling_gflops: PositiveFloat | None = None
+    energy_source: str | None = None
     unchecked: bool = False
     warnings: list[str] = []
     #: It is "turns" if any round was run that way.
