@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from suite.cli.flags import NODES, READING, SHARE_DATA, TIMING, WORKLOAD, options_help, with_flags
+from suite.cli.flags import (
+    MEMORY_LIMIT,
+    NODES,
+    READING,
+    SHARE_DATA,
+    TIMING,
+    WORKLOAD,
+    options_help,
+    with_flags,
+)
 from suite.storage import user_path
 
 app = typer.Typer(
@@ -44,7 +53,7 @@ def _file_option(help: str) -> Any:
 
 
 @app.command(epilog=options_help())
-@with_flags(*WORKLOAD, *NODES, *TIMING)
+@with_flags(*WORKLOAD, *NODES, *TIMING, MEMORY_LIMIT)
 def run(
     contenders: Contenders = None,
     out: Out = None,

@@ -85,7 +85,7 @@ WORKLOAD = (
     Flag("freeze", "PATTERNS", "Layers not to train, such as layer1,layer2 or !head for the rest."),
     *RECIPE,
     Flag("mode", "MODE", "training (default), or inference: time the forward pass alone."),
-    Flag("batch_size", "N", "Default 128, and 8 for hf: models."),
+    Flag("batch_size", "N", "Default 128, and 8 for hf: models. In run, max finds the largest."),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
     Flag("replicas", "N", "Train on N devices or shares of the CPU. 1,2,4 measures scaling."),
@@ -97,6 +97,11 @@ NODES = (
     Flag("nodes", "N", "Train on N machines, each of which runs this command.", int),
     Flag("node_rank", "RANK", "This machine's number, from 0. Node 0 writes the results.", int),
     Flag("rendezvous", "HOST:PORT", "Where node 0 listens for the others."),
+)
+MEMORY_LIMIT = Flag(
+    "memory_limit",
+    "SIZE",
+    "For --batch-size max. Default: a GPU's all, or half of the free memory.",
 )
 SHARE_DATA = Flag(
     "share_data", "", "Keep your data's name, pictures and notices in what is written.", bool

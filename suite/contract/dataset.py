@@ -71,7 +71,7 @@ class Dataset:
     #: For tokens, one more than the largest id.
     vocabulary: int = 0
     notices: tuple[str, ...] = ()
-    #: Use every `stride`-th training sample of the files.
+    #: Use every `stride`-th training sample of the files. With 0, the first stands for all.
     stride: int = 1
     #: The arrays of a batch, each in `NAME_SPLIT.npy`. `x` holds the samples that `shape`
     #: describes. A further input, such as an attention mask, reaches the model as it is stored.
@@ -124,7 +124,12 @@ class Dataset:
         kind, _, split = name.rpartition("_")
         file = self.folder / f"{self.stored_as(kind)}_{split}.npy"
         mapped = np.asarray(np.load(file, mmap_mode="r"))
-        return mapped[:: self.stride][: self.samples] if name.endswith("train") else mapped
+        return self._kept(mapped) if name.endswith("train") else mapped
+
+    def _kept(self, rows: np.ndarray) -> np.ndarray:
+        if not self.stride:
+            return np.broadcast_to(rows[:1], (self.samples, *rows.shape[1:]))
+        return rows[:: self.stride][: self.samples]
 
     @property
     def array_names(self) -> tuple[str, ...]:
@@ -148,11 +153,13 @@ class Dataset:
         A plain file is an upright grey or RGB PNG or JPEG, of any size.
         """
         listed = json.loads((self.folder / "files.json").read_text())
-        return [
-            (str(self.folder / p), plain) for p, plain in listed[:: self.stride][: self.samples]
-        ]
+        kept = (listed[row] for row in self._kept(np.arange(len(listed))))
+        return [(str(self.folder / path), plain) for path, plain in kept]
 
     def subsampled(self, samples: int) -> Dataset:
-        """Keeps so many training samples, evenly spread because they may be sorted by class."""
+        """Keeps so many training samples, evenly spread because they may be sorted by class.
+
+        If that is more than there are, all of them are copies of the first.
+        """
         stride = self.stride * (self.samples // samples)
         return replace(self, samples=samples, stride=stride, loader=None)

@@ -39,7 +39,8 @@ class Engine:
         results = new_results(plan)
         with self._running(plan, results, lambda results: None) as state:
             self._tune(state, may_race=False)
-            self._verify(state, reuse=False)
+            if not plan.settings.skip_parity:
+                self._verify(state, reuse=False)
         results.complete = True
         return results
 

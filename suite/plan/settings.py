@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     InstanceOf,
@@ -32,8 +33,10 @@ SWEPT = ("model", "precision", "batch_size")
 CODE_FLAGS = ("torch_model", "keras_model", "torch_loss", "keras_loss")
 #: These differ between nodes or name a host, so results do not hold them.
 _NOT_STORED = ("node_rank", "rendezvous")
-#: What each flag that takes a list should be.
-_LISTS = {
+#: What a flag should be, where pydantic's own words would not help.
+_WANTED = {
+    "batch_size": "be a number from 1 up, or for run max",
+    "memory_limit": "be a size with its unit, such as 4GB",
     "replicas": "be a number from 1 up, or several such as 1,2,4",
     "betas": "be two numbers from 0 to below 1, such as 0.9,0.95",
     "class_weights": "be balanced, or a number from 0 up for each class, such as 1,5",
@@ -102,6 +105,7 @@ class Settings(Recipe):
     keras_loss: str | InstanceOf[ModelSource] | None = None
     mode: Literal["training", "inference"] = "training"
     batch_size: Count = 128
+    memory_limit: Annotated[ByteSize, Field(ge=10**6)] | None = None
     precision: Literal["float32", "tf32", "bfloat16", "float16"] = "float32"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: str = "auto"
@@ -182,7 +186,7 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
         wanted = problem["msg"].removeprefix("Input should ").partition(", unable")[0]
         if problem["type"] == "value_error":
             wanted = "be a percentage, such as 5%"
-        wanted = _LISTS.get(key, wanted)
+        wanted = _WANTED.get(key, wanted)
         raise BadInput(f"{flag(key)} cannot be {given[key]}: it should {wanted}.") from None
 
 

@@ -25,7 +25,9 @@ def render(page: Page, document: Document | None = None) -> str:
         created=document.created[:10] if document else "",
         charts=charts(document) if isinstance(document, Results) else [],
         parts=[
-            (name, run_page(results), charts(results)) for name, results in runs.items() if name
+            (name, run_page(results), charts(results))
+            for name, results in runs.items()
+            if name and any(contender.trials for contender in results.contenders)
         ],
         examples=next(filter(None, (run.workload.data.examples for run in runs.values())), []),
     )

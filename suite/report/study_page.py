@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from suite.report import answer, caveats, run_page
+from suite.report.batch_page import fill_largest_batch
 from suite.report.page import Page, Section, Table, listed, ratio_cells
 from suite.report.pipelines_page import fill_pipelines
 from suite.report.subject import subject
@@ -27,6 +28,7 @@ def page_of(document: Document) -> Page:
         place = 1 if any(run.unused_gpu for run in runs.values()) else 0  # GPU UNUSED stays first.
         page.alerts.insert(place, "PARTIAL: this study did not finish. Continue it with --resume.")
     fill = {"sweep": _sweep, "pipelines": fill_pipelines, "tune": _tune, "claims": _claims}
+    fill |= {"largest_batch": fill_largest_batch}
     fill[document.kind](document, page)
     page.answer = page.answer or ["Nothing has been measured yet."]
     workloads = [f"{name}: {run_page.describe_workload(run)}" for name, run in runs.items()]

@@ -10,7 +10,7 @@ from suite.text import counted
 _STOCK, _TUNED, _CUSTOM = "are stock", "are tuned", "have options of their own"
 
 
-def subject(runs: Sequence[Results]) -> str:
+def subject(runs: Sequence[Results], batches: bool = True) -> str:
     """Name the workloads, devices and kinds of contenders. It is empty if there is no run yet."""
     if not runs:
         return ""
@@ -28,7 +28,9 @@ def subject(runs: Sequence[Results]) -> str:
         who = '"As written" has no speed options, and "at their best" the fastest that were found'
     if any(run.workload.mode == "inference" for run in runs):
         models = f"inference with {models}"
-    return f"This is about {models}, in batches of {sizes}, in {precisions}, on {devices}. {who}."
+    if batches:
+        models += f", in batches of {sizes}"
+    return f"This is about {models}, in {precisions}, on {devices}. {who}."
 
 
 def _distinct(texts: Iterable[str]) -> str:

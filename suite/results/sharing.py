@@ -19,7 +19,7 @@ AnyDocument = TypeVar("AnyDocument", bound=Document)
 _DATA_NAME = "your data"
 _MODEL_FLAGS = ("model", "torch_model", "keras_model", "torch_loss", "keras_loss", "tokenizer")
 #: The fields that can quote a framework's error message.
-_MESSAGES = ("reason", "failures", "outcome", "unpaired", "unused_gpu", "warnings")
+_MESSAGES = ("reason", "failures", "outcome", "problem", "unpaired", "unused_gpu", "warnings")
 #: Names may hold spaces, so nothing marks a path's end. This takes all that could belong to one:
 #: from its root to the text's last separator, and on to an image's suffix or the end of the word.
 _PATH = re.compile(

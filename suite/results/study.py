@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 
 from suite.results.facts import Record
 from suite.results.schema import Document, Results, SearchStep, Verdict
@@ -41,13 +41,41 @@ class Tuning(Record):
     recommended: str | None = None
 
 
+class BatchTry(Record):
+    """A few steps at one batch size, in a process of its own."""
+
+    size: PositiveInt
+    #: On the run's device, and with all of the data that it keeps there.
+    peak_bytes: int | None = None
+    step_s: PositiveFloat | None = None
+    #: Why it does not fit, or None if it does.
+    problem: str | None = None
+
+
+class BatchSearch(Record):
+    contender: str
+    tries: list[BatchTry] = []
+    complete: bool = False
+
+    @property
+    def largest(self) -> BatchTry | None:
+        return max((t for t in self.tries if not t.problem), key=lambda t: t.size, default=None)
+
+    @property
+    def too_large(self) -> BatchTry | None:
+        return min((t for t in self.tries if t.problem), key=lambda t: t.size, default=None)
+
+
 class Study(Document):
     """Several runs that answer one question."""
 
-    kind: Literal["sweep", "pipelines", "claims", "tune"]
+    kind: Literal["sweep", "pipelines", "claims", "tune", "largest_batch"]
     runs: dict[str, Results] = {}
     claims: list[ClaimResult] = []
     tuning: list[Tuning] = []
+    batches: list[BatchSearch] = []
+    #: The limit of those searches. None is all of a GPU's memory.
+    memory_limit_bytes: int | None = None
 
     def all_runs(self) -> dict[str, Results]:
         return self.runs

@@ -80,7 +80,7 @@ def execute(
 def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the flags of the earlier run, overridden by those that are given now."""
     kind = earlier.kind if isinstance(earlier, Study) else "run"
-    if kind.replace("sweep", "run") != command:
+    if {"sweep": "run", "largest_batch": "run"}.get(kind, kind) != command:
         raise cannot_resume([f"its command ({kind})"])
     known = store.hidden_flags(earlier) | dict(given)
     if unknown := [key for key in earlier.hidden_flags if key not in known]:
@@ -90,7 +90,7 @@ def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) ->
             f"Give {what} again."
         )
     stored = with_percent(earlier.flags)
-    for run in earlier.all_runs().values():
+    for run in earlier.all_runs().values() if kind != "largest_batch" else ():
         stored.setdefault("epochs", run.epochs)  # The default depends on the schedule.
     return stored | known
 
@@ -107,6 +107,9 @@ def succeeded(document: Document) -> bool:
     statuses = {"failed" if contender.gave_up else contender.status for contender in contenders}
     if isinstance(document, Study) and document.claims and not statuses:
         return True
+    searches = document.batches if isinstance(document, Study) else []
+    if searches and not any(search.largest for search in searches):
+        return False
     return "ok" in statuses and not {"failed", "parity_failed"} & statuses
 
 

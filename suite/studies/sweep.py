@@ -12,6 +12,7 @@ from suite.results.command import flag
 from suite.results.privacy import scrub
 from suite.results.schema import Results
 from suite.results.study import Study
+from suite.studies import largest_batch
 from suite.studies.recorder import Invocation, StudyRecorder
 
 #: The longest name of a subfolder. File systems allow 255 bytes, and a number may be added.
@@ -43,6 +44,13 @@ def expand(given: Mapping[str, Any]) -> dict[str, Settings]:
 
 
 def run(session: Invocation) -> Results | Study:
+    if "max" in swept_values(session.given.get("batch_size")):
+        others = {key: value for key, value in session.given.items() if key != "batch_size"}
+        if "" not in (workloads := expand(others)) or session.given["batch_size"] != "max":
+            raise BadInput("--batch-size max is for one workload. Leave out the other values.")
+        return largest_batch.run(session, workloads[""])
+    if "memory_limit" in session.given:
+        raise BadInput("--memory-limit is for --batch-size max. Add that, or leave it out.")
     planner, workloads = session.engine.planner, expand(session.given)
     plans = {name: planner.plan(each, two_answers=True) for name, each in workloads.items()}
     if "" in plans:

@@ -61,12 +61,27 @@ def peak_rss_bytes() -> int | None:
     """Return None on Windows, where the parent reads the peak instead."""
     if sys.platform == "win32":
         return None
-    if sys.platform == "linux":
-        # getrusage would count the parent's memory from before the exec.
-        status = Path("/proc/self/status").read_text()
-        if "VmHWM:" in status:
-            return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    # getrusage would count the parent's memory from before the exec.
+    if sys.platform == "linux" and (peak := _status_bytes("VmHWM")):
+        return peak
     import resource
 
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def limit_memory(most_bytes: int) -> None:
+    """On Linux, make allocations fail that could bring this process's own memory above that."""
+    if sys.platform == "linux":
+        import resource
+
+        untouched = max(0, _status_bytes("VmData") - _status_bytes("RssAnon"))
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > untouched + most_bytes:
+            resource.setrlimit(resource.RLIMIT_DATA, (untouched + most_bytes, hard))
+
+
+def _status_bytes(key: str) -> int:
+    """Return 0 if this kernel does not give it."""
+    _, found, rest = Path("/proc/self/status").read_text().partition(f"{key}:")
+    return int(rest.split()[0]) * 1024 if found else 0

@@ -17,7 +17,7 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.workers.bootstrap import load_runtime, peak_rss_bytes, start, versions
+from suite.workers.bootstrap import limit_memory, load_runtime, peak_rss_bytes, start, versions
 from suite.workers.events import Emit, Stopwatch, Waiting
 from suite.workers.inference import Requests
 
@@ -110,6 +110,8 @@ class TimeEpochs:
     early_readback: bool = False
     #: In inference, also try the framework's other ways to predict.
     time_alternatives: bool = False
+    #: Once the trainer is built, refuse allocations beyond this many bytes.
+    most_bytes: int | None = None
 
     @property
     def all_epochs(self) -> int:
@@ -157,6 +159,8 @@ class TimeEpochs:
         trainer = trainer_class(workload, work.device, work.options)
         api = implementation(work.implementation).api
         trainer.set_weights(initial_weights(workload.model, workload.seed, api))
+        if self.most_bytes:
+            limit_memory(self.most_bytes)
         if self.early_readback:
             emit(trainer.readback())
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
