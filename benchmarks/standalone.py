@@ -25,6 +25,30 @@ class Timer:
         print(time.perf_counter() - self.began, flush=True)
 
 
+def torch_convnet() -> Callable:
+    from torch import nn
+
+    return nn.Sequential(
+        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)),
+    )
+
+
+def keras_convnet() -> Callable:
+    import keras
+    from keras import layers
+
+    return keras.Sequential(
+        [
+            keras.Input((28, 28, 1)),
+            *(layers.Conv2D(32, 3, activation="relu"), layers.MaxPooling2D()),
+            *(layers.Conv2D(64, 3, activation="relu"), layers.MaxPooling2D()),
+            *(layers.Flatten(), layers.Dropout(0.5), layers.Dense(10)),
+        ]
+    )
+
+
 def with_torch(
     images: np.ndarray,
     labels: np.ndarray,
@@ -36,12 +60,7 @@ def with_torch(
     from torch import nn
 
     x, y = torch.tensor(images).reshape(-1, 1, 28, 28), torch.tensor(labels)
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Dropout(0.5), nn.Linear(1600, 10)),
-    )
-    model = wrap(model)
+    model = wrap(torch_convnet())
     optimizer, criterion = torch.optim.Adam(model.parameters()), nn.CrossEntropyLoss()
     if WITH_RECIPE:
         groups = [
@@ -77,16 +96,8 @@ def with_keras(
     images: np.ndarray, labels: np.ndarray, timer: Timer | None, batch: int = 128
 ) -> None:
     import keras
-    from keras import layers
 
-    model = keras.Sequential(
-        [
-            keras.Input((28, 28, 1)),
-            *(layers.Conv2D(32, 3, activation="relu"), layers.MaxPooling2D()),
-            *(layers.Conv2D(64, 3, activation="relu"), layers.MaxPooling2D()),
-            *(layers.Flatten(), layers.Dropout(0.5), layers.Dense(10)),
-        ]
-    )
+    model = keras_convnet()
     optimizer, loss = "adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     weights = None
     if WITH_RECIPE:

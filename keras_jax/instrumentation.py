@@ -5,6 +5,7 @@ import keras
 import numpy as np
 
 from keras_jax import runtime
+from keras_jax.profiler import JaxProfiler
 from suite.contract import Readback
 from suite.frameworks.keras.instrumentation import KerasInstrumented
 
@@ -14,6 +15,10 @@ _NO_XLA = "ran without XLA, because Keras cannot compile one of the model's laye
 class Instrumented(KerasInstrumented):
     def synchronize(self) -> None:
         jax.block_until_ready(jax.live_arrays())
+
+    def profiler(self) -> JaxProfiler:
+        traced = bool(self.model.jit_compile) and self.options["call"] != "direct"
+        return JaxProfiler(self.model, self.workload, traced, self.device != "cpu", self.pipeline)
 
     def replica_values(self, variable: keras.Variable) -> list[np.ndarray]:
         replicas = range(len(variable.value.sharding.addressable_devices))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from suite.contract.options import Implementation, Option, OptionContext, Options, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
+from suite.profiling import kinds
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -13,9 +14,9 @@ def environment(options: Options, device: str) -> dict[str, str]:
     variables = {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     if options["threads"]:
         variables["PJRT_NPROC"] = str(options["threads"])
-    kinds = "-individual_convolution" if options["ynnpack"] else ""
+    fused = "-individual_convolution" if options["ynnpack"] else ""
     stock = options["ynnpack"] and options["ynn_conv"]
-    flags = [] if stock else [f"--xla_cpu_experimental_ynn_fusion_type={kinds}"]
+    flags = [] if stock else [f"--xla_cpu_experimental_ynn_fusion_type={fused}"]
     return variables | shared.xla_flags(options, *flags)
 
 
@@ -58,6 +59,7 @@ IMPLEMENTATION = Implementation(
         Option(
             "sliced_pool",
             "max-pool by comparing slices",
+            helps=(kinds.POOLING,),
             advice={True: "max-pool by comparing slices"},
         ),
         shared.SMALL_MAPS,
@@ -71,6 +73,7 @@ IMPLEMENTATION = Implementation(
             True,
             devices=("cpu",),
             whole_process=True,
+            helps=(kinds.CONVOLUTIONS, kinds.PRODUCTS),
             advice={False: "turn YNNPACK off in XLA_FLAGS"},
         ),
         Option(
@@ -80,6 +83,7 @@ IMPLEMENTATION = Implementation(
             devices=("cpu",),
             whole_process=True,
             useless_with=("ynnpack", False),
+            helps=(kinds.CONVOLUTIONS,),
             advice={False: "turn YNNPACK's convolutions off in XLA_FLAGS"},
         ),
         shared.XLA_AUTOTUNE,

@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras_tf import runtime
 from keras_tf.own_loader import FromLoader
 from keras_tf.pipeline import Pipeline
+from keras_tf.profiler import TensorFlowProfiler
 from suite.contract import Readback
 from suite.frameworks.keras.instrumentation import KerasInstrumented
 
@@ -17,6 +18,13 @@ class Instrumented(KerasInstrumented):
     def synchronize(self) -> None:
         if self.device != "cpu":
             tf.test.experimental.sync_devices()
+
+    def profiler(self) -> TensorFlowProfiler:
+        traced, samples = (
+            self.options["call"] != "direct",
+            getattr(self.pipeline, "on_device", None),
+        )
+        return TensorFlowProfiler(self.model, self.workload, traced, self.device != "cpu", samples)
 
     def replica_values(self, variable: keras.Variable) -> list[np.ndarray]:
         values = self.model.distribute_strategy.experimental_local_results(variable.value)

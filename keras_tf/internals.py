@@ -14,3 +14,5 @@ LOCAL_DEVICES = _tensorflow(
 USES_ONEDNN = _tensorflow(
     "tensorflow.python.util._pywrap_util_port:IsMklEnabled", "the option onednn"
 )
+PROFILE = _tensorflow("tensorflow.tsl.profiler.protobuf.xplane_pb2:XSpace", "explain")
+XLA_PROGRAM = _tensorflow("tensorflow.compiler.xla.service.hlo_pb2:HloProto", "explain")

@@ -14,6 +14,7 @@ from suite.contract.options import (
 )
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
+from suite.profiling import kinds
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -111,6 +112,7 @@ IMPLEMENTATION = Implementation(
             devices=("cpu",),
             search=("on", "off"),
             whole_process=True,
+            helps=(kinds.CONVOLUTIONS, kinds.PRODUCTS),
             advice={"on": "set TF_ENABLE_ONEDNN_OPTS=1", "off": "set TF_ENABLE_ONEDNN_OPTS=0"},
         ),
         shared.XLA_AUTOTUNE,

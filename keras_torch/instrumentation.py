@@ -1,5 +1,6 @@
 """Reads back what only the torch backend knows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 from keras_torch.pipeline import Pipeline
 from suite.contract import Readback
 from suite.frameworks.keras.instrumentation import KerasInstrumented
+from suite.frameworks.keras.profiler import marking_layers
 from suite.frameworks.torch import runtime
 from suite.frameworks.torch.graphs import GraphedStep
+from suite.frameworks.torch.profiler import TorchProfiler
 from suite.frameworks.torch.replicas import replicas_of
 
 
@@ -19,6 +22,10 @@ class Instrumented(KerasInstrumented):
 
     def synchronize(self) -> None:
         runtime.synchronize(self.device)
+
+    def profiler(self) -> TorchProfiler:
+        marking, source = partial(marking_layers, self.model, self.workload), self.pipeline.source
+        return TorchProfiler(self.workload, "keras", self.device, self.options, source, marking)
 
     def call_directly(self, x: Any) -> np.ndarray:
         with torch.no_grad():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from suite.contract.options import Implementation, Option, OptionContext, Options, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
+from suite.profiling import kinds
 
 
 def environment(options: Options, device: str) -> dict[str, str]:
@@ -39,6 +40,7 @@ IMPLEMENTATION = Implementation(
             "fused_lstm",
             "torch's own LSTM kernel",
             devices=("cpu",),
+            helps=(kinds.RECURRENT, kinds.BETWEEN),
             advice={True: "call torch.lstm"},
         ),
         shared.FUSED,

@@ -1,9 +1,10 @@
 """What epochbench asks of a trainer besides training: weights, outputs and read-backs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,11 +14,14 @@ from pure_torch.model import options_of
 from pure_torch.pipeline import Pipeline
 from suite.contract import Batch, Clock, Options, Readback, Unavailable, Weights, Workload
 from suite.contract.loader import Variant
+from suite.contract.profile import LOSS, UPDATE
 from suite.frameworks.torch import runtime
 from suite.frameworks.torch.op_counter import OpCounter
+from suite.frameworks.torch.profiler import TorchProfiler, marking_modules
 from suite.frameworks.torch.replicas import replicas_of
 from suite.frameworks.torch.tensors import call_model, channels_last, to_tensors
 from suite.frameworks.torch.weights import View
+from suite.profiling.scopes import Scopes
 
 
 class Instrumented:
@@ -29,6 +33,7 @@ class Instrumented:
     forward: nn.Module
     optimizer: torch.optim.Optimizer
     autocast: AbstractContextManager[object]
+    loss: Callable[..., torch.Tensor]
     step: Callable[..., torch.Tensor]
     inference_step: Callable[..., np.ndarray]
 
@@ -43,6 +48,22 @@ class Instrumented:
             self.loaded += sum(1 for _ in self.pipeline.batches(epoch))
             runtime.synchronize(self.device)
             clock.stop(None)
+
+    def profiler(self) -> TorchProfiler:
+        source = self.pipeline.source
+        return TorchProfiler(
+            self.workload, "torch", self.device, self.options, source, self._marking
+        )
+
+    @contextmanager
+    def _marking(self, scopes: Scopes) -> Iterator[None]:
+        clip = scopes.around(UPDATE, nn.utils.clip_grad_norm_)
+        with (
+            marking_modules(self.model, self.workload, scopes),
+            mock.patch.object(self, "loss", scopes.around(LOSS, self.loss)),
+            mock.patch.object(nn.utils, "clip_grad_norm_", clip),
+        ):
+            yield
 
     def vary_loader(self, variant: Variant) -> None:
         self.pipeline.source.vary(variant)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from suite.contract.options import Implementation, Option, OptionContext, Preset, Value
 from suite.contract.task import TASKS
 from suite.frameworks import options as shared
+from suite.profiling import kinds
 
 
 def _fails_on_channels_last(value: Value, context: OptionContext) -> str | None:
@@ -39,6 +40,7 @@ IMPLEMENTATION = Implementation(
             shared.LAYOUTS,
             search=shared.LAYOUTS,
             why_unusable=_fails_on_channels_last,
+            helps=(kinds.CONVOLUTIONS, kinds.POOLING),
             advice={"channels_last": "move the model to torch.channels_last"},
         ),
         *shared.REWRITES,

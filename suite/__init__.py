@@ -1,6 +1,6 @@
 """epochbench: which framework trains an epoch fastest on this machine?
 
-`run`, `load` and the two exceptions are the Python interface. Every submodule is internal.
+`run`, `explain`, `load` and the two exceptions are the Python interface. Submodules are internal.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from suite.api import ShownResults, ShownStudy
 
-__all__ = ["BadInput", "StorageError", "load", "run"]
+__all__ = ["BadInput", "StorageError", "explain", "load", "run"]
 
 
 def run(
@@ -29,7 +29,14 @@ def run(
     DataLoader, a tf.data.Dataset, a PyDataset, a Hugging Face Dataset or a function that makes it.
     `torch_model` and `keras_model` also take a model, or a function that builds one.
     """
-    return import_module("suite.api").run(contenders, out, resume, flags)
+    return import_module("suite.api").measure("run", contenders, out, resume, flags)
+
+
+def explain(
+    *contenders: str | PathLike[str], out: str | PathLike[str] | None = None, **flags: Any
+) -> ShownResults | ShownStudy:
+    """Do what `epochbench explain` does, with the keywords of `run` or with a results folder."""
+    return import_module("suite.api").measure("explain", contenders, out, False, flags)
 
 
 def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:

@@ -1,4 +1,4 @@
-"""The code behind `suite.run` and `suite.load`, whose results print and show in a notebook."""
+"""The code behind the Python interface, whose results print and show in a notebook."""
 
 from __future__ import annotations
 
@@ -75,10 +75,14 @@ def execute(
     return shown(document), folder
 
 
-def run(
-    contenders: Sequence[Any], out: str | PathLike[str] | None, resume: bool, flags: dict[str, Any]
+def measure(
+    command: str,
+    contenders: Sequence[Any],
+    out: str | PathLike[str] | None,
+    resume: bool,
+    flags: dict[str, Any],
 ) -> ShownResults | ShownStudy:
-    if len(contenders) == 1 and not isinstance(contenders[0], str):
+    if len(contenders) == 1 and not isinstance(contenders[0], str | PathLike):
         contenders = contenders[0]
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
     if given.get("node_rank"):
@@ -86,7 +90,7 @@ def run(
     for key in CODE_FLAGS:
         if given.get(key) is not None and not isinstance(given[key], str):
             given[key] = _importable_name(given[key]) or pack(key, given[key])
-    return execute("run", given, out, resume)[0]
+    return execute(command, given, out, resume)[0]
 
 
 def _importable_name(build: Any) -> str | None:

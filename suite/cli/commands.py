@@ -81,6 +81,27 @@ def check(contenders: Contenders = None, json: Json = False, **given: Any) -> No
     measure.check(contenders, given, json)
 
 
+@app.command(epilog=options_help())
+@with_flags(*WORKLOAD, *TIMING)
+def explain(
+    contenders: Annotated[
+        list[str] | None, Argument(metavar="[RESULTS] [CONTENDER]...", show_default=False)
+    ] = None,
+    out: Out = None,
+    resume: Resume = False,
+    json: Json = False,
+    **given: Any,
+) -> None:
+    """Say why one is slower, by phase, kind of operation and layer.
+
+    It times and profiles a few steps of each contender. Given a results folder, it takes that
+    run's flags and contenders, and writes into a new folder inside it.
+    """
+    from suite.cli import measure
+
+    measure.measure("explain", contenders, given, out, resume, json)
+
+
 @app.command()
 @with_flags(*WORKLOAD, *TIMING)
 def pipelines(

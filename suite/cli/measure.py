@@ -1,4 +1,4 @@
-"""The bodies of `run`, `pipelines`, `tune`, `claims` and `check`."""
+"""The bodies of `run`, `explain`, `pipelines`, `tune`, `claims` and `check`."""
 
 import shlex
 import sys

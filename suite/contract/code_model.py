@@ -150,6 +150,19 @@ class Mismatch:
 
 
 @dataclass(frozen=True)
+class WeightedCall:
+    """A call of a known layer that has weights."""
+
+    #: The layer's index, or in a model file its name.
+    layer: int | str
+    #: Names its weights. Its counterpart in the other port has the same.
+    key: str
+    #: For one sample: the forward pass, and the whole of a training step.
+    forward_flops: int
+    flops: int
+
+
+@dataclass(frozen=True)
 class Code:
     """The model in one API. A layer is known by its index in the list of all the model's layers."""
 
@@ -176,6 +189,8 @@ class Code:
     layer_with_fixed_dtype: str | None = None
     #: For a compiled Keras model, the arguments of its `compile` in Keras' JSON.
     compiled_with: str = ""
+    #: In the order of the forward pass.
+    weighted_calls: tuple[WeightedCall, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,8 @@ class Option:
     default_notice: str = ""
     #: By value: how users get it in their own code, as a clause such as "pool before ReLU".
     advice: Mapping[Value, str] = field(default_factory=dict, hash=False)
+    #: The kinds of operation that it can speed up, as `explain` names them.
+    helps: tuple[str, ...] = ()
     #: Another option that includes this one.
     implied_by: str = ""
     #: Another option and its value, with which this one has no effect.

@@ -1,6 +1,7 @@
 """What every contender must compute."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from suite.contract.augmentation import Augmentation
 from suite.contract.batch import Batch
-from suite.contract.code_model import Code, CodeModel
+from suite.contract.code_model import Code, CodeModel, WeightedCall
 from suite.contract.dataset import Dataset, epoch_order
 from suite.contract.network import Network, walk
 from suite.contract.optimizer import Optimizer
@@ -80,6 +81,15 @@ class Workload:
     def code(self, api: str) -> Code | None:
         """The model's port in this API, or None if a model file describes it."""
         return self.model.code[api] if isinstance(self.model, CodeModel) else None
+
+    def weighted_calls(self, api: str) -> Sequence[WeightedCall]:
+        if isinstance(self.model, CodeModel):
+            return self.model.code[api].weighted_calls
+        layers = [layer for layer in walk(self.model.layers) if layer.weight_shapes()]
+        return [
+            WeightedCall(layer.name, layer.name, layer.flops, (3 if number else 2) * layer.flops)
+            for number, layer in enumerate(layers)
+        ]
 
     def exempt_from_decay(self, api: str) -> set[str]:
         """The names of the `Weights` that weight decay leaves alone: biases and norms, if asked."""

@@ -66,6 +66,7 @@ class Engine:
             on_save(results)
 
         with self._running(plan, results, save) as state:
+            state.folder = folder
             state.save()
             if folder:
                 take_home.save_generated_port(plan, folder)
@@ -74,7 +75,7 @@ class Engine:
             self._tune(state, may_race=not plan.settings.load_only)
             if not plan.settings.skip_parity:
                 self._verify(state, reuse=True)
-            take_home.add_advice_and_scripts(state, folder)
+            take_home.add_advice_and_scripts(state)
             policy = RetryPolicy(state, self.always_busy)
             RoundScheduler(state, policy).run(force_round=any(r.active for r in reactivated))
         self.always_busy = policy.always_busy

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from suite.engine.disturbance import PauseDetector
 from suite.plan.candidates import with_choice
@@ -24,6 +25,7 @@ class RunState:
     progress: Listener
     pauses: PauseDetector
     nodes: OtherNodes | None
+    folder: Path | None = None
 
     def __post_init__(self) -> None:
         self.started_s = self.pauses.awake_s() - self.results.elapsed_s

@@ -1,4 +1,4 @@
-"""What a run leaves for the user besides results: a generated port, scripts and advice."""
+"""What a run leaves for the user besides results: a port, scripts, advice and traces."""
 
 import re
 from pathlib import Path
@@ -10,9 +10,10 @@ from suite.plan.candidates import effective
 from suite.plan.contenders import format_option
 from suite.plan.plan import Plan
 from suite.plan.resolve_options import stock_options
+from suite.results.schema import ContenderResult
 from suite.results.sharing import shareable_name
 from suite.scripts.writing import script
-from suite.storage import write_text
+from suite.storage import atomic_write, write_text
 
 
 def save_generated_port(plan: Plan, folder: Path) -> None:
@@ -24,9 +25,9 @@ def save_generated_port(plan: Plan, folder: Path) -> None:
             _write_new(folder / f"{api}_loss.py", source.text)
 
 
-def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:
+def add_advice_and_scripts(state: RunState) -> None:
     """Do so for each tuned contender that is still in the run."""
-    plan = state.plan
+    plan, folder = state.plan, state.folder
     for contender, result in state.active():
         if not result.choice:
             continue
@@ -40,9 +41,20 @@ def add_advice_and_scripts(state: RunState, folder: Path | None) -> None:
         if not folder or plan.workload.inference:
             continue
         if text := script(name, plan.workload, plan.device.id, options, folder):
-            stem = re.sub(r"\W", "_", shareable_name(result.name))[:200]
-            if _write_new(folder / f"{stem}.py", text):
-                result.script = f"{stem}.py"
+            file = folder / f"{_stem(result)}.py"
+            if _write_new(file, text):
+                result.script = file.name
+
+
+def save_trace(result: ContenderResult, trace: bytes, folder: Path) -> None:
+    """The latest round's takes the place of the one before."""
+    result.trace = f"{_stem(result)}.trace.json.gz"
+    with atomic_write(folder / result.trace) as file:
+        file.write(trace)
+
+
+def _stem(result: ContenderResult) -> str:
+    return re.sub(r"\W", "_", shareable_name(result.name))[:200]
 
 
 def _write_new(file: Path, text: str) -> bool:

@@ -10,6 +10,7 @@ from suite.engine.disturbance import DisturbanceMonitor
 from suite.engine.record import cannot_resume
 from suite.engine.runner import TrialOutcome, TrialSpec
 from suite.engine.state import Entry, RunState
+from suite.engine.take_home import save_trace
 from suite.parity import checks as parity
 from suite.plan.contenders import Contender, format_option
 from suite.plan.resolve_options import quota_options
@@ -29,7 +30,8 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
         training,
         plan.also_time_loading,
         ceiling,
-        time_alternatives=thorough,
+        time_alternatives=thorough and not plan.profile,
+        profile=plan.profile,
     )
     timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:
@@ -91,12 +93,15 @@ def record(
         latency_s=list(measured.latency_s),
         alternatives_s=measured.alternatives_s,
         watts=outcome.watts,
+        profile=measured.profile,
         wall_s=outcome.wall_s,
         other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,
         disturbed=monitor.disturbance,
     )
     result.trials.append(trial)
+    if measured.trace and state.folder:
+        save_trace(result, measured.trace, state.folder)
     if plan.meter and trial.watts:
         results.energy_source = plan.meter.source
     if measured.ceiling_gflops and not monitor.disturbance and result.device == plan.device.id:

@@ -35,6 +35,10 @@ class Tuner:
             return self.search(plan, contender, duration.race_s())
         return None
 
+    def adopt(self, plan: Plan, contender: Contender, choice: Choice) -> None:
+        """Use a stored run's choice in this command, whatever the cache remembers."""
+        self.chosen[_facts(plan, contender)] = choice.model_copy(update={"remembered": True})
+
     def search(
         self, plan: Plan, contender: Contender, budget_s: float, thorough: bool = False
     ) -> Choice:

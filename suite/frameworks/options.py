@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 
 from suite.contract.options import Option, OptionContext, Options, Store, Turn, Value
+from suite.contract.profile import UPDATE
+from suite.profiling import kinds
 
 
 def turn_of_pipeline(options: Options) -> Turn:
@@ -81,17 +83,20 @@ REWRITES = (
         "pool_first",
         "max-pool before ReLU",
         implied_by="bias_last",
+        helps=(kinds.ACTIVATIONS,),
         advice={True: "max-pool before ReLU"},
     ),
     Option(
         "bias_last",
         "also add the bias after the max-pool",
+        helps=(kinds.ACTIVATIONS,),
         advice={True: "max-pool before the bias and ReLU"},
     ),
     Option(
         "rand_dropout",
         "dropout by a mask of uniform numbers",
         mode="training",
+        helps=(kinds.NOISE,),
         advice={True: "write dropout as a mask of uniform numbers"},
     ),
 )
@@ -99,12 +104,14 @@ SMALL_MAPS = Option(
     "small_maps",
     "convolutions on small maps as matrix products",
     devices=("cpu",),
+    helps=(kinds.CONVOLUTIONS,),
     advice={True: "compute convolutions on maps of 4x4 or less as matrix products"},
 )
 SPLIT_GROUPS = Option(
     "split_groups",
     "grouped convolutions as plain ones",
     devices=("cpu",),
+    helps=(kinds.CONVOLUTIONS,),
     advice={True: "split grouped convolutions into plain ones"},
 )
 CONVOLUTIONS = {"small_maps": True, "split_groups": True}
@@ -113,6 +120,7 @@ FUSED_NORM = Option(
     "one kernel for BatchNorm",
     mode="training",
     why_unusable=_shares_statistics,
+    helps=(kinds.NORMALISATION,),
     advice={True: "call the backend's own BatchNorm kernel"},
 )
 LAYOUTS = ("channels_first", "channels_last")
@@ -120,9 +128,15 @@ FUSED = Option(
     "fused",
     "one kernel for the optimizer's update",
     mode="training",
+    helps=(UPDATE,),
     advice={True: "use a fused optimizer"},
 )
-INPLACE = Option("inplace", "ReLU overwrites its input", advice={True: "apply ReLU in place"})
+INPLACE = Option(
+    "inplace",
+    "ReLU overwrites its input",
+    helps=(kinds.ACTIVATIONS,),
+    advice={True: "apply ReLU in place"},
+)
 THREADS = Option(
     "threads",
     "threads for one operation; 0: the default",
@@ -147,6 +161,7 @@ TORCH_RUNTIME = (
         "cuDNN times its algorithms first",
         devices=("cuda",),
         whole_process=True,
+        helps=(kinds.CONVOLUTIONS,),
         advice={True: "set torch.backends.cudnn.benchmark"},
     ),
     Option(
@@ -170,6 +185,7 @@ GRAPH = Option(
     mode="training",
     useless_with=("compile", "cudagraphs"),
     why_unusable=_cannot_be_captured,
+    helps=(kinds.BETWEEN,),
     advice={True: "replay the step from a CUDA graph"},
 )
 KERAS_LAYOUT = Option(
@@ -187,6 +203,7 @@ STEPS_PER_EXECUTION = Option(
     minimum=1,
     mode="training",
     search=(1, 32),
+    helps=(kinds.BETWEEN,),
     advice={32: "compile with steps_per_execution=32"},
 )
 CALLS = ("predict_on_batch", "direct", "predict")
@@ -197,6 +214,7 @@ CALL = Option(
     CALLS,
     mode="inference",
     search=CALLS[:2],
+    helps=(kinds.BETWEEN,),
     advice={"direct": "call the model itself, with training=False"},
 )
 XLA_AUTOTUNE = Option(

@@ -30,6 +30,8 @@ class Plan:
     also_time_loading: bool = False
     #: Measure start-up in every round, so that the whole job's time gets a confidence interval.
     always_time_startup: bool = False
+    #: In each trial, profile an epoch after the timed ones.
+    profile: bool = False
 
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:

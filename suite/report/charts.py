@@ -10,13 +10,17 @@ from dataclasses import dataclass, field
 
 from matplotlib.ticker import MaxNLocator
 
+from suite.contract.profile import PHASES
 from suite.contract.registry import BUILT_IN
 from suite.report.page import ratio_cells, seconds
 from suite.report.run_page import has_many_pairs, timed
 from suite.results import scaling
+from suite.results.breakdown import Breakdown, break_down
 from suite.results.schema import Comparison, ContenderResult, Results
 from suite.text import format_bytes
 
+#: page.css has so many.
+_PART_COLOURS = 8
 _DASHES = ("none", "9 5", "2 4", "12 4 2 4", "5 9", "16 4")
 
 
@@ -74,6 +78,15 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Stack:
+    """A bar with one part for each entry of its chart's legend."""
+
+    label: str
+    text: str
+    parts: Sequence[float]
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     caption: str
@@ -82,6 +95,8 @@ class Chart:
     bars: bool = False
     y: Axis | None = None
     lines: list[Line] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
+    legend: Sequence[str] = ()
 
 
 def colour(contender: ContenderResult) -> int:
@@ -95,6 +110,33 @@ def charts(results: Results) -> list[Chart]:
         return []
     candidates = (make(results) for make in (_scaling, _epochs, _ratios, _job, _memory, _loss))
     return [chart for chart in candidates if chart.rows or chart.lines]
+
+
+def step_charts(results: Results) -> list[Chart]:
+    """Return the stacked bars of a run with profiles."""
+    if not (steps := list(break_down(results).contenders.values())):
+        return []
+    return [
+        _stacked(
+            "A step by phase", steps, [step.mean(lambda e: e.phase) for step in steps], PHASES
+        ),
+        _stacked("A step by kind of operation", steps, [s.mean(lambda e: e.kind) for s in steps]),
+    ]
+
+
+def _stacked(
+    title: str, steps: Sequence[Breakdown], times: list[dict[str, float]], names: Sequence[str] = ()
+) -> Chart:
+    """Without `names`, the largest parts get a colour each, and the rest share the last."""
+    largest = sorted(set().union(*times), key=lambda name: -max(own[name] for own in times))
+    shown = names or largest[: _PART_COLOURS - 1]
+    stacks = []
+    for step, own in zip(steps, times, strict=True):
+        parts = [own[name] for name in shown] + [sum(own[n] for n in largest if n not in shown)]
+        stacks.append(Stack(step.contender.name, seconds(step.step_s), [1e3 * s for s in parts]))
+    legend = [*shown, *(["the rest"] if any(stack.parts[-1] for stack in stacks) else [])]
+    x = Axis.covering([sum(stack.parts) for stack in stacks])
+    return Chart(title, "Milliseconds.", x, stacks=stacks, legend=legend)
 
 
 def _ratio_row(label: str, contender: ContenderResult, pair: Comparison, suffix: str = "") -> Row:

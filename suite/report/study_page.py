@@ -4,6 +4,7 @@ from itertools import pairwise
 
 from suite.report import answer, caveats, run_page
 from suite.report.batch_page import fill_largest_batch
+from suite.report.explain_page import fill_explain
 from suite.report.page import Page, Section, Table, listed, ratio_cells
 from suite.report.pipelines_page import fill_pipelines
 from suite.report.subject import subject
@@ -18,6 +19,8 @@ def page_of(document: Document) -> Page:
         return run_page.run_page(document)
     assert isinstance(document, Study)
     runs = document.runs
+    if document.kind in ("explain", "largest_batch"):  # Its one run needs no name.
+        runs = dict(zip([""], runs.values(), strict=False))
     page = Page(
         alerts=_merge({n: caveats.alerts(run, mention_partial=False) for n, run in runs.items()}),
         warnings=_merge({name: caveats.notes(run) for name, run in runs.items()}),
@@ -28,10 +31,10 @@ def page_of(document: Document) -> Page:
         place = 1 if any(run.unused_gpu for run in runs.values()) else 0  # GPU UNUSED stays first.
         page.alerts.insert(place, "PARTIAL: this study did not finish. Continue it with --resume.")
     fill = {"sweep": _sweep, "pipelines": fill_pipelines, "tune": _tune, "claims": _claims}
-    fill |= {"largest_batch": fill_largest_batch}
+    fill |= {"largest_batch": fill_largest_batch, "explain": fill_explain}
     fill[document.kind](document, page)
     page.answer = page.answer or ["Nothing has been measured yet."]
-    workloads = [f"{name}: {run_page.describe_workload(run)}" for name, run in runs.items()]
+    workloads = _merge({name: [run_page.describe_workload(run)] for name, run in runs.items()})
     machine = run_page.describe_machine(document.machine)
     page.sections.append(Section("Workloads", notes=[*workloads, machine]))
     return page
@@ -44,7 +47,9 @@ def _merge(sentences_by_run: dict[str, list[str]]) -> list[str]:
         for sentence in dict.fromkeys(sentences):
             runs.setdefault(sentence, []).append(name)
     return [
-        sentence if 1 < len(names) == len(sentences_by_run) else f"{', '.join(names)}: {sentence}"
+        sentence
+        if names == [""] or 1 < len(names) == len(sentences_by_run)
+        else f"{', '.join(names)}: {sentence}"
         for sentence, names in runs.items()
     ]
 

@@ -96,6 +96,12 @@ class WorkloadFacts(Record):
     #: Whether the model has BatchNorm, and every contender's replicas shared its statistics.
     sync_batch_norm: bool = False
 
+    @property
+    def steps(self) -> int:
+        """The batches in an epoch."""
+        loader = self.data.loader
+        return loader.steps if loader else -(-self.data.samples // self.batch_size)
+
     def identity(self) -> dict[str, object]:
         """Return the aspects without their defaults, so that saved benchmarks keep their names.
 

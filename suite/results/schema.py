@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from suite.contract.options import Turn
+from suite.contract.profile import Profile
 from suite.results.facts import Machine, Record, WorkloadFacts
 
 FORMAT_VERSION = 1
@@ -73,6 +74,8 @@ class Trial(Record):
     alternatives_s: dict[str, PositiveFloat] = {}
     #: The mean power during its timed epochs, of what `Results.energy_source` names.
     watts: PositiveFloat | None = None
+    #: In `explain`, where the time went in an epoch after the timed ones.
+    profile: Profile | None = None
     #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.
@@ -150,6 +153,8 @@ class ContenderResult(Record):
     #: The name of its stand-alone training script in the results folder, and what that changes.
     script: str | None = None
     advice: list[str] = []
+    #: The name of its latest profile's trace file in the results folder.
+    trace: str | None = None
 
     @property
     def ranked(self) -> bool:

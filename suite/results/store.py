@@ -71,6 +71,7 @@ def _is_consistent(run: Results) -> bool:
     return (
         bool(names)
         and all(contender.trials for contender in run.contenders if contender.epoch_s)
+        and all(t.profile.is_valid for c in run.contenders for t in c.trials if t.profile)
         and all({pair.a, pair.b} <= names for pair in run.comparisons)
     )
 
@@ -126,15 +127,15 @@ def _holds_foreign_page(folder: Path) -> bool:
     return content[-length:] != _signature(content[:-length])
 
 
-def choose_folder(out: Path | None, resume: bool, command: str) -> Path:
+def choose_folder(out: Path | None, resume: bool, command: str, root: Path = DEFAULT_ROOT) -> Path:
     """Return the folder to write to. A bad one is refused here, before any work is done."""
     if out is None and resume:
-        earlier = [path for path in sorted(DEFAULT_ROOT.glob(f"*-{command}")) if find(path)]
+        earlier = [path for path in sorted(root.glob(f"*-{command}")) if find(path)]
         if not earlier:
-            raise BadInput(f"{DEFAULT_ROOT} has nothing to resume. Name the folder with --out.")
+            raise BadInput(f"{root} has nothing to resume. Name the folder with --out.")
         out = earlier[-1]
     if out is None:
-        while (folder := DEFAULT_ROOT / f"{datetime.now():%Y%m%d-%H%M%S}-{command}").exists():
+        while (folder := root / f"{datetime.now():%Y%m%d-%H%M%S}-{command}").exists():
             time.sleep(0.2)
         return folder
     if any(path.is_file() for path in (out, *out.parents)):

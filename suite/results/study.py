@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from suite.results.facts import Record
-from suite.results.schema import Document, Results, SearchStep, Verdict
+from suite.results.schema import Choice, Document, Results, SearchStep, Verdict
 
 ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
 
@@ -69,10 +69,12 @@ class BatchSearch(Record):
 class Study(Document):
     """Several runs that answer one question."""
 
-    kind: Literal["sweep", "pipelines", "claims", "tune", "largest_batch"]
+    kind: Literal["sweep", "pipelines", "claims", "tune", "largest_batch", "explain"]
     runs: dict[str, Results] = {}
     claims: list[ClaimResult] = []
     tuning: list[Tuning] = []
+    #: For `explain`: what an earlier race found, by the implementation's name.
+    races: dict[str, Choice] = {}
     batches: list[BatchSearch] = []
     #: The limit of those searches. None is all of a GPU's memory.
     memory_limit_bytes: int | None = None

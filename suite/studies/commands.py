@@ -1,12 +1,14 @@
 """Carries out the commands that start workers, for the command line and for Python alike."""
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from suite import cache
+from suite.contract import registry
 from suite.engine import nodes
 from suite.engine.engine import Engine
 from suite.engine.record import cannot_resume
@@ -21,7 +23,7 @@ from suite.results.schema import Document, Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
 from suite.storage import user_path
-from suite.studies import claims, pipelines, sweep, tune
+from suite.studies import claims, explain, pipelines, sweep, tune
 from suite.studies.recorder import Invocation
 from suite.workers.listener import Listener
 
@@ -30,6 +32,7 @@ _COMMANDS: dict[str, Callable[[Invocation], Results | Study]] = {
     "pipelines": pipelines.run,
     "tune": tune.run,
     "claims": claims.run,
+    "explain": explain.run,
 }
 
 
@@ -50,15 +53,19 @@ def execute(
     listener: Listener,
 ) -> tuple[Results | Study, Path]:
     """Run a measuring command. Return its results, and the folder with them and their page."""
-    folder = store.choose_folder(None if out is None else user_path(out), resume, command)
     flags = {key: value for key, value in flags.items() if value is not None}
+    explained, root = None, store.DEFAULT_ROOT
+    if command == "explain" and (path := _results_path(flags)):
+        explained, root = _run_to_explain(path), path if path.is_dir() else path.parent
+        flags = _explained_flags(explained, flags)
+    folder = store.choose_folder(None if out is None else user_path(out), resume, command, root)
     earlier = store.load(folder) if resume else None
     engine = Engine(listener)
     if earlier:
         flags = _resumed_flags(earlier, command, flags)
-        for run in earlier.all_runs().values():  # Synthetic data must keep the size that it had.
-            key = run.workload.model.sha256, run.workload.batch_size
-            engine.planner.synthetic_sizes[key] = run.workload.data.samples
+    for run in [explained] if explained else earlier.all_runs().values() if earlier else ():
+        key = run.workload.model.sha256, run.workload.batch_size
+        engine.planner.synthetic_sizes[key] = run.workload.data.samples  # It must keep its size.
     if command != "run" and len(swept_values(flags.get("replicas", 1))) > 1:
         raise BadInput(f"{command} takes one number for --replicas. For several, use run.")
     with contextlib.ExitStack() as stack:
@@ -66,7 +73,7 @@ def execute(
         def lock_folder() -> None:
             stack.enter_context(store.locked_folder(folder, resume))
 
-        session = Invocation(engine, command, flags, folder, earlier, lock_folder)
+        session = Invocation(engine, command, flags, folder, earlier, lock_folder, explained)
         try:
             document = _COMMANDS[command](session)
         except KeyboardInterrupt:
@@ -82,17 +89,54 @@ def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) ->
     kind = earlier.kind if isinstance(earlier, Study) else "run"
     if {"sweep": "run", "largest_batch": "run"}.get(kind, kind) != command:
         raise cannot_resume([f"its command ({kind})"])
-    known = store.hidden_flags(earlier) | dict(given)
-    if unknown := [key for key in earlier.hidden_flags if key not in known]:
+    flags = _stored_flags(earlier, given, "resume")
+    for run in earlier.all_runs().values() if kind != "largest_batch" else ():
+        flags.setdefault("epochs", run.epochs)  # The default depends on the schedule.
+    return flags
+
+
+def _stored_flags(document: Document, given: Mapping[str, Any], verb: str) -> dict[str, Any]:
+    known = store.hidden_flags(document) | dict(given)
+    if unknown := [key for key in document.hidden_flags if key not in known]:
         what = " and ".join("the contenders" if k == "contenders" else flag(k) for k in unknown)
         raise BadInput(
-            "Cannot resume: results hold no private names, and this cache does not have them. "
+            f"Cannot {verb}: results hold no private names, and this cache does not have them. "
             f"Give {what} again."
         )
-    stored = with_percent(earlier.flags)
-    for run in earlier.all_runs().values() if kind != "largest_batch" else ():
-        stored.setdefault("epochs", run.epochs)  # The default depends on the schedule.
-    return stored | known
+    return with_percent(document.flags) | known
+
+
+def _results_path(flags: Mapping[str, Any]) -> Path | None:
+    """Return the first argument, unless it is a contender. An implementation may have a folder."""
+    first = next(iter(flags.get("contenders", ())), None)
+    if first is None or str(first).partition(":")[0] in registry.names():
+        return None
+    path = user_path(first)
+    return path if path.exists() or len(path.parts) > 1 else None
+
+
+def _run_to_explain(path: Path) -> Results:
+    if isinstance(stored := store.load(path), Study):
+        raise BadInput(
+            f"{path} holds a study. Give one of its subfolders: {', '.join(stored.runs)}."
+        )
+    return stored
+
+
+def _explained_flags(stored: Results, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored flags, but for the run's length. Further arguments are the contenders."""
+    _, *contenders = given["contenders"]
+    given = {key: value for key, value in given.items() if key != "contenders"}
+    if contenders or stored.has_two_answers:
+        given["contenders"] = contenders or [contender.name for contender in stored.contenders]
+    if missing := [key for key in re.findall(r"(\w+)=YOUR_", stored.command) if key not in given]:
+        raise BadInput(
+            f"That run's {missing[0]} was a Python object. Call suite.explain(FOLDER, "
+            f"{missing[0]}=...) with it."
+        )
+    flags = _stored_flags(stored, given, "explain it")
+    length = ("epochs", "rounds", "max_minutes", "resolution")
+    return {key: value for key, value in flags.items() if key in given or key not in length}
 
 
 @cache.in_use()

@@ -32,6 +32,8 @@ class Invocation:
     earlier: Results | Study | None
     #: Creates and locks the folder. It is called once the input is known to be good.
     lock_folder: Callable[[], None]
+    #: The stored run that `explain` was given.
+    explained: Results | None = None
 
 
 class StudyRecorder:

@@ -69,10 +69,9 @@ class Stopwatch:
     cpu_began: float = 0.0
     epochs: int = 0
 
-    def start(self, warm_up: Callable[[], object] | None = None) -> None:
+    def start(self, warm_up: Callable[[], object] = lambda: None) -> None:
         self.emit(Waiting())
-        if warm_up:
-            warm_up()
+        warm_up()
         self.cpu_began, self.began = time.process_time(), time.perf_counter()
 
     def stop(self, loss: float | None) -> None:

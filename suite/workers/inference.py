@@ -33,7 +33,7 @@ class Requests:
     def run(self, epochs: int, clock: Stopwatch) -> None:
         for _ in range(epochs):
             # After another contender's turn, the first request would find the caches cold.
-            clock.start(warm_up=self.requests[-1] if self.epochs else None)
+            clock.start(self.requests[-1] if self.epochs else lambda: None)
             self.epochs.append([*map(_seconds, self.requests)])
             clock.stop(None)
 

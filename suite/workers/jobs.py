@@ -13,6 +13,7 @@ from suite.contract import COMPUTE_TYPES, Device, Readback, Runtime, Trainer, Wo
 from suite.contract.interface import Predicts, TakesLoaders
 from suite.contract.loader import Variant
 from suite.contract.options import Options
+from suite.contract.profile import Profile
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
@@ -94,6 +95,9 @@ class Measurement:
     #: Only in inference: the requests' latencies, and the median of each way to predict.
     latency_s: tuple[float, ...] = ()
     alternatives_s: dict[str, float] = field(default_factory=dict)
+    profile: Profile | None = None
+    #: The profiled epoch, as a file for Perfetto.
+    trace: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ class TimeEpochs:
     time_alternatives: bool = False
     #: Once the trainer is built, refuse allocations beyond this many bytes.
     most_bytes: int | None = None
+    #: After the timed epochs, profile one more, if the trainer can.
+    profile: bool = False
 
     @property
     def all_epochs(self) -> int:
@@ -122,9 +128,9 @@ class TimeEpochs:
     def variants(self) -> tuple[Variant, ...]:
         """The other ways in which the user's loader is timed, after all else."""
         loader, options = self.assignment.workload.data.loader, self.assignment.options
-        return (
-            loader.variants[: 1 if options.get("workers") else 2] if loader and self.train else ()
-        )
+        if not (loader and self.train) or self.profile:
+            return ()
+        return loader.variants[: 1 if options.get("workers") else 2]
 
     @property
     def variant_epochs(self) -> int:
@@ -164,6 +170,7 @@ class TimeEpochs:
         if self.early_readback:
             emit(trainer.readback())
         clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
+        profiler = trainer.profiler() if self.profile and hasattr(trainer, "profiler") else None
         requests = Requests(cast(Predicts, trainer), workload) if workload.inference else None
         run = requests.run if requests else trainer.fit if self.train else trainer.load
         run(1 + self.epochs, clock)
@@ -174,7 +181,13 @@ class TimeEpochs:
             trainer.load(1 + self.epochs, clock)
         emit(Waiting())
         readback = trainer.readback()
-        score = _score(trainer, workload) if self.train and not requests else None
+        score = _score(trainer, workload) if self.train and not (requests or profiler) else None
+        latency_s = requests.latencies_s() if requests else ()
+        profiled = (
+            profiler.profile(run, workload.steps_per_epoch, peak_rss_bytes)
+            if profiler
+            else (None, b"")
+        )
         for variant in self.variants:
             cast(TakesLoaders, trainer).vary_loader(variant)
             trainer.fit(self.variant_epochs, clock)
@@ -190,8 +203,9 @@ class TimeEpochs:
             _ceiling_gflops(runtime, work.device, workload) if self.measure_ceiling else None,
             (peaks[0],) if devices and peaks[0] else (),
             on_devices,
-            requests.latencies_s() if requests else (),
+            latency_s,
             requests.time_alternatives() if requests and self.time_alternatives else {},
+            *profiled,
         )
 
 

@@ -72,22 +72,26 @@ def _trace(module: nn.Module) -> fx.GraphModule | None:
 
 def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], bool]) -> bool:
     """Offers each node to `edit`, and returns whether it changed any. Only this mode is edited."""
-    traced, training = _trace(module), module.training
+    # An edited graph is edited further. Tracing it again would lose each node's module.
+    edited: fx.GraphModule | None = getattr(module.forward, "traced", None)
+    traced = edited or _trace(module)
     # A call with further arguments does not follow the graph, so the children are edited too.
     whole = traced is not None and len(inspect.signature(type(module).forward).parameters) == 2
     inner = not whole and any([edit_graphs(child, edit) for child in module.children()])  # noqa: C419
-    if traced is None or (inner and (traced := _trace(module)) is None):
+    if traced is None or (inner and (traced := edited or _trace(module)) is None):
         return inner
     nodes = list(traced.graph.nodes)
     changed = [edit(traced, node) for node in nodes]
     if any(changed):
         traced.recompile()
-        original = module.forward
+    if any(changed) and not edited:
+        original, training = module.forward, module.training
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             as_traced = module.training == training and len(args) == 1 and not kwargs
             return traced.forward(*args) if as_traced else original(*args, **kwargs)
 
+        vars(forward).update(traced=traced)
         module.forward = forward
     leaves = {traced.get_submodule(str(n.target)) for n in nodes if n.op == "call_module"}
     changed += [edit_graphs(child, edit) for leaf in leaves for child in leaf.children()]

@@ -70,7 +70,7 @@ def bias_last(model: nn.Module, x: Any) -> bool:
 
 def inplace(model: nn.Module, x: Any) -> bool:
     """ReLU may overwrite a new tensor that nothing else reads, not even a backward pass."""
-    functions = torch.conv2d, functional.linear, operator.add, *_MAX_POOL
+    functions = torch.conv2d, functional.linear, operator.add, _add_bias, *_MAX_POOL
     modules = nn.Linear, nn.Conv1d, nn.Conv2d, nn.BatchNorm1d, nn.BatchNorm2d
 
     def overwrite(traced: fx.GraphModule, relu: Any) -> bool:

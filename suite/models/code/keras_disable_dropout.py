@@ -9,7 +9,7 @@ from keras import ops
 from suite.contract.code_model import Code
 from suite.frameworks.host_random import seeded_host_generators
 from suite.frameworks.keras import internals
-from suite.models.code.patching import FIXED_DRAW, Patches
+from suite.frameworks.patching import FIXED_DRAW, Patches
 
 
 def disable_dropout(layers: Sequence[keras.layers.Layer], code: Code, patches: Patches) -> None:

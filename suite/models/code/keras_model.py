@@ -11,10 +11,10 @@ from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.keras.internals import INNER_LAYERS
 from suite.frameworks.keras.weights import layers
+from suite.frameworks.patching import Patches
 from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
-from suite.models.code.patching import Patches
 from suite.models.code.signature import first_output, match_inputs, only_loss
 
 

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from suite.contract.code_model import Code
 from suite.frameworks.host_random import seeded_host_generators
-from suite.models.code.patching import FIXED_DRAW, Patches
+from suite.frameworks.patching import FIXED_DRAW, Patches
 
 
 def disable_dropout(modules: Sequence[nn.Module], code: Code, patches: Patches) -> None:

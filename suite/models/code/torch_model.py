@@ -11,10 +11,10 @@ from torch import nn
 
 from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
+from suite.frameworks.patching import Patches
 from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.freezing import frozen_names
 from suite.models.code.loading import call
-from suite.models.code.patching import Patches
 from suite.models.code.signature import arguments_of, first_output, match_inputs, only_loss
 from suite.models.code.torch_disable_dropout import disable_dropout
 

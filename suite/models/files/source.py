@@ -83,7 +83,7 @@ def _statements(chain: Sequence[Layer], data_format: str) -> Iterator[str]:
             yield from _statements(layer.body, data_format)
             yield f"{layer.name}_out, x = x, {layer.name}_in"
             yield from _statements(layer.shortcut, data_format)
-            yield f"x = layers.Add()([{layer.name}_out, x])"
+            yield f'x = layers.Add(name="{layer.name}")([{layer.name}_out, x])'
             continue
         if layer.kind in ("conv", "dense") and pending and pending[0].kind in ACTIVATIONS:
             activation = f', activation="{pending.pop(0).kind}"'
@@ -109,14 +109,14 @@ def _keras_layer(layer: Layer, activation: str, data_format: str) -> str:
             # Keras' momentum is the weight of the old statistics.
             return f"BatchNormalization({axis}, {1 - layer.momentum}, {layer.epsilon}, {name})"
     return {
-        "max_pool": f"MaxPooling2D({window}, {order})",
-        "avg_pool": f"AveragePooling2D({window}, {order})",
-        "global_avg_pool": f"GlobalAveragePooling2D({order})",
-        "global_max_pool": f"GlobalMaxPooling2D({order})",
-        "flatten": f"Flatten({order})",  # In HWC order for either format.
+        "max_pool": f"MaxPooling2D({window}, {order}, {name})",
+        "avg_pool": f"AveragePooling2D({window}, {order}, {name})",
+        "global_avg_pool": f"GlobalAveragePooling2D({order}, {name})",
+        "global_max_pool": f"GlobalMaxPooling2D({order}, {name})",
+        "flatten": f"Flatten({order}, {name})",  # In HWC order for either format.
         # No seed: on torch, a seeded Dropout leaves the backend's fast path.
-        "dropout": f"Dropout({layer.rate})",
-    }.get(layer.kind, f'Activation("{layer.kind}")')
+        "dropout": f"Dropout({layer.rate}, {name})",
+    }.get(layer.kind, f'Activation("{layer.kind}", {name})')
 
 
 def _pads_like_keras(layer: Layer) -> bool:

@@ -14,8 +14,8 @@ import torch
 
 from suite.contract import Batch, Weights
 from suite.contract.code_model import Mismatch, WeightOrigin, WeightPiece, WeightTensor
+from suite.frameworks.patching import FIXED_DRAW
 from suite.frameworks.torch.op_counter import fixed_draws
-from suite.models.code.patching import FIXED_DRAW
 from suite.models.inspect import work_differences as work
 from suite.models.inspect.comparison import Outcome, design_notices
 from suite.models.inspect.examination import ExaminedModel

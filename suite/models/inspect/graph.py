@@ -214,6 +214,8 @@ class Trace:
     #: By key, in the order of execution.
     groups: dict[str, WeightGroup] = field(default_factory=dict)
     draws: list[RandomDraw] = field(default_factory=list)
+    #: Each call of a known layer, with its first weight group and the arithmetic of that call.
+    calls: list[tuple[Label, WeightGroup, int]] = field(default_factory=list)
     #: The names of known layers' weights that are used elsewhere too.
     tied: set[str] = field(default_factory=set)
     #: The model's output, the same without what the loss ignores, and the step that gave it.

@@ -7,7 +7,7 @@ layers with `pairing.py`, and looks for the first difference with the `*_differe
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from suite.contract import Batch, CodeModel, Dataset
-from suite.contract.code_model import Mismatch, ModelSource, WeightOrigin
+from suite.contract.code_model import Mismatch, ModelSource, WeightedCall, WeightOrigin
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
@@ -118,6 +118,8 @@ def inspect_models(
             notices.append(f"The {model.trace.framework} model takes no {' or '.join(ignored)}.")
     for port in ports.values():
         port.update_code(host_work=find_host_work(port, batch.take(slice(2))))
+    for model in models.values():
+        model.port.update_code(weighted_calls=tuple(_weighted_calls(model, samples)))
     main = models.get("torch") or models["keras"]
     if isinstance(main.port, TorchPort):
         main.port.update_code(takes_channels_last=main.port.takes_channels_last(batch))
@@ -154,6 +156,19 @@ def _compare(
     if direct and not isinstance(paired.finding, Mismatch):
         paired = direct
     return replace(direct or paired, finding=mask or paired.finding)
+
+
+def _weighted_calls(model: ExaminedModel, samples: int) -> Iterator[WeightedCall]:
+    """The gradient of the weights, and that of the input, each cost as much as the forward pass."""
+    origins = {tensor.name: tensor.pieces[0].origin for tensor in model.port.code.tensors}
+    follows_trained = False
+    for label, group, flops in model.trace.calls:
+        origin, forward = origins.get(group.tensor_names[0], label.name), flops // samples
+        passes = 1 + group.trainable + follows_trained
+        yield WeightedCall(
+            label.place, origin.rpartition(".")[0] or origin, forward, passes * forward
+        )
+        follows_trained |= group.trainable
 
 
 def _count_parameters(model: ExaminedModel) -> int:

@@ -10,8 +10,8 @@ import torch
 from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
 from suite.frameworks.keras.compiled import compile_arguments
+from suite.frameworks.patching import Patches
 from suite.models.code import keras_model
-from suite.models.code.patching import Patches
 from suite.models.code.signature import arguments_of
 from suite.models.inspect.graph import Label
 from suite.models.inspect.keras_layer_table import function_name, weight_groups

@@ -16,7 +16,7 @@ from suite.contract.code_model import Code, ModelSource, WeightOrigin, WeightTen
 from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
-from suite.models.code.patching import Patches
+from suite.frameworks.patching import Patches
 from suite.models.code.signature import ReturnsLoss, all_outputs, loss_in
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace

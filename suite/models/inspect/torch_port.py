@@ -10,10 +10,10 @@ from torch import nn
 from suite.contract import Batch
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
+from suite.frameworks.patching import Patches
 from suite.frameworks.torch import weights
 from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
-from suite.models.code.patching import Patches
 from suite.models.code.signature import arguments_of
 from suite.models.inspect.graph import Label
 from suite.models.inspect.port import ExtraWork, Port

@@ -143,6 +143,7 @@ class Tracer(TorchFunctionMode):
         if self.in_backward:
             self.trace.recomputed.append(label)
             return run()
+        known, counted = groups[:1], self.flops
         if groups and self.owners.setdefault(groups[0].tensor_names[0], label) != label:
             groups = []  # Its weights are tied to an earlier layer's.
         self._record_draws()
@@ -161,6 +162,7 @@ class Tracer(TorchFunctionMode):
                 self._add_layer(groups, given, result, draws, self.counter.flops - flops_before)
             elif len(draws) == 1 and label.leaf:
                 draws[0].strength = _strength(given, result)
+            self.trace.calls += [(label, group, self.flops - counted) for group in known]
             return result
         finally:
             self.paused = was_paused

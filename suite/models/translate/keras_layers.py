@@ -12,7 +12,7 @@ from torch import Tensor
 
 from suite.contract.code_model import WeightPiece
 from suite.frameworks.keras import internals, layer_types
-from suite.models.code.patching import Patches
+from suite.frameworks.patching import Patches
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.exporting import Exporter
 from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable, Weight

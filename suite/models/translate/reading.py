@@ -9,8 +9,8 @@ import torch
 
 from suite.contract import Batch, Dataset
 from suite.contract.code_model import ModelSource
+from suite.frameworks.patching import Patches
 from suite.frameworks.torch.op_counter import OpCounter
-from suite.models.code.patching import Patches
 from suite.models.code.signature import all_outputs
 from suite.models.inspect.inspection import load_port
 from suite.models.inspect.port import Port

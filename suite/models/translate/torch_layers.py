@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from suite.models.code.patching import Patches
+from suite.frameworks.patching import Patches
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.exporting import Exporter
 from suite.models.translate.graph import Node, Untranslatable

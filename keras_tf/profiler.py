@@ -1,0 +1,135 @@
+"""Runs TensorFlow's profiler. An operation's name holds its layer's label, in the gradient too."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import keras
+import tensorflow as tf
+
+from keras_tf import internals
+from suite.contract import Workload
+from suite.contract.profile import INPUT, MissedPath, Place
+from suite.frameworks.keras.profiler import GraphProfiler
+from suite.profiling import xla
+from suite.profiling.profiler import Recording
+from suite.profiling.scopes import Scopes
+from suite.profiling.spans import Span
+
+_OPERATION = re.compile(r"([^:\s]+):(\w+)")
+#: These only call a function, whose operations have events of their own.
+_CALLING = re.compile(r"PartitionedCall|^(__inference|(Stateless)?(While|If)|_?Xla)")
+#: This level includes the operations that TensorFlow takes for cheap.
+_ALL_OPERATIONS = 3
+_FUNCTION = tf.function
+
+
+@contextlib.contextmanager
+def _scope(label: str) -> Iterator[None]:
+    """A function that a layer makes forgets the scope, so it gets the label into its own name.
+
+    Keras makes one for each grouped convolution.
+    """
+
+    def function(body: Callable[..., Any] | None = None, **settings: Any) -> Any:
+        if body is None:
+            return lambda body: function(body, **settings)
+        if "<locals>" in getattr(body, "__qualname__", ""):
+            body.__name__ = label
+        return _FUNCTION(body, **settings)
+
+    with tf.name_scope(label), mock.patch.object(tf, "function", function):
+        yield
+
+
+class TensorFlowProfiler(GraphProfiler):
+    def __init__(
+        self, model: keras.Model, workload: Workload, traced: bool, on_gpu: bool, samples: Any
+    ) -> None:
+        """`samples` is the pipeline's `OnDevice`, if it has one."""
+        super().__init__(model, workload, Scopes(_scope, workload, "keras"), traced)
+        self.on_gpu, self.without_xla = on_gpu, on_gpu and not model.jit_compile
+        if samples:
+            samples.gather = self.scopes.around(INPUT, samples.gather)
+
+    @contextlib.contextmanager
+    def recording(self, folder: Path) -> Iterator[None]:
+        options = tf.profiler.experimental.ProfilerOptions(_ALL_OPERATIONS, 0, int(self.on_gpu))
+        with self.counting_passes(), tf.profiler.experimental.Profile(str(folder), options):
+            yield
+
+    def read(self, folder: Path) -> Recording:
+        space = internals.PROFILE.get().FromString(next(folder.rglob("*.xplane.pb")).read_bytes())
+        host, gpus = (
+            [
+                event
+                for plane in space.planes
+                if plane.name.startswith(name)
+                for event in _events(plane)
+            ]
+            for name in ("/host:CPU", "/device:GPU")
+        )
+        events = gpus if self.on_gpu else host
+        spans = list(xla.kernel_spans(events, [*_programs(space)], self.scopes))
+        inputs = (self.scopes.index(Place(INPUT)),)
+        for event in (event for event in events if "hlo_op" not in event.stats):
+            if found := _OPERATION.fullmatch(str(event.stats.get("tf_op", event.name))):
+                path, kernel = found.groups()
+                place, backward = self.scopes.find(path), bool(xla.BACKWARD.search(path))
+                places = inputs if "tf_data" in event.thread else () if place is None else (place,)
+                computes = not _CALLING.search(kernel)
+                spans.append(Span(event.start, event.end, kernel, places, backward, computes))
+        waits = (event for event in host if re.search("IteratorGetNext|MakeIterator", event.name))
+        spans += [Span(each.start, each.end, each.name, inputs, computes=False) for each in waits]
+        missed = [MissedPath("", "runs without XLA")] if self.without_xla else []
+        return Recording(spans, {event.name for event in gpus}, missed + self.retracing())
+
+
+def _stats(plane: Any, stats: Any) -> dict[str, Any]:
+    found = {}
+    for stat in stats:
+        if kind := stat.WhichOneof("value"):
+            value = getattr(stat, kind)
+            value = plane.stat_metadata[value].name if kind == "ref_value" else value
+            found[plane.stat_metadata[stat.metadata_id].name] = value
+    return found
+
+
+def _events(plane: Any) -> Iterator[xla.Event]:
+    known = {id: (own.name, _stats(plane, own.stats)) for id, own in plane.event_metadata.items()}
+    for line in plane.lines:
+        for event in line.events:
+            name, stats = known[event.metadata_id]
+            start = line.timestamp_ns / 1e9 + event.offset_ps / 1e12
+            end = start + event.duration_ps / 1e12
+            yield xla.Event(start, end, name, line.name, stats | _stats(plane, event.stats))
+
+
+def _programs(space: Any) -> Iterator[tuple[str, xla.Program]]:
+    """The profile holds every program that XLA ran."""
+    for plane in (plane for plane in space.planes if plane.name == "/host:metadata"):
+        for metadata in plane.event_metadata.values():
+            if content := _stats(plane, metadata.stats).get("Hlo Proto"):
+                module = internals.XLA_PROGRAM.get().FromString(content).hlo_module
+                yield (
+                    module.name,
+                    xla.Program({str(c.id): _instructions(c) for c in module.computations}),
+                )
+
+
+def _instructions(computation: Any) -> list[xla.Instruction]:
+    names = {each.id: each.name for each in computation.instructions}
+    return [
+        xla.Instruction(
+            each.name,
+            each.opcode,
+            each.metadata.op_name,
+            [names.get(id, "") for id in each.operand_ids],
+            str(each.called_computation_ids[0]) if each.opcode == "fusion" else "",
+            each.parameter_number,
+        )
+        for each in computation.instructions
+    ]

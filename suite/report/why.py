@@ -1,0 +1,117 @@
+"""The sentences that say why one contender is slower than another."""
+
+from suite.contract.profile import BACKWARD, FORWARD, INPUT, OVERHEAD, UPDATE, MissedPath
+from suite.contract.registry import BUILT_IN, implementation
+from suite.plan.contenders import format_option
+from suite.profiling.kinds import BETWEEN
+from suite.report.page import listed, ratio, ratio_cells, seconds
+from suite.results.breakdown import Breakdowns
+from suite.results.causes import Cause, Gap
+from suite.results.schema import Choice, Comparison, ContenderResult, Results
+
+_TITLES = {INPUT: "the input pipeline", UPDATE: "the update", BETWEEN: "time between operations"}
+
+
+def missed_paths(contender: ContenderResult) -> list[MissedPath]:
+    """Return those that every one of its profiles shows."""
+    every = [trial.profile.missed for trial in contender.trials if trial.profile]
+    return [path for path in every[0] if all(path in each for each in every)] if every else []
+
+
+def explanations(
+    run: Results, part: Results, breakdowns: Breakdowns, races: dict[str, Choice]
+) -> list[str]:
+    """Return a paragraph for each contender of `part` that is shown to be slower than its fastest.
+
+    The slowest comes first.
+    """
+    fastest, *others = part.ranking()
+    pairs = (part.comparison(other.name, fastest.name) for other in reversed(others))
+    return [
+        " ".join(_explanation(run, pair, breakdowns, races))
+        for pair in pairs
+        if pair and pair.verdict == "slower"
+    ]
+
+
+def _explanation(
+    run: Results, pair: Comparison, breakdowns: Breakdowns, races: dict[str, Choice]
+) -> list[str]:
+    times, bounds = ratio_cells(pair)
+    first = f"{pair.a} takes {times} times as long as {pair.b} (95% interval {bounds})"
+    if lacking := [name for name in (pair.a, pair.b) if name not in breakdowns.contenders]:
+        return [f"{first}.", f"No cause is named, because {lacking[0]} has no profiler."]
+    gap = Gap(breakdowns.contenders[pair.a], breakdowns.contenders[pair.b])
+    if layer := gap.layer():
+        cause, kinds = _layer_sentence(layer), [layer.largest.kind]
+    elif found := gap.kinds():
+        cause, kinds = _kinds_sentence(found), [each.name for each in found]
+    else:
+        cause, kinds = "No one layer or kind of operation is shown to make up much of that.", []
+    missed = [
+        path.what
+        for path in missed_paths(gap.slower.contender)
+        if path.kind in ("", *kinds) and path not in missed_paths(gap.faster.contender)
+    ]
+    clauses = [f"{pair.a} {listed(missed)}"] if missed else []
+    clauses += _remedy(run, pair, races.get(pair.a), kinds)
+    last = [f"{'; '.join(clauses)}."] if clauses else []
+    return [f"{first}, or {seconds(gap.seconds)} more a step.", cause, *last]
+
+
+def _share(cause: Cause) -> str:
+    if cause.share > 1.005:
+        return "more than the whole gap"
+    return f"{'at least ' if cause.at_least else ''}{cause.share:.0%} of the gap"
+
+
+def _layer_sentence(cause: Cause) -> str:
+    entry, subject = cause.largest, f"The layer {cause.name}"
+    if cause.name.startswith("("):
+        subject = f"The {cause.name.strip('()')}"
+    elif entry.layer and not entry.is_titled:
+        subject = f"The layer {entry.layer}, counted with {cause.name},"
+    if len(entry.rows) > 1:
+        subject = f"{subject.rstrip(',')}, with what XLA fused into it,"
+    where = {FORWARD: " in the forward pass", BACKWARD: " in the backward pass"}.get(
+        entry.phase, ""
+    )
+    part = _TITLES[BETWEEN] if entry.phase == OVERHEAD else f"{entry.kernel}{where}"
+    return f"{subject} makes up {_share(cause)}, and its largest part is {part}."
+
+
+def _kinds_sentence(causes: list[Cause]) -> str:
+    first, *others = (
+        f"{_share(each)} is in {_TITLES.get(each.name, each.name)}" for each in causes
+    )
+    text = f"{first[0].upper()}{first[1:]}"
+    if (layer := causes[0].layer) and layer.share >= causes[0].share / 5:
+        kernel = f", in {layer.largest.kernel}" if layer.largest.kernel else ""
+        text += f", led by {layer.name} ({layer.share:.0%}{kernel})"
+    return f"{', and '.join([text, *others])}."
+
+
+def _remedy(run: Results, pair: Comparison, race: Choice | None, kinds: list[str]) -> list[str]:
+    """Fresh trials of the tuned contender count if there are any, and else the race's own laps."""
+    if not (race and race.options and pair.a in BUILT_IN):
+        return []
+    tuned = f"{pair.a}:tuned"
+    best_s = next((step.epoch_s for step in reversed(race.steps) if step.outcome == "kept"), None)
+    stock_s = next((step.epoch_s for step in race.steps if step.change == "stock"), None)
+    if measured := run.comparison(pair.a, tuned):
+        if measured.verdict != "slower":
+            return []
+        gain, text = measured.ratio, f"{tuned} is {ratio(measured.ratio)} times as fast"
+    elif stock_s and best_s:
+        gain, text = (
+            stock_s / best_s,
+            f"{tuned} was about {stock_s / best_s:.1f} times as fast in its race",
+        )
+    else:
+        gain, text = 0, f"{tuned} won its race"
+    helps = {option.name: option.helps for option in implementation(pair.a).options}
+    relevant = [
+        format_option(k, v) for k, v in race.options.items() if {*kinds} & {*helps.get(k, ())}
+    ]
+    text += ", enough to close the gap" if gain >= pair.ratio else ""
+    return [f"{text}, and uses {listed(relevant)} there" if relevant else text]

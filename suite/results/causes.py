@@ -1,0 +1,95 @@
+"""Finds the layer or the kinds of operation that make up the gap between two contenders."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from suite.contract.profile import LOSS, UNKNOWN
+from suite.profiling.kinds import COMPILED
+from suite.results.breakdown import Breakdown, Entry, part_row
+
+#: A layer is named first if it makes up this share of the gap, and half of what any kind does.
+_LAYER_SHARE = 0.35
+#: A kind is named from this share on. A second one follows if the first is not most of the gap.
+_KIND_SHARE, _MOST = 0.2, 0.5
+#: From this share of the gap on, the faster one's unnamed time is allowed for.
+_HIDDEN_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    #: Of the gap. It is over 1 if the slower contender makes up time elsewhere.
+    share: float
+    #: The slower contender's largest part of it.
+    largest: Entry
+    #: Whether the share is only a lower bound.
+    at_least: bool = False
+    #: For a kind, the layer in which most of it lies.
+    layer: "Cause | None" = None
+
+
+class Gap:
+    def __init__(self, slower: Breakdown, faster: Breakdown) -> None:
+        self.slower, self.faster = slower, faster
+        self.rounds = sorted(slower.by_round.keys() & faster.by_round.keys())
+        self.seconds = statistics.fmean(self._differences(lambda entry: "")[""])
+
+    def _differences(self, key: Callable[[Entry], str | None]) -> dict[str, list[float]]:
+        """Return each key's extra seconds in the slower contender, by round."""
+        found: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(self.rounds))
+        for sign, side in ((1, self.slower), (-1, self.faster)):
+            for number, round in enumerate(self.rounds):
+                for entry in side.by_round[round]:
+                    if (name := key(entry)) is not None:
+                        found[name][number] += sign * entry.seconds
+        return found
+
+    def _causes(
+        self,
+        key: Callable[[Entry], str | None],
+        is_hidden: Callable[[Entry], bool] = lambda e: False,
+    ) -> list[Cause]:
+        """Return what is slower in every round, the largest first.
+
+        The faster contender's hidden time might be the counterpart of any of them.
+        """
+        hidden_s = self.faster.mean(is_hidden)[True]
+        hidden_s = hidden_s if hidden_s > _HIDDEN_SHARE * self.seconds else 0
+        causes = []
+        for name, extra in self._differences(key).items():
+            if min(extra) > hidden_s:
+                own = (e for e in self.slower.by_round[self.rounds[-1]] if key(e) == name)
+                share = (statistics.fmean(extra) - hidden_s) / self.seconds
+                causes.append(Cause(name, share, max(own, key=lambda e: e.seconds), hidden_s > 0))
+        return sorted(causes, key=lambda cause: -cause.share)
+
+    def _layers(self, kind: str = "") -> list[Cause]:
+        def row(entry: Entry) -> str | None:
+            is_layer = entry.rows[0] != part_row(entry.layer) or entry.layer == LOSS
+            return entry.rows[0] if is_layer and kind in ("", entry.kind) else None
+
+        if not (self.slower.has_layers and self.faster.has_layers):
+            return []
+        return self._causes(
+            row, lambda entry: entry.rows[0] == part_row(UNKNOWN) and kind in ("", entry.kind)
+        )
+
+    def layer(self) -> Cause | None:
+        """Return the layer that is the main cause, if one is. `largest` is of its slowest kind."""
+        top, kinds = next(iter(self._layers()), None), self.kinds()
+        if not top or top.share < max(_LAYER_SHARE, kinds[0].share / 2 if kinds else 0):
+            return None
+        inside = self._causes(lambda entry: entry.kind if entry.rows[0] == top.name else None)
+        return Cause(
+            top.name, top.share, inside[0].largest if inside else top.largest, top.at_least
+        )
+
+    def kinds(self) -> list[Cause]:
+        found = self._causes(lambda entry: entry.kind, lambda entry: entry.kind == COMPILED)
+        found = [cause for cause in found[:2] if cause.share >= _KIND_SHARE]
+        return [
+            Cause(c.name, c.share, c.largest, c.at_least, next(iter(self._layers(c.name)), None))
+            for c in found[: 1 if found and found[0].share > _MOST else 2]
+        ]
