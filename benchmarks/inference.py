@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def script(name: str, size: int, folder: str, samples: int) -> None:
         print(time.perf_counter() - began, flush=True)
 
 
-def one_round(plan, contender) -> float:
+def one_round(plan: Any, contender: Any) -> float:
     """Return the contender's median epoch over the script's, without their first epochs."""
     from runners import started
 

@@ -36,7 +36,7 @@ def main(limit: int, folder: str) -> bool:
             peak_bytes(search.contender, n, folder) / limit for n in (size, size * 5 // 4)
         )
         print(
-            f"{search.contender}: {size} needs {found:.2f} of the limit, a quarter more {larger:.2f}",
+            f"{search.contender}: {size} needs {found:.2f} of the limit, 25% more {larger:.2f}",
             flush=True,
         )
         passed &= found <= 1 < larger

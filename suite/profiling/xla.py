@@ -1,5 +1,6 @@
 """Finds the layers behind XLA's kernels, in the metadata of the compiled program."""
 
+import functools
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ _HEAVY = {"convolution", "dot", "reduce-window", "select-and-scatter", "scatter"
 _MOVING = {"broadcast", "bitcast", "reshape", "transpose", "copy", "tuple", "get-tuple-element"}
 _FREE = {"parameter", "constant"}
 _CONTROL = {"while", "conditional", "call"}
+_POOL = "ThreadpoolListener::"
 #: How JAX and TensorFlow name what they derive for the backward pass.
 BACKWARD = re.compile(r"transpose\(|gradient_tape|gradients/|__backward_|(^|/)AddN")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?(\S+) = .*? ([a-z][\w-]*)\(([^)]*)\)")
@@ -108,25 +110,43 @@ class Program:
 def kernel_spans(
     events: Iterable[Event], programs: Sequence[tuple[str, Program]], scopes: Scopes
 ) -> Iterator[Span]:
-    """On a CPU, a kernel may go on in other threads until an event "end: NAME"."""
-    described: dict[tuple[str, str], tuple[str, tuple[int, ...], bool, bool]] = {}
-    ends: dict[str, deque[float]] = defaultdict(deque)
-    events = sorted(events, key=lambda event: event.start)
-    for event in events:
-        if event.name.startswith("end: "):
-            ends[event.name.removeprefix("end: ")].append(event.end)
-    for event in (event for event in events if "hlo_op" in event.stats):
-        key = module, name = str(event.stats.get("hlo_module")), str(event.stats["hlo_op"])
-        if key not in described:
-            # Programs for batches of several shapes have one name, and might disagree.
-            found = {
-                _describe(p, *key, scopes) for n, p in programs if n == module and name in p.by_name
-            }
-            described[key] = found.pop() if len(found) == 1 else (name, (), False, True)
-        own = ends[event.name]
-        while own and own[0] < event.start:
-            own.popleft()
-        yield Span(event.start, max(event.end, own.popleft() if own else 0), *described[key])
+    @functools.cache
+    def describe(module: str, name: str) -> tuple[str, tuple[int, ...], bool, bool]:
+        # Programs for batches of several shapes have one name, and might disagree.
+        having = (each for own, each in programs if own == module and name in each.by_name)
+        found = {_describe(program, module, name, scopes) for program in having}
+        return found.pop() if len(found) == 1 else (name, (), False, True)
+
+    for start, end, kernel in _working_times(events):
+        yield Span(
+            start, end, *describe(str(kernel.stats.get("hlo_module")), str(kernel.stats["hlo_op"]))
+        )
+
+
+def _working_times(events: Iterable[Event]) -> Iterator[tuple[float, float, Event]]:
+    """On a CPU, a kernel's event may only hand tasks to a thread pool, where they wait their turn.
+
+    The pool records each task as it is handed in, and as a thread starts and stops it.
+    """
+    owners: dict[object, Event | None] = {}
+    latest: dict[str, Event] = {}
+    tasks: dict[str, tuple[float, Event]] = {}
+    for event in sorted(events, key=lambda event: event.start):
+        thread, is_kernel = event.thread, "hlo_op" in event.stats
+        # A thread that finishes a kernel goes straight on to the next ones.
+        ends_task = is_kernel or event.name.startswith(("end: ", f"{_POOL}StopRegion"))
+        if ends_task and (task := tasks.pop(thread, None)):
+            yield task[0], event.start, task[1]
+        if is_kernel:
+            latest[thread] = event
+            yield event.start, event.end, event
+        elif event.name == f"{_POOL}Record":
+            within = thread in latest and latest[thread].end >= event.start
+            owners[event.stats.get("_p")] = (
+                latest[thread] if within else tasks.get(thread, (0, None))[1]
+            )
+        elif event.name == f"{_POOL}StartRegion" and (owner := owners.get(event.stats.get("_c"))):
+            tasks[thread] = event.start, owner
 
 
 def _describe(
