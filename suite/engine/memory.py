@@ -48,7 +48,7 @@ def try_batch(plan: Plan, contender: Contender, size: int, limit_bytes: int | No
     if limit_bytes and not peak:
         tried.problem = "its peak memory cannot be read"
     elif limit_bytes and peak and peak > SAFE_SHARE * limit_bytes:
-        tried.problem = f"needs {format_bytes(peak)}"
+        tried.problem = f"needs {peak / limit_bytes:.1%} of the limit"
     return tried
 
 

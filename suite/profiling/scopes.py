@@ -80,7 +80,8 @@ class Scopes:
             yield
             return
         outer = self.running[-1]
-        place = Place(name, type(layer).__name__, kind=kinds.of_layer(type(layer)))
+        layer_class: type = type(layer)
+        place = Place(name, layer_class.__name__, kind=kinds.of_layer(layer_class))
         calls = self.weighted.get(id) if id is not None else None
         place = self._weighted(place, calls) if calls else self._weightless(place)
         outer.resumed.close()
