@@ -1,7 +1,6 @@
 """Profiles one epoch, and sums the events up by place, phase and kind."""
 
 import gc
-import itertools
 import tempfile
 import time
 from abc import ABC, abstractmethod
@@ -18,7 +17,7 @@ from suite.profiling import kinds
 from suite.profiling.scopes import Scopes
 from suite.profiling.spans import Span, share_time, trace_file
 
-_SETTLED, _MOST_TRIES = 1.01, 3
+_TRIES = 3
 
 
 @dataclass
@@ -41,23 +40,22 @@ class Profiler(ABC):
     @abstractmethod
     def read(self, folder: Path) -> Recording: ...
 
-    def profile(
-        self, run: Callable[[int, Any], None], steps: int, peak_bytes: Callable[[], int | None]
-    ) -> tuple[Profile, bytes]:
-        """Profile one epoch of `run`, which is like a trainer's `fit`. Also return a trace file.
+    def profile(self, run: Callable[[int, Any], None], steps: int) -> tuple[Profile, bytes]:
+        """Profile an epoch of `run`, which is like a trainer's `fit`. Also return a trace file.
 
-        A profiler's small allocations make the heap grow, and the page faults would count towards
-        the largest operations. So it tries again until the process's memory has settled.
+        The fastest of a few tries counts. A disturbance would be blamed on whatever it hit, and
+        so would the page faults while the heap grows to hold a profiler's small allocations.
         """
-        for tries in itertools.count(1):
-            with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-                before = peak_bytes() or 0
-                run(1, clock := _Clock(stack, self.recording(Path(folder))))
-                if (peak_bytes() or 0) <= _SETTLED * before or tries == _MOST_TRIES:
-                    recording = self.read(Path(folder))
-                    break
-            gc.collect()
-        return summarize(recording, self.scopes, clock.seconds, steps)
+        with tempfile.TemporaryDirectory() as root:
+            seconds = {}
+            for number in range(_TRIES):
+                (folder := Path(root, str(number))).mkdir()
+                with ExitStack() as stack:
+                    run(1, clock := _Clock(stack, self.recording(folder)))
+                seconds[folder] = clock.seconds
+                gc.collect()
+            fastest = min(seconds, key=seconds.__getitem__)
+            return summarize(self.read(fastest), self.scopes, seconds[fastest], steps)
 
 
 @dataclass

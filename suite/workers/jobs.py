@@ -183,11 +183,7 @@ class TimeEpochs:
         readback = trainer.readback()
         score = _score(trainer, workload) if self.train and not (requests or profiler) else None
         latency_s = requests.latencies_s() if requests else ()
-        profiled = (
-            profiler.profile(run, workload.steps_per_epoch, peak_rss_bytes)
-            if profiler
-            else (None, b"")
-        )
+        profiled = profiler.profile(run, workload.steps_per_epoch) if profiler else (None, b"")
         for variant in self.variants:
             cast(TakesLoaders, trainer).vary_loader(variant)
             trainer.fit(self.variant_epochs, clock)
