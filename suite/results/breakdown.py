@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from suite.contract.profile import Place, Profile
+from suite.contract.profile import OVERHEAD, Place, Profile
 from suite.results.schema import ContenderResult, Results
 
 Key = TypeVar("Key", bound=Hashable)
@@ -49,6 +49,12 @@ class Breakdown:
     @property
     def step_s(self) -> float:
         return sum(self.mean(lambda entry: None).values())
+
+    @property
+    def overstated_s(self) -> float:
+        """How much of the overhead is the profiler's own, if all that it added fell there."""
+        computing = 1 - self.mean(lambda entry: entry.phase)[OVERHEAD] / self.step_s
+        return max(0.0, self.profiled_s - self.step_s) * computing
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from suite.contract.profile import LOSS, UNKNOWN
-from suite.profiling.kinds import COMPILED
+from suite.profiling.kinds import BETWEEN, COMPILED
 from suite.results.breakdown import Breakdown, Entry, part_row
 
 #: A layer is named first if it makes up this share of the gap, and half of what any kind does.
 _LAYER_SHARE = 0.35
 #: A kind is named from this share on. A second one follows if the first is not most of the gap.
 _KIND_SHARE, _MOST = 0.2, 0.5
-#: From this share of the gap on, the faster one's unnamed time is allowed for.
-_HIDDEN_SHARE = 0.1
+#: From this share of the gap on, time whose place is in doubt is allowed for.
+_DOUBT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class Gap:
 
         The faster contender's hidden time might be the counterpart of any of them.
         """
-        hidden_s = self.faster.mean(is_hidden)[True]
-        hidden_s = hidden_s if hidden_s > _HIDDEN_SHARE * self.seconds else 0
-        causes = []
+        hidden_s, causes = self.faster.mean(is_hidden)[True], []
         for name, extra in self._differences(key).items():
-            if min(extra) > hidden_s:
+            doubt_s = hidden_s + (self.slower.overstated_s if name == BETWEEN else 0)
+            doubt_s = doubt_s if doubt_s > _DOUBT_SHARE * self.seconds else 0
+            if min(extra) > doubt_s:
                 own = (e for e in self.slower.by_round[self.rounds[-1]] if key(e) == name)
-                share = (statistics.fmean(extra) - hidden_s) / self.seconds
-                causes.append(Cause(name, share, max(own, key=lambda e: e.seconds), hidden_s > 0))
+                share = (statistics.fmean(extra) - doubt_s) / self.seconds
+                causes.append(Cause(name, share, max(own, key=lambda e: e.seconds), doubt_s > 0))
         return sorted(causes, key=lambda cause: -cause.share)
 
     def _layers(self, kind: str = "") -> list[Cause]:
