@@ -93,7 +93,9 @@ def _kinds_sentence(causes: list[Cause]) -> str:
 
 def _remedy(run: Results, pair: Comparison, race: Choice | None, kinds: list[str]) -> list[str]:
     """Fresh trials of the tuned contender count if there are any, and else the race's own laps."""
-    if not (race and race.options and pair.a in BUILT_IN):
+    if pair.a in BUILT_IN and not race:
+        return [f"epochbench tune {pair.a}, with the same flags, looks for options that help"]
+    if not (race and race.options):
         return []
     tuned = f"{pair.a}:tuned"
     best_s = next((step.epoch_s for step in reversed(race.steps) if step.outcome == "kept"), None)
