@@ -18,7 +18,7 @@ from suite.studies.sweep import expand
 
 #: An epoch should take about this long. More steps would make the trace slow to read.
 _EPOCH_S, _MOST_STEPS = 0.5, 50
-_EPOCHS, _FEWEST_ROUNDS, _SECONDS_FOR_EACH = 3, 3, 29
+_EPOCHS, _FEWEST_ROUNDS, _SECONDS_FOR_EACH = 3, 3, 25
 
 
 def _settings(session: Invocation) -> Settings:
