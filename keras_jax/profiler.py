@@ -45,15 +45,7 @@ class JaxProfiler(GraphProfiler):
 
     def read(self, folder: Path) -> Recording:
         data = jax.profiler.ProfileData.from_file(str(next(folder.rglob("*.xplane.pb"))))
-        host, gpus = (
-            [
-                event
-                for plane in data.planes
-                if plane.name.startswith(name)
-                for event in _events(plane)
-            ]
-            for name in ("/host:CPU", "/device:GPU")
-        )
+        host, gpus = list(_events(data, "/host:CPU")), list(_events(data, "/device:GPU"))
         events, inputs = gpus if self.on_gpu else host, (self.scopes.index(Place(INPUT)),)
         used = {event.stats.get("hlo_module") for event in events}
         executables = jax.extend.backend.get_backend().live_executables()
@@ -74,8 +66,9 @@ class JaxProfiler(GraphProfiler):
         return Recording(spans, {event.name for event in gpus}, missed + self.retracing())
 
 
-def _events(plane: Any) -> Iterator[xla.Event]:
-    for line in plane.lines:
+def _events(data: Any, device: str) -> Iterator[xla.Event]:
+    planes = (plane for plane in data.planes if plane.name.startswith(device))
+    for line in (line for plane in planes for line in plane.lines):
         for event in line.events:
             start, end = event.start_ns / 1e9, event.end_ns / 1e9
             yield xla.Event(start, end, event.name, line.name, dict(event.stats))

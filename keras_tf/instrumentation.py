@@ -20,10 +20,8 @@ class Instrumented(KerasInstrumented):
             tf.test.experimental.sync_devices()
 
     def profiler(self) -> TensorFlowProfiler:
-        traced, samples = (
-            self.options["call"] != "direct",
-            getattr(self.pipeline, "on_device", None),
-        )
+        traced = self.options["call"] != "direct"
+        samples = getattr(self.pipeline, "on_device", None)
         return TensorFlowProfiler(self.model, self.workload, traced, self.device != "cpu", samples)
 
     def replica_values(self, variable: keras.Variable) -> list[np.ndarray]:

@@ -63,15 +63,7 @@ class TensorFlowProfiler(GraphProfiler):
 
     def read(self, folder: Path) -> Recording:
         space = internals.PROFILE.get().FromString(next(folder.rglob("*.xplane.pb")).read_bytes())
-        host, gpus = (
-            [
-                event
-                for plane in space.planes
-                if plane.name.startswith(name)
-                for event in _events(plane)
-            ]
-            for name in ("/host:CPU", "/device:GPU")
-        )
+        host, gpus = list(_events(space, "/host:CPU")), list(_events(space, "/device:GPU"))
         events = gpus if self.on_gpu else host
         spans = list(xla.kernel_spans(events, [*_programs(space)], self.scopes))
         inputs = (self.scopes.index(Place(INPUT)),)
@@ -98,14 +90,15 @@ def _stats(plane: Any, stats: Any) -> dict[str, Any]:
     return found
 
 
-def _events(plane: Any) -> Iterator[xla.Event]:
-    known = {id: (own.name, _stats(plane, own.stats)) for id, own in plane.event_metadata.items()}
-    for line in plane.lines:
-        for event in line.events:
-            name, stats = known[event.metadata_id]
-            start = line.timestamp_ns / 1e9 + event.offset_ps / 1e12
-            end = start + event.duration_ps / 1e12
-            yield xla.Event(start, end, name, line.name, stats | _stats(plane, event.stats))
+def _events(space: Any, device: str) -> Iterator[xla.Event]:
+    for plane in (plane for plane in space.planes if plane.name.startswith(device)):
+        known = {id: (e.name, _stats(plane, e.stats)) for id, e in plane.event_metadata.items()}
+        for line in plane.lines:
+            for event in line.events:
+                name, stats = known[event.metadata_id]
+                start = line.timestamp_ns / 1e9 + event.offset_ps / 1e12
+                end = start + event.duration_ps / 1e12
+                yield xla.Event(start, end, name, line.name, stats | _stats(plane, event.stats))
 
 
 def _programs(space: Any) -> Iterator[tuple[str, xla.Program]]:

@@ -50,24 +50,11 @@ def parse_module(text: str) -> dict[str, list[Instruction]]:
             current = computations[header[1]] = []
         elif computations and (found := _INSTRUCTION.match(line)):
             name, opcode, inside = found.groups()
-            source, calls = (
-                re.search(r'op_name="([^"]*)', line),
-                re.search(r"calls=%?([^\s,]+)", line),
-            )
-            operands, number = (
-                re.findall(r"%([^\s,]+)", inside),
-                int(inside) if opcode == "parameter" else 0,
-            )
-            current.append(
-                Instruction(
-                    name,
-                    opcode,
-                    source[1] if source else "",
-                    operands,
-                    calls[1] if calls else "",
-                    number,
-                )
-            )
+            source = "".join(re.findall(r'op_name="([^"]*)', line)[:1])
+            calls = "".join(re.findall(r"calls=%?([^\s,]+)", line)[:1])
+            operands = re.findall(r"%([^\s,]+)", inside)
+            number = int(inside) if opcode == "parameter" else 0
+            current.append(Instruction(name, opcode, source, operands, calls, number))
     return computations
 
 

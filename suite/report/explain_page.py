@@ -55,13 +55,9 @@ def _no_cause(results: Results) -> str:
 
 
 def _milliseconds(seconds: float) -> str:
-    return (
-        "-"
-        if not seconds
-        else rounded(1e3 * seconds)
-        if seconds >= 1e-4
-        else f"{1e3 * seconds:.3f}"
-    )
+    if not seconds:
+        return "-"
+    return rounded(1e3 * seconds) if seconds >= 1e-4 else f"{1e3 * seconds:.3f}"
 
 
 def _table(first: str, columns: Sequence[Breakdown], rows: list[list[str]]) -> Table:
