@@ -50,7 +50,7 @@ def _no_cause(results: Results) -> str:
     if len(results.ranking()) < 2:
         return f"Only {results.ranking()[0].name} was ranked, so there is no gap to explain."
     tied = all(pair.verdict == "tied" for pair in results.comparisons)
-    advice = "" if tied else " More --rounds would narrow the intervals."
+    advice = "" if tied else " For narrower intervals, add --resume --max-minutes 10."
     return f"{answer.answer(results)[0]} So no cause is named.{advice}"
 
 

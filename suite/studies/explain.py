@@ -18,7 +18,7 @@ from suite.studies.sweep import expand
 
 #: An epoch should take about this long. More steps would make the trace slow to read.
 _EPOCH_S, _MOST_STEPS = 0.5, 50
-_EPOCHS, _FEWEST_ROUNDS, _SECONDS_FOR_EACH = 3, 3, 25
+_EPOCHS, _FEWEST_ROUNDS, _SECONDS_FOR_EACH = 3, 3, 28
 
 
 def _settings(session: Invocation) -> Settings:
@@ -61,16 +61,19 @@ def run(session: Invocation) -> Study:
         )
     plan = _plan(engine.planner, _few_steps(whole, settings))
     budget_s = 60 * (settings.max_minutes or 0) or _SECONDS_FOR_EACH * max(3, len(plan.contenders))
-    rule = replace(plan.rule, budget_s=budget_s, min_rounds=_FEWEST_ROUNDS)
-    plan = replace(plan, rule=rule, profile=True)
+    # A stored run has shown gaps, which the wide intervals of fewer rounds could hide again.
+    rounds = plan.rule.min_rounds if stored else _FEWEST_ROUNDS
+    plan = replace(
+        plan, rule=replace(plan.rule, budget_s=budget_s, min_rounds=rounds), profile=True
+    )
     if stored:
         _adopt_choices(session, plan, stored)
     study = StudyRecorder(session, "explain", plan)
+    study.run("steps", plan)
     for contender in plan.contenders:
         stock = contender.name == contender.implementation and not contender.unavailable
         if stock and (choice := engine.tuner.choose(plan, contender, may_race=False)):
             study.record.races[contender.name] = choice
-    study.run("steps", plan)
     return study.finish()
 
 
