@@ -42,6 +42,7 @@ def steps(device: str, folder: Path) -> list[Step]:
     timed = [name for target in TARGETS for name in target[:2]]
     timing = ["--device", device, "--rounds", "3", "--epochs", "2", "--out", str(folder / "run")]
     check = ["check", "--device", device, "--data", "sample"]
+    largest = ["--device", device, "--batch-size", "max", "--memory-limit", "2GB"]
     loader = "pure_torch:tuned,pipeline=per_sample,workers=2,pin_memory"
     return [
         Step("installation", ["doctor"], 0.1),
@@ -49,6 +50,9 @@ def steps(device: str, folder: Path) -> list[Step]:
         Step("resnet20 with SGD", [*check, *tuned, "--model", "resnet20", "--optimizer", "sgd"]),
         *(Step(p, [*check, *tuned, "--precision", p]) for p in ("bfloat16", "float16", "tf32")),
         Step("other pipelines", [*check, loader, "keras_tf:pipeline=host"]),
+        Step("inference", [*check, *tuned, "--mode", "inference"]),
+        Step("explain", ["explain", "--device", device, "--out", str(folder / "explain")]),
+        Step("largest batch", ["run", "pure_torch", *largest, "--out", str(folder / "max")]),
         Step("compile in pure_torch", [*check, "pure_torch:tuned,compile"]),
         Step(
             "channels last",
