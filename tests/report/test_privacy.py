@@ -68,6 +68,7 @@ def pictures(text):
     [
         *(("run", "images"), ("run", "table"), ("run", "sweep")),
         *(("pipelines", "images"), ("tune", "table"), ("claims", "images")),
+        ("explain", "table"),
     ],
 )
 def test_no_marker_is_in_what_is_shared(command, kind, private, workers, tmp_path, capsys):
