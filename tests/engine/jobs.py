@@ -18,6 +18,10 @@ class Spin:
     peak_bytes: tuple = (None, None)
     assignment = SimpleNamespace(processes=1)
 
+    @property
+    def epochs(self):
+        return self.all_epochs - 1
+
     def run(self, emit):
         clock, moments = Stopwatch(emit, lambda: self.peak_bytes), []
         for _ in range(self.all_epochs):
