@@ -20,18 +20,20 @@ EPOCHS = 12
 
 def script(name: str, size: int, folder: str, samples: int) -> None:
     """It uses none of epochbench's code, and suspends itself before each epoch."""
-    images = np.load(f"{folder}/x_train.npy")[:samples]
+    images, stack = np.load(f"{folder}/x_train.npy")[:samples], contextlib.ExitStack()
     if name == "pure_torch":
         import torch
         from standalone import torch_convnet
 
         model = torch_convnet().eval()
         batches = torch.tensor(images).reshape(-1, 1, 28, 28).split(size)
-        predict = torch.inference_mode()(lambda x: model(x).numpy())
+        stack.enter_context(torch.inference_mode())
+
+        def predict(batch: Any) -> np.ndarray:
+            return model(batch).numpy()
+
     else:
-        os.environ["KERAS_BACKEND"] = {"keras_tf": "tensorflow", "keras_jax": "jax"}.get(
-            name, "torch"
-        )
+        os.environ["KERAS_BACKEND"] = name.removeprefix("keras_").replace("tf", "tensorflow")
         from standalone import keras_convnet
 
         batches, predict = np.split(images, samples // size), keras_convnet().predict_on_batch

@@ -73,7 +73,7 @@ class Instrumented:
 
     def request(self, x: Any) -> Callable[[], np.ndarray]:
         self.predicts = True
-        return partial(self.inference_step, to_tensors(Batch.of(x, {}), channels_first=True))
+        return partial(self.inference_step, to_tensors(Batch.of(x, {}), channels_first=True).x)
 
     def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
         return {}

@@ -1,5 +1,7 @@
 """An ordinary PyTorch training loop. `instrumentation.py` has the rest of the contract."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from pure_torch.instrumentation import Instrumented
 from pure_torch.model import build_model, compiled, data_parallel
 from pure_torch.optimizers import build_optimizer, mixed_precision
 from pure_torch.pipeline import Pipeline
-from suite.contract import Batch, Clock, Options, Workload
+from suite.contract import Clock, Options, Workload
 from suite.frameworks.torch.graphs import GraphedStep
 from suite.frameworks.torch.runtime import synchronize
 from suite.frameworks.torch.tensors import call_model, channels_last
@@ -31,7 +33,7 @@ class Trainer(Instrumented):
         self.autocast, self.scaler = mixed_precision(workload, device, options)
         criterion = torch_criterion(workload, device)
         self.loss = compiled(lambda x, y: criterion(call_model(self.forward, x), y), options)
-        self.infer = compiled(lambda x: call_model(self.model, x), options)
+        self.infer = compiled(self.model, options)
         self.step = GraphedStep(self.train_step, workload) if options["graph"] else self.train_step
 
     def train_step(self, x: Any, y: torch.Tensor) -> torch.Tensor:
@@ -67,7 +69,14 @@ class Trainer(Instrumented):
             synchronize(self.device)
             clock.stop(loss.item())
 
-    def inference_step(self, batch: Batch[torch.Tensor]) -> np.ndarray:
+    @contextmanager
+    def predicting(self) -> Iterator[None]:
         with torch.inference_mode(), self.autocast:
-            outputs = self.infer(batch.map(lambda tensor: tensor.to(self.device)).x)
+            yield
+
+    def inference_step(self, x: Any) -> np.ndarray:
+        if isinstance(x, dict):
+            outputs = self.infer(**{name: tensor.to(self.device) for name, tensor in x.items()})
+        else:
+            outputs = self.infer(x.to(self.device))
         return channels_last(outputs).float().cpu().numpy()

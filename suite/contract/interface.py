@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -122,6 +123,9 @@ class TakesLoaders(Trainer, Protocol):
 
 class Predicts(Trainer, Protocol):
     """A trainer that supports `--mode inference`."""
+
+    def predicting(self) -> AbstractContextManager[object]:
+        """Every request is made inside this context."""
 
     def request(self, x: Any) -> Callable[[], np.ndarray]:
         """Returns the call that is timed. It takes a `Batch.x` from the host to its outputs."""

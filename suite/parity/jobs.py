@@ -169,7 +169,9 @@ class PredictOnce(TrainBriefly):
         emit(Waiting())
         trainer.set_weights(initial_weights(brief.model, brief.seed, described.api, distinct=True))
         batch = brief.data.split("train").take(slice(brief.batch_size)).map(np.array)
-        logits = brief.task.with_output_axis(trainer.request(batch.x)().astype(np.float32))
+        request = trainer.request(batch.x)
+        with trainer.predicting():
+            logits = brief.task.with_output_axis(request().astype(np.float32))
         return Prediction(logits, trainer.readback(), versions(described))
 
 

@@ -28,14 +28,16 @@ class Requests:
         batches = (samples.take(slice(row, row + size)) for row in range(0, samples.size, size))
         self.requests = [trainer.request(batch.map(np.array).x) for batch in batches]
         self.alternatives = trainer.alternatives(samples.take(slice(size)).map(np.array).x)
+        self.predicting = trainer.predicting
         self.epochs: list[list[float]] = []
 
     def run(self, epochs: int, clock: Stopwatch) -> None:
         for _ in range(epochs):
-            # After another contender's turn, the first request would find the caches cold.
-            clock.start(self.requests[-1] if self.epochs else lambda: None)
-            self.epochs.append([*map(_seconds, self.requests)])
-            clock.stop(None)
+            with self.predicting():
+                # After another contender's turn, the first request would find the caches cold.
+                clock.start(self.requests[-1] if self.epochs else lambda: None)
+                self.epochs.append([*map(_seconds, self.requests)])
+                clock.stop(None)
 
     def latencies_s(self) -> tuple[float, ...]:
         timed = [seconds for epoch in self.epochs[1:] for seconds in epoch]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -57,6 +58,9 @@ class KerasInstrumented(ABC):
     def call_directly(self, x: Any) -> np.ndarray:
         outputs = self.model(x, training=False)
         return keras.ops.convert_to_numpy(outputs).astype(np.float32, copy=False)
+
+    def predicting(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def request(self, x: Any) -> Callable[[], np.ndarray]:
         self.predicts = True
