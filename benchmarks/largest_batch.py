@@ -1,7 +1,7 @@
 """Does the batch that `--batch-size max` finds train, and one a quarter larger not fit?
 
-Run `python benchmarks/largest_batch.py [LIMIT_GB]`. Both sizes get an ordinary run on four batches
-of synthetic images, whose peak memory is compared with the limit.
+Run `python benchmarks/largest_batch.py [LIMIT_GB]`. Both sizes get an ordinary run of 24 steps with
+the system's allocator, whose peak memory is compared with the limit.
 """
 
 import sys
@@ -14,8 +14,8 @@ FLAGS = {"data": "synthetic:28x28x1:10", "device": "cpu"}
 
 
 def peak_bytes(name: str, size: int, folder: str) -> int:
-    flags = {"batch_size": size, "samples": 4 * size, "rounds": 1, "epochs": 1, "skip_parity": True}
-    results = suite.run(name, out=f"{folder}/{name}-{size}", **flags, **FLAGS)
+    flags = {"batch_size": size, "samples": 4 * size, "rounds": 1, "epochs": 5, "skip_parity": True}
+    results = suite.run(f"{name}:malloc=system", out=f"{folder}/{name}-{size}", **flags, **FLAGS)
     return results.contenders[0].trials[0].peak_rss_bytes
 
 

@@ -9,9 +9,8 @@ from suite.plan.plan import Plan
 from suite.results.study import BatchTry
 from suite.text import format_bytes
 from suite.workers import limits
-from suite.workers.events import Finished
 from suite.workers.handle import WorkerFailed
-from suite.workers.jobs import Measurement, TimeEpochs
+from suite.workers.jobs import TimeEpochs
 from suite.workers.process import Worker
 
 #: A batch fits if its peak stays below this share of the limit, since peaks vary between runs.
@@ -20,46 +19,54 @@ SAFE_SHARE = 0.95
 #: fail. The second holds even if this process is too late for the first.
 HOST_SHARE, _HARD_SHARE = 0.8, 0.9
 _POLL_S = 0.01
+#: A heap keeps growing for about ten steps. A try that stays below this share of the limit has
+#: room for that, so it ends after the fewer of these epochs.
+_CLOSE_SHARE, _FEWEST_EPOCHS, _MOST_EPOCHS = 0.8, 2, 6
 
 
 def try_batch(plan: Plan, contender: Contender, size: int, limit_bytes: int | None) -> BatchTry:
-    """Run two epochs of two batches. `limit_bytes` is for the run's device."""
+    """Run a few epochs of two batches. `limit_bytes` is for the run's device."""
     on_cpu, free_bytes = plan.device.id == "cpu", limits.available_bytes()
-    whole = plan.workload.data
+    whole, recipe = plan.workload.data, plan.workload.optimizer
     data = replace(whole.subsampled(2 * size), test_samples=0)
-    recipe = replace(plan.workload.optimizer, accumulate=min(plan.workload.optimizer.accumulate, 2))
-    plan = replace(
-        plan, workload=replace(plan.workload, data=data, batch_size=size, optimizer=recipe)
-    )
+    recipe = replace(recipe, accumulate=min(recipe.accumulate, 2))
+    workload = replace(plan.workload, data=data, batch_size=size, optimizer=recipe)
+    # The steady allocator's heap can fragment to twice what the framework needs.
+    options = {**contender.options, "malloc": contender.given.get("malloc", "system")}
+    work = replace(plan, workload=workload).assignment(replace(contender, options=options))
+    store = implementation(contender.implementation).store(options)
+    is_held = store == "device" or (store == "host" and on_cpu)
+    other_data = max(0, whole.preload_bytes - data.preload_bytes) if is_held else 0
     most_bytes = int(_HARD_SHARE * free_bytes) if on_cpu else None
-    job = TimeEpochs(plan.assignment(contender), epochs=1, most_bytes=most_bytes)
+    job = TimeEpochs(work, _MOST_EPOCHS - 1, most_bytes=most_bytes)
     host_bytes = min(HOST_SHARE * free_bytes, limit_bytes if on_cpu and limit_bytes else free_bytes)
+    close_bytes = _CLOSE_SHARE * (limit_bytes or plan.device.free_bytes or 0) - other_data
     try:
         with contextlib.closing(Worker(job, contender.python, plan.timeout_s)) as worker:
-            measured, seen_bytes = _watch(worker, host_bytes)
+            peak = _watch(worker, on_cpu, host_bytes, close_bytes)
     except WorkerFailed as failure:
         problem = "ran out of memory" if failure.out_of_memory else failure.reason
         return BatchTry(size=size, problem=problem)
-    peak = max(measured.peak_rss_bytes or 0, seen_bytes) if on_cpu else measured.peak_device_bytes
-    store = implementation(contender.implementation).store(contender.options)
-    if peak and (store == "device" or (store == "host" and on_cpu)):
-        peak += max(0, whole.preload_bytes - data.preload_bytes)
-    tried = BatchTry(size=size, peak_bytes=peak, step_s=worker.epochs[-1].seconds / 2)
-    if limit_bytes and not peak:
-        tried.problem = "its peak memory cannot be read"
-    elif limit_bytes and peak and peak > SAFE_SHARE * limit_bytes:
-        tried.problem = f"needs {peak / limit_bytes:.1%} of the limit"
+    tried = BatchTry(size=size, step_s=worker.epochs[-1].seconds / 2)
+    tried.peak_bytes = peak + other_data if peak else None
+    if limit_bytes and not tried.peak_bytes:
+        tried.problem = "has a peak that cannot be read"
+    elif limit_bytes and tried.peak_bytes and tried.peak_bytes > SAFE_SHARE * limit_bytes:
+        tried.problem = f"needs {tried.peak_bytes / limit_bytes:.1%} of the limit"
     return tried
 
 
-def _watch(worker: Worker, most_bytes: float) -> tuple[Measurement, int]:
-    """Let the job run, and return its answer and the most memory that its processes held."""
-    peak = 0
-    while not isinstance(worker.state, Finished):
+def _watch(worker: Worker, on_cpu: bool, host_bytes: float, close_bytes: float) -> int:
+    """Let the job run its epochs, and return its peak on the device. End it above `host_bytes`."""
+    resident = peak = 0
+    while len(worker.epochs) < (_MOST_EPOCHS if peak >= close_bytes else _FEWEST_EPOCHS):
         if worker.state:
             worker.go_on()
         worker.wait(_POLL_S)
-        peak = max(peak, int(worker.total(lambda process: process.memory_info().rss)))
-        if peak > most_bytes:
-            raise WorkerFailed("failed", f"was ended at {format_bytes(most_bytes)}")
-    return worker.state.answer, peak
+        resident = max(resident, int(worker.total(lambda process: process.memory_info().rss)))
+        if resident > host_bytes:
+            raise WorkerFailed("failed", f"was ended at {format_bytes(host_bytes)}")
+        for epoch in worker.epochs[-1:]:
+            resident = max(resident, epoch.peak_rss_bytes or 0)
+            peak = resident if on_cpu else epoch.peak_device_bytes or 0
+    return peak

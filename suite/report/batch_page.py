@@ -36,6 +36,12 @@ def fill_largest_batch(study: Study, page: Page) -> None:
         "The rates come from two steps each, at different batch sizes, so they rank nothing. "
         "Parity was checked at the batch size below."
     ]
+    if any(run.device == "cpu" for run in study.runs.values()):
+        notes.append(
+            "Unless a contender names malloc, it had the system's allocator, as your own script "
+            "would. To time such a batch, add malloc=system, because a run's steady allocator can "
+            "need twice the memory."
+        )
     if limit:
         notes.insert(0, "A batch fits if it leaves 5% of the limit free, because peaks vary.")
     if rows:
