@@ -1,5 +1,7 @@
 """The sentences that say why one contender is slower than another."""
 
+import math
+
 from suite.contract.profile import BACKWARD, FORWARD, INPUT, OVERHEAD, UPDATE, MissedPath
 from suite.contract.registry import BUILT_IN, implementation
 from suite.plan.contenders import format_option
@@ -98,17 +100,16 @@ def _remedy(run: Results, pair: Comparison, race: Choice | None, kinds: list[str
     if not (race and race.options):
         return []
     tuned = f"{pair.a}:tuned"
-    best_s = next((step.epoch_s for step in reversed(race.steps) if step.outcome == "kept"), None)
-    stock_s = next((step.epoch_s for step in race.steps if step.change == "stock"), None)
+    # Each new leader was timed against the one before it, and the first of them was stock.
+    leads = [step.speedup for step in race.steps if step.outcome == "kept" and step.speedup]
+    has_stock = any(step.change == "stock" and step.epoch_s for step in race.steps)
     if measured := run.comparison(pair.a, tuned):
         if measured.verdict != "slower":
             return []
         gain, text = measured.ratio, f"{tuned} is {ratio(measured.ratio)} times as fast"
-    elif stock_s and best_s:
-        gain, text = (
-            stock_s / best_s,
-            f"{tuned} was about {stock_s / best_s:.1f} times as fast in its race",
-        )
+    elif has_stock and leads:
+        gain = math.prod(leads)
+        text = f"{tuned} was about {gain:.1f} times as fast in its race"
     else:
         gain, text = 0, f"{tuned} won its race"
     helps = {option.name: option.helps for option in implementation(pair.a).options}

@@ -94,8 +94,10 @@ def test_the_profilers_own_cost_is_not_blamed_on_the_framework():
 def test_a_missed_fast_path_and_an_option_are_named_only_where_they_matter():
     missed = (MissedPath(kinds.RECURRENT, "has no fused kernel"),)
     steps = [
-        SearchStep(change="stock", contender="", epoch_s=3, outcome="dropped"),
-        SearchStep(change="preset", contender="", epoch_s=1, outcome="kept"),
+        SearchStep(change="the preset", contender="", speedup=2, outcome="kept"),
+        SearchStep(change="stock", contender="", epoch_s=3, outcome="kept"),
+        SearchStep(change="inplace", contender="", speedup=0.5, outcome="dropped"),
+        SearchStep(change="fused", contender="", speedup=1.5, outcome="kept"),
     ]
     races = {"keras_torch": Choice(options={"fused_lstm": True, "fused": True}, steps=steps)}
     assert answer(EVEN | {"lstm": 13}, missed=missed, races=races).endswith(
