@@ -138,8 +138,17 @@ def test_the_command_for_data_in_memory_does_not_run_other_data(images):
     assert run.command.startswith("suite.run('pure_torch', data=YOUR_DATA, samples=200")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/report.md"])
-def test_the_manuals_example_is_what_the_product_prints(page):
-    printed = str(suite.load("tests/fixtures/results-v1-tuned.json"))
+@pytest.mark.parametrize(
+    ("page", "fixtures"),
+    [
+        ("README.md", ["results-v1-tuned", "study-explain-v1"]),
+        ("docs/report.md", ["results-v1-tuned"]),
+        ("docs/explain.md", ["study-explain-v1"]),
+        ("docs/inference.md", ["results-v1-inference"]),
+        ("docs/memory.md", ["study-largest-batch-v1"]),
+    ],
+)
+def test_the_manuals_examples_are_what_the_product_prints(page, fixtures):
+    printed = "".join(str(suite.load(f"tests/fixtures/{name}.json")) for name in fixtures)
     blocks = re.findall(r"```text\n(.*?)\n```", Path(page).read_text(), re.DOTALL)
-    assert blocks and printed.startswith("\n\n".join(blocks))
+    assert blocks and not [block for block in blocks if block not in printed]
