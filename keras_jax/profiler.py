@@ -11,7 +11,7 @@ import jax.extend
 import keras
 
 from suite.contract import Workload
-from suite.contract.profile import INPUT, MissedPath, Place
+from suite.contract.profile import INPUT, Place
 from suite.frameworks.keras.profiler import GraphProfiler
 from suite.profiling import xla
 from suite.profiling.profiler import Recording
@@ -29,7 +29,7 @@ class JaxProfiler(GraphProfiler):
         # A program from JAX's cache on disk must not bring the names of another process.
         jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
         super().__init__(model, workload, Scopes(jax.named_scope, workload, "keras"), traced)
-        self.traced, self.on_gpu, self.pipeline = traced, on_gpu, pipeline
+        self.on_gpu, self.pipeline = on_gpu, pipeline
 
     @contextlib.contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
@@ -62,8 +62,7 @@ class JaxProfiler(GraphProfiler):
         spans += [
             Span(e.start, e.end, INPUT, inputs, computes=False) for e in host if e.name == INPUT
         ]
-        missed = [] if self.traced else [MissedPath("", "runs its model without compiling it")]
-        return Recording(spans, {event.name for event in gpus}, missed + self.retracing())
+        return Recording(spans, {event.name for event in gpus}, self.missed())
 
 
 def _events(data: Any, device: str) -> Iterator[xla.Event]:

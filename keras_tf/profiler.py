@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -74,10 +74,21 @@ class TensorFlowProfiler(GraphProfiler):
                 places = inputs if "tf_data" in event.thread else () if place is None else (place,)
                 computes = not _CALLING.search(kernel)
                 spans.append(Span(event.start, event.end, kernel, places, backward, computes))
+        if not self.traced:
+            spans += _eager_kernels(events)
         waits = (event for event in host if re.search("IteratorGetNext|MakeIterator", event.name))
         spans += [Span(each.start, each.end, each.name, inputs, computes=False) for each in waits]
         missed = [MissedPath("", "runs without XLA")] if self.without_xla else []
-        return Recording(spans, {event.name for event in gpus}, missed + self.retracing())
+        return Recording(spans, {event.name for event in gpus}, missed + self.missed())
+
+
+def _eager_kernels(events: Iterable[xla.Event]) -> Iterator[Span]:
+    """Without a graph, an operation has its name in the event that dispatches it."""
+    name = ""
+    for event in sorted(events, key=lambda event: event.start):
+        name = event.stats.get("eager_op", name)
+        if event.name == "EagerKernelExecute":
+            yield Span(event.start, event.end, name, computes=not _CALLING.search(name))
 
 
 def _stats(plane: Any, stats: Any) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Profiler(ABC):
     @abstractmethod
     def read(self, folder: Path) -> Recording: ...
 
-    def profile(self, run: Callable[[int, Any], None], steps: int) -> tuple[Profile, bytes]:
+    def profile(self, run: Callable[[int, Any], None], steps: int) -> tuple[Profile | None, bytes]:
         """Profile an epoch of `run`, which is like a trainer's `fit`. Also return a trace file.
 
         The fastest of a few tries counts. A disturbance would be blamed on whatever it hit, and
@@ -55,7 +55,11 @@ class Profiler(ABC):
                 seconds[folder] = clock.seconds
                 gc.collect()
             fastest = min(seconds, key=seconds.__getitem__)
-            return summarize(self.read(fastest), self.scopes, seconds[fastest], steps)
+            recording = self.read(fastest)
+        # A profiler that may not see the device records nothing, which would pass for overhead.
+        if not any(span.computes for span in recording.spans):
+            return None, b""
+        return summarize(recording, self.scopes, seconds[fastest], steps)
 
 
 @dataclass

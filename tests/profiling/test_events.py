@@ -7,8 +7,9 @@ import pytest
 from suite.contract.profile import Place
 from suite.frameworks.torch.profiler import read_events
 from suite.profiling import xla
+from suite.profiling.profiler import Profiler, Recording
 from suite.profiling.scopes import Scopes
-from suite.profiling.spans import share_time
+from suite.profiling.spans import Span, share_time
 from tests.running import plan
 
 MODULE = """HloModule step
@@ -94,3 +95,14 @@ def test_on_a_gpu_the_kernels_count_and_not_their_launches(scopes):
     shares = share_time(read_events(events, scopes, on_gpu=True).spans)
     kernels = {(s.name, s.places, s.backward): 1e6 * t for s, t in shares.items() if s.computes}
     assert kernels == pytest.approx({("mm", (1,), False): 100, ("mm", (1,), True): 200})
+
+
+def test_a_profiler_that_sees_no_operation_gives_no_profile():
+    class Blind(Profiler):
+        def recording(self, folder):
+            return contextlib.nullcontext()
+
+        def read(self, folder):
+            return Recording([Span(0, 1, "launch", computes=False)])
+
+    assert Blind().profile(lambda epochs, clock: (clock.start(), clock.stop(0)), 1) == (None, b"")

@@ -73,6 +73,13 @@ def test_retracing_is_named(name):
     assert "traces its step again" in path.what
 
 
+@pytest.mark.parametrize("name", ["keras_tf", pytest.param("keras_jax", marks=pytest.mark.slow)])
+def test_operations_outside_a_graph_are_not_taken_for_overhead(name):
+    profile = profiled(plan(f"{name}:call=direct", samples=32, mode="inference")).profile
+    assert kinds.CONVOLUTIONS in {cost.kind for cost in profile.costs}
+    assert "without compiling" in profile.missed[0].what
+
+
 @pytest.mark.slow
 def test_a_compiler_that_fell_back_is_named():
     planned = plan("pure_torch:compile", torch_model=f"{FILE}:with_a_graph_break", samples=32)

@@ -49,7 +49,7 @@ class GraphProfiler(Profiler):
     def __init__(
         self, model: keras.Model, workload: Workload, scopes: Scopes, traced: bool
     ) -> None:
-        self.scopes, self.passes = scopes, 0
+        self.scopes, self.traced, self.passes = scopes, traced, 0
         self.marks = contextlib.ExitStack()
         if traced:
             self.marks.enter_context(marking_layers(model, workload, scopes))
@@ -60,5 +60,7 @@ class GraphProfiler(Profiler):
         yield
         self.passes = self.scopes.passes - before
 
-    def retracing(self) -> list[MissedPath]:
+    def missed(self) -> list[MissedPath]:
+        if not self.traced:
+            return [MissedPath("", "runs its model without compiling it")]
         return [MissedPath(BETWEEN, "still traces its step again and again")] if self.passes else []
