@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from suite.contract.profile import LOSS, PHASES
+from suite.contract.profile import LOSS, PHASES, UNKNOWN
 from suite.report import answer, why
 from suite.report.page import Page, Section, Table, listed, rounded
 from suite.results.breakdown import Breakdown, Breakdowns, break_down, part_row
@@ -50,7 +50,8 @@ def _no_cause(results: Results) -> str:
     if len(results.ranking()) < 2:
         return f"Only {results.ranking()[0].name} was ranked, so there is no gap to explain."
     tied = all(pair.verdict == "tied" for pair in results.comparisons)
-    advice = "" if tied else " For narrower intervals, add --resume --max-minutes 10."
+    more = "add --resume --max-minutes 10" if results.may_stop_early else "give more --rounds"
+    advice = "" if tied else f" For narrower intervals, {more}."
     return f"{answer.answer(results)[0]} So no cause is named.{advice}"
 
 
@@ -71,7 +72,8 @@ def _header(column: Breakdown, number: int) -> str:
 
 def _by_phase(columns: Sequence[Breakdown]) -> Section:
     times = [column.mean(lambda entry: entry.phase) for column in columns]
-    rows = [[phase, *(_milliseconds(own[phase]) for own in times)] for phase in PHASES]
+    phases = [phase for phase in PHASES if phase == UNKNOWN or any(own[phase] for own in times)]
+    rows = [[phase, *(_milliseconds(own[phase]) for own in times)] for phase in phases]
     rows.append(["step", *(_milliseconds(column.step_s) for column in columns)])
     rows.append(["step under the profiler", *(_milliseconds(c.profiled_s) for c in columns)])
     notes = [

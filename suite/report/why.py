@@ -42,12 +42,13 @@ def _explanation(
     times, bounds = ratio_cells(pair)
     first = f"{pair.a} takes {times} times as long as {pair.b} (95% interval {bounds})"
     if lacking := [name for name in (pair.a, pair.b) if name not in breakdowns.contenders]:
-        return [f"{first}.", f"No cause is named, because {lacking[0]} has no profiler."]
+        return [f"{first}.", f"No cause is named, because {lacking[0]} could not be profiled."]
     gap = Gap(breakdowns.contenders[pair.a], breakdowns.contenders[pair.b])
     if layer := gap.layer():
-        cause, kinds = _layer_sentence(layer), [layer.largest.kind]
+        cause, kinds = _layer_sentence(layer), [layer.largest.kind, layer.largest.layer_kind]
     elif found := gap.kinds():
         cause, kinds = _kinds_sentence(found), [each.name for each in found]
+        kinds += [leader.largest.layer_kind] if (leader := _leader(found[0])) else []
     else:
         cause, kinds = "No one layer or kind of operation is shown to make up much of that.", []
     missed = [
@@ -82,12 +83,17 @@ def _layer_sentence(cause: Cause) -> str:
     return f"{subject} makes up {_share(cause)}, and its largest part is {part}."
 
 
+def _leader(kind: Cause) -> Cause | None:
+    """Return the layer that holds the most of this kind, if that is a fifth or more."""
+    return kind.layer if kind.layer and kind.layer.share >= kind.share / 5 else None
+
+
 def _kinds_sentence(causes: list[Cause]) -> str:
     first, *others = (
         f"{_share(each)} is in {_TITLES.get(each.name, each.name)}" for each in causes
     )
     text = f"{first[0].upper()}{first[1:]}"
-    if (layer := causes[0].layer) and layer.share >= causes[0].share / 5:
+    if layer := _leader(causes[0]):
         kernel = f", in {layer.largest.kernel}" if layer.largest.kernel else ""
         text += f", led by {layer.name} ({layer.share:.0%}{kernel})"
     return f"{', and '.join([text, *others])}."

@@ -21,8 +21,9 @@ class Entry:
 
     #: If a compiler fused several, the one with the most instructions comes first.
     rows: tuple[str, ...]
-    #: The contender's own name for the layer, and whether its row is named after it.
+    #: The contender's own name for the layer, its kind, and whether its row is named after it.
     layer: str
+    layer_kind: str
     is_titled: bool
     phase: str
     kind: str
@@ -117,6 +118,7 @@ def break_down(results: Results) -> Breakdowns:
                 Entry(
                     tuple(dict.fromkeys(rows[place] for place in cost.places)),
                     profile.places[cost.places[0]].name,
+                    profile.places[cost.places[0]].kind,
                     profile.places[cost.places[0]].key in titles,
                     cost.phase,
                     cost.kind,

@@ -1,6 +1,7 @@
 """What `explain` says of profiles whose true causes are known."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,7 +31,9 @@ def profile(milliseconds, missed=()):
     places, costs = [], []
     for name, time in milliseconds.items():
         is_layer = name not in (OVERHEAD, UNKNOWN)
-        places.append(Place(name, "Layer", name, flops=10**5) if is_layer else Place(name))
+        places.append(
+            Place(name, "Layer", name, KINDS.get(name, ""), 10**5) if is_layer else Place(name)
+        )
         kind = kinds.BETWEEN if name == OVERHEAD else KINDS.get(name, kinds.COMPILED)
         phase = FORWARD if is_layer else name
         costs.append(Cost((len(places) - 1,), phase, kind, f"{name}_kernel", time / 1e3))
@@ -108,6 +111,22 @@ def test_a_missed_fast_path_and_an_option_are_named_only_where_they_matter():
         "pass. keras_torch:tuned was about 3.0 times as fast in its race."
     )
     assert "epochbench tune keras_torch" in answer(EVEN | {"pool": 42})
+
+
+def test_an_unfused_layer_is_named_although_its_time_lies_between_its_operations():
+    made = study(EVEN | {"lstm": 13}, missed=(MissedPath(kinds.RECURRENT, "has no fused kernel"),))
+    for trial in made.runs["steps"].contenders[0].trials:
+        costs = [*trial.profile.costs]
+        costs[2] = replace(costs[2], phase=OVERHEAD, kind=kinds.BETWEEN)
+        trial.profile = replace(trial.profile, costs=tuple(costs))
+    assert "between operations. keras_torch has no fused kernel" in page_of(made).answer[0]
+
+
+def test_without_a_profile_no_cause_is_named():
+    made = study(EVEN | {"conv": 24})
+    for trial in made.runs["steps"].contenders[0].trials:
+        trial.profile = None
+    assert "because keras_torch could not be profiled" in page_of(made).answer[0]
 
 
 def test_a_layer_that_one_port_lacks_is_counted_with_the_one_before():
