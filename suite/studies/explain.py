@@ -54,6 +54,8 @@ def _few_steps(whole: Plan, settings: Settings) -> Settings:
 def run(session: Invocation) -> Study:
     engine, settings, stored = session.engine, _settings(session), session.explained
     whole = _plan(engine.planner, settings)
+    if whole.device.id == "mps":
+        raise BadInput("No profiler here can see an Apple GPU's kernels. Add --device cpu.")
     if stored and (differences := stored.workload.differences(workload_facts(whole))):
         raise BadInput(
             f"The stored run differs in {'; '.join(differences)}. To explain the work as it is "

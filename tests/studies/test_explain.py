@@ -2,12 +2,15 @@
 
 import gzip
 import json
+from dataclasses import replace
 
 import pytest
 
 import suite
-from suite import BadInput
-from tests.running import epochbench
+from suite import BadInput, api
+from suite.contract import Device
+from suite.plan.planner import Planner
+from tests.running import epochbench, plan
 
 FLAGS = {"device": "cpu", "samples": 200, "batch_size": 32, "rounds": 1}
 
@@ -58,3 +61,20 @@ def test_work_that_has_changed_is_not_explained_as_the_stored_run(workers, image
     assert suite.explain(tmp_path / "b", data=images, rounds=1).complete
     with pytest.raises(BadInput, match="one of its subfolders"):
         suite.explain("tests/fixtures/study-sweep-v1.json")
+
+
+def test_it_resumes_for_more_rounds(workers, tmp_path):
+    suite.run("pure_torch", "keras_tf", out=tmp_path, **FLAGS)
+    given = {"contenders": [tmp_path], "rounds": 1}
+    _, folder = api.execute("explain", given, None, False)
+    for out, flags in (None, given | {"rounds": 2}), (folder, {"rounds": 3}):
+        study, again = api.execute("explain", flags, out, True)
+        assert again == folder and len(study.runs["steps"].contenders[0].trials) == flags["rounds"]
+
+
+@pytest.mark.parametrize("flags", [{}, {"batch_size": "max"}])
+def test_an_apple_gpu_is_refused(flags, monkeypatch, tmp_path):
+    planned = replace(plan("pure_torch"), device=Device("mps", "Apple"))
+    monkeypatch.setattr(Planner, "plan", lambda *_, **__: planned)
+    with pytest.raises(BadInput, match="Apple GPU"):
+        (suite.run if flags else suite.explain)("pure_torch", out=tmp_path, **flags)
