@@ -73,7 +73,7 @@ def _layer_sentence(cause: Cause) -> str:
     if cause.name.startswith("("):
         subject = f"The {cause.name.strip('()')}"
     elif entry.layer and not entry.is_titled:
-        subject = f"The layer {entry.layer}, counted with {cause.name},"
+        subject = f"The layer {entry.layer}, together with {cause.name},"
     if len(entry.rows) > 1:
         subject = f"{subject.rstrip(',')}, with what XLA fused into it,"
     where = {FORWARD: " in the forward pass", BACKWARD: " in the backward pass"}.get(

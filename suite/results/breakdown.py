@@ -3,11 +3,12 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from suite.contract.profile import OVERHEAD, Place, Profile
+from suite.profiling.kinds import ATTENTION, RECURRENT
 from suite.results.schema import ContenderResult, Results
 
 Key = TypeVar("Key", bound=Hashable)
@@ -104,6 +105,22 @@ def _rows(profile: Profile, titles: dict[str, str]) -> list[str]:
     return rows
 
 
+def _agree_on_kind(kind: str, steps: list[Breakdown], layers: Collection[str]) -> None:
+    """One port may have a single operation where another has its pieces, which look unrelated.
+
+    In such a row, every contender's operations count as that kind.
+    """
+    having = [
+        {row for row, own in s.mean(lambda e: (e.rows[0], e.kind)) if own == kind} for s in steps
+    ]
+    rows = {row for row in layers if len({row in own for own in having}) > 1}
+    for entries in (entries for step in steps for entries in step.by_round.values()):
+        entries[:] = (
+            replace(e, kind=kind) if e.rows[0] in rows and e.phase != OVERHEAD else e
+            for e in entries
+        )
+
+
 def break_down(results: Results) -> Breakdowns:
     profiles = {c.name: [(t, t.profile) for t in c.trials if t.profile] for c in results.ranking()}
     first = {name: own[0][1] for name, own in profiles.items() if own}
@@ -135,4 +152,6 @@ def break_down(results: Results) -> Breakdowns:
         for row, place in zip(_rows(sample, titles), sample.places, strict=True):
             own[row] += place.flops
         flops = {row: max(count, own[row]) for row, count in flops.items()}
+    for kind in (ATTENTION, RECURRENT):
+        _agree_on_kind(kind, [step for step in contenders.values() if step.has_layers], flops)
     return Breakdowns(contenders, flops)

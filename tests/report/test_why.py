@@ -122,6 +122,15 @@ def test_an_unfused_layer_is_named_although_its_time_lies_between_its_operations
     assert "between operations. keras_torch has no fused kernel" in page_of(made).answer[0]
 
 
+def test_the_pieces_of_a_fused_operation_count_as_its_kind():
+    made = study(EVEN | {"conv": 5})
+    for trial in made.runs["steps"].contenders[0].trials:
+        costs = [*trial.profile.costs]
+        costs[2] = replace(costs[2], kind=kinds.PRODUCTS)
+        trial.profile = replace(trial.profile, costs=tuple(costs))
+    assert kinds.PRODUCTS not in as_text(made) and "The layer conv" in page_of(made).answer[0]
+
+
 def test_without_a_profile_no_cause_is_named():
     made = study(EVEN | {"conv": 24})
     for trial in made.runs["steps"].contenders[0].trials:
@@ -133,7 +142,7 @@ def test_a_layer_that_one_port_lacks_is_counted_with_the_one_before():
     made = study({"conv": 4, "extra": 10, "pool": 2, "lstm": 3, OVERHEAD: 1})
     rows = break_down(made.runs["steps"]).contenders["keras_torch"].mean(lambda e: e.rows)
     assert rows["conv",] == pytest.approx(0.014, rel=0.01)
-    assert "The layer extra, counted with conv, makes up 100%" in page_of(made).answer[0]
+    assert "The layer extra, together with conv, makes up 100%" in page_of(made).answer[0]
 
 
 def test_the_page_has_bars_and_shares_of_the_ceiling_and_a_name_stays_text():
