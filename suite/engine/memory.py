@@ -1,6 +1,8 @@
 """Tries whether a contender's batch fits in memory, without letting the machine run out of it."""
 
 import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from suite.contract.registry import implementation
@@ -40,10 +42,16 @@ def try_batch(plan: Plan, contender: Contender, size: int, limit_bytes: int | No
     most_bytes = int(_HARD_SHARE * free_bytes) if on_cpu else None
     job = TimeEpochs(work, _MOST_EPOCHS - 1, most_bytes=most_bytes)
     host_bytes = min(HOST_SHARE * free_bytes, limit_bytes if on_cpu and limit_bytes else free_bytes)
-    close_bytes = _CLOSE_SHARE * (limit_bytes or plan.device.free_bytes or 0) - other_data
+    whole_bytes = limit_bytes or plan.device.free_bytes or 0
+    too_much = SAFE_SHARE * limit_bytes if limit_bytes else math.inf
+
+    def epochs(peak: int) -> int:
+        in_doubt = _CLOSE_SHARE * whole_bytes <= peak + other_data <= too_much
+        return _MOST_EPOCHS if in_doubt else _FEWEST_EPOCHS
+
     try:
         with contextlib.closing(Worker(job, contender.python, plan.timeout_s)) as worker:
-            peak = _watch(worker, on_cpu, host_bytes, close_bytes)
+            peak = _watch(worker, on_cpu, host_bytes, epochs)
     except WorkerFailed as failure:
         problem = "ran out of memory" if failure.out_of_memory else failure.reason
         return BatchTry(size=size, problem=problem)
@@ -51,15 +59,15 @@ def try_batch(plan: Plan, contender: Contender, size: int, limit_bytes: int | No
     tried.peak_bytes = peak + other_data if peak else None
     if limit_bytes and not tried.peak_bytes:
         tried.problem = "has a peak that cannot be read"
-    elif limit_bytes and tried.peak_bytes and tried.peak_bytes > SAFE_SHARE * limit_bytes:
+    elif limit_bytes and tried.peak_bytes and tried.peak_bytes > too_much:
         tried.problem = f"needs {tried.peak_bytes / limit_bytes:.1%} of the limit"
     return tried
 
 
-def _watch(worker: Worker, on_cpu: bool, host_bytes: float, close_bytes: float) -> int:
+def _watch(worker: Worker, on_cpu: bool, host_bytes: float, epochs: Callable[[int], int]) -> int:
     """Let the job run its epochs, and return its peak on the device. End it above `host_bytes`."""
     resident = peak = 0
-    while len(worker.epochs) < (_MOST_EPOCHS if peak >= close_bytes else _FEWEST_EPOCHS):
+    while len(worker.epochs) < epochs(peak):
         if worker.state:
             worker.go_on()
         worker.wait(_POLL_S)

@@ -1,6 +1,7 @@
 """`--batch-size max`: its search on simulated memory, and its cap on real workers."""
 
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from suite.engine import memory
 from suite.results.study import BatchSearch, BatchTry
 from suite.studies import commands, largest_batch
 from suite.workers import limits
+from suite.workers.events import Epoch
 from tests.running import in_trials, plan
 
 LIMIT = 10**9
@@ -74,3 +76,14 @@ def test_a_worker_cannot_take_the_machines_memory(statement, problem, monkeypatc
     planned = plan(f"pure_torch:python={in_trials(tmp_path / 'python', statement)}")
     monkeypatch.setattr(limits, "available_bytes", lambda: LIMIT)
     assert memory.try_batch(planned, planned.contenders[0], 16, 3 * 10**8).problem == problem
+
+
+@pytest.mark.parametrize(("share", "epochs"), [(0.5, 2), (0.9, 6), (0.97, 2)])
+def test_only_a_try_in_doubt_goes_on(share, epochs, monkeypatch):
+    worker = mock.Mock(epochs=[], total=lambda read: 0)
+    worker.wait = lambda _: worker.epochs.append(Epoch(1, 0, peak_rss_bytes=int(share * LIMIT)))
+    monkeypatch.setattr(memory, "Worker", started := mock.Mock(return_value=worker))
+    planned = plan("pure_torch")
+    tried = memory.try_batch(planned, planned.contenders[0], 16, LIMIT)
+    assert (len(worker.epochs), bool(tried.problem)) == (epochs, share > 0.95)
+    assert started.call_args.args[0].assignment.options["malloc"] == "system"
