@@ -101,6 +101,14 @@ def test_tensorflow_says_that_it_has_one_cpu_replica_on_a_node():
     assert failure.value.status == "unavailable"
 
 
+@pytest.mark.parametrize("part", [{"clip_norm": 1.0}, {"accumulate": 2}])
+def test_tensorflow_refuses_what_it_would_do_before_the_exchange(part):
+    planned = two("keras_tf", **part)
+    with pytest.raises(WorkerFailed, match="before its replicas exchange") as failure:
+        run_job(TimeEpochs(planned.assignment(planned.contenders[0]), 1))
+    assert failure.value.status == "unavailable"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads threads from /proc")
 def test_no_device_has_the_thread_that_stalls_tf_data():
     planned = plan("keras_tf", "keras_tf:data_autotune", model="mlp", replicas=2)
