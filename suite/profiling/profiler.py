@@ -40,7 +40,7 @@ class Profiler(ABC):
     @abstractmethod
     def read(self, folder: Path) -> Recording: ...
 
-    def profile(self, run: Callable[[int, Any], None], steps: int) -> tuple[Profile | None, bytes]:
+    def profile(self, run: Callable[[int, Any], None], steps: int) -> tuple[Profile, bytes] | None:
         """Profile an epoch of `run`, which is like a trainer's `fit`. Also return a trace file.
 
         The fastest of a few tries counts. A disturbance would be blamed on whatever it hit, and
@@ -58,7 +58,7 @@ class Profiler(ABC):
             recording = self.read(fastest)
         # A profiler that may not see the device records nothing, which would pass for overhead.
         if not any(span.computes for span in recording.spans):
-            return None, b""
+            return None
         return summarize(recording, self.scopes, seconds[fastest], steps)
 
 

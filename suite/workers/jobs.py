@@ -97,7 +97,7 @@ class Measurement:
     alternatives_s: dict[str, float] = field(default_factory=dict)
     profile: Profile | None = None
     #: The profiled epoch, as a file for Perfetto.
-    trace: bytes = b""
+    trace: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class TimeEpochs:
         readback = trainer.readback()
         score = _score(trainer, workload) if self.train and not (requests or profiler) else None
         latency_s = requests.latencies_s() if requests else ()
-        profiled = profiler.profile(run, workload.steps_per_epoch) if profiler else (None, b"")
+        profiled = profiler.profile(run, workload.steps_per_epoch) if profiler else None
         for variant in self.variants:
             cast(TakesLoaders, trainer).vary_loader(variant)
             trainer.fit(self.variant_epochs, clock)
@@ -201,7 +201,7 @@ class TimeEpochs:
             on_devices,
             latency_s,
             requests.time_alternatives() if requests and self.time_alternatives else {},
-            *profiled,
+            *(profiled or (None, None)),
         )
 
 

@@ -105,4 +105,4 @@ def test_a_profiler_that_sees_no_operation_gives_no_profile():
         def read(self, folder):
             return Recording([Span(0, 1, "launch", computes=False)])
 
-    assert Blind().profile(lambda epochs, clock: (clock.start(), clock.stop(0)), 1) == (None, b"")
+    assert Blind().profile(lambda epochs, clock: (clock.start(), clock.stop(0)), 1) is None
