@@ -141,7 +141,12 @@ def _check_updates(weights: Weights, reference: Reference, precision: str) -> It
     running = [name for name in expected if name not in reference.moving]
     trained = [name for name, moving in reference.moving.items() if moving.any()]
 
-    errors = {name: _relative_error(norm(actual[name]), norm(expected[name])) for name in trained}
+    errors = {}
+    for name in trained:
+        size, wanted = norm(actual[name]), norm(expected[name])
+        # Where steps cancel, their rounding outweighs what is left. A frozen tensor still fails.
+        scale = reference.travelled.get(name, wanted) if size else wanted
+        errors[name] = _relative(size - wanted, scale)
     yield _check_worst("tensor_update_norm", errors or {"": 1.0}, TENSOR_NORM)
     if running:
         errors = {name: _distance(actual[name], expected[name]) for name in running}

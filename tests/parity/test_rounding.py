@@ -46,3 +46,18 @@ def test_a_network_that_magnifies_rounding_gets_room_for_it(error, passes, train
     assert (
         rounding.widen_tolerances(checks, evidence, reference, chaotic, brief)[0].passed == passes
     )
+
+
+@pytest.mark.parametrize(
+    ("cancelled", "factor", "passes"),
+    [(True, 2, True), (True, 0, False), (True, 7, False), (False, 2, False)],
+)
+def test_only_an_update_that_mostly_cancels_gets_room(cancelled, factor, passes, trained):
+    evidence, reference, brief = trained
+    change = reference.change(name := "dense1/bias", reference.after)
+    if cancelled:
+        travelled = reference.travelled | {name: 10 * np.linalg.norm(change)}
+        reference = replace(reference, travelled=travelled)
+    weights = evidence.weights | {name: reference.before[name] + factor * change}
+    checks = check_training(replace(evidence, weights=weights), reference, brief)
+    assert ("tensor_update_norm" not in failed(checks)) == passes

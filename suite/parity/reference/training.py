@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -53,6 +53,8 @@ class Reference:
     moving: Weights
     #: The first epoch's mean loss over its samples.
     loss: float = math.nan
+    #: In TF32 and 16 bits: the size that each tensor's update would have if no steps cancelled.
+    travelled: dict[str, float] = field(default_factory=dict)
 
     def change(self, name: str, weights: Weights) -> np.ndarray:
         """Returns how far a tensor has moved in `weights`, or 0 where that cannot be compared."""
@@ -181,6 +183,7 @@ def train_reference(
         return Reference(logits, {}, {}, {})
 
     peaks: Weights = {}
+    paths: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
     round_steps = brief.optimizer.learning_rate < 1e-5 or brief.optimizer.clip_norm > 0
@@ -195,8 +198,13 @@ def train_reference(
         for name in gradients:
             size = abs(sampled(gradients[name]))
             peaks[name] = np.maximum(peaks.get(name, 0), size, dtype=np.float32)
+        followed = gradients if brief.precision != "float32" else ()
+        earlier = {name: np.array(sampled(weights[name])) for name in followed}
         optimizer.apply(gradients)
         model.constrain()
+        for name, values in earlier.items():
+            moved = abs(sampled(weights[name]) - values)
+            paths[name] = np.add(paths.get(name, 0), moved, dtype=np.float32)
         report(Stage(stage, step, len(batches)))
 
     after = {name: sampled(values) for name, values in weights.items()}
@@ -204,7 +212,8 @@ def train_reference(
     for name, start in before.items():
         if round_steps and name in moving and norm(after[name] - start) < norm(np.spacing(start)):
             moving[name] = np.zeros_like(moving[name])  # Its update is lost in the rounding.
-    return Reference(logits, before, after, moving, first_loss)
+    travelled = {name: norm(paths[name] * moving[name]) for name in moving if name in paths}
+    return Reference(logits, before, after, moving, first_loss, travelled)
 
 
 def norm(values: np.ndarray) -> float:
