@@ -119,7 +119,7 @@ def steps_ahead(x: Rows, y: Rows) -> int | None:
         return None
     for ahead in (1, 0):
         own = targets[:, : -ahead or None]
-        counted = own[own != IGNORED]
-        if len(np.unique(counted)) > 2 and (counted == ids[:, ahead:][own != IGNORED]).all():
+        kept = own != np.int64(IGNORED)  # With a Python int, NumPy 2.0 crashes on unsigned slices.
+        if len(np.unique(own[kept])) > 2 and (own == ids[:, ahead:])[kept].all():
             return ahead
     return None

@@ -18,7 +18,7 @@ def _are_ticks(labels: Batches) -> bool:
 def _follow(samples: Batches, labels: Batches, ahead: int) -> bool:
     """Whether each label that counts is the id which comes so many steps later."""
     x, y = samples[0][:, ahead:], labels[0][:, : -ahead or None]
-    return x.shape == y.shape and bool(((x == y) | (y == IGNORED)).all())
+    return x.shape == y.shape and bool(((x == y) | (y == np.int64(IGNORED))).all())
 
 
 def label_step(
@@ -61,7 +61,9 @@ def task_of(
             raise BadInput("Your loader has a row of whole numbers as a label. Give --task.")
         return Task("multilabel", shape[0])
     lowest, highest = min(y.min() for y in targets), int(max(y.max() for y in targets))
-    if any(((y < 0) & (y != IGNORED)).any() for y in targets) or (lowest < 0 and not shape):
+    if any(((y < 0) & (y != np.int64(IGNORED))).any() for y in targets) or (
+        lowest < 0 and not shape
+    ):
         raise BadInput(
             "Your loader has negative labels. Number classes from 0, or give --task regression."
         )
