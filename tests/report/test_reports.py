@@ -152,3 +152,5 @@ def test_the_manuals_examples_are_what_the_product_prints(page, fixtures):
     printed = "".join(str(suite.load(f"tests/fixtures/{name}.json")) for name in fixtures)
     blocks = re.findall(r"```text\n(.*?)\n```", Path(page).read_text(), re.DOTALL)
     assert blocks and not [block for block in blocks if block not in printed]
+    if opening := {"README.md": blocks[:1], "docs/report.md": blocks}.get(page):
+        assert printed.startswith("\n\n".join(opening))
