@@ -26,7 +26,7 @@ from tests.data.files import write_idx
 from tests.fake_results import results, steady
 from tests.running import interpreter, plan
 
-FIXTURES = sorted(Path("tests/fixtures").glob("*.json"))
+FIXTURES = sorted(Path("tests/fixtures").rglob("*.json"))
 
 
 class Parsed(html.parser.HTMLParser):
@@ -58,7 +58,8 @@ def test_stored_files_open_whole_and_render(path):
     assert all(len(line) <= 80 or " " not in line[4:] for line in str(document).splitlines())
     assert all(link.startswith("data:") for link in Parsed(as_html(document)).links)
     markdown = page_markdown(page_of(document))
-    assert all(run.contenders[0].name in markdown for run in document.all_runs().values())
+    shown = "role" if stored.get("kind") == "pipelines" else "name"
+    assert all(getattr(r.contenders[0], shown) in markdown for r in document.all_runs().values())
     trials = [t for run in document.all_runs().values() for c in run.contenders for t in c.trials]
     assert len(document.to_dataframe()) == sum(len(trial.epoch_s) for trial in trials)
 

@@ -42,3 +42,12 @@ def test_a_released_model_file_and_exported_arrays_open():
     data, stored = prepare(FIXTURES / "export-v1.npz", Flags()).dataset, FIXTURES / "export-v1.npz"
     assert data.task.name == "regression"
     assert np.array_equal(data.array("raw_train"), np.load(stored)["x_train"])
+
+
+def test_a_model_file_with_a_whole_recipe_and_exported_images_open():
+    folder = FIXTURES / "a58172f"
+    optimizer = plan(model=folder / "model.toml").workload.optimizer
+    assert (optimizer.name, optimizer.lr_schedule, optimizer.accumulate) == ("sgd", "step", 2)
+    data, stored = prepare(folder / "export.npz", Flags()).dataset, np.load(folder / "export.npz")
+    assert np.array_equal(data.array("raw_train"), stored["x_train"])
+    assert np.array_equal(data.array("y_train"), stored["y_train"])
