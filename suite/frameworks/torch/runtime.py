@@ -12,6 +12,7 @@ import torch
 from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
 from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.torch import internals
+from suite.frameworks.torch.cpu_only import hide_gpus
 from suite.frameworks.torch.graphs import GraphedStep
 from suite.frameworks.torch.loaders import Loader
 from suite.frameworks.torch.op_counter import OpCounter
@@ -47,6 +48,8 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
         try_device(device)
+    elif device == "cpu":
+        hide_gpus()
     tf32 = workload.precision == "tf32"
     if options["compile"] != "off":
         compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
