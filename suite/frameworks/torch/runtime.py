@@ -121,7 +121,16 @@ def matmul(device: str, size: int, compute_type: str) -> Callable[[], object]:
 
 def peak_device_bytes(device: str) -> int | None:
     """MPS has no peak to give: it reports only what is allocated now."""
-    return torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else None
+    if not device.startswith("cuda"):
+        return None
+    # A CUDA graph keeps its whole pool for its replays, though torch counts most of that as free.
+    in_graphs = sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in torch.cuda.memory_snapshot()
+        if any(segment["segment_pool_id"])
+    )
+    now = torch.cuda.memory_allocated(device) + in_graphs
+    return max(torch.cuda.max_memory_allocated(device), now)
 
 
 def draw_counter(device: str, options: Options) -> DrawCounter | None:
