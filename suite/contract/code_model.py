@@ -50,6 +50,8 @@ class ModelSource:
     freeze: str = ""
     #: "model" if the model's own loss is trained, "task" if it must not be, and "" if it may be.
     loss: str = ""
+    #: Whether only its predictions are timed.
+    inference: bool = False
     #: Turns what the function stands for into the model, for one that is no model's builder.
     wrap: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
 
@@ -187,8 +189,14 @@ class Code:
     host_work: str | None = None
     #: The first layer with a kernel that keeps its own type under mixed precision.
     layer_with_fixed_dtype: str | None = None
-    #: For a compiled Keras model, the arguments of its `compile` in Keras' JSON.
+    #: JSON with a Keras model's `optimizer` and `loss`, and any model's other `settings`.
     compiled_with: str = ""
+    #: The parts of the user's training that no contender runs, such as "its own training_step".
+    left_out: tuple[str, ...] = ()
+    #: Its outputs equal the other port's only as logits, without a last softmax or the like.
+    compared_as_logits: bool = False
+    #: If it scales its own input, the `--normalize` that gives what it was written for.
+    normalize: str | None = None
     #: In the order of the forward pass.
     weighted_calls: tuple[WeightedCall, ...] = field(default=(), repr=False)
 

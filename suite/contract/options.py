@@ -57,6 +57,10 @@ class Option:
     whole_process: bool = False
     #: Any value but the default may leave part of the device unused.
     throttles: bool = False
+    #: It gets the same result from fewer multiplications, as by skipping those with zeros.
+    saves_arithmetic: bool = False
+    #: Its value for each setting in a user's code that it stands for, besides one of its own name.
+    written_as: Mapping[tuple[str, Value], Value] = field(default_factory=dict, hash=False)
     #: A note for the report, if the option's default is in use and is not the framework's own.
     default_notice: str = ""
     #: By value: how users get it in their own code, as a clause such as "pool before ReLU".
@@ -132,6 +136,10 @@ class Implementation:
     process_for_each: Literal["replica", "node"] | None = None
     #: Its BatchNorm sees the whole batch, however many replicas there are.
     always_syncs_batch_norm: bool = False
+    #: Across nodes, it starts a server that listens on every interface and obeys anyone.
+    needs_trusted_network: bool = False
+    #: The settings in a user's code that it follows without an option.
+    always_follows: tuple[tuple[str, Value], ...] = ()
     #: A preset for each kind of device. On any other kind, only `tune` finds faster options.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.

@@ -104,6 +104,7 @@ SMALL_MAPS = Option(
     "small_maps",
     "convolutions on small maps as matrix products",
     devices=("cpu",),
+    saves_arithmetic=True,
     helps=(kinds.CONVOLUTIONS,),
     advice={True: "compute convolutions on maps of 4x4 or less as matrix products"},
 )
