@@ -7,6 +7,8 @@ OPTIMIZERS = ("adam", "adamw", "sgd", "rmsprop")
 SCHEDULES = ("constant", "cosine", "linear", "step")
 #: Every implementation obeys these fields. The others are for those that take the whole recipe.
 BASIC = ("name", "learning_rate", "momentum", "weight_decay", "beta1", "beta2", "epsilon")
+#: Up to this epsilon, the larger of the frameworks' defaults for Adam, its place hardly matters.
+_SMALL_EPSILON = 1e-7
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,23 @@ class Optimizer:
     decay_steps: int = 0
     accumulate: int = 1
     clip_norm: float = 0.0
+    #: The API whose definition every contender follows, if there are `disagreements`.
+    convention: str = ""
 
     @property
     def is_scheduled(self) -> bool:
         return self.lr_schedule != "constant" or self.warmup_steps > 0
+
+    @property
+    def disagreements(self) -> list[str]:
+        """The parts of this recipe with which torch's optimizer and Keras' train differently."""
+        rmsprop, momentum = self.name == "rmsprop", self.momentum > 0
+        parts = {
+            "momentum under a changing learning rate": momentum and self.is_scheduled,
+            "weight decay": (momentum or rmsprop) and self.weight_decay > 0,
+            "epsilon": self.name != "sgd" and self.epsilon > _SMALL_EPSILON,
+        }
+        return [part for part, differs in parts.items() if differs]
 
     @property
     def extras(self) -> dict[str, str | float]:
@@ -42,7 +57,7 @@ class Optimizer:
     @property
     def is_basic(self) -> bool:
         plain = self.name == "adamw" or (self.name != "rmsprop" and not self.weight_decay)
-        return plain and not self.extras
+        return plain and self.extras.keys() <= {"convention"}
 
     def rate(self, updates: int) -> float:
         """Returns the learning rate of the update that follows so many."""
