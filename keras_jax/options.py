@@ -1,5 +1,6 @@
 """What can be varied in `keras_jax`, and what `keras_jax:tuned` means."""
 
+import os
 import sys
 from dataclasses import replace
 
@@ -12,6 +13,9 @@ from suite.profiling import kinds
 def environment(options: Options, device: str) -> dict[str, str]:
     # Preallocating would take three quarters of the GPU's memory from the other workers.
     variables = {"KERAS_BACKEND": "jax", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    # Its usual limit is also three quarters. JAX refuses to get both of these names.
+    if not {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"} & {*os.environ}:
+        variables["XLA_CLIENT_MEM_FRACTION"] = "0.95"
     if options["threads"]:
         variables["PJRT_NPROC"] = str(options["threads"])
     fused = "-individual_convolution" if options["ynnpack"] else ""
@@ -43,6 +47,7 @@ IMPLEMENTATION = Implementation(
     infers=True,
     process_for_each="node",
     always_syncs_batch_norm=True,
+    always_follows=(("jit_compile", True),),
     options=(
         shared.pipeline(
             "how batches reach the device",
