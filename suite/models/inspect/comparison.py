@@ -14,6 +14,7 @@ from suite.models.inspect.graph import Trace, WeightGroup
 from suite.models.inspect.layer_differences import compare_settings, explain_incomplete
 from suite.models.inspect.pairing import Pairing, Unpaired, pair
 from suite.models.inspect.port import Port
+from suite.models.inspect.predictions import compare_predictions
 from suite.models.inspect.random_differences import compare_draws
 from suite.models.inspect.weight_transfer import flattened_channels, transfer
 
@@ -75,6 +76,7 @@ class Comparison:
             or work.compare_dtypes(pairing)
             or self._compare_draws(best)
             or work.compare_flops(pairing)
+            or self._compare_predictions(best)
         ):
             return Outcome(mismatch, best.tensors)
         logits = [] if best.finding else [("port_logits", best.logits_error, values.TOLERANCE)]
@@ -121,6 +123,12 @@ class Comparison:
                 agreed, finding = _first_difference(traced, tensors)
                 error = values.check_logits(traced).distance
                 return _Attempt(choices, pairing, tensors, agreed, finding, error)
+
+    def _compare_predictions(self, attempt: _Attempt) -> Mismatch | None:
+        if attempt.finding:  # Ports that are only comparable do not have the same weights.
+            return None
+        ports = self.torch.port, self.keras.port
+        return compare_predictions(ports, attempt.tensors, self.origins, self.batch)
 
     def _compare_draws(self, attempt: _Attempt) -> Mismatch | None:
         ports = self.torch.port, self.keras.port

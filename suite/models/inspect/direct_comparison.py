@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from suite.contract import Batch, Weights
 from suite.contract.code_model import Mismatch, WeightOrigin, WeightPiece, WeightTensor
@@ -22,8 +21,8 @@ from suite.models.inspect.examination import ExaminedModel
 from suite.models.inspect.graph import Trace, distance
 from suite.models.inspect.pairing import Pairing, both
 from suite.models.inspect.port import Port
-from suite.models.inspect.to_float64 import in_float64
-from suite.models.inspect.tracing import as_array, as_numpy
+from suite.models.inspect.predictions import compare_predictions
+from suite.models.inspect.tracing import as_numpy
 from suite.models.inspect.value_differences import TOLERANCE, gradient_errors
 
 #: For each layer of the port, the pieces of torch's tensors that make each of its weights.
@@ -44,9 +43,8 @@ def compare_directly(
 ) -> Outcome:
     """Both take a training step in float64, with the same weights and the same noise."""
     tensors = models["keras"].port.code.tensors
-    (inference, a, a_state), (b_inference, b, b_state) = (
-        _step(models[api].port, origins, batch) for api in ("torch", "keras")
-    )
+    ports = models["torch"].port, models["keras"].port
+    (a, a_state), (b, b_state) = (_step(port, origins, batch) for port in ports)
     error = distance(a.centred_output, b.centred_output)
     counted = Pairing(models["torch"].trace, models["keras"].trace)
     finding: Mismatch | None
@@ -58,29 +56,23 @@ def compare_directly(
             or _compare_running_means(a_state, b_state, tensors, origins)
             or _compare_draws(a, b)
             or work.compare_flops(counted)
+            or compare_predictions(ports, tensors, origins, batch)
         )
     notices = design_notices(models["torch"].trace.groups.values())
-    if not finding and not distance(inference, b_inference) <= TOLERANCE:
-        notices += (
-            "The model runs other code in inference than in training. Its port follows the code "
-            "for training, so its predictions and its score differ.",
-        )
     flops = "port_arithmetic", work.flops_error(counted), work.FLOPS_TOLERANCE
     return Outcome(finding, tensors, (("port_logits", error, TOLERANCE), flops), notices)
 
 
 def _step(
     port: Port, origins: Mapping[str, WeightOrigin], batch: Batch[Any]
-) -> tuple[np.ndarray, Trace, Weights]:
-    """Returns the outputs in inference, a training step, and what that left of untrained state."""
+) -> tuple[Trace, Weights]:
+    """Returns a training step, and what that left of untrained state."""
     port.set_test_weights(port.code.tensors, origins)
     with fixed_draws(FIXED_DRAW):
-        with torch.no_grad(), port.adapted(), in_float64(port.tensors().values()):
-            outputs = port.outputs(port.forward(port.to_tensors(batch).x, training=False))
         trace = port.trace(batch, backward=True, float64=True)
     trace.gradients = {name: g.astype(np.float32) for name, g in trace.gradients.items()}
     state = {name: as_numpy(t) for name, t in port.tensors().items() if not t.requires_grad}
-    return port.task.centred(as_array(outputs)), trace, state
+    return trace, state
 
 
 def _compare_gradients(a: Trace, b: Trace, tensors: Sequence[WeightTensor]) -> Mismatch | None:

@@ -14,7 +14,7 @@ from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code.signature import all_outputs
 from suite.models.inspect.inspection import load_port
 from suite.models.inspect.port import Port
-from suite.models.translate import torch_layers
+from suite.models.translate import torch_layers, training_only
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.converting import convert
 from suite.models.translate.exporting import Exporter
@@ -23,7 +23,8 @@ from suite.models.translate.operations.randomness import Noise
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
 
-def read(api: str, source: ModelSource, data: Dataset) -> Graph:
+def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) -> Graph:
+    """With `by_mode`, the port skips in inference the layers that the model then skips."""
     batch = data.read_batch([0, 0])
     whole_layers: Any = torch_layers
     if api == "keras":  # Keras is slow to import, and a torch model does not need it.
@@ -35,6 +36,7 @@ def read(api: str, source: ModelSource, data: Dataset) -> Graph:
     # This also fills whatever the model caches in its first pass.
     with torch.no_grad(), OpCounter() as in_inference:
         port.forward(tensors.x, training=False)
+    idle = training_only.idle_in_inference(port, tensors.x) if by_mode else []
     exporter = Exporter(port.tensors())
     for addition in port.extra_work():
         _, info = layers[addition.label.place]
@@ -51,6 +53,7 @@ def read(api: str, source: ModelSource, data: Dataset) -> Graph:
 
     with Patches() as patches:
         whole_layers.watch(exporter, layers, lines, patches)
+        training_only.mark(exporter, api, idle, patches)
         program = exporter.export(forward)
     parameters = port.parameters().items()
     # A Keras weight that is not trained stands for a constant, unless a layer holds it.

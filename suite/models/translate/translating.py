@@ -13,6 +13,7 @@ from suite.errors import BadInput, describe_error
 from suite.models.code.loading import call
 from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.inspection import inspect_models
+from suite.models.inspect.predictions import PREDICTIONS
 from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Obstacles
 from suite.models.translate.initializers import initializers
@@ -24,9 +25,9 @@ from suite.models.translate.writing import Writer
 OTHER_API = {"torch": "keras", "keras": "torch"}
 
 
-def translate(api: str, source: ModelSource, data: Dataset) -> PortFile:
+def translate(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) -> PortFile:
     """Returns the port for the other API."""
-    graph = read(api, source, data)
+    graph = read(api, source, data, by_mode)
     simplify(graph)
     file = KerasFile(graph) if api == "torch" else TorchFile(graph)
     Writer(file).write()
@@ -44,29 +45,50 @@ def inspect_with_port(
 ) -> CodeModel:
     """Inspects the model with its generated port, or else alone, with the reason it has none."""
     other = OTHER_API[api]
-    report(f"translating the {API_NAMES[api]} model")
-    try:
-        file = translate(api, source, data)
-    except Obstacles as error:
-        why = f"there is no translation {error}"
-    except (BadInput, ReturnsLoss):
-        raise
-    except Exception as error:  # If the model is at fault, examining it alone will say how.
-        why = f"the translation stopped with {describe_error(error)}"
-    else:
-        title = escape(source.name)
-        port = ModelSource("build", text=file.text(title, {}), inputs=source.inputs)
-        sources = {each: source if each == api else port for each in ("torch", "keras")}
-        try:
-            claimed = file.weights if other == "keras" else None
-            pair = inspect_models(sources, data, compare, report, claimed)
-            port = replace(port, text=file.text(title, initializers(pair, other)))
-            return replace(pair, code={**pair.code, other: replace(pair.code[other], source=port)})
-        except BadInput as error:
-            why = f"the translation does not run ({str(error).rstrip('.')})"
+    # Most ports predict rightly as they are, since dropout and noise know the mode themselves.
+    for by_mode in (False, True):
+        report(f"translating the {API_NAMES[api]} model")
+        pair = _checked_pair(api, source, data, compare, report, by_mode)
+        if isinstance(pair, str):
+            why = pair
+            break
+        mismatch = pair.code[other].mismatch
+        if not (mismatch and mismatch.check == PREDICTIONS):
+            return pair
+        why = f"its translation would predict something else ({mismatch.explanation})"
     alone = inspect_models({api: source}, data, compare, report)
     why += f". Write the {API_NAMES[other]} port yourself, and give it as --{other}-model"
     return replace(alone, untranslated=why)
+
+
+def _checked_pair(
+    api: str,
+    source: ModelSource,
+    data: Dataset,
+    compare: bool,
+    report: Callable[[str], None],
+    by_mode: bool,
+) -> CodeModel | str:
+    """Returns the model with its port, or why it has none."""
+    other = OTHER_API[api]
+    try:
+        file = translate(api, source, data, by_mode)
+    except Obstacles as error:
+        return f"there is no translation {error}"
+    except (BadInput, ReturnsLoss):
+        raise
+    except Exception as error:  # If the model is at fault, examining it alone will say how.
+        return f"the translation stopped with {describe_error(error)}"
+    title = escape(source.name)
+    port = ModelSource("build", text=file.text(title, {}), inputs=source.inputs)
+    sources = {each: source if each == api else port for each in ("torch", "keras")}
+    try:
+        claimed = file.weights if other == "keras" else None
+        pair = inspect_models(sources, data, compare, report, claimed)
+        port = replace(port, text=file.text(title, initializers(pair, other)))
+    except BadInput as error:
+        return f"the translation does not run ({str(error).rstrip('.')})"
+    return replace(pair, code={**pair.code, other: replace(pair.code[other], source=port)})
 
 
 def find_api(sources: Mapping[str, ModelSource]) -> str:
