@@ -5,6 +5,7 @@ from keras_jax.pipeline import FromLoader, Pipeline
 from keras_jax.rewrites import REWRITES
 from keras_jax.runtime import distribute
 from suite.contract import Clock, Options, Workload
+from suite.frameworks.keras.compiled import compile_afresh
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
 from suite.models.build_keras import build_model
 from suite.models.code.own_loss import keras_criterion
@@ -20,7 +21,8 @@ class Trainer(Instrumented):
         else:
             self.pipeline = Pipeline(workload, options, replica_devices)
         self.model, self.idle = build_model(workload, options, REWRITES)
-        self.model.compile(
+        compile_afresh(
+            self.model,
             optimizer=build_optimizer(self.model, workload),  # XLA fuses the update by itself.
             loss=keras_criterion(workload, workload.replicas.count),
             jit_compile="auto",

@@ -65,6 +65,7 @@ IMPLEMENTATION = Implementation(
     whole_recipe=True,
     infers=True,
     process_for_each="node",
+    needs_trusted_network=True,  # Its gRPC server has 0.0.0.0 compiled in.
     options=(
         shared.pipeline(
             "how tf.data makes batches",
@@ -123,7 +124,12 @@ IMPLEMENTATION = Implementation(
             _SWITCH,
             search=("on", "off"),
             why_unusable=_compiles_for_one_gpu,
-            advice={"on": "compile with jit_compile=True", "off": "compile with jit_compile=False"},
+            written_as={("jit_compile", True): "on", ("jit_compile", False): "off"},
+            advice={
+                "auto": "leave out jit_compile",
+                "on": "compile with jit_compile=True",
+                "off": "compile with jit_compile=False",
+            },
         ),
     ),
     tuned={

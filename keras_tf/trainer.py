@@ -7,6 +7,7 @@ from keras_tf.own_loader import FromLoader
 from keras_tf.pipeline import Pipeline
 from keras_tf.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
+from suite.frameworks.keras.compiled import compile_afresh
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
 from suite.models.build_keras import build_model
 from suite.models.code.own_loss import keras_criterion
@@ -28,7 +29,8 @@ class Trainer(Instrumented):
         xla = {"auto": "auto" if on_gpu else False, "on": True, "off": False}[options["xla"]]
         with replicas.scope(strategy):
             self.model, self.idle = build_model(workload, options, REWRITES)
-            self.model.compile(
+            compile_afresh(
+                self.model,
                 optimizer=build_optimizer(
                     self.model, workload, optimizer_classes(options, workload)
                 ),

@@ -7,6 +7,7 @@ from keras_torch.pipeline import Pipeline
 from keras_torch.replicas import sync_batch_norm
 from keras_torch.rewrites import REWRITES
 from suite.contract import Clock, Options, Workload
+from suite.frameworks.keras.compiled import compile_afresh
 from suite.frameworks.keras.training import EpochTimer, build_optimizer
 from suite.models.build_keras import build_model
 from suite.models.code.own_loss import keras_criterion
@@ -20,7 +21,8 @@ class Trainer(Instrumented):
         self.model, self.idle = build_model(workload, options, REWRITES)
         sync_batch_norm(self.model, workload)
         loss = keras_criterion(workload)
-        self.model.compile(
+        compile_afresh(
+            self.model,
             optimizer=build_optimizer(self.model, workload, optimizer_classes(options, workload)),
             loss=capturable(loss) if options["graph"] else loss,
             jit_compile=options["compile"] != "off",

@@ -226,6 +226,8 @@ class CodeModel:
     deterministic: bool = False
     #: A hash of the user's imported modules, and of the operations that a training step ran.
     fingerprint: str = ""
+    #: A hash of those modules alone, which no upgrade of a framework changes.
+    imports: str = ""
     #: The part of `flops_per_sample` that is the forward pass.
     forward_flops: int = 0
 

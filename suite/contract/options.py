@@ -18,6 +18,8 @@ API_NAMES = {"torch": "torch", "keras": "Keras"}
 
 Value = str | int | bool
 Options = Mapping[str, Any]
+#: A setting in a user's code, such as an argument of `compile`, with its value if that is plain.
+Setting = tuple[str, Value | None]
 #: How finely a trial may be interleaved with others: within its epochs, between them, or not.
 Turn = Literal["slices", "epochs", "serial"]
 #: Where an input pipeline keeps the samples. "disk" is the prepared file.
@@ -60,7 +62,7 @@ class Option:
     #: It gets the same result from fewer multiplications, as by skipping those with zeros.
     saves_arithmetic: bool = False
     #: Its value for each setting in a user's code that it stands for, besides one of its own name.
-    written_as: Mapping[tuple[str, Value], Value] = field(default_factory=dict, hash=False)
+    written_as: Mapping[Setting, Value] = field(default_factory=dict, hash=False)
     #: A note for the report, if the option's default is in use and is not the framework's own.
     default_notice: str = ""
     #: By value: how users get it in their own code, as a clause such as "pool before ReLU".
@@ -139,7 +141,7 @@ class Implementation:
     #: Across nodes, it starts a server that listens on every interface and obeys anyone.
     needs_trusted_network: bool = False
     #: The settings in a user's code that it follows without an option.
-    always_follows: tuple[tuple[str, Value], ...] = ()
+    always_follows: tuple[Setting, ...] = ()
     #: A preset for each kind of device. On any other kind, only `tune` finds faster options.
     tuned: Mapping[str, Preset] = field(default_factory=dict)
     #: Variables to set before the framework is imported, from the options and the device.

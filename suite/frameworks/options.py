@@ -173,7 +173,15 @@ TORCH_RUNTIME = (
         value_devices={"cudagraphs": ("cuda",)},
         search=("off", "on", "cudagraphs"),
         whole_process=True,
+        written_as={
+            ("torch.compile", None): "on",
+            ("mode", "reduce-overhead"): "cudagraphs",
+            ("jit_compile", True): "on",
+            ("jit_compile", False): "off",
+            ("run_eagerly", True): "off",
+        },
         advice={
+            "off": "leave out torch.compile",
             "on": "apply torch.compile",
             "cudagraphs": "apply torch.compile to reduce overhead",
         },
@@ -205,7 +213,7 @@ STEPS_PER_EXECUTION = Option(
     mode="training",
     search=(1, 32),
     helps=(kinds.BETWEEN,),
-    advice={32: "compile with steps_per_execution=32"},
+    advice={steps: f"compile with steps_per_execution={steps}" for steps in (1, 32)},
 )
 CALLS = ("predict_on_batch", "direct", "predict")
 CALL = Option(

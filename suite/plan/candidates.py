@@ -38,7 +38,9 @@ def candidates(plan: Plan, contender: Contender, thorough: bool = False) -> Cand
         changes += [{option.name: value} for option in described.options for value in option.search]
     distinct = {str(change): change for change in map(usable, changes) if change}
     stock = stock_options(contender, plan.settings)
-    return Candidates(stock, stock | usable(preset.options), tuple(distinct.values()))
+    # The user's own settings race as stock, so the preset goes without them.
+    plain = {name: described.option(name).default for name in contender.written}
+    return Candidates(stock, stock | plain | usable(preset.options), tuple(distinct.values()))
 
 
 def effective(name: str, options: Options, stock: Options, idle: Iterable[str]) -> dict[str, Value]:

@@ -41,6 +41,8 @@ class Contender:
     python: str | None = None
     options: Options = field(default_factory=dict)
     unavailable: str | None = None
+    #: The options that stand for settings in the user's code. They are part of stock.
+    written: dict[str, Value] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
@@ -69,7 +71,8 @@ class Contender:
         given = {}
         for option in described.options:
             value = options[option.name]
-            implied = value == option.default and value == from_flags.get(option.name, value)
+            stock = self.written.get(option.name, option.default)
+            implied = value == stock and value == from_flags.get(option.name, value)
             if not implied and not option.overruled(options):
                 given[option.name] = value
         return Contender(self.implementation, given=given, given_python=self.given_python)

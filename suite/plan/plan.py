@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from suite.contract import Device, Options, Workload
+from suite.contract import CodeModel, Device, Options, Workload
 from suite.contract.registry import implementation
 from suite.plan import energy, nvml
 from suite.plan.contenders import Contender
@@ -24,6 +24,8 @@ class Plan:
     rule: StoppingRule
     #: If the machine has a GPU and the run does not use it: why, and the remedy.
     unused_gpu: str | None = None
+    #: What the user's code asks for and the run does not do.
+    left_out: tuple[str, ...] = ()
     #: Compare each contender with the first one only.
     against_first: bool = False
     #: In each trial, also time the input pipeline without training.
@@ -46,6 +48,12 @@ class Plan:
     @property
     def one_process_at_a_time(self) -> bool:
         return any(gpu.exclusive for gpu in self.gpus)
+
+    @property
+    def compared_as_logits(self) -> bool:
+        model = self.workload.model
+        ports = model.code.values() if isinstance(model, CodeModel) else ()
+        return any(code.compared_as_logits for code in ports)
 
     @property
     def epochs(self) -> int:

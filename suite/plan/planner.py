@@ -12,7 +12,7 @@ from suite.data.inputs import INPUT_WORDS
 from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.models.files.reader import read_model_file
-from suite.plan import environments, inference, loader_data, validation
+from suite.plan import as_written, environments, inference, loader_data, validation
 from suite.plan.compiled import compiled_recipe
 from suite.plan.contenders import (
     Contender,
@@ -119,6 +119,7 @@ class Planner:
             )
             return replace(plan, notices=(*plan.notices, notice))
 
+        settings, implied = as_written.with_models_flags(settings, model, data)
         budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
         if needs_size:
             samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
@@ -140,14 +141,17 @@ class Planner:
             workload = with_recipe(workload, own_recipe, settings)
         apis = {implementation(contender.implementation).api for contender in contenders}
         workload = with_own_loss(workload, settings, apis, self.examine)
-        notices += _check_workload(workload, settings, choice, contenders)
+        notices += implied + _check_workload(workload, settings, choice, contenders)
         if own_recipe and isinstance(model, CodeModel):
             taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
             notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
         fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
         notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
         rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
-        return Plan(settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu)
+        left_out = tuple(as_written.left_out(model, fitted, settings.precision))
+        return Plan(
+            settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu, left_out
+        )
 
     def dataset(self, settings: Settings, device: str) -> Dataset:
         return for_models_loss(self._prepared(settings, device), settings)

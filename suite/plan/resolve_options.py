@@ -14,6 +14,7 @@ from suite.contract.options import (
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
 from suite.data.prepare import has_own_files, provide_files
+from suite.plan.as_written import options_for, written_settings
 from suite.plan.contenders import Contender, format_option
 from suite.plan.settings import Settings
 from suite.results.command import flag
@@ -30,6 +31,7 @@ def resolve_options(
     """Return the contender with `options` and `unavailable` filled in, and add to `notices`.
 
     The contender's own options win over flags, those over its preset, and that over defaults.
+    A stock contender has the settings in the user's code in the preset's place.
     """
     described = implementation(contender.implementation)
     workload = replace(workload, replicas=contender.replicas)
@@ -40,7 +42,13 @@ def resolve_options(
         why = workload.loss.untranslated
         return replace(contender, options=described.defaults(), unavailable=why)
     context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
+    written = _written_options(described, context)
+    contender = replace(contender, written=written)
     options = stock_options(contender, settings)
+    if contender.tuned:
+        options |= {name: described.option(name).default for name in written}
+    elif kept := [format_option(k, v) for k, v in written.items() if k not in contender.given]:
+        notices.append(f"As your code asks, {contender.name} has {' and '.join(kept)}.")
     if workload.data.loader and described.pipeline and not workload.replicas:
         options[described.pipeline.name] = "loader"
     if contender.tuned:
@@ -71,7 +79,16 @@ def resolve_options(
 def stock_options(contender: Contender, settings: Settings) -> dict[str, Value]:
     described = implementation(contender.implementation)
     flagged = described.from_flags(settings.options())
-    return described.defaults() | quota_options(contender) | flagged
+    return described.defaults() | contender.written | quota_options(contender) | flagged
+
+
+def _written_options(described: Implementation, context: OptionContext) -> dict[str, Value]:
+    return {
+        name: value
+        for setting in written_settings(context.workload.model, described.api)
+        for name, value in options_for(setting, described).items()
+        if not obstacle(described.option(name), value, context)
+    }
 
 
 def quota_options(contender: Contender) -> dict[str, Value]:

@@ -25,12 +25,20 @@ def subject(runs: Sequence[Results], batches: bool = True) -> str:
     groups = listed([f"contenders {first}", *(f"some {kind}" for kind in others)])
     who = f"{'Some' if others else 'All'} {groups}"
     if all(run.has_two_answers for run in runs):
-        who = '"As written" has no speed options, and "at their best" the fastest that were found'
+        own = "only your code's" if any(run.workload.model.traced for run in runs) else "no"
+        who = (
+            f'"As written" has {own} speed options, and "at their best" the fastest that were found'
+        )
     if any(run.workload.mode == "inference" for run in runs):
         models = f"inference with {models}"
     if batches:
         models += f", in batches of {sizes}"
-    return f"This is about {models}, in {precisions}, on {devices}. {who}."
+    text = f"This is about {models}, in {precisions}, on {devices}. {who}."
+    if left_out := _distinct(clause for run in runs for clause in run.left_out):
+        text += f" The run leaves out {left_out}."
+    if any(run.compared_as_logits for run in runs):
+        text += " The two ports end differently, so their outputs are equal only as logits."
+    return text
 
 
 def _distinct(texts: Iterable[str]) -> str:

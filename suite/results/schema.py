@@ -276,6 +276,10 @@ class Results(Document):
     work: Work | None = None
     #: Why the user's two ports could not be compared layer by layer to their end.
     unpaired: str | None = None
+    #: What the user's code asks for and the run does not do.
+    left_out: list[str] = []
+    #: Whether the two ports' outputs are equal only without a last softmax or the like.
+    compared_as_logits: bool = False
 
     def all_runs(self) -> dict[str, Results]:
         return {"": self}

@@ -1,25 +1,84 @@
-"""Reads what a Keras model was compiled with. Importing this file imports no framework."""
+"""Reads a Keras model's `compile` and dtype policy. Importing this file imports no framework."""
 
+import functools
+import inspect
 import json
 import sys
 import warnings
 import zipfile
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from suite.frameworks.keras.internals import IS_EXEMPT_FROM_DECAY
+from suite.contract.code_model import ModelSource
+from suite.frameworks.keras.internals import FLATTEN_LAYERS, IS_EXEMPT_FROM_DECAY
+
+#: The policy that each model's code has set. A file does that only when it is first imported.
+_policies: dict[object, str] = {}
+
+
+def build_noting_settings(source: ModelSource, build: Callable[[], Any]) -> Any:
+    """Builds the model at the run's precision, and notes on it what its code asked for."""
+    keras = sys.modules["keras"]
+    trainer: Any = next(kind for kind in keras.Model.__mro__ if "compile" in vars(kind))
+    original, policy = trainer.compile, keras.config.dtype_policy()
+
+    # Afterwards, the model no longer shows whether jit_compile was given or was "auto".
+    @functools.wraps(original)
+    def noting(model: Any, *args: Any, **kwargs: Any) -> None:
+        original(model, *args, **kwargs)
+        given = inspect.signature(original).bind(model, *args, **kwargs).arguments
+        vars(model)["compile_settings"] = _without_defaults(given)
+
+    trainer.compile = noting
+    try:
+        model, own = build(), keras.config.dtype_policy().name
+    finally:
+        trainer.compile = original
+        keras.config.set_dtype_policy(policy)
+    key = source.path, source.module, source.function, source.pickled
+    if own != policy.name:
+        _policies[key] = own
+    if key in _policies:
+        replace_policy(model, _policies[key])
+    return model
+
+
+def replace_policy(model: Any, own: str) -> None:
+    """Gives the run's precision to the layers that follow the model's own policy."""
+    for layer in FLATTEN_LAYERS.of(model)():
+        if layer.dtype_policy.name == own:
+            layer.dtype_policy = sys.modules["keras"].config.dtype_policy()
+    vars(model)["own_policy"] = own
+
+
+def compile_afresh(model: Any, **arguments: Any) -> None:
+    """A model's own `compile` may take other arguments, and Keras would keep earlier metrics."""
+    sys.modules["keras"].Model.compile(model, metrics=[] if model.compiled else None, **arguments)
 
 
 def compile_arguments(model: Any, file: str = "") -> str:
-    """Returns Keras' JSON for them, or "". A model that was loaded from `file` has them there.
+    """Returns `Code.compiled_with`. A model that was loaded from `file` has its arguments there.
 
     One that is rebuilt without its optimizer keeps this text as `compiled_with`.
     """
+    if rebuilt := getattr(model, "compiled_with", ""):
+        return str(rebuilt)
+    config: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     if file:
         with zipfile.ZipFile(file) as archive:
-            config = json.loads(archive.read("config.json")).get("compile_config")
-        return json.dumps(config) if config else ""
-    if not getattr(model, "compiled", False):
-        return str(getattr(model, "compiled_with", ""))
+            config = json.loads(archive.read("config.json")).get("compile_config") or {}
+        settings = _without_defaults(config)
+    elif model.compiled:
+        config, settings = _recipe(model), _settings(model)
+    elif type(model).compile is not sys.modules["keras"].Model.compile:
+        settings = {"own compile method": None}
+    if (policy := vars(model).get("own_policy", model.dtype_policy.name)) != "float32":
+        settings["dtype_policy"] = policy
+    return json.dumps(config | {"settings": settings}, default=str)
+
+
+def _recipe(model: Any) -> dict[str, Any]:
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     config = {"optimizer": _serialized(optimizer), "loss": _serialized(model.loss)}
     if isinstance(config["optimizer"], dict) and optimizer.weight_decay:  # These are in no config.
@@ -27,7 +86,35 @@ def compile_arguments(model: Any, file: str = "") -> str:
         usual = [v.name in ("bias", "gamma", "beta", "scale") for v in model.trainable_weights]
         key = "no_bias_decay" if exempt == usual else "other_decay_exclusions"
         config["optimizer"]["config"][key] = any(exempt)
-    return json.dumps(config, default=str)
+    return config
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    """Returns the other arguments of `compile`. Some are attributes, which can be set later."""
+    keras = sys.modules["keras"]
+    if (given := vars(model).get("compile_settings")) is None:  # It was made in a notebook.
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                given = _without_defaults(keras.Model.get_compile_config(model))
+        except Exception:
+            given = {"metrics and loss_weights, if it has any": None}
+        given.pop("jit_compile", None)
+    now = {"run_eagerly": model.run_eagerly, "steps_per_execution": model.steps_per_execution}
+    overruled = model.run_eagerly and "jit_compile" in given
+    if overruled or model.jit_compile != keras.Model(name="plain").jit_compile:
+        now["jit_compile"] = model.jit_compile
+    return dict(given) | _without_defaults(now)
+
+
+def _without_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Keeps the plain values, and None for any other, such as a list of metrics."""
+    parameters = inspect.signature(sys.modules["keras"].Model.compile).parameters
+    return {
+        key: value if isinstance(value, bool | int | str) else None
+        for key, value in arguments.items()
+        if key not in ("self", "optimizer", "loss") and value not in (None, [], {})
+        if key not in parameters or value != parameters[key].default
+    }
 
 
 def _serialized(thing: Any) -> Any:

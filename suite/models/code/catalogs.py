@@ -13,6 +13,7 @@ from typing import Any
 
 from suite.contract.layers import Shape
 from suite.errors import BadInput
+from suite.frameworks.keras.compiled import replace_policy
 from suite.frameworks.keras.internals import FLATTEN_LAYERS, INNER_LAYERS
 
 
@@ -161,13 +162,8 @@ def _saved(path: str) -> Any:
             "own, give --keras-model a function that builds it."
         ) from None
     # --precision must reach the layers that followed the global policy when it was saved.
-    layers, wanted = FLATTEN_LAYERS.of(model)(), keras.config.dtype_policy()
-    saved = statistics.mode(
-        layer.dtype_policy.name for layer in layers if not INNER_LAYERS.of(layer)
-    )
-    for layer in layers:
-        if layer.dtype_policy.name == saved:
-            layer.dtype_policy = wanted
+    leaves = [layer for layer in FLATTEN_LAYERS.of(model)() if not INNER_LAYERS.of(layer)]
+    replace_policy(model, statistics.mode(layer.dtype_policy.name for layer in leaves))
     return model
 
 
