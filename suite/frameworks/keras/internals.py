@@ -9,7 +9,9 @@ from suite.errors import Unavailable
 from suite.frameworks.private import PrivateName
 
 _name = partial(PrivateName, "Keras")
-_OWN_MODEL, _PORT, _FUSED = "a Keras model from code", "writing a port", "the option fused"
+_OWN_MODEL, _PORT = "a Keras model from code", "writing a port"
+_AS_IN_TORCH = "torch's definition of an optimizer"
+_OWN_UPDATE = f"{_AS_IN_TORCH} or the option fused"
 _SHARED_STATISTICS = "--sync-batch-norm"
 
 # Attributes of a layer. `model.layers` does not look inside nested models and custom layers.
@@ -25,13 +27,19 @@ REDUCTION_AXES = _name("_reduction_axes", _SHARED_STATISTICS)
 # Attributes of a model.
 FUNCTIONAL = _name("_functional", _PORT)
 OPERATIONS = _name("_operations", _PORT)
+NODES = _name("_nodes_by_depth", "a rewrite")
+RUN_GRAPH = _name("_run_through_graph", "a rewrite")
 SYMBOLIC_BUILD = _name("_maybe_symbolic_build", "--replicas")
 
 # Attributes of an optimizer.
-VARIABLE_INDEX = _name("_get_variable_index", _FUSED)
-MOMENTUMS = _name("_momentums", _FUSED)
-VELOCITIES = _name("_velocities", _FUSED)
-UPDATE_ALL = _name("_backend_update_step", _FUSED)
+VARIABLE_INDEX = _name("_get_variable_index", _OWN_UPDATE)
+MOMENTUMS = _name("_momentums", _OWN_UPDATE)
+VELOCITIES = _name("_velocities", _OWN_UPDATE)
+UPDATE_ALL = _name("_backend_update_step", _OWN_UPDATE)
+ADD_TO_ACCUMULATORS = _name("_backend_increment_gradient_accumulators", _OWN_UPDATE)
+RESET_ACCUMULATORS = _name("_backend_reset_gradient_accumulators", _OWN_UPDATE)
+APPLY_DECAY = _name("_apply_weight_decay", _AS_IN_TORCH)
+USES_DECAY = _name("_use_weight_decay", _AS_IN_TORCH)
 IS_EXEMPT_FROM_DECAY = _name("_is_excluded_from_weight_decay", "weight decay")
 BATCHES_SEEN = _name("_iterations", "--accumulate")
 
