@@ -40,6 +40,7 @@ IMPLEMENTATION = Implementation(
             "fused_lstm",
             "torch's own LSTM kernel",
             devices=("cpu",),
+            saves_arithmetic=True,
             helps=(kinds.RECURRENT, kinds.BETWEEN),
             advice={True: "call torch.lstm"},
         ),
@@ -61,7 +62,7 @@ IMPLEMENTATION = Implementation(
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
             measured=False,
-            variants=({"call": "direct"}, {"graph": False}, {"compile": "on"}),
+            variants=({"call": "direct"}, {"graph": False}, {"compile": "on"}, {"fused": False}),
         ),
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),
     },

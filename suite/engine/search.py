@@ -42,8 +42,10 @@ class Search:
         self.name, self.python = contender.implementation, contender.python
         self.race = Race(plan.device, budget_s, not plan.one_process_at_a_time)
         self.workload = _few_batches(plan, contender.replicas.count)
-        #: The options that have found nothing to change, and so are not worth varying.
+        #: The options that have found nothing to change, and so are not worth varying, unless
+        #: they have acted in other company.
         self.idle: set[str] = set()
+        self.acted: set[str] = set()
         self.entered: dict[Entrant, SearchStep] = {}
         self.steps: list[SearchStep] = []
         self.leaders: list[Entrant] = []
@@ -74,7 +76,8 @@ class Search:
     def _effective(self, options: Options) -> dict[str, Value]:
         """Return what tells a candidate from others, which an implied option does not."""
         implied = [o.name for o in implementation(self.name).options if options.get(o.implied_by)]
-        return effective(self.name, options, self.field.stock, {*self.idle, *implied})
+        idle = {*(self.idle - self.acted), *implied}
+        return effective(self.name, options, self.field.stock, idle)
 
     def _base(self) -> Options:
         """Changes go on top of the leader. Until stock is beaten, they go on top of the preset."""
@@ -114,6 +117,9 @@ class Search:
             step.outcome = entrant.problem or "dropped"
             step.wall_s = entrant.runner.wall_s if entrant.runner else entrant.wall_s
             if entrant.lap_s:
+                self.acted.update(
+                    effective(self.name, entrant.options, self.field.stock, entrant.idle)
+                )
                 step.epoch_s = entrant.lap_s * laps_in_epoch
                 step.warm_up_s = max(0.0, entrant.first_lap_s - entrant.lap_s)
                 step.speedup = leader_s / entrant.lap_s if leader_s else None
