@@ -1,6 +1,7 @@
 """Runs TensorFlow's profiler. An operation's name holds its layer's label, in the gradient too."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from keras_tf import internals
+from keras_tf.fusions import Fusions
 from suite.contract import Workload
 from suite.contract.profile import INPUT, MissedPath, Place
 from suite.frameworks.keras.profiler import GraphProfiler
@@ -28,7 +30,7 @@ _FUNCTION = tf.function
 
 
 @contextlib.contextmanager
-def _scope(label: str) -> Iterator[None]:
+def _scope(graphs: set[tf.Graph], label: str) -> Iterator[None]:
     """A function that a layer makes forgets the scope, so it gets the label into its own name.
 
     Keras makes one for each grouped convolution.
@@ -41,6 +43,8 @@ def _scope(label: str) -> Iterator[None]:
             body.__name__ = label
         return _FUNCTION(body, **settings)
 
+    if tf.inside_function():
+        graphs.add(tf.compat.v1.get_default_graph())
     with tf.name_scope(label), mock.patch.object(tf, "function", function):
         yield
 
@@ -50,7 +54,10 @@ class TensorFlowProfiler(GraphProfiler):
         self, model: keras.Model, workload: Workload, traced: bool, on_gpu: bool, samples: Any
     ) -> None:
         """`samples` is the pipeline's `OnDevice`, if it has one."""
-        super().__init__(model, workload, Scopes(_scope, workload, "keras"), traced)
+        #: The graphs into which marked code was traced.
+        self.graphs: set[tf.Graph] = set()
+        scopes = Scopes(functools.partial(_scope, self.graphs), workload, "keras")
+        super().__init__(model, workload, scopes, traced)
         self.on_gpu, self.without_xla = on_gpu, on_gpu and not model.jit_compile
         if samples:
             samples.gather = self.scopes.around(INPUT, samples.gather)
@@ -67,19 +74,28 @@ class TensorFlowProfiler(GraphProfiler):
         events = gpus if self.on_gpu else host
         spans = list(xla.kernel_spans(events, [*_programs(space)], self.scopes))
         inputs = (self.scopes.index(Place(INPUT)),)
-        for event in (event for event in events if "hlo_op" not in event.stats):
-            if found := _OPERATION.fullmatch(str(event.stats.get("tf_op", event.name))):
-                path, kernel = found.groups()
-                place, backward = self.scopes.find(path), bool(xla.BACKWARD.search(path))
-                places = inputs if "tf_data" in event.thread else () if place is None else (place,)
-                computes = not _CALLING.search(kernel)
-                spans.append(Span(event.start, event.end, kernel, places, backward, computes))
+        spans += self._operations(events, inputs)
         if not self.traced:
             spans += _eager_kernels(events)
         waits = (event for event in host if re.search("IteratorGetNext|MakeIterator", event.name))
         spans += [Span(each.start, each.end, each.name, inputs, computes=False) for each in waits]
         missed = [MissedPath("", "runs without XLA")] if self.without_xla else []
         return Recording(spans, {event.name for event in gpus}, missed + self.missed())
+
+    def _operations(self, events: Iterable[xla.Event], inputs: tuple[int]) -> Iterator[Span]:
+        """Yield those that ran outside XLA."""
+        named = [
+            (event, found[1], found[2])
+            for event in events
+            if "hlo_op" not in event.stats
+            if (found := _OPERATION.fullmatch(str(event.stats.get("tf_op", event.name))))
+        ]
+        sources = functools.cache(Fusions(self.graphs, {path for _, path, _ in named}).sources)
+        for event, path, kernel in named:
+            reads = "tf_data" in event.thread
+            places = inputs if reads else self.scopes.find_all(sources(path, kernel))
+            backward, computes = bool(xla.BACKWARD.search(path)), not _CALLING.search(kernel)
+            yield Span(event.start, event.end, kernel, places, backward, computes)
 
 
 def _eager_kernels(events: Iterable[xla.Event]) -> Iterator[Span]:

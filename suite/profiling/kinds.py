@@ -8,7 +8,7 @@ from suite.contract.profile import MissedPath, Place
 
 CONVOLUTIONS, PRODUCTS, ACTIVATIONS = "convolutions", "matrix products", "activations"
 ATTENTION, RECURRENT, NORMALISATION = "attention", "recurrent layers", "normalisation"
-POOLING, NOISE = "pooling", "dropout and noise"
+POOLING, NOISE, OTHER = "pooling", "dropout and noise", "other arithmetic"
 #: Time in which no operation runs, and operations that a compiler made and did not name.
 BETWEEN, COMPILED = "between operations", "compiled kernels"
 #: The first pattern that matches counts.
@@ -52,9 +52,13 @@ def of_layer(layer: type) -> str:
 
 
 @functools.cache
+def of_kernel(name: str) -> str:
+    return _first(_OF_OPERATIONS, name) or OTHER
+
+
 def of_operation(name: str, place: Place) -> str:
     """A usual layer's kind goes for all of its pieces, except an activation that Keras adds."""
-    own = _first(_OF_OPERATIONS, name) or "other arithmetic"
+    own = of_kernel(name)
     added = own == ACTIVATIONS and place.kind in (CONVOLUTIONS, PRODUCTS)
     return own if added or not place.kind else place.kind
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -45,6 +45,12 @@ class Scopes:
         self.counts: Counter[object] = Counter()
         self.latest_key = ""
 
+    def wrap(self, outer: int | str, inner: int | str) -> None:
+        """Let one call of the outer layer stand for all calls of the inner one."""
+        if calls := self.weighted.get(inner):
+            forward, whole = sum(c.forward_flops for c in calls), sum(c.flops for c in calls)
+            self.weighted[outer] = [replace(calls[0], forward_flops=forward, flops=whole)]
+
     def index(self, place: Place) -> int:
         return self.places.setdefault(place, len(self.places))
 
@@ -52,6 +58,11 @@ class Scopes:
         """Return the index of the innermost place whose label is in an event's name."""
         labels = _LABEL.findall(text)
         return int(labels[-1]) if labels else None
+
+    def find_all(self, sources: Iterable[str]) -> tuple[int, ...]:
+        """Return the places of a fused kernel's operations, the one with the most of them first."""
+        places = Counter(place for text in sources if (place := self.find(text)) is not None)
+        return tuple(dict(places.most_common()))
 
     def of(self, place: Place) -> AbstractContextManager[Any]:
         return self.scope(f"epochbench{self.index(place)}x")

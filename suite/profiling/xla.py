@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -141,7 +141,6 @@ def _describe(
 ) -> tuple[str, tuple[int, ...], bool, bool]:
     title, sources = program.describe(name)
     paths = [f"{module}/{source}" for source in sources]
-    places = Counter(place for path in paths if (place := scopes.find(path)) is not None)
     computes = program.by_name[name].opcode not in _CONTROL
     backward = any(map(BACKWARD.search, paths))
-    return re.sub(r"[.\d]+$", "", title), tuple(dict(places.most_common())), backward, computes
+    return re.sub(r"[.\d]+$", "", title), scopes.find_all(paths), backward, computes

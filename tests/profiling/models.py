@@ -47,6 +47,21 @@ def in_keras():
     return keras.Model(inputs, layers.Dense(10, name="head")(keras.ops.mean(x, axis=1)))
 
 
+def fusable():
+    """TensorFlow fuses each convolution and dense layer here with what follows it."""
+    import keras
+    from keras import layers
+
+    inputs = keras.Input((28, 28, 1))
+    x = layers.ReLU(name="relu1")(layers.Conv2D(4, 3, 2, name="conv1")(inputs))
+    x = keras.ops.relu(layers.Add()([layers.Conv2D(4, 1, name="conv2")(x), x]))
+    x = layers.Lambda(lambda x: keras.ops.sin(keras.ops.cos(x)), name="wave")(x)
+    x = layers.Reshape((2, -1))(layers.Activation("tanh", name="tanh")(x))
+    x = layers.TimeDistributed(layers.Dense(64), name="each")(x)
+    x = layers.ReLU(name="relu2")(layers.Dense(64, name="dense")(layers.Flatten()(x)))
+    return keras.Model(inputs, layers.Dense(10, name="head")(x))
+
+
 @dataclass
 class Retrace:
     """Profiles a Keras trainer that is made to trace its step anew in each epoch."""

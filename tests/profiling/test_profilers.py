@@ -66,6 +66,31 @@ def test_a_tuned_model_keeps_its_layers_and_inference_has_no_backward_pass(name)
     assert all(place.flops for place in profile.places if place.name in ("conv2", "dense1"))
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "keras_tf",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("keras_tf:onednn=off", "keras_tf:xla=on", "keras_jax")
+        ),
+    ],
+)
+def test_a_fused_kernel_belongs_to_the_layer_that_does_its_arithmetic(name):
+    planned = plan(name, keras_model=f"{FILE}:fusable", samples=32, mode="inference")
+    profile = profiled(planned).profile
+    heavy = (kinds.CONVOLUTIONS, kinds.PRODUCTS)
+    having = {
+        profile.places[cost.places[0]].name
+        for cost in profile.costs
+        if kinds.of_kernel(cost.kernel) in heavy
+    }
+    assert {"conv1", "conv2", "each"} <= having <= {"conv1", "conv2", "each", "dense", "head"}
+    assert "wave" in {layer for layer, _, _ in booked(profile)}
+    (each,) = (place for place in profile.places if place.name == "each")
+    assert each.flops == 2 * 13 * 13 * 4 * 64 and each.key.endswith("kernel #1")
+
+
 @pytest.mark.parametrize("name", [pytest.param("keras_tf", marks=pytest.mark.slow), "keras_jax"])
 def test_retracing_is_named(name):
     planned = plan(name, model="mlp", samples=32)

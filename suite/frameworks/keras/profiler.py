@@ -20,13 +20,17 @@ from suite.profiling.scopes import Scopes
 @contextlib.contextmanager
 def marking_layers(model: keras.Model, workload: Workload, scopes: Scopes) -> Iterator[None]:
     by_name = isinstance(workload.model, Network)
-    layers = enumerate(all_layers(model, workload.model))
-    ids = {id(layer): layer.name if by_name else number for number, layer in layers}
+    layers = all_layers(model, workload.model)
+    # A rewrite's variant of a layer shares its attributes.
+    ids = {id(vars(layer)): layer.name if by_name else n for n, layer in enumerate(layers)}
+    for layer in layers:
+        if isinstance(layer, keras.layers.TimeDistributed):  # It bypasses its layer's `__call__`.
+            scopes.wrap(ids[id(vars(layer))], ids[id(vars(layer.layer))])
 
     def call(op: Any, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(op, keras.Layer) and plain is operation_call:  # It is marked already.
             return plain(op, *args, **kwargs)
-        with scopes.layer(op, op.name, ids.get(id(op))):
+        with scopes.layer(op, op.name, ids.get(id(vars(op)))):
             return plain(op, *args, **kwargs)
 
     operation_call = keras.Operation.__call__
