@@ -36,9 +36,13 @@ class Cost:
     places: tuple[int, ...]
     phase: str
     kind: str
-    #: The operation that took the most of it, as its framework calls it.
+    #: The operation that took the most of it, as its framework calls it. A wait has none.
     kernel: str
     seconds: float
+
+    @property
+    def computes(self) -> bool:
+        return bool(self.kernel) and self.phase != OVERHEAD
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def summarize(
 ) -> tuple[Profile, bytes]:
     unknown, overhead = (scopes.index(Place(part)) for part in (profile.UNKNOWN, profile.OVERHEAD))
     places, shares = tuple(scopes.places), share_time(recording.spans)
-    kernels: dict[tuple[tuple[int, ...], str, str], dict[str, float]]
+    kernels: dict[tuple[tuple[int, ...], str, str, bool], dict[str, float]]
     kernels = defaultdict(lambda: defaultdict(float))
     details = []
     for span, seconds in shares.items():
@@ -107,13 +107,13 @@ def summarize(
         own = tuple(index for index in span.places if span.computes or places[index].name)
         own = own or (unknown if span.computes else overhead,)
         phase, kind = _classify(span, [places[index] for index in own])
-        kernels[own, phase, kind][span.name if span.computes else ""] += seconds
+        kernels[own, phase, kind, span.computes][span.name if span.computes else ""] += seconds
         names = " + ".join(places[index].name or "the model" for index in own)
         details.append({"layer": names, "phase": phase, "kind": kind})
     uncovered_s = max(0.0, epoch_s - sum(shares.values()))
-    kernels[(overhead,), profile.OVERHEAD, kinds.BETWEEN][""] += uncovered_s
+    kernels[(overhead,), profile.OVERHEAD, kinds.BETWEEN, False][""] += uncovered_s
     costs = tuple(
-        Cost(*key, max(own, key=own.__getitem__), float(f"{sum(own.values()) / steps:.4g}"))
+        Cost(*key[:3], max(own, key=own.__getitem__), float(f"{sum(own.values()) / steps:.4g}"))
         for key, own in kernels.items()
         if any(own.values())
     )

@@ -30,11 +30,13 @@ def fill_explain(study: Study, page: Page) -> None:
 
 def _fill_answer(study: Study, run: Results, part: Results, role: str, page: Page) -> None:
     breakdowns, prefix = break_down(part), f"{role.capitalize()}: " if role else ""
-    first, *others = why.explanations(run, part, breakdowns, study.races) or [_no_cause(part)]
+    explanations = why.explanations(run, part, breakdowns, study.races)
+    first, *others = [each.text for each in explanations] or [_no_cause(part)]
     page.answer.append(prefix + first)
     sections = [Section("Other gaps", notes=others)] if others else []
     if columns := list(breakdowns.contenders.values()):
-        sections += [_by_phase(columns), _by_kind(columns), *_by_layer(part, breakdowns)]
+        layers = _by_layer(part, breakdowns, {each.row for each in explanations if each.row})
+        sections += [_by_phase(columns), _by_kind(columns), *layers]
     for section in sections:
         title = f"{section.title}, {role}" if role else section.title
         page.sections.append(Section(title, section.table, section.notes, section.detail))
@@ -42,7 +44,7 @@ def _fill_answer(study: Study, run: Results, part: Results, role: str, page: Pag
         f"The profiler made {each.contender.name}'s step {each.profiled_s / each.step_s:.1f} times "
         "as long, so its framework overhead may be overstated."
         for each in columns
-        if each.profiled_s > _DISTORTED * each.step_s
+        if not each.on_gpu and each.profiled_s > _DISTORTED * each.step_s
     ]
 
 
@@ -77,7 +79,9 @@ def _by_phase(columns: Sequence[Breakdown]) -> Section:
     rows.append(["step", *(_milliseconds(column.step_s) for column in columns)])
     rows.append(["step under the profiler", *(_milliseconds(c.profiled_s) for c in columns)])
     notes = [
-        "Rows are scaled from the profiled step to the step that was timed without a profiler."
+        "Kernels keep their profiled times, and the rest of the timed step is overhead or waiting."
+        if columns[0].on_gpu
+        else "Rows are scaled from the profiled step to the step that was timed without a profiler."
     ]
     headers = [(_header(c, number), c.contender.name) for number, c in enumerate(columns, 1)]
     notes += [f"{short} is {name}." for short, name in headers if short != name]
@@ -91,7 +95,8 @@ def _by_kind(columns: Sequence[Breakdown]) -> Section:
     return Section("By kind of operation", _table("kind", columns, rows))
 
 
-def _by_layer(results: Results, breakdowns: Breakdowns) -> list[Section]:
+def _by_layer(results: Results, breakdowns: Breakdowns, named: set[str]) -> list[Section]:
+    """The slowest layers are shown, and those that an explanation has `named`."""
     columns, flops = list(breakdowns.contenders.values()), breakdowns.flops
     order = {row: number for number, row in enumerate(flops)}
     times = [
@@ -118,13 +123,14 @@ def _by_layer(results: Results, breakdowns: Breakdowns) -> list[Section]:
             for own in times
         )
         return [
-            " + ".join(group),
+            " + ".join(map(breakdowns.title, group)),
             *(_milliseconds(own[group]) + share for own, share in zip(times, shares, strict=True)),
         ]
 
     slowest = sorted(layers, key=lambda group: -max(own[group] for own in times))
-    rows = [*map(cells, slowest[:_LAYERS_SHOWN])]
-    if rest := slowest[_LAYERS_SHOWN:]:
+    rest = [group for group in slowest[_LAYERS_SHOWN:] if named.isdisjoint(group)]
+    rows = [cells(group) for group in slowest if group not in rest]
+    if rest:
         sums = (sum(own[group] for group in rest) for own in times)
         rows.append([f"{len(rest)} more", *map(_milliseconds, sums)])
     notes = ["A layer that another port lacks is counted with the one before it."]
@@ -132,7 +138,7 @@ def _by_layer(results: Results, breakdowns: Breakdowns) -> list[Section]:
         ceiling = f"{rounded(results.ceiling_gflops)} GFLOP/s"
         notes.append(f"In brackets is the layer's share of the ceiling, which is {ceiling}.")
     if any(len(group) > 1 for group in layers):
-        notes.append("Layers that XLA fused share a row.")
+        notes.append("Layers that a compiler fused share a row.")
     if without := [column.contender.name for column in columns if not column.has_layers]:
         notes.append(f"The profiler cannot see the layers of {listed(without)}.")
     sections = [Section("By layer", _table("layer", columns, [*rows, *map(cells, parts)]), notes)]

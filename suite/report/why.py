@@ -1,6 +1,7 @@
 """The sentences that say why one contender is slower than another."""
 
 import math
+from dataclasses import dataclass
 
 from suite.contract.profile import BACKWARD, FORWARD, INPUT, OVERHEAD, UPDATE, MissedPath
 from suite.contract.registry import BUILT_IN, implementation
@@ -14,6 +15,13 @@ from suite.results.schema import Choice, Comparison, ContenderResult, Results
 _TITLES = {INPUT: "the input pipeline", UPDATE: "the update", BETWEEN: "time between operations"}
 
 
+@dataclass(frozen=True)
+class Explanation:
+    text: str
+    #: The row of the layer that it names, which the table must show.
+    row: str | None = None
+
+
 def missed_paths(contender: ContenderResult) -> list[MissedPath]:
     """Return those that every one of its profiles shows."""
     every = [trial.profile.missed for trial in contender.trials if trial.profile]
@@ -22,7 +30,7 @@ def missed_paths(contender: ContenderResult) -> list[MissedPath]:
 
 def explanations(
     run: Results, part: Results, breakdowns: Breakdowns, races: dict[str, Choice]
-) -> list[str]:
+) -> list[Explanation]:
     """Return a paragraph for each contender of `part` that is shown to be slower than its fastest.
 
     The slowest comes first.
@@ -30,7 +38,7 @@ def explanations(
     fastest, *others = part.ranking()
     pairs = (part.comparison(other.name, fastest.name) for other in reversed(others))
     return [
-        " ".join(_explanation(run, pair, breakdowns, races))
+        _explanation(run, pair, breakdowns, races)
         for pair in pairs
         if pair and pair.verdict == "slower"
     ]
@@ -38,17 +46,19 @@ def explanations(
 
 def _explanation(
     run: Results, pair: Comparison, breakdowns: Breakdowns, races: dict[str, Choice]
-) -> list[str]:
+) -> Explanation:
     times, bounds = ratio_cells(pair)
     first = f"{pair.a} takes {times} times as long as {pair.b} (95% interval {bounds})"
     if lacking := [name for name in (pair.a, pair.b) if name not in breakdowns.contenders]:
-        return [f"{first}.", f"No cause is named, because {lacking[0]} could not be profiled."]
+        why = f"{lacking[0]} could not be profiled"
+        return Explanation(f"{first}. No cause is named, because {why}.")
     gap = Gap(breakdowns.contenders[pair.a], breakdowns.contenders[pair.b])
     if layer := gap.layer():
-        cause, kinds = _layer_sentence(layer), [layer.largest.kind, layer.largest.layer_kind]
+        cause = _layer_sentence(layer, breakdowns)
+        kinds = [layer.largest.kind, layer.largest.layer_kind]
     elif found := gap.kinds():
-        cause, kinds = _kinds_sentence(found), [each.name for each in found]
-        kinds += [leader.largest.layer_kind] if (leader := _leader(found[0])) else []
+        cause, kinds = _kinds_sentence(found, breakdowns), [each.name for each in found]
+        kinds += [layer.largest.layer_kind] if (layer := _leader(found[0])) else []
     else:
         cause, kinds = "No one layer or kind of operation is shown to make up much of that.", []
     missed = [
@@ -59,7 +69,8 @@ def _explanation(
     clauses = [f"{pair.a} {listed(missed)}"] if missed else []
     clauses += _remedy(run, pair, races.get(pair.a), kinds)
     last = [f"{'; '.join(clauses)}."] if clauses else []
-    return [f"{first}, or {seconds(gap.seconds)} more a step.", cause, *last]
+    sentences = [f"{first}, or {seconds(gap.seconds)} more a step.", cause, *last]
+    return Explanation(" ".join(sentences), layer.name if layer else None)
 
 
 def _share(cause: Cause) -> str:
@@ -68,18 +79,17 @@ def _share(cause: Cause) -> str:
     return f"{'at least ' if cause.at_least else ''}{cause.share:.0%} of the gap"
 
 
-def _layer_sentence(cause: Cause) -> str:
-    entry, subject = cause.largest, f"The layer {cause.name}"
-    if cause.name.startswith("("):
-        subject = f"The {cause.name.strip('()')}"
-    elif entry.layer and not entry.is_titled:
-        subject = f"The layer {entry.layer}, together with {cause.name},"
-    if len(entry.rows) > 1:
-        subject = f"{subject.rstrip(',')}, with what XLA fused into it,"
+def _layer_sentence(cause: Cause, breakdowns: Breakdowns) -> str:
+    """The subject is a row of the table, since only whole rows can be compared."""
+    entry, included = cause.largest, breakdowns.included.get(cause.name, [])
+    subject = f"The {cause.name[1:-1]}" if cause.name.startswith("(") else f"The layer {cause.name}"
+    if others := included + ["what was fused into it"] * (len(entry.rows) > 1):
+        subject += f", with {listed(others)},"
     where = {FORWARD: " in the forward pass", BACKWARD: " in the backward pass"}.get(
         entry.phase, ""
     )
     part = _TITLES[BETWEEN] if entry.phase == OVERHEAD else f"{entry.kernel}{where}"
+    part += f" of {entry.layer}" if entry.layer in included else ""
     return f"{subject} makes up {_share(cause)}, and its largest part is {part}."
 
 
@@ -88,14 +98,14 @@ def _leader(kind: Cause) -> Cause | None:
     return kind.layer if kind.layer and kind.layer.share >= kind.share / 5 else None
 
 
-def _kinds_sentence(causes: list[Cause]) -> str:
+def _kinds_sentence(causes: list[Cause], breakdowns: Breakdowns) -> str:
     first, *others = (
         f"{_share(each)} is in {_TITLES.get(each.name, each.name)}" for each in causes
     )
     text = f"{first[0].upper()}{first[1:]}"
     if layer := _leader(causes[0]):
         kernel = f", in {layer.largest.kernel}" if layer.largest.kernel else ""
-        text += f", led by {layer.name} ({layer.share:.0%}{kernel})"
+        text += f", led by {breakdowns.title(layer.name)} ({layer.share:.0%}{kernel})"
     return f"{', and '.join([text, *others])}."
 
 

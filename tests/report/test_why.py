@@ -142,7 +142,53 @@ def test_a_layer_that_one_port_lacks_is_counted_with_the_one_before():
     made = study({"conv": 4, "extra": 10, "pool": 2, "lstm": 3, OVERHEAD: 1})
     rows = break_down(made.runs["steps"]).contenders["keras_torch"].mean(lambda e: e.rows)
     assert rows["conv",] == pytest.approx(0.014, rel=0.01)
-    assert "The layer extra, together with conv, makes up 100%" in page_of(made).answer[0]
+    (text,) = page_of(made).answer
+    assert "The layer conv, with extra, makes up 100%" in text and "pass of extra." in text
+    assert re.search(r"^conv, with extra +4\.0", as_text(made), re.MULTILINE)
+
+
+def test_a_generated_ports_own_layer_is_not_named():
+    made = study({"conv": 4, "extra": 10, "pool": 2, "lstm": 3, OVERHEAD: 1})
+    run = made.runs["steps"]
+    run.workload.model.generated = "keras"
+    for trial in run.contenders[0].trials:
+        trial.profile = replace(trial.profile, api="keras")
+    assert "The layer conv makes up 100%" in page_of(made).answer[0]
+
+
+def test_a_layer_that_is_named_is_shown_however_many_are_slower():
+    large = {f"large{number}": 20 for number in range(12)}
+    made = study(large | {"small": 11}, large | {"small": 1}, noise=0)
+    assert "The layer small" in page_of(made).answer[0]
+    assert re.search(r"^small +1\.00", as_text(made), re.MULTILINE) and "2 more" in as_text(made)
+
+
+@pytest.mark.parametrize("fusing", [0, 1])
+def test_work_that_a_compiler_moved_between_layers_is_not_blamed(fusing):
+    """One contender runs conv and pool as one kernel, and only the overhead really differs."""
+    made = study(EVEN | {OVERHEAD: 2})
+    for trial in made.runs["steps"].contenders[fusing].trials:
+        conv, pool, *rest = trial.profile.costs
+        both = replace(conv, places=(0, 1), seconds=conv.seconds + pool.seconds)
+        trial.profile = replace(trial.profile, costs=(both, *rest))
+    assert "is in time between operations" in page_of(made).answer[0]
+
+
+@pytest.mark.parametrize(("slow", "cause"), [({OVERHEAD: 7}, "between"), ({"conv": 10}, "conv")])
+def test_on_a_gpu_the_profilers_cost_does_not_shrink_the_kernels(slow, cause):
+    """The faster contender's host is much slower under the profiler, as when XLA drops graphs."""
+    made = study(EVEN | slow, noise=0)
+    run = made.runs["steps"]
+    run.device = "cuda:0"
+    for contender in run.contenders:
+        contender.device = run.device
+    for trial in run.contenders[1].trials:
+        trial.profile = profile(EVEN | {OVERHEAD: 30})
+    rows = break_down(run).contenders["pure_torch"].mean(lambda entry: entry.layer)
+    assert rows == pytest.approx({name: time / 1e3 for name, time in EVEN.items()})
+    page = page_of(made)
+    assert "100% of the gap" in page.answer[0] and cause in page.answer[0]
+    assert not any("overstated" in warning for warning in page.warnings)
 
 
 def test_the_page_has_bars_and_shares_of_the_ceiling_and_a_name_stays_text():
