@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -17,11 +18,13 @@ from suite import BadInput
 from suite.engine import disturbance, nodes
 from suite.engine.disturbance import DisturbanceMonitor, Disturbed, PauseDetector
 from suite.errors import NodeLost
+from suite.workers.events import Stage
 from suite.workers.listener import Listener
 from suite.workers.network import free_port
-from suite.workers.nodes import secret
+from suite.workers.nodes import follower, secret
+from suite.workers.nodes.leader import leading
 from suite.workers.nodes.link import Link
-from suite.workers.nodes.rendezvous import RendezvousServer, join
+from suite.workers.nodes.rendezvous import NodeConfig, RendezvousServer, join
 from tests.running import COMMAND, plan
 
 HOST = "127.0.0.1"
@@ -76,6 +79,38 @@ def test_a_rank_that_is_given_twice(meeting):
 def test_a_node_that_never_joins(meeting):
     with pytest.raises(NodeLost, match="Node 2 did not join"):
         meeting.node(1).result()
+
+
+def broken(*arguments):
+    raise RuntimeError("a planted fault")
+
+
+@pytest.mark.parametrize(
+    ("part", "node"), [("pack_event", 1), ("unpack_job", 1), ("unpack_event", 0), ("log", 1)]
+)
+def test_a_thread_that_fails_ends_both_nodes_with_its_cause(part, node, monkeypatch):
+    worker = mock.Mock(events=queue.SimpleQueue())
+    worker.cause_of_death.side_effect = OSError("a planted fault")
+    worker.events.put(None if part == "log" else Stage("working"))
+    monkeypatch.setattr(follower, "Worker", lambda job, python: worker)
+    parts = {"pack_job": lambda *_: {}, "unpack_job": lambda *_: (None, None)}
+    parts |= {"pack_event": nodes._pack_event, "unpack_event": nodes._unpack_event}
+    parts |= {part: broken} if part in parts else {}
+    config = NodeConfig((HOST, free_port(HOST)), 2, 0, 5, {}, **parts)
+
+    def lead():
+        with leading(config, Listener()) as leader:
+            leader.start(1, None, None, timeout_s=5).finish()
+
+    def follow():
+        with follower.following(replace(config, rank=1), Listener()) as own:
+            while own.obey(own.commands.get(timeout=10)):
+                pass
+
+    with ThreadPoolExecutor() as pool:
+        errors = [each.exception() for each in [pool.submit(lead), pool.submit(follow)]]
+    assert all("a planted fault" in str(error) for error in errors)
+    assert isinstance(errors[1 - node], NodeLost) and f"Node {node} is" in str(errors[1 - node])
 
 
 def test_the_server_is_at_one_address_and_needs_its_port():

@@ -2,15 +2,15 @@
 
 import contextlib
 import queue
-import threading
 from collections.abc import Iterator
+from functools import partial
 
 from suite.errors import BadInput, NodeLost
 from suite.workers.events import Failure, Stage
 from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
-from suite.workers.nodes.link import Link, Message
+from suite.workers.nodes.link import Link, Message, farewell
 from suite.workers.nodes.rendezvous import NodeConfig, join
 from suite.workers.process import Worker
 
@@ -21,15 +21,20 @@ def following(config: NodeConfig, progress: Listener) -> Iterator["Follower"]:
     progress.stage(Stage("waiting for node 0"))
     link = join(config.rendezvous, config.join_timeout_s)
     follower = Follower(config, link)
+    outcome: Message = {}
     try:
         link.listen(follower.commands.put)
         link.send("hello", rank=config.rank, host=link.own_host, likeness=config.facts)
         progress.stage(Stage(f"node {config.rank} works for node 0"))
         yield follower
+    except BaseException as error:
+        outcome = farewell(error)
+        raise
     finally:
+        link.send("bye", **outcome)  # First, or node 0 would blame the workers that end here.
         for worker in follower.workers.values():
             worker.close()
-        link.close(lost="it was stopped")
+        link.close()
 
 
 class Follower:
@@ -65,15 +70,18 @@ class Follower:
                 self.workers[number].submit(job)
             else:
                 worker = self.workers[number] = Worker(job, python)
-                threading.Thread(target=self._forward, args=(number, worker), daemon=True).start()
+                self.link.start_thread(partial(self._forward, number, worker))
         except WorkerFailed as failure:
             self._send_event(number, Failure(failure.status, failure.reason))
 
     def _forward(self, number: int, worker: Worker) -> None:
         while (event := worker.events.get()) is not None:
             self._send_event(number, event)
-        with contextlib.suppress(OSError):  # The worker was closed, and its log is gone.
+        try:
             self._send_event(number, worker.cause_of_death())
+        except OSError:
+            if number in self.workers and not self.link.said_bye.is_set():
+                raise  # Only a worker that was closed may have lost its log.
 
     def _send_event(self, number: int, event: object) -> None:
         self.link.send("event", worker=number, **self.config.pack_event(event))

@@ -18,7 +18,7 @@ from suite.workers.handle import WorkerHandle
 from suite.workers.listener import Listener
 from suite.workers.network import free_port, interface_of
 from suite.workers.nodes import secret
-from suite.workers.nodes.link import Link, Message
+from suite.workers.nodes.link import Link, Message, farewell
 from suite.workers.nodes.rendezvous import NodeConfig, RendezvousServer
 from suite.workers.process import process_tree
 from suite.workers.replica_group import ReplicaJob
@@ -28,14 +28,16 @@ from suite.workers.replica_group import ReplicaJob
 def leading(config: NodeConfig, progress: Listener) -> Iterator["Leader"]:
     """Admit the other nodes. They end with the block, and with the same outcome as this node."""
     leader = Leader(config)
-    outcome: Message = {"lost": "it was stopped"}
+    outcome: Message = {}
     try:
         leader.admit(progress)
         yield leader
         leader.raise_if_lost()
-        outcome = {}
     except (BadInput, NodeLost) as error:
         outcome = {"refusal" if isinstance(error, BadInput) else "failure": str(error)}
+        raise
+    except BaseException as error:
+        outcome = farewell(error)
         raise
     finally:
         for link in leader.connected:
@@ -48,10 +50,10 @@ class Leader:
         #: Every link that passed the handshake, whether or not its node was then admitted.
         self.connected: list[Link] = []
         self.ranks: dict[Link, int] = {}
-        #: By rank: each admitted node's link and address, and why it was lost if it was.
+        #: By rank: each admitted node's link and address, and the "bye" of one that was lost.
         self.links: dict[int, Link] = {}
         self.hosts: dict[int, str] = {}
-        self.lost: dict[int, str] = {}
+        self.lost: dict[int, Message] = {}
         self.hellos: queue.SimpleQueue[tuple[Link, Message]] = queue.SimpleQueue()
         self.ports: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
         self.workers: dict[int, _RemoteWorker] = {}
@@ -103,10 +105,10 @@ class Leader:
         return [f"Node {node} differs from node 0 in {details}."] if keys else []
 
     def raise_if_lost(self) -> None:
-        for node, why in list(self.lost.items()):
+        for node, bye in list(self.lost.items()):
+            why = f"Node {node} is gone: {bye.get('lost', 'it has ended')}. Start all nodes again."
             raise NodeLost(
-                f"Node {node} is gone: {why}. Start all nodes again. With --resume, a run keeps "
-                "the rounds that it has."
+                f"{bye.get('failure', why)} With --resume, a run keeps the rounds that it has."
             )
 
     def meeting_place(self) -> ProcessRank:
@@ -139,7 +141,7 @@ class Leader:
         elif message["kind"] == "busy":
             self.disturbances += 1
         elif message["kind"] == "bye":
-            self.lost[node] = message.get("lost", "it has ended")
+            self.lost[node] = message
             for worker in list(self.workers.values()):
                 worker.events.put(None)
         elif sender := self.workers.get(message["worker"]):

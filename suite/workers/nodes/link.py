@@ -6,9 +6,10 @@ import itertools
 import json
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from suite.errors import describe_error
 from suite.workers.network import interface_of
 
 Message = dict[str, Any]
@@ -21,6 +22,12 @@ _MAX_LINE_BYTES = 1 << 26
 def _signature(key: bytes, number: int, content: bytes) -> bytes:
     """Sign the message's number too, so that no message can be replayed or left out."""
     return hmac.digest(key, b"%d %s" % (number, content), "sha256").hex().encode()
+
+
+def farewell(error: BaseException) -> Message:
+    """Return what to tell the other node, if this one ends by `error`."""
+    failed = isinstance(error, Exception)
+    return {"lost": f"it failed ({describe_error(error)})" if failed else "it was stopped"}
 
 
 class Link:
@@ -36,7 +43,20 @@ class Link:
         self.lock = threading.Lock()
         self.said_bye = threading.Event()
         self.reader: threading.Thread | None = None
-        threading.Thread(target=self._send_heartbeats, daemon=True).start()
+        #: The error of a thread that served this link.
+        self.error: BaseException | None = None
+        self.start_thread(self._send_heartbeats)
+
+    def start_thread(self, work: Callable[[], object]) -> None:
+        """If the work fails, the link ends, and both nodes learn why."""
+        threading.Thread(target=self._guarded, args=(work,), daemon=True).start()
+
+    def _guarded(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            self.error = self.error or error
+            self.send("bye", **farewell(error))
 
     def listen(self, receive: Callable[[Message], None]) -> None:
         """Call `receive` with each message, in another thread. The last one is always a "bye"."""
@@ -65,21 +85,28 @@ class Link:
 
     def _read(self, receive: Callable[[Message], None]) -> None:
         last: Message = {"kind": "bye", "lost": "it died, or the network failed"}
-        try:
-            with self.connection.makefile("rb") as lines:
-                for number, line in enumerate(iter(lambda: lines.readline(_MAX_LINE_BYTES), b"")):
-                    signature, _, text = line.removesuffix(b"\n").partition(b" ")
-                    expected = _signature(self.receiving_key, number, text)
-                    if not hmac.compare_digest(signature, expected):
-                        raise ValueError
-                    if (message := json.loads(text))["kind"] == "bye":
-                        last = message
-                        break
-                    if message["kind"] != "alive":
-                        receive(message)
-        except OSError:
-            pass
-        except (ValueError, TypeError, LookupError):
-            last["lost"] = "it sent something that epochbench does not"
+
+        def pass_on() -> None:
+            nonlocal last
+            for message in self._messages():
+                if message["kind"] == "bye":
+                    last = message
+                    return
+                if message["kind"] != "alive":
+                    receive(message)
+
+        self._guarded(pass_on)
         self.send("bye")
+        if self.error:
+            cause = describe_error(self.error)
+            last = {"kind": "bye", "failure": f"This node failed ({cause}). Start all nodes again."}
         receive(last)
+
+    def _messages(self) -> Iterator[Message]:
+        with contextlib.suppress(OSError), self.connection.makefile("rb") as lines:
+            for number, line in enumerate(iter(lambda: lines.readline(_MAX_LINE_BYTES), b"")):
+                signature, _, text = line.removesuffix(b"\n").partition(b" ")
+                if hmac.compare_digest(signature, _signature(self.receiving_key, number, text)):
+                    yield json.loads(text)
+                else:
+                    yield {"kind": "bye", "lost": "it sent something that epochbench does not"}
