@@ -10,6 +10,7 @@ from suite.contract import CPU, Device
 from suite.contract.registry import implementation
 from suite.contract.replicas import local_devices
 from suite.errors import BadInput
+from suite.frameworks.gpu_errors import torch_build_advice
 from suite.plan import machine, nvml
 from suite.plan.contenders import Contender
 from suite.workers.handle import WorkerFailed
@@ -37,7 +38,22 @@ class Installation:
     def has(self, device_id: str) -> bool:
         return any(device.id == device_id for device in self.devices)
 
+    def wrong_build(self, device_id: str) -> str | None:
+        """Return the cause and the remedy, if its torch has too new a CUDA for this machine."""
+        version = self.versions.get("torch", "")
+        if not (device_id.startswith("cuda") and (build := re.search(r"\+cu(\d+)\d", version))):
+            return None
+        needed, supported = int(build[1]), nvml.drivers_cuda()
+        needs = f"torch {version} needs CUDA {needed}"
+        if needed >= 13 and (old := nvml.too_old_for_cuda_13()):
+            return f"{needs}, which has dropped the {old[0].name}. {torch_build_advice('cu126')}"
+        if supported and supported < needed:
+            return f"{needs}, and the driver has only CUDA {supported}. {torch_build_advice()}"
+        return None
+
     def remedy(self, device_id: str) -> str:
+        if advice := self.wrong_build(device_id):
+            return advice
         if device_id in self.unusable:
             return f"{self.unusable[device_id]}."
         return implementation(self.name).gpu_advice(device_id)
@@ -120,7 +136,8 @@ def choose_device(wanted: str, installed: Sequence[Installation]) -> DeviceChoic
         return _fall_back_to_cpu(installed, gpus)
     first = shared[0] if wanted == "auto" else wanted
     if first not in gpus:
-        reasons = [each.remedy(wanted) for each in installed if wanted in each.unusable]
+        hindered = (e for e in installed if wanted in e.unusable or e.wrong_build(wanted))
+        reasons = [each.remedy(wanted) for each in hindered]
         cause = reasons[0] if reasons else "no contender finds such a GPU on this machine."
         raise BadInput(
             f"--device {wanted}: {cause} Use --device {' or '.join([*gpus, 'cpu'])}, or run "

@@ -92,11 +92,18 @@ def gpus_for(device: Device, count: int = 1) -> Sequence[Gpu]:
     return used
 
 
+def too_old_for_cuda_13() -> list[Gpu]:
+    """CUDA 13 dropped the GPUs before Turing."""
+    return [gpu for gpu in gpus() if gpu.capability < (7, 5)]
+
+
+def drivers_cuda() -> int | None:
+    """Return the newest major version of CUDA that the driver supports."""
+    with contextlib.suppress(pynvml.NVMLError):
+        return int(pynvml.nvmlSystemGetCudaDriverVersion()) // 1000 if gpus() else None
+    return None
+
+
 def newest_cuda() -> int:
     """Return the newest major version of CUDA that the driver and every GPU support."""
-    with contextlib.suppress(pynvml.NVMLError):
-        # CUDA 13 dropped the GPUs before Turing.
-        recent = gpus() and all(gpu.capability >= (7, 5) for gpu in gpus())
-        if recent and pynvml.nvmlSystemGetCudaDriverVersion() >= 13_000:
-            return 13
-    return 12
+    return 13 if (drivers_cuda() or 0) >= 13 and not too_old_for_cuda_13() else 12

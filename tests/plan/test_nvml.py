@@ -10,7 +10,7 @@ from suite import BadInput, api
 from suite.contract import CPU
 from suite.engine import disturbance, verify
 from suite.engine.disturbance import DisturbanceMonitor, PauseDetector
-from suite.plan import devices, environments, nvml
+from suite.plan import devices, doctor, environments, nvml
 from suite.plan.devices import DeviceChoice
 from suite.report.markdown import page_markdown
 from suite.report.study_page import page_of
@@ -155,3 +155,26 @@ def test_which_gpus_a_run_uses(visible, device, count, handles, driver, monkeypa
 def test_jax_gets_the_cuda_that_the_driver_and_the_gpu_support(cuda, capability, extra, driver):
     driver.cuda, driver.capability = cuda, capability
     assert environments.requirements("keras_jax")[0].startswith(f"jax[{extra}]==")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "capability", "cause", "build"),
+    [
+        (12_040, (8, 0), "needs CUDA 13, and the driver has only CUDA 12", "auto"),
+        (13_000, (7, 0), "needs CUDA 13, which has dropped the A GPU", "cu126"),
+    ],
+)
+def test_a_torch_that_is_too_new_gets_its_cause_and_a_command(
+    cuda, capability, cause, build, driver, monkeypatch
+):
+    driver.cuda, driver.capability = cuda, capability
+    found = Inventory({"torch": "2.11.0+cu130"}, [CPU])
+    monkeypatch.setattr(devices, "_probe", lambda asked: [found for _ in asked])
+    installed = devices.examine([("pure_torch", None), ("keras_torch", None)])
+    with pytest.raises(BadInput) as refusal:
+        devices.choose_device("cuda:0", installed)
+    (problem,) = doctor.diagnose(["pure_torch"]).problems
+    for text in (devices.choose_device("auto", installed).unused_gpu, str(refusal.value), problem):
+        assert text.count(cause) == 1 and f"pip install --torch-backend={build} " in text
+    driver.cuda, driver.capability = 13_000, (8, 0)
+    assert "needs CUDA" not in devices.choose_device("auto", installed).unused_gpu
