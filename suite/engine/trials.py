@@ -81,6 +81,7 @@ def record(
         first_epoch_s=epochs[0].seconds,
         epoch_s=[epoch.seconds for epoch in epochs[1:]],
         peak_rss_bytes=measured.peak_rss_bytes,
+        needed_bytes=measured.needed_bytes,
         peak_device_bytes=measured.peak_device_bytes,
         test_accuracy=measured.test_score if is_accuracy else None,
         process_rss_bytes=list(measured.process_rss_bytes),

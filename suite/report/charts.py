@@ -184,8 +184,11 @@ def _memory(results: Results) -> Chart:
     rows = [
         Row(contender.name + where, format_bytes(peak), colour(contender), peak / 1e6)
         for contender in timed(results)
-        for key, where in (("peak_rss_bytes", ""), ("peak_device_bytes", ", on the device"))
-        if (peak := contender.median_of(key))
+        for peak, where in (
+            (contender.memory_bytes, ""),
+            (contender.median_of("peak_device_bytes"), ", on the device"),
+        )
+        if peak
     ]
     x = Axis.covering([row.value for row in rows])
     return Chart("Peak memory", "Megabytes.", x, rows, bars=True)

@@ -62,7 +62,8 @@ def memory(results: Results) -> Section:
             device = devices[replica] if replica < len(devices) else "-"
             rows.append([contender.name, str(replica), process, device])
     table = Table(["contender", "replica", "its process", "on its device"], rows).grouped()
-    return Section("Memory of each replica", table.without_empty("on its device"))
+    note = "A process's peak includes what its allocator kept."
+    return Section("Memory of each replica", table.without_empty("on its device"), [note])
 
 
 def _median_sizes(trials: Iterable[list[int]]) -> list[str]:

@@ -10,7 +10,7 @@ COLUMNS = [
     *("run", "contender", "status", "device", "round", "epoch", "epoch_s", "loss"),
     *("startup_s", "first_epoch_s", "peak_rss_bytes", "test_accuracy"),
     *("data", "samples", "model", "batch_size", "precision", "parity"),
-    *("task", "test_score", "augment", "replicas", "mode", "watts"),
+    *("task", "test_score", "augment", "replicas", "mode", "watts", "needed_bytes"),
 ]
 
 
@@ -29,7 +29,7 @@ def epoch_rows(document: Document) -> list[list[object]]:
                 for epoch, epoch_s in enumerate(t.epoch_s, 1):
                     loss = t.loss[epoch] if epoch < len(t.loss) else None
                     who = [name, c.name, c.status, c.device, t.round, epoch, epoch_s, loss]
-                    rows.append([*who, *trial, *workload, parity, *task])
+                    rows.append([*who, *trial, *workload, parity, *task, t.needed_bytes])
     return rows
 
 

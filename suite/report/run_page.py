@@ -177,7 +177,7 @@ def untimed_costs(results: Results) -> Section:
     rows = []
     for contender in timed(results):
         times = [seconds(contender.median_of(key)) for key in ("startup_s", "first_epoch_s")]
-        peaks = [contender.median_of(key) for key in ("peak_rss_bytes", "peak_device_bytes")]
+        peaks = contender.memory_bytes, contender.median_of("peak_device_bytes")
         sizes = [format_bytes(peak) if peak else "-" for peak in peaks]
         score = contender.median_of("test_score")
         score_text = "-" if score is None else format(score, ".4g" if metric == "RMSE" else ".3f")
@@ -185,7 +185,11 @@ def untimed_costs(results: Results) -> Section:
     table = Table(["contender", "start-up", "first epoch", "memory", "on device", metric], rows)
     if results.workload.mode == "inference":
         table = table.without(metric)
-    return Section("Outside the timed epochs", table.without_empty("on device"))
+    steady = [c for c in timed(results) if c.options.get("malloc") == "keep"]
+    notes = []
+    if names := [c.name for c in steady if not c.median_of("needed_bytes")]:
+        notes.append(f"The memory of {listed(names)} includes what the steady allocator kept.")
+    return Section("Outside the timed epochs", table.without_empty("on device"), notes)
 
 
 def parity(results: Results, detail: bool) -> Section:

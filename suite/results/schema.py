@@ -57,6 +57,8 @@ class Trial(Record):
     #: The task's score on the test split. Where that is the accuracy, both fields hold it.
     test_score: float | None = None
     peak_device_bytes: int | None = None
+    #: `peak_rss_bytes` without what the steady allocator merely kept, if that is known.
+    needed_bytes: int | None = None
     #: With replicas, the peak of each process and on each GPU. `peak_rss_bytes` is then the sum of
     #: the first list, and `peak_device_bytes` the largest of the second.
     process_rss_bytes: list[int] = []
@@ -179,6 +181,11 @@ class ContenderResult(Record):
         if known and len(trials) < len(self.trials):
             return statistics.median_low(known)  # Of so few start-ups, one may have read the disk.
         return statistics.median(known) if known else None
+
+    @property
+    def memory_bytes(self) -> float | None:
+        """The host's memory that it needs, or the process's whole peak where that is not known."""
+        return self.median_of("needed_bytes") or self.median_of("peak_rss_bytes")
 
     def job_s(self, epochs: int) -> float:
         """Return the projected time from the start of the process to the end of `epochs`."""

@@ -18,9 +18,10 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.workers.bootstrap import limit_memory, load_runtime, peak_rss_bytes, start, versions
+from suite.workers.bootstrap import limit_memory, load_runtime, start, versions
 from suite.workers.events import Emit, Stopwatch, Waiting
 from suite.workers.inference import Requests
+from suite.workers.peak_memory import PeakMemory
 
 Answer_co = TypeVar("Answer_co", covariant=True)
 
@@ -98,6 +99,8 @@ class Measurement:
     profile: Profile | None = None
     #: The profiled epoch, as a file for Perfetto.
     trace: bytes | None = None
+    #: `peak_rss_bytes` without what the steady allocator merely kept, if that is known.
+    needed_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -149,8 +152,10 @@ class TimeEpochs:
         every = [first, *others]
         resident = tuple(peak for each in every for peak in each.process_rss_bytes)
         on_devices = tuple(peak for each in every for peak in each.replica_device_bytes)
+        needed = [each.needed_bytes or 0 for each in every]
         return replace(
             first,
+            needed_bytes=sum(needed) if all(needed) else None,
             peak_rss_bytes=sum(resident) or None,
             peak_device_bytes=max(on_devices, default=None),
             process_rss_bytes=resident,
@@ -169,12 +174,13 @@ class TimeEpochs:
             limit_memory(self.most_bytes)
         if self.early_readback:
             emit(trainer.readback())
-        clock = Stopwatch(emit, lambda: (peak_rss_bytes(), runtime.peak_device_bytes(work.device)))
+        memory = PeakMemory(steady=bool(self.environment))
+        clock = Stopwatch(emit, lambda: (memory.peak(), runtime.peak_device_bytes(work.device)))
         profiler = trainer.profiler() if self.profile and hasattr(trainer, "profiler") else None
         requests = Requests(cast(Predicts, trainer), workload) if workload.inference else None
         run = requests.run if requests else trainer.fit if self.train else trainer.load
         run(1 + self.epochs, clock)
-        peaks = clock.peaks()
+        peaks, needed_bytes = clock.peaks(), memory.needed()
         devices = local_devices(work.device, workload.own_replicas) if workload.replicas else []
         on_devices = tuple(filter(None, map(runtime.peak_device_bytes, devices)))
         if self.also_time_loading:
@@ -202,6 +208,7 @@ class TimeEpochs:
             latency_s,
             requests.time_alternatives() if requests and self.time_alternatives else {},
             *(profiled or (None, None)),
+            needed_bytes=needed_bytes,
         )
 
 

@@ -21,7 +21,7 @@ def build_uncompiled(build: Callable[[], Any]) -> Any:
         module = getattr(model, "__self__", model)  # `Module.compile` passes a method.
         if not isinstance(module, torch.nn.Module) or arguments.get("disable"):
             return original(model, **arguments)
-        usual = original.__kwdefaults__ | {"mode": "default"}
+        usual = original.__kwdefaults__ | {"mode": "default", "backend": "inductor"}
         vars(module)["compile_settings"] = {
             key: value if isinstance(value, bool | int | str) else None
             for key, value in arguments.items()
