@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from suite.frameworks.torch.graphs import Graph
-from suite.models.inspect.host_work import why_not_capturable
+from suite.models.inspect.host_work import as_if_capturing, why_not_capturable
 
 
 def tensors_in(value):
@@ -66,7 +66,7 @@ class CpuCapturer:
 
     def capture(self, step, inputs):
         self.log.append("capture")
-        with torch.random.fork_rng(devices=[]), Tape() as tape:
+        with torch.random.fork_rng(devices=[]), as_if_capturing(), Tape() as tape:
             output = step(*inputs)
         tape.undo()
 

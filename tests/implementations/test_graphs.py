@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -229,6 +230,26 @@ def test_what_cannot_be_captured_is_dropped_from_the_preset_or_unavailable():
 def test_an_ordinary_users_model_is_replayed(name, model):
     *_, logs = trained(graphed(f"{name}:tuned", plan_here, **model), 2)
     assert logs[-1].count("replay") == 4 + 7
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_a_hugging_face_model_is_replayed_since_it_reads_no_mask_during_a_capture(kind):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=99, pad_token_id=0, **sizes)
+    data = pd.DataFrame({"text": ["a fine film", "dull"] * 8, "label": [1, 0] * 8})
+    planned = plan_here(
+        "pure_torch:tuned",
+        torch=lambda: transformers.AutoModelForSequenceClassification.from_config(config),
+        data=data,
+        samples=None,
+        batch_size=4,
+    )
+    assert "attention_mask" in planned.workload.data.input_names
+    assert planned.contenders[0].options["graph"]
+    *_, logs = trained(replace(planned, device=replace(GPU, id="cpu")), 1)
+    assert "replay" in logs[-1]
 
 
 def test_cuda_is_driven_in_the_order_that_ran_on_a_gpu(monkeypatch):

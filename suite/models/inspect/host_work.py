@@ -1,6 +1,9 @@
 """Finds what a model does on the host in every step, which a CUDA graph would leave out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,7 +24,8 @@ _FACTORIES = (
 def why_not_capturable(func: Any, args: Any) -> str | None:
     """Says why this operation would make the host wait for a GPU, if it would."""
     name = func.overloadpacket.__name__
-    if name == "lift_fresh" and args[0].ndim:
+    # An empty tensor, with which transformers starts a decoder's cache, has nothing to copy.
+    if name == "lift_fresh" and args[0].ndim and args[0].numel():
         return _COPIES
     if torch.Tag.data_dependent_output in func.tags:
         return "reads a tensor's value in Python"
@@ -29,6 +33,16 @@ def why_not_capturable(func: Any, args: Any) -> str | None:
     if name == "index":  # It always has that tag, but only a mask makes its shape dynamic.
         dynamic = any(index is not None and index.dtype == torch.bool for index in args[1])
     return "makes a tensor whose shape depends on the data" if dynamic else None
+
+
+@contextmanager
+def as_if_capturing() -> Iterator[None]:
+    """Code that asks, as transformers does, leaves out its work on the host during a capture."""
+    with (
+        mock.patch("torch.cuda.is_current_stream_capturing", lambda: True),
+        mock.patch("torch.cuda.graphs.is_current_stream_capturing", lambda: True),
+    ):
+        yield
 
 
 class _OperationLog:
@@ -59,7 +73,7 @@ class _CopyDetector(TorchFunctionMode):
         if func in _FACTORIES:
             self.copies |= not placed and result.ndim > 0
         elif func in (torch.tensor, torch.as_tensor) and args:
-            self.copies |= placed and not torch.is_tensor(args[0])
+            self.copies |= placed and not torch.is_tensor(args[0]) and result.numel() > 0
         return result
 
 
@@ -67,7 +81,7 @@ def find_host_work(port: Port, batch: Batch[np.ndarray]) -> str | None:
     """Completes the sentence "The model ...". It must have run once, since it may set up then."""
     x, state = port.to_tensors(batch).x, host_random_state()
     first, second, detector = _OperationLog(), _OperationLog(), _CopyDetector()
-    with port.adapted():
+    with port.adapted(), as_if_capturing():
         for log in first, second:
             with dispatch_mode(log.run), detector:
                 port.forward(x, training=True)
