@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from suite.plan.energy import Meter
+from suite.plan.energy import Meter, Tally
 from suite.workers import suspension
 from suite.workers.events import Epoch, Waiting
 from suite.workers.handle import WorkerFailed
@@ -17,8 +17,6 @@ TURN_S = 0.1
 #: Thread pools spin for up to 0.2 s after their last work, unless they can be suspended.
 _SETTLE_S = 0.25
 _RECHECK_S = 0.01
-#: NVML's counter moves about ten times a second.
-_SHORTEST_METERING_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Runner:
         #: The start and end of each suspension that fell within an epoch.
         self.gaps: list[tuple[float, float]] = []
         self.suspended_at: float | None = None
-        self.metered_j = self.metered_s = 0.0
+        self.energy = Tally(spec.meter)
 
     def await_start(self, beside: int = 0) -> None:
         """Wait for the worker to be ready. That is timed only if no others start `beside` it."""
@@ -154,19 +152,12 @@ class Runner:
 
     @property
     def watts(self) -> float | None:
-        """A counter that stands still, as in many virtual machines, has measured nothing."""
-        measured = self.metered_j > 0 and self.metered_s >= _SHORTEST_METERING_S
-        return self.metered_j / self.metered_s if measured else None
+        return self.energy.watts
 
-    @contextlib.contextmanager
-    def _metering(self) -> Iterator[None]:
+    def _metering(self) -> contextlib.AbstractContextManager[None]:
         """Count the energy of all or part of an epoch, if that is a timed one."""
-        meter = self.spec.meter if 0 < len(self.worker.epochs) <= self.spec.job.epochs else None
-        before, began = meter.read() if meter else [], time.perf_counter()
-        yield
-        if meter:
-            self.metered_s += time.perf_counter() - began
-            self.metered_j += meter.joules_since(before)
+        is_timed = 0 < len(self.worker.epochs) <= self.spec.job.epochs
+        return self.energy.counting() if is_timed else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[float]:

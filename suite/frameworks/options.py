@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from suite.contract.options import Option, OptionContext, Options, Store, Turn, Value
 from suite.contract.profile import UPDATE
+from suite.frameworks.gpu_errors import torch_build_advice
 from suite.profiling import kinds
 
 
@@ -244,4 +245,4 @@ def xla_flags(options: Options, *flags: str) -> dict[str, str]:
 
 
 def torch_gpu_advice(device: str) -> str:
-    return "Install a build of torch that matches the GPU's driver."
+    return torch_build_advice()

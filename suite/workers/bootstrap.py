@@ -11,6 +11,7 @@ from suite.contract import CPU, Runtime, Trainer, Workload
 from suite.contract.options import Implementation, Options
 from suite.contract.registry import implementation, missing, package_of
 from suite.errors import Unavailable
+from suite.frameworks.addresses import confine_exchange
 
 _TRAINER_METHODS = [name for name in vars(Trainer) if not name.startswith("_")]
 
@@ -38,6 +39,7 @@ def start(
     # The user's loader may need any library.
     runtime = load_runtime(implementation(name), options, device, not workload.data.loader)
     if workload.replicas:
+        confine_exchange(workload.place)
         runtime.join(workload, device)
     visible = CPU if device == "cpu" else {d.id: d for d in runtime.devices()}.get(device)
     if visible is None:
