@@ -97,6 +97,7 @@ NODES = (
     Flag("nodes", "N", "Train on N machines, each of which runs this command.", int),
     Flag("node_rank", "RANK", "This machine's number, from 0. Node 0 writes the results.", int),
     Flag("rendezvous", "HOST:PORT", "Where node 0 listens for the others."),
+    Flag("trusted_network", "", "Allow keras_tf across nodes: its server obeys anyone.", bool),
 )
 MEMORY_LIMIT = Flag(
     "memory_limit",

@@ -31,8 +31,8 @@ from suite.results.command import flag, format_command, fraction
 SWEPT = ("model", "precision", "batch_size")
 #: These take FILE.py:FUNCTION, or in Python the thing itself.
 CODE_FLAGS = ("torch_model", "keras_model", "torch_loss", "keras_loss")
-#: These differ between nodes or name a host, so results do not hold them.
-_NOT_STORED = ("node_rank", "rendezvous")
+#: These differ between nodes or describe their network, so results do not hold them.
+_NOT_STORED = ("node_rank", "rendezvous", "trusted_network")
 #: What a flag should be, where pydantic's own words would not help.
 _WANTED = {
     "batch_size": "be a number from 1 up, or for run max",
@@ -119,6 +119,7 @@ class Settings(Recipe):
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
     node_rank: Annotated[int, Field(ge=0)] = 0
     rendezvous: str | None = None
+    trusted_network: bool = False
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     epochs: Count | None = None
     rounds: Count | None = None
