@@ -29,7 +29,7 @@ class Flag:
 
 READING = (
     Flag("samples", "N", "Use a seeded subset of N training samples.", int),
-    Flag("normalize", "HOW", "half (default), unit, dataset, or MEANS/DEVIATIONS."),
+    Flag("normalize", "HOW", "half (default), unit, none, dataset, or MEANS/DEVIATIONS."),
     Flag("image_size", "N", "Resize images to N x N.", int),
     Flag("channels", "N", "The images' channels. 1 converts to grey, and 3 to RGB.", int),
     Flag("label", "COLUMN", "The labels' column or array. Separate several columns by commas."),

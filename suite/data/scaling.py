@@ -46,8 +46,8 @@ def measure(chunks: Iterable[np.ndarray], origin: str) -> Statistics:
 
 
 def parse_normalize(text: str) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    """The means and deviations that `--normalize` gives; None for the data's own."""
-    if text.lower() == "dataset":
+    """The means and deviations that `--normalize` gives; None for dataset and none."""
+    if text.lower() in ("dataset", "none"):
         return None
     if text.lower() in _FIXED:
         return _FIXED[text.lower()]
@@ -60,8 +60,8 @@ def parse_normalize(text: str) -> tuple[tuple[float, ...], tuple[float, ...]] | 
     except ValueError:
         pass
     raise BadInput(
-        f"--normalize {text}: give half, unit, dataset, or MEANS/DEVIATIONS with deviations of "
-        "1e-15 or more and no number beyond 1e15, such as 0.286/0.353 or "
+        f"--normalize {text}: give half, unit, none, dataset, or MEANS/DEVIATIONS with deviations "
+        "of 1e-15 or more and no number beyond 1e15, such as 0.286/0.353 or "
         "0.485,0.456,0.406/0.229,0.224,0.225."
     )
 
@@ -70,6 +70,10 @@ def choose_scaling(
     seen: Statistics, dtype: np.dtype, inputs: str, normalize: str, notices: list[str]
 ) -> Scaling:
     given, divisor = parse_normalize(normalize), 1.0
+    if normalize.lower() == "none" and inputs != "tokens":
+        # ToTensor divides whole pixels by their largest value, which the deviation undoes.
+        divisor = float(np.iinfo(dtype).max) if inputs == "images" and dtype.kind == "u" else 1.0
+        return Scaling(divisor, (0.0,) * len(seen.mean), (1 / divisor,) * len(seen.mean))
     if inputs != "images":
         if given and normalize != "half":
             rule = {

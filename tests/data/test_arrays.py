@@ -228,3 +228,10 @@ def test_python_objects(images, tmp_path):
     assert read((pixel_frame(x, y), pixel_frame(x[:7], y[:7]))).test_samples == 7
     with pytest.raises(BadInput, match=r"\(x, y\)"):
         read(x)
+
+
+@pytest.mark.parametrize("shape", [(6, 5, 5, 3), (6, 5)])
+def test_values_can_stay_as_they_are_stored(shape):
+    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    data = read((x, np.arange(6) % 2), normalize="none")
+    np.testing.assert_allclose(data.array("x_train"), x, rtol=1e-6)
