@@ -14,10 +14,10 @@ from suite.contract.interface import (
     CPU,
     Clock,
     Device,
-    DrawCounter,
     Readback,
     Runtime,
     Trainer,
+    WorkCounter,
 )
 from suite.contract.layers import Layer, Weights
 from suite.contract.network import Network
@@ -38,7 +38,6 @@ __all__ = [
     "CodeModel",
     "Dataset",
     "Device",
-    "DrawCounter",
     "Implementation",
     "Layer",
     "Model",
@@ -53,6 +52,7 @@ __all__ = [
     "Trainer",
     "Unavailable",
     "Weights",
+    "WorkCounter",
     "Workload",
     "digest_weights",
 ]

@@ -71,11 +71,17 @@ class Clock(Protocol):
         """Call this at the end of an epoch, once the device has finished."""
 
 
-class DrawCounter(Protocol):
-    """Counts the random numbers that are drawn while it is entered."""
+class WorkCounter(Protocol):
+    """Counts the random numbers and the arithmetic of whatever runs while it is entered."""
+
+    #: Whether a fused kernel has hidden some of the arithmetic.
+    missed_some: bool
 
     @property
     def drawn(self) -> int: ...
+
+    @property
+    def flops(self) -> int: ...
 
     def __enter__(self) -> object: ...
 
@@ -146,7 +152,7 @@ class Runtime:
     #: Given a device, a size and a type, it returns a function that multiplies two square matrices.
     matmul: Callable[[str, int, str], Callable[[], object]] | None = None
     peak_device_bytes: Callable[[str], int | None] = lambda device: None
-    #: It returns None where random numbers cannot be counted.
-    draw_counter: Callable[[str, Options], DrawCounter | None] = lambda device, options: None
+    #: It returns None where the work cannot be counted.
+    work_counter: Callable[[str, Options], WorkCounter | None] = lambda device, options: None
     #: Connects to the other processes of a workload with replicas. It is called first.
     join: Callable[[Workload, str], None] = lambda workload, device: None

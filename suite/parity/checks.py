@@ -17,6 +17,7 @@ from suite.contract import (
 )
 from suite.contract.network import Randomness
 from suite.parity.jobs import Prediction, RandomnessProbe, TrainingResult
+from suite.parity.reference.slopes import SLOPE_TOLERANCE, Slopes
 from suite.parity.reference.training import Reference, brief_batches, brief_workload, norm
 from suite.results.schema import Check
 
@@ -32,12 +33,17 @@ TENSOR_VECTOR = 1.0
 BATCHES = 1e-4
 SETTING = 1e-6
 REPLICAS = 0.01
+ARITHMETIC = 0.01
 #: A loader that shuffles by a generator of its own pads each epoch a little differently.
 TOKENS = 0.1
 #: Stands for an error that is not a number, which JSON cannot hold.
 _NOT_FINITE = 1e9
 
+UPDATES = ("tensor_update_norm", "update_norm", "update_vector", "tensor_update_vector")
+
 _CAUSES = {
+    "step_arithmetic": "work in the loss or the step that one side lacks, or a skipped layer",
+    "gradient": "a wrong backward pass in its framework, which finite differences contradict",
     "batches": "another order, other scaling, other augmentation or a dropped batch",
     "logits": "other layers, padding or flatten order, or a layer that is in training mode",
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
@@ -68,6 +74,7 @@ def check_all(
         *(_check(*agreement) for agreement in agreements),
         *_check_randomness(evidence.randomness, workload.model.randomness(api)),
         *check_training(evidence, reference, brief_workload(workload)),
+        *_check_arithmetic(evidence, reference),
         *check_settings(evidence.readback, workload, api),
     ]
 
@@ -96,6 +103,19 @@ def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> It
         yield _check("randomness", not probe.loss_varies, 0.0)
     if probe.drawn is not None and (draws := expected.in_batch(probe.samples)) is not None:
         yield _check("random_draws", _relative_error(probe.drawn, draws), 0.0)
+
+
+def _check_arithmetic(evidence: TrainingResult, reference: Reference) -> Iterator[Check]:
+    """Compares whole steps, so it sees work that leaves the values as they are, or nearly so."""
+    if evidence.flops is not None:
+        counted = max(evidence.flops, reference.flops * evidence.flops_may_lack)
+        yield _check("step_arithmetic", _relative_error(counted, reference.flops), ARITHMETIC)
+
+
+def with_gradient(checks: Sequence[Check], slopes: Slopes) -> list[Check]:
+    """Puts a check by finite differences in the place of those against the reference's updates."""
+    kept = [check for check in checks if check.check not in UPDATES]
+    return [*kept, _check("gradient", slopes.error, SLOPE_TOLERANCE)]
 
 
 def check_training(evidence: TrainingResult, reference: Reference, brief: Workload) -> list[Check]:

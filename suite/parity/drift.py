@@ -5,19 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from suite.parity.checks import shows_frozen_layer
+from suite.parity.checks import UPDATES, shows_frozen_layer
 from suite.parity.jobs import TrainingResult
 from suite.parity.reference.training import Reference
 from suite.results.schema import Check
 
-_AFFECTED_BY_DRIFT = {
-    "loss",
-    "tensor_update_norm",
-    "running_statistics",
-    "update_norm",
-    "update_vector",
-    "tensor_update_vector",
-}
+_AFFECTED_BY_DRIFT = {"loss", "running_statistics", *UPDATES}
 #: How far a typical weight moves in the second try: a few times float32's resolution.
 _SMALL_UPDATE = 5e-7
 #: Rounding flips some ReLUs at any rate, which leaves MobileNetV2's update 0.05 off.

@@ -11,11 +11,12 @@ from typing import cast
 
 import numpy as np
 
-from suite.contract import DrawCounter, Readback, Trainer, Weights, Workload
+from suite.contract import Readback, Trainer, Weights, WorkCounter, Workload
 from suite.contract.interface import Predicts, Replicated
 from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank
 from suite.models.weights import initial_weights
+from suite.parity.reference.slopes import Slopes, along_directions, one_plain_step
 from suite.parity.reference.training import PARITY_EPOCHS, Reference, sampled
 from suite.workers.bootstrap import start, versions
 from suite.workers.events import Emit, Stage, Waiting
@@ -52,6 +53,9 @@ class TrainingResult:
     loss: float
     #: For each replica, a weighted sum of each tensor's update.
     checksums: tuple[list[float], ...]
+    #: The last epoch's arithmetic, if it can be counted, and whether it may rightly be too little.
+    flops: int | None = None
+    flops_may_lack: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,16 @@ class ReplicaResult:
 
 @dataclass
 class _LossRecorder:
-    """A clock that keeps the losses, and counts the first epoch's draws with `counter`."""
+    """A clock that keeps the losses, and counts the work of one epoch with `counter`."""
 
     emit: Emit = lambda event: None
-    counter: DrawCounter | None = None
+    counter: WorkCounter | None = None
+    counted_epoch: int = 0
     losses: list[float] = field(default_factory=list)
     counting: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def start(self) -> None:
-        if self.counter is not None and not self.losses:
+        if self.counter is not None and len(self.losses) == self.counted_epoch:
             self.counting.enter_context(self.counter)
 
     def stop(self, loss: float | None) -> None:
@@ -123,7 +128,7 @@ class TrainBriefly:
         probe, expected = None, timed.model.randomness(described.api)
         if self.probe and (expected.shows or expected.in_batch(size)):
             emit(Stage("randomness"))
-            counter = runtime.draw_counter(work.device, work.options)
+            counter = runtime.work_counter(work.device, work.options)
             probe = _probe_randomness(trainer, weights, counter, timed)
         del trainer
         gc.collect()
@@ -133,8 +138,10 @@ class TrainBriefly:
         trainer.set_weights(weights())
         first_batch = brief.data.split("train").take(slice(brief.batch_size))
         logits = brief.task.with_output_axis(trainer.predict(first_batch.x))
-        clock = _LossRecorder(emit)
-        trainer.fit(PARITY_EPOCHS, clock)
+        counter = None if brief.replicas else runtime.work_counter(work.device, work.options)
+        clock = _LossRecorder(emit, counter, PARITY_EPOCHS - 1)  # The first may fill caches.
+        with clock.counting:
+            trainer.fit(PARITY_EPOCHS, clock)
         copies = cast(Replicated, trainer).replica_weights() if brief.replicas else []
         checksums = tuple(_update_checksums(weights(), copy) for copy in copies)
         after = {name: sampled(values) for name, values in trainer.get_weights().items()}
@@ -143,9 +150,33 @@ class TrainBriefly:
         readback = replace(readback, options=trainer.readback().options | readback.options)
         if brief.place.rank:
             return ReplicaResult([[a.tolist() for a in step] for step in batches], loss, checksums)
-        return TrainingResult(
+        result = TrainingResult(
             logits, after, batches, readback, probe, versions(described), loss, checksums
         )
+        if counter is None:
+            return result
+        acting = (o for o in described.options if o.name not in readback.idle)
+        saves = any(option.saves_arithmetic and work.options[option.name] for option in acting)
+        return replace(result, flops=counter.flops, flops_may_lack=saves or counter.missed_some)
+
+
+@dataclass(frozen=True)
+class MeasureSlopes:
+    """Finds the gradient that an implementation really applies, from one step of plain SGD."""
+
+    assignment: Assignment
+    reference: Slopes
+
+    def run(self, emit: Emit) -> Slopes:
+        work, step = self.assignment, one_plain_step(self.assignment.workload)
+        _, build = start(work.implementation, step, work.device, work.options)
+        trainer = build(step, work.device, work.options)
+        api = implementation(work.implementation).api
+        trainer.set_weights(before := initial_weights(step.model, step.seed, api, distinct=True))
+        trainer.fit(1, _LossRecorder())
+        after, names = trainer.get_weights(), self.reference.names
+        gradient = {name: before[name] - after[name] for name in names}
+        return replace(self.reference, by_gradient=along_directions(names, gradient))
 
 
 @dataclass(frozen=True)
@@ -182,7 +213,7 @@ def _update_checksums(before: Weights, after: Weights) -> list[float]:
 
 
 def _probe_randomness(
-    trainer: Trainer, weights: Callable[[], Weights], counter: DrawCounter | None, timed: Workload
+    trainer: Trainer, weights: Callable[[], Weights], counter: WorkCounter | None, timed: Workload
 ) -> RandomnessProbe:
     """Repeats one step until its loss varies. `timed` holds a single batch."""
     clock = _LossRecorder(counter=counter)

@@ -27,6 +27,11 @@ UNCOMPILED = _torch("_orig_mod", "a compiled model")
 # Operations, as the dispatcher names them.
 SET_GRAD_ENABLED = "_set_grad_enabled"
 READ_VALUE = "_local_scalar_dense"
+FUSED_LAYERS = (
+    "mkldnn_rnn_layer",
+    "_native_multi_head_attention",
+    "_transformer_encoder_layer_fwd",
+)
 FUSED_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 FUSED_ATTENTION_BACKWARD = "_scaled_dot_product_flash_attention_for_cpu_backward"
 

@@ -29,6 +29,7 @@ class OpCounter:
         self.flops_by_type: Counter[torch.dtype] = Counter()
         #: Whether Python has read a tensor's value, on which it may then branch.
         self.read_a_value = False
+        self.missed_some = False
 
     @property
     def drawn(self) -> int:
@@ -49,6 +50,7 @@ class OpCounter:
     def _run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
         name = func.overloadpacket.__name__
+        self.missed_some |= name in internals.FUSED_LAYERS
         if flops := _flops(name, args, result):
             self.flops_by_type[args[1].dtype] += flops
         if torch.Tag.nondeterministic_seeded in func.tags:

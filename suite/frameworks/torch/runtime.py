@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from suite.contract import CPU, Device, DrawCounter, Options, Runtime, Unavailable, Workload
+from suite.contract import CPU, Device, Options, Runtime, Unavailable, WorkCounter, Workload
 from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.cpu_only import hide_gpus
@@ -133,12 +133,12 @@ def peak_device_bytes(device: str) -> int | None:
     return max(torch.cuda.max_memory_allocated(device), now)
 
 
-def draw_counter(device: str, options: Options) -> DrawCounter | None:
-    """Draws are counted in the dispatcher, which compiled and replayed code bypasses."""
+def work_counter(device: str, options: Options) -> WorkCounter | None:
+    """Work is counted in the dispatcher, which compiled and replayed code bypasses."""
     eager = options["compile"] == "off" and not options["graph"]
-    with contextlib.suppress(Unavailable):  # Parity then sees draws only in the loss.
+    with contextlib.suppress(Unavailable):  # Parity then sees only the losses and weights.
         return OpCounter() if device == "cpu" and eager else None
     return None
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, draw_counter, join)
+RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, work_counter, join)

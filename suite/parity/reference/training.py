@@ -3,17 +3,19 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from suite.contract import Batch, Network, Optimizer, Weights, Workload
+from suite.contract import Batch, Network, Optimizer, Weights, WorkCounter, Workload
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.numpy_model import Loss, NumpyModel
 from suite.parity.reference.optimizer import NumpyOptimizer
+from suite.parity.reference.slopes import Slopes
 from suite.workers.events import Stage
 
 PARITY_EPOCHS = 3
@@ -55,6 +57,10 @@ class Reference:
     loss: float = math.nan
     #: In TF32 and 16 bits: the size that each tensor's update would have if no steps cancelled.
     travelled: dict[str, float] = field(default_factory=dict)
+    #: The arithmetic of the last epoch's whole steps.
+    flops: int = 0
+    #: For a model from code, its own gradient against finite differences.
+    slopes: Slopes | None = None
 
     def change(self, name: str, weights: Weights) -> np.ndarray:
         """Returns how far a tensor has moved in `weights`, or 0 where that cannot be compared."""
@@ -160,11 +166,13 @@ def train_reference(
     report: Callable[[Stage], None] = lambda stage: None,
     jitter: float = 0.0,
     own_loss: Callable[..., tuple[float, np.ndarray]] | None = None,
+    counter: WorkCounter | None = None,
 ) -> Reference:
     """Trains `model`, or else the workload's model file.
 
     `api` chooses between torch's and Keras' conventions for the optimizer and the running variance.
     `jitter` changes each initial weight by up to that share of it. `own_loss` is the user's.
+    `counter` sees the arithmetic of the user's code.
     """
     stage = f"parity: the float64 reference for {API_NAMES[api]}"
     report(Stage(stage))
@@ -178,7 +186,7 @@ def train_reference(
             factors = 1 + random.uniform(-jitter, jitter, values.shape)
             values[...] = (values * factors).astype(np.float32)
     before = {name: sampled(values).astype(np.float32) for name, values in weights.items()}
-    logits = model.logits(_float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
+    logits = model.logits(float64_inputs(brief.data.split("train").take(slice(brief.batch_size))))
     if brief.inference:
         return Reference(logits, {}, {}, {})
 
@@ -190,9 +198,11 @@ def train_reference(
     exempt = brief.exempt_from_decay(api)
     optimizer = NumpyOptimizer(brief.optimizer, api, weights, exempt, round_steps)
     for step, batch in enumerate(batches, 1):
-        loss, gradients = _mean_over_replicas(
-            model, brief, batch, own_loss or brief.task.loss_and_gradient
-        )
+        in_last_epoch = step > len(batches) - brief.steps_per_epoch
+        with counter if counter and in_last_epoch else nullcontext():
+            loss, gradients = _mean_over_replicas(
+                model, brief, batch, own_loss or brief.task.loss_and_gradient
+            )
         if step <= brief.steps_per_epoch:
             first_loss += loss * batch.size / brief.epoch_rows
         for name in gradients:
@@ -213,7 +223,10 @@ def train_reference(
         if round_steps and name in moving and norm(after[name] - start) < norm(np.spacing(start)):
             moving[name] = np.zeros_like(moving[name])  # Its update is lost in the rounding.
     travelled = {name: norm(paths[name] * moving[name]) for name in moving if name in paths}
-    return Reference(logits, before, after, moving, first_loss, travelled)
+    flops = counter.flops if counter else 0
+    if isinstance(brief.model, Network):
+        flops += brief.model.flops_per_sample * brief.data.samples
+    return Reference(logits, before, after, moving, first_loss, travelled, flops)
 
 
 def norm(values: np.ndarray) -> float:
@@ -227,7 +240,7 @@ def _real_gradients(peaks: Weights) -> Weights:
     return {name: (p > floor / 1000) & (sizes[name] > floor) for name, p in peaks.items()}
 
 
-def _float64_inputs(batch: Batch[np.ndarray]) -> Any:
+def float64_inputs(batch: Batch[np.ndarray]) -> Any:
     """Returns `batch.x` in float64, except that token ids stay integers."""
     return batch.map(lambda x: x.astype(np.float64 if x.dtype.kind == "f" else x.dtype)).x
 
@@ -240,11 +253,11 @@ def _mean_over_replicas(
     count, losses = brief.replicas.batch_norm_groups, list[float]()
     if count == 1:
         loss_of = partial(criterion, y=batch.y, replicas=brief.replicas.count)
-        return model.gradients(_float64_inputs(batch), loss_of)
+        return model.gradients(float64_inputs(batch), loss_of)
     mean: Weights = {}
     for part in map(batch.take, np.split(np.arange(batch.size), count)):
         loss_of = partial(criterion, y=part.y, replicas=brief.replicas.count // count)
-        loss, gradients = model.gradients(_float64_inputs(part), loss_of)
+        loss, gradients = model.gradients(float64_inputs(part), loss_of)
         mean = {name: mean.get(name, 0) + values / count for name, values in gradients.items()}
         if not losses:
             running = {name: w.copy() for name, w in model.weights.items() if name not in mean}

@@ -2,19 +2,30 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from suite.contract import Batch, CodeModel, Weights, Workload
+from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.inspect.inspection import load_port
 from suite.models.inspect.to_float64 import in_float64
-from suite.models.inspect.tracing import as_numpy
+from suite.models.inspect.tracing import as_array, as_numpy
 from suite.models.translate.losses import differentiated
 from suite.models.weights import draw_tensors
 from suite.parity.reference.numpy_model import Loss
-from suite.parity.reference.training import Reference, train_reference
+from suite.parity.reference.slopes import (
+    DIRECTIONS,
+    STEP,
+    Slopes,
+    along_directions,
+    direction,
+    one_plain_step,
+)
+from suite.parity.reference.training import Reference, float64_inputs, train_reference
 from suite.workers.events import Stage
 
 
@@ -28,7 +39,7 @@ def train_users_model(
     """Without `float64`, it stays in the model's own types, and needs what its training needs."""
     own_loss = differentiated(brief, brief.loss.given_api) if brief.loss else None
     if not isinstance(brief.model, CodeModel):
-        return train_reference(brief, api, None, report, jitter, own_loss)
+        return train_reference(brief, api, None, report, jitter, own_loss, OpCounter())
     model = _ReferenceModel(brief, api, float64)
     # A layer that the user put in 16 bits stays there: its rounding is part of the model.
     wider = (
@@ -36,7 +47,13 @@ def train_users_model(
     )
     with model.port.adapted(deterministic=True), wider:
         model.share_weights()
-        return train_reference(brief, api, model, report, jitter, own_loss)
+        reference = train_reference(brief, api, model, report, jitter, own_loss, OpCounter())
+    if brief.inference or jitter or not float64:
+        return reference
+    step, criterion = one_plain_step(brief), own_loss or brief.task.loss_and_gradient
+    with model.port.adapted(deterministic=True), in_float64(model.port.tensors().values()):
+        found = model.differentiate(step.data.split("train").map(np.array), criterion)
+    return replace(reference, slopes=found)
 
 
 class _ReferenceModel:
@@ -53,8 +70,8 @@ class _ReferenceModel:
         own = self.port.tensors() if api == "keras" else (tensor.name for tensor in described)
         #: Each weight's name in this process. Keras numbers its layers anew in every process.
         self.names = dict(zip((tensor.name for tensor in described), own, strict=True))
-        drawn = draw_tensors(described, model.origins, brief.seed, distinct=True)
-        self.port.set_weights((self.names[name], values) for name, values in drawn)
+        self.draw = partial(draw_tensors, described, model.origins, brief.seed, distinct=True)
+        self.port.set_weights((self.names[name], values) for name, values in self.draw())
         self.weights: Weights = {}
 
     def share_weights(self) -> None:
@@ -72,6 +89,9 @@ class _ReferenceModel:
 
     def _forward(self, x: Any, training: bool) -> torch.Tensor:
         self._write_weights()
+        return self._run(x, training)
+
+    def _run(self, x: Any, training: bool) -> torch.Tensor:
         batch = Batch.of(x, {})
         if not self.float64:
             batch = batch.map(lambda a: a.astype(np.float32) if a.dtype.kind == "f" else a)
@@ -86,6 +106,32 @@ class _ReferenceModel:
         value, grads = self.port.loss_and_gradients(self._forward(x, training=True), loss)
         self._read_weights()
         return value, {name: grads[own] for name, own in self.names.items() if own in grads}
+
+    def differentiate(self, batch: Batch[np.ndarray], criterion: Callable[..., Any]) -> Slopes:
+        """Differentiates the loss at the first weights, by the gradient and by finite steps."""
+        tensors = self.port.tensors()
+        names = tuple(name for name, own in self.names.items() if tensors[own].requires_grad)
+        positions = {name: position for position, name in enumerate(names)}
+
+        def outputs(number: int | None = None) -> torch.Tensor:
+            for name, values in self.draw():
+                if number is not None and name in positions:
+                    step = STEP * direction(number, positions[name], values.shape)
+                    values = np.asarray(values + step)
+                tensors[self.names[name]].detach().copy_(torch.from_numpy(values))
+            return self._run(float64_inputs(batch), training=True)
+
+        def value(y: torch.Tensor) -> float:
+            return torch.as_tensor((y * by_outputs).sum() + self.port.added_loss()).item()
+
+        # The loss stands here as its tangent, since one of the user's may round to float32.
+        first = outputs()
+        by_outputs = torch.tensor(criterion(as_array(first), batch.y)[1])
+        start, found = value(first), self.port.gradients((first * by_outputs).sum())
+        gradient = {name: found[self.names[name]] for name in names if self.names[name] in found}
+        rises = [value(outputs(number)) - start for number in range(DIRECTIONS)]
+        by_differences = tuple(rise / STEP for rise in rises)
+        return Slopes(names, by_differences, along_directions(names, gradient))
 
     def constrain(self) -> None:
         if self.port.extra_work():
