@@ -126,6 +126,8 @@ class Engine:
                     result.parity_reused = outcome.reused
                     result.versions = outcome.versions
                     state.record_device(result, outcome.device)
+                    if outcome.notice:
+                        state.warn(outcome.notice)
                     if outcome.problem:
                         state.record_parity_failure(result, outcome.problem)
                 state.save()

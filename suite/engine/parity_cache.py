@@ -26,6 +26,8 @@ class Verification:
     device: str
     versions: dict[str, str] = field(default_factory=dict)
     reused: bool = False
+    #: What the report must say of the reference.
+    notice: str | None = None
 
 
 _STORED = TypeAdapter(Verification)

@@ -8,11 +8,13 @@ from typing import Any
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code_model import Mismatch
 from suite.contract.registry import implementation
+from suite.engine import referee
 from suite.engine.cache_keys import CacheKeys
 from suite.engine.parity_cache import ParityCache, Verification
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
 from suite.parity.jobs import (
+    MeasureSlopes,
     Prediction,
     PredictOnce,
     TrainBriefly,
@@ -43,6 +45,8 @@ class Verifier:
         self.references: dict[tuple[Workload, str, float], Reference] = {}
         #: What this command has checked already, by `_check_key`.
         self.verified: dict[str, Verification] = {}
+        #: For each workload whose reference disagrees with finite differences, who is right.
+        self.rulings: dict[Workload, referee.Ruling] = {}
 
     def verify(
         self,
@@ -96,16 +100,36 @@ class Verifier:
     ) -> Verification | WorkerFailed:
         if (key := _check_key(plan, contender)) in self.verified:
             return self.verified[key]
-        compare = self._compare_outputs if plan.workload.inference else self._compare_training
+        evidence: Prediction | TrainingResult
         try:
-            evidence, checks = compare(plan, contender, worker)
+            ruling = self._ruling(plan, contender)
+            if plan.workload.inference:
+                evidence, checks = self._compare_outputs(plan, contender, worker)
+            else:
+                evidence, checks = self._compare_training(plan, contender, worker, ruling)
         except WorkerFailed as failure:
             return failure
         checks += parity.check_options(evidence.readback, plan.named_options(contender))
         device = evidence.readback.device
-        self.verified[key] = Verification(checks, parity.explain(checks), device, evidence.versions)
+        self.verified[key] = Verification(
+            checks, parity.explain(checks), device, evidence.versions, notice=ruling.notice
+        )
         self.cache.store(plan, contender, self.verified[key])
         return self.verified[key]
+
+    def _ruling(self, plan: Plan, contender: Contender) -> referee.Ruling:
+        brief, model = _brief(plan, contender), plan.workload.model
+        (own,) = self._references(plan, brief, [_reference_api(plan, contender)])
+        if not (own.slopes and own.slopes.disagree and isinstance(model, CodeModel)):
+            return referee.Ruling()
+        if "keras" not in model.code or any(code.mismatch for code in model.code.values()):
+            return referee.undecided(own.slopes)
+        if plan.workload not in self.rulings:
+            self.progress.stage(Stage("parity: the gradient on another backend"))
+            slopes = self._references(plan, brief, ["keras"])[0].slopes
+            assert slopes
+            self.rulings[plan.workload] = referee.rule(slopes, brief, plan.timeout_s)
+        return self.rulings[plan.workload]
 
     def _compare_outputs(
         self, plan: Plan, contender: Contender, worker: "_ParityWorker"
@@ -118,11 +142,17 @@ class Verifier:
         )
 
     def _compare_training(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker"
+        self, plan: Plan, contender: Contender, worker: "_ParityWorker", ruling: referee.Ruling
     ) -> tuple[TrainingResult, list[Check]]:
         api = _api(contender)
         evidence, reference, brief = self._train(plan, contender, worker)
         checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
+        if ruling.reference_is_wrong and reference.slopes:
+            job = MeasureSlopes(
+                replace(plan.assignment(contender), workload=brief), reference.slopes
+            )
+            slopes = run_job(job, contender.python, plan.timeout_s)
+            return evidence, parity.with_gradient(checks, slopes)
         if drift.may_be_drift(checks):
             again = self._train(plan, contender, worker, drift.second_try_share(reference))
             tries = (evidence, reference), again[:2]
