@@ -15,6 +15,7 @@ from suite.frameworks.patching import Patches
 from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
 from suite.models.code.loading import call
+from suite.models.code.own_step import set_aside
 from suite.models.code.signature import first_output, match_inputs, only_loss
 
 
@@ -106,6 +107,7 @@ def load(described: CodeModel, data: Dataset) -> keras.Model:
     """Builds the model as a trainer needs it."""
     code = described.code["keras"]
     model = build(code.source)
+    set_aside(model)
     materialize(model, data.split("train"))
     adapt(model, code, described.deterministic)
     return model

@@ -67,11 +67,16 @@ def all_outputs(result: Any) -> list[Any]:
     return [tensor for part in parts for tensor in all_outputs(part)]
 
 
+def outputs_first(result: Any) -> list[Any]:
+    """Lists the same tensors, with any single numbers such as a loss at the end."""
+    return sorted(all_outputs(result), key=lambda tensor: not len(tensor.shape))
+
+
 def first_output(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Makes `forward` return only the tensor that the loss takes."""
 
     def logits(*args: Any, **kwargs: Any) -> Any:
-        return all_outputs(forward(*args, **kwargs))[0]
+        return outputs_first(forward(*args, **kwargs))[0]
 
     return logits
 
@@ -83,13 +88,22 @@ def loss_in(result: Any) -> Any:
     return first[0] if first else named
 
 
+def scalars_in(result: Any) -> list[Any]:
+    return [tensor for tensor in all_outputs(result) if not len(tensor.shape)]
+
+
 def only_loss(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a model return nothing but its loss."""
 
     @functools.wraps(forward)
     def loss(*args: Any, **kwargs: Any) -> Any:
-        if (found := loss_in(forward(*args, **kwargs))) is None:
-            raise ValueError("it returns no loss: alone, first in a tuple, or under the name loss")
-        return found
+        result = forward(*args, **kwargs)
+        if (found := loss_in(result)) is not None:
+            return found
+        if not (scalars := scalars_in(result)):
+            raise ValueError("it returns no loss, which would be a tensor without axes")
+        if scalars[1:]:
+            raise ValueError("it returns several tensors without axes, and none is first or `loss`")
+        return scalars[0]
 
     return loss

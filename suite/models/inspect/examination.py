@@ -17,6 +17,7 @@ from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.graph import Trace
 from suite.models.inspect.outputs import check_outputs, ensure_logits
 from suite.models.inspect.port import Port
+from suite.models.inspect.python_state import python_numbers
 from suite.models.inspect.tracing import as_numpy
 from suite.models.inspect.weight_transfer import find_origins
 
@@ -28,15 +29,19 @@ class ExaminedModel:
     trace: Trace
     origins: dict[str, WeightOrigin]
     notices: list[str]
+    #: The name of a number in Python that each step changes, if there is one.
+    counter: str | None = None
 
 
 def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedModel:
     """Also stores in `port.code` what workers need to know about the model."""
-    port.task = data.task
+    port.task, source = data.task, port.code.source
     _check_embeddings(port, data)
     try:
         port.materialize(batch)
         initial = {name: as_numpy(t).astype(np.float32) for name, t in port.tensors().items()}
+        if not (source.loss or source.inference) and port.returns_loss_for_labels(batch):
+            raise ReturnsLoss
         first = port.trace(batch)
     except (BadInput, ReturnsLoss):
         raise
@@ -44,7 +49,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
         flags = ", --image-size or --channels" if data.inputs == "images" else " or --inputs"
         advice = _suggest_image_flags(port, data) or f"Change the model{flags}."
         raise BadInput(
-            f"{port.code.source} fails on samples of {describe(data.shape)}: "
+            f"{source} fails on samples of {describe(data.shape)}: "
             f"{describe_error(error)}. {advice}"
         ) from None
     # A buffer that the pass has rebuilt in another shape is a cache, and no weight.
@@ -52,14 +57,20 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
     initial = {name: own for name, own in initial.items() if shapes.get(name) == own.shape}
     notices = check_outputs(port, first, batch.size) + ensure_logits(port, first) + port.notices()
     port.update_code(random_layers=frozenset(draw.label.place for draw in first.draws))
+    numbers = python_numbers(port)
     try:
         trace = _deterministic_step(port, batch)
     except Exception as error:
         raise BadInput(
-            f"{port.code.source} fails in a training step: {describe_error(error)}. It must have a "
+            f"{source} fails in a training step: {describe_error(error)}. It must have a "
             "backward pass, and any random layer must give the same shape in inference mode."
         ) from None
+    changed = (name for name, now in python_numbers(port).items() if now != numbers.get(name, now))
+    counter = next(changed, None)
     origins = find_origins(port, trace, initial)
+    if not source.inference:
+        left_out = *port.left_out(), *_weights_without_gradient(port, trace)
+        port.update_code(left_out=port.code.left_out + left_out)
     trace.gradients, paths, tensors = {}, port.file_names(), []
     for name, own in initial.items():
         fill = float(f"{own.min():.6g}") if own.size and own.min() == own.max() else None
@@ -69,7 +80,17 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
     if port.code.random_layers:
         port.set_test_weights(port.code.tensors, origins)
         port.update_code(randomness=_measure_randomness(port, batch))
-    return ExaminedModel(port, trace, origins, notices)
+    return ExaminedModel(port, trace, origins, notices, counter)
+
+
+def _weights_without_gradient(port: Port, trace: Trace) -> list[str]:
+    """Names the weights that are not frozen, and that the loss does not reach."""
+    sizes = {name: t.numel() for name, t in port.parameters().items() if t.requires_grad}
+    if not (idle := [name for name in sizes if name not in trace.gradients]):
+        return []
+    counts = f"{sum(sizes[name] for name in idle):,} of {sum(sizes.values()):,}"
+    names = ", ".join(idle[:3]) + (f" and {len(idle) - 3:,} more" if idle[3:] else "")
+    return [f"the training of {counts} weights, which get no gradient from the loss ({names})"]
 
 
 def _check_embeddings(port: Port, data: Dataset) -> None:

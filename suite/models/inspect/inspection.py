@@ -113,6 +113,8 @@ def inspect_models(
         piece.origin for port in ports.values() for t in port.code.tensors for piece in t.pieces
     }
     for model in given:
+        if model.counter and "keras" in ports:
+            _note_counter(model, ports[generated] if generated and compare else None)
         arguments = model.port.arguments()
         if ignored := [n for n in data.input_names[1:] if n not in (*arguments, "labels")]:
             notices.append(f"The {model.trace.framework} model takes no {' or '.join(ignored)}.")
@@ -139,6 +141,18 @@ def inspect_models(
         fingerprint=_fingerprint(given),
         forward_flops=main.trace.forward_flops // samples,
     )
+
+
+def _note_counter(model: ExaminedModel, generated: Port | None) -> None:
+    """Such a model may do other work later. A port or a traced graph repeats its first step."""
+    if generated:
+        text = (
+            f"the {model.trace.framework} model changes {model.counter} in Python at every step, "
+            "which a generated port cannot follow. Take that out of the model"
+        )
+        generated.update_code(mismatch=Mismatch("python_state", str(model.counter), text))
+    part = f"in a port or a traced graph, any later effect of {model.counter}, which steps change"
+    model.port.update_code(left_out=(*model.port.code.left_out, part))
 
 
 def _compare(

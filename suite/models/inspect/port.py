@@ -17,7 +17,8 @@ from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.frameworks.patching import Patches
-from suite.models.code.signature import ReturnsLoss, all_outputs, loss_in
+from suite.models.code.own_step import own_methods, refuse_own_step
+from suite.models.code.signature import ReturnsLoss, loss_in, outputs_first, scalars_in
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
 from suite.models.inspect.tracing import Tracer, as_array, as_numpy
@@ -45,11 +46,14 @@ class Port(ABC):
     #: The caller sets this before it traces the model.
     task: Task
     output_count = 1
+    #: Whether it returns a single number with a gradient, beside the tensor that the loss takes.
+    returns_number = False
 
     def __init__(self, source: ModelSource) -> None:
         #: What is known about the model so far. Workers get this.
         self.code = Code(source)
         self.model = self.builder.build(source)
+        refuse_own_step(self.model, self.api, source)
 
     @abstractmethod
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -85,11 +89,20 @@ class Port(ABC):
     def forward(self, x: Any, training: bool) -> torch.Tensor:
         """Returns the tensor that the loss takes, and notes if the model returns more than that."""
         result, source = self.call(x, training), self.code.source
-        if not (source.loss or source.text) and loss_in(result) is not None:
-            raise ReturnsLoss
+        if not torch.is_tensor(result):
+            self.returns_number |= any(each.requires_grad for each in scalars_in(result))
+        if not (source.loss or source.text):
+            if loss_in(result) is not None:
+                raise ReturnsLoss
+            if self.returns_number and not source.inference:
+                raise BadInput(
+                    f"{source} returns a single number with a gradient beside its outputs. If that "
+                    "is its whole loss, add --loss model. If it is a part of the loss, let the "
+                    "model take the targets and return the sum. To leave it out, add --loss task."
+                )
         if torch.is_tensor(result):
             return result
-        if not (outputs := all_outputs(result)):
+        if not (outputs := outputs_first(result)):
             raise BadInput(
                 f"{self.code.source} returns a {type(result).__name__}. Return the logits: alone, "
                 "as the first of a tuple, or as `logits` in a dictionary or an object."
@@ -120,6 +133,15 @@ class Port(ABC):
     def added_loss(self) -> torch.Tensor | float:
         """Returns what the model adds to the loss of its latest forward pass."""
         return 0.0
+
+    def returns_loss_for_labels(self, batch: Batch[np.ndarray]) -> bool:
+        """Whether it returns a loss once it is given the targets, which it can do without."""
+        return False
+
+    def left_out(self) -> list[str]:
+        """Names the parts of the model's own training that no contender runs."""
+        own = [f"the model's own {name}" for name in own_methods(self.model, self.api)]
+        return own + ["the loss that the model returns"] * self.returns_number
 
     def notices(self) -> list[str]:
         return []

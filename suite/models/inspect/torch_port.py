@@ -12,9 +12,10 @@ from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.patching import Patches
 from suite.frameworks.torch import weights
+from suite.frameworks.torch.cpu_only import on_cpu
 from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
-from suite.models.code.signature import arguments_of
+from suite.models.code.signature import arguments_of, match_inputs, scalars_in
 from suite.models.inspect.graph import Label
 from suite.models.inspect.port import ExtraWork, Port
 from suite.models.inspect.torch_layer_table import weight_groups
@@ -66,7 +67,35 @@ class TorchPort(Port):
 
     def call(self, x: Any, training: bool) -> Any:
         self.model.train(training)
-        return call_model(self.model, x)
+        return on_cpu(call_model)(self.model, x)
+
+    def _unused_labels(self) -> str | None:
+        """Returns the argument for the targets, if it has one and does not get them."""
+        names = self.code.source.inputs
+        # A Hugging Face model's own loss is its task's usual one.
+        if "labels" in names or hasattr(self.model, "save_pretrained"):
+            return None
+        return match_inputs(self.arguments(), (*names, "labels")).get("labels")
+
+    def returns_loss_for_labels(self, batch: Batch[np.ndarray]) -> bool:
+        if not self._unused_labels():
+            return False
+        tensors = self.to_tensors(batch)
+        given = tensors.inputs | {"labels": tensors.y}
+        matched = match_inputs(self.arguments(), (*self.code.source.inputs, "labels"))
+        try:
+            result = on_cpu(self.model.train().forward)(**{a: given[k] for k, a in matched.items()})
+        except Exception:  # `left_out` then names the argument.
+            return False
+        return bool(scalars_in(result))
+
+    def left_out(self) -> list[str]:
+        parts = super().left_out()
+        if hasattr(self.model, "configure_optimizers"):
+            parts.append("the model's own configure_optimizers")
+        if argument := self._unused_labels():
+            parts.append(f"whatever the model does with its argument {argument}")
+        return parts
 
     def watch(self, tracer: Tracer, patches: Patches) -> None:
         names = {id(tensor): name for name, tensor in self.tensors().items()}
