@@ -44,6 +44,8 @@ class Readback:
     decayed: dict[str, bool] = field(default_factory=dict)
     #: With the user's loader, the samples and the tokens that the latest `fit` trained on.
     trained_on: tuple[int, int] | None = None
+    #: The API whose definition the live optimizer follows, if that may not be its own.
+    convention: str = ""
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ _CAUSES = {
     "tokens": "a loader whose batches have other lengths in each epoch",
     "decayed_weights": "weight decay on a bias or a norm that is exempt, or the reverse",
     "update_norm": "another learning rate, schedule, clipping, optimizer or loss",
+    "convention": "an optimizer that keeps its own framework's definition of this recipe",
     "update_vector": "another order or gradient",
     "tensor_update_vector": "another gradient",
 }
@@ -195,6 +196,8 @@ def check_settings(
         "weight_decay": _relative_error(readback.weight_decay, wanted.weight_decay),
         "compute_type": not right_type or readback.tf32 != (workload.precision == "tf32"),
     }
+    if wanted.convention:
+        errors["convention"] = (readback.convention or api) != wanted.convention
     if workload.replicas:
         errors["replicas"] = readback.replicas != workload.replicas.count
     if isinstance(workload.model, Network):

@@ -24,6 +24,12 @@ SCHEMA = _torch("_schema", _OWN_MODEL)  # An operation's signature.
 VIEWED = _torch("_base", _OWN_MODEL)  # The tensor that a view belongs to.
 UNCOMPILED = _torch("_orig_mod", "a compiled model")
 
+#: Operations on all tensors of a list, by their names.
+FOREACH = {
+    name: _torch(f"torch:_foreach_{name}", "an optimizer with the other framework's definition")
+    for name in "add add_ addcdiv_ addcmul_ div_ lerp_ mul mul_ sqrt sqrt_".split()  # noqa: SIM905
+}
+
 # Operations, as the dispatcher names them.
 SET_GRAD_ENABLED = "_set_grad_enabled"
 READ_VALUE = "_local_scalar_dense"

@@ -116,10 +116,12 @@ def _brief_optimizer(workload: Workload, batches: int) -> Optimizer:
     updates = batches // accumulate
     warmup = updates // 2 if own.warmup_steps else 0
     decay = (updates - warmup + 1) // 2 if own.lr_schedule == "step" else 3 * updates // 2
+    # Weights are about parameters**0.25 long together, and an untrained model's gradient about 1.
+    shown = 1.0 if own.name == "adamw" else 0.3 / workload.model.parameters**0.25
     brief = replace(
         own,
         learning_rate={"sgd": 1e-4, "rmsprop": 2e-6}.get(own.name, 1e-5),
-        weight_decay=1.0 if own.name == "adamw" and own.weight_decay else own.weight_decay,
+        weight_decay=shown if own.weight_decay else 0.0,
         accumulate=accumulate,
         warmup_steps=warmup,
         decay_steps=decay if own.decay_steps else 0,
