@@ -9,6 +9,7 @@ from keras import ops
 
 from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
+from suite.frameworks.keras.compiled import build_noting_settings
 from suite.frameworks.keras.internals import INNER_LAYERS
 from suite.frameworks.keras.weights import layers
 from suite.frameworks.patching import Patches
@@ -20,7 +21,7 @@ from suite.models.code.signature import first_output, match_inputs, only_loss
 
 
 def build(source: ModelSource) -> keras.Model:
-    model = call(source, keras.Model, "keras.Model")
+    model = build_noting_settings(source, lambda: call(source, keras.Model, "keras.Model"))
     if source.loss == "model":
         model.call = only_loss(model.call)
     if source.inputs[1:]:

@@ -12,6 +12,7 @@ from torch import nn
 from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.patching import Patches
+from suite.frameworks.torch.compiled import build_uncompiled
 from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.freezing import frozen_names
 from suite.models.code.loading import call
@@ -24,7 +25,7 @@ def build(source: ModelSource) -> nn.Module:
     os.environ.setdefault("USE_HUB_KERNELS", "0")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(source.seed)
-        model: nn.Module = call(source, nn.Module, "torch.nn.Module")
+        model: nn.Module = build_uncompiled(lambda: call(source, nn.Module, "torch.nn.Module"))
     if source.loss == "model":
         model.forward = only_loss(model.forward)
     if source.inputs[1:]:

@@ -27,6 +27,7 @@ from suite.models.inspect.examination import ExaminedModel, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace
 from suite.models.inspect.host_work import find_host_work
 from suite.models.inspect.mask_differences import compare_masks
+from suite.models.inspect.own_scaling import wanted_normalize
 from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.torch_port import TorchPort
@@ -113,6 +114,7 @@ def inspect_models(
         piece.origin for port in ports.values() for t in port.code.tensors for piece in t.pieces
     }
     for model in given:
+        model.port.update_code(normalize=wanted_normalize(model, data))
         if model.counter and "keras" in ports:
             _note_counter(model, ports[generated] if generated and compare else None)
         arguments = model.port.arguments()

@@ -12,6 +12,7 @@ from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.patching import Patches
 from suite.frameworks.torch import weights
+from suite.frameworks.torch.compiled import compile_arguments
 from suite.frameworks.torch.cpu_only import on_cpu
 from suite.frameworks.torch.tensors import call_model, channels_last
 from suite.models.code import torch_model
@@ -36,6 +37,7 @@ class TorchPort(Port):
                 f"{source} returns TorchScript, whose layers cannot be examined. Return the "
                 "module as it is before torch.jit."
             )
+        self.update_code(compiled_with=compile_arguments(self.model))
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return weights.tensors(self.model)
