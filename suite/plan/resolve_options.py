@@ -117,6 +117,11 @@ def _lacking_feature(
         return "it takes only plain Adam, AdamW and SGD, with the task's plain loss"
     if workload.replicas and not described.process_for_each:
         return "it cannot train with several replicas"
+    if settings.nodes > 1 and described.needs_trusted_network and not settings.trusted_network:
+        return (
+            "across nodes, its server listens on every interface and runs any code that it is "
+            "sent. If only people whom you trust can reach the nodes, give --trusted-network"
+        )
     return None
 
 
