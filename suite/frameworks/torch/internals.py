@@ -24,6 +24,9 @@ SCHEMA = _torch("_schema", _OWN_MODEL)  # An operation's signature.
 VIEWED = _torch("_base", _OWN_MODEL)  # The tensor that a view belongs to.
 UNCOMPILED = _torch("_orig_mod", "a compiled model")
 
+# A module's dictionaries of hooks. Those for all modules have `_global` before these names.
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
 #: Operations on all tensors of a list, by their names.
 FOREACH = {
     name: _torch(f"torch:_foreach_{name}", "an optimizer with the other framework's definition")
