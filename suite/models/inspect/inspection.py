@@ -30,6 +30,7 @@ from suite.models.inspect.mask_differences import compare_masks
 from suite.models.inspect.own_scaling import wanted_normalize
 from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
+from suite.models.inspect.predictions import PREDICTIONS
 from suite.models.inspect.torch_port import TorchPort
 from suite.models.inspect.weight_transfer import carry_back
 
@@ -165,8 +166,8 @@ def _compare(
 ) -> Outcome:
     """Pairing the layers names a difference most exactly, unless a mask is its cause."""
     direct = compare_directly(models, origins, batch) if claimed else None
-    if direct and not direct.finding:
-        return direct
+    if direct and getattr(direct.finding, "check", None) in (None, PREDICTIONS):
+        return direct  # They train alike, so pairing has nothing to add.
     mask = compare_masks(models, origins, batch)
     paired = Comparison(models, origins, batch).run()
     if direct and not isinstance(paired.finding, Mismatch):
