@@ -6,15 +6,17 @@ import numpy as np
 
 from suite.contract import Dataset
 from suite.models.inspect.examination import ExaminedModel
-from suite.models.inspect.graph import Trace
+from suite.models.inspect.graph import Step, Trace
 
 _SCALING = {"mul", "rmul", "imul", "multiply", "div", "idiv", "divide", "truediv", "true_divide"}
 _SHIFTING = {"add", "radd", "iadd", "sub", "rsub", "isub", "subtract"}
 _SAMPLES = 4
+#: Arithmetic that leaves a table's values more spread out than this does not standardise them.
+_LARGEST_DEVIATION = 10
 
 
 def wanted_normalize(model: ExaminedModel, data: Dataset) -> str | None:
-    """Returns the `--normalize` with which the first weights get values of a size nearest to 1."""
+    """Returns the `--normalize` with which the first weights get the most standard values."""
     is_image = data.inputs == "images"
     # A sequence often has a table of positions added to it, which is no scaling.
     arithmetic = _SCALING | _SHIFTING if is_image else _SCALING
@@ -23,16 +25,15 @@ def wanted_normalize(model: ExaminedModel, data: Dataset) -> str | None:
     rows = np.linspace(0, data.samples - 1, _SAMPLES).astype(int)
     batch, raw = data.read_batch(rows), data.array("raw_train")[rows].astype(np.float32)
     # A model that scales pixels expects none that are centred already.
-    other = {"unit": raw / np.float32(data.scaling.divisor)} if is_image else {}
-    sizes = {}
-    for name, x in (other | {"none": raw, "": batch.inputs["x"]}).items():
+    given = {"unit": raw / np.float32(data.scaling.divisor)} if is_image else {}
+    scaled = {}
+    for name, x in (given | {"none": raw}).items():
         trace = model.port.trace(batch.updated({"x": x}), deterministic=True, checksums=True)
-        sizes[name] = _log_size(trace, 0), _log_size(trace, _first_weights_input(trace))
-    if all(math.isclose(*two, abs_tol=1e-3) for two in sizes.values()):
-        return None
-    if not is_image:
-        return "none" if abs(sizes["none"][1]) <= max(1, abs(sizes[""][1])) else None
-    return min(("unit", "none"), key=lambda name: abs(sizes[name][1]))
+        scaled[name] = trace.steps[_first_weights_input(trace)]
+        if scaled[name].checksum.distance(trace.steps[0].checksum) < 1e-3:
+            return None  # Such as a Normalization that was never adapted.
+    best = min(scaled, key=lambda name: _distance_from_standard(scaled[name]))
+    return best if is_image or _moments(scaled[best])[1] <= _LARGEST_DEVIATION else None
 
 
 def _first_weights_input(trace: Trace) -> int:
@@ -45,7 +46,12 @@ def _applies_constant(trace: Trace, arithmetic: set[str]) -> bool:
     return any(step.op in arithmetic and len(step.inputs) == 1 for step in steps)
 
 
-def _log_size(trace: Trace, number: int) -> float:
-    """The logarithm of the root mean square of a step's values."""
-    step = trace.steps[number]
-    return math.log(max(step.checksum.squares / step.size, 1e-30)) / 2
+def _moments(step: Step) -> tuple[float, float]:
+    """Returns the mean and the standard deviation of its values."""
+    mean = step.checksum.total / step.size
+    return mean, math.sqrt(max(step.checksum.squares / step.size - mean**2, 1e-30))
+
+
+def _distance_from_standard(step: Step) -> float:
+    mean, deviation = _moments(step)
+    return abs(math.log(deviation)) + math.log1p(abs(mean) / deviation)
