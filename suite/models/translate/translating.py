@@ -53,7 +53,7 @@ def inspect_with_port(
             why = pair
             break
         mismatch = pair.code[other].mismatch
-        if not (mismatch and mismatch.check == PREDICTIONS):
+        if not mismatch or (by_mode and mismatch.check != PREDICTIONS):
             return pair
         why = f"its translation would predict something else ({mismatch.explanation})"
     alone = inspect_models({api: source}, data, compare, report)
