@@ -170,3 +170,11 @@ def test_a_script_trains_on_a_models_own_loss(name, tmp_path):
     planned = plan(name, torch_model=f"{tmp_path}/net.py:Net", port=True)
     found, output = losses(written(planned, tmp_path))
     assert found[-1] < found[0] and "noise" not in output
+
+
+def test_two_losses_with_equal_values_must_also_do_the_same_arithmetic():
+    def with_a_teacher(outputs, y):
+        return focal(outputs, y) + 1e-12 * (outputs @ torch.ones(10, 50_000)).mean()
+
+    with pytest.raises(BadInput, match="not the same: their arithmetic for a sample differs"):
+        with_loss(*BOTH, torch_loss=with_a_teacher, keras_loss=keras_focal)

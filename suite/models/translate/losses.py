@@ -18,8 +18,11 @@ from suite.contract.options import API_NAMES
 from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput, describe_error
 from suite.frameworks.keras.internals import keep_tensorflow_out
+from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code import own_loss
 from suite.models.inspect.graph import distance
+from suite.models.inspect.pairing import both
+from suite.models.inspect.work_differences import FLOPS_TOLERANCE
 from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Obstacles
 from suite.models.translate.translating import OTHER_API, translate
@@ -48,7 +51,9 @@ def differentiated(workload: Workload, api: str) -> Callable[..., tuple[float, n
 
 
 def inspect_loss(loss: OwnLoss, workload: Workload, apis: Collection[str]) -> OwnLoss:
-    found = {api: _tried(replace(workload, loss=loss), api) for api in loss.sources}
+    found, flops = {}, {}
+    for each in loss.sources:
+        found[each], flops[each] = _tried(replace(workload, loss=loss), each)
     api = loss.given_api
     # Its values tell apart what its text cannot: two lambdas, or one class with other settings.
     values = [f"{each.item():.4g}" for each in found[api][::2]]
@@ -59,24 +64,32 @@ def inspect_loss(loss: OwnLoss, workload: Workload, apis: Collection[str]) -> Ow
     try:
         if not both_given:
             loss = replace(loss, sources={**loss.sources, other: _translated(loss, workload, api)})
-            found[other] = _tried(replace(workload, loss=loss), other)
+            found[other], flops[other] = _tried(replace(workload, loss=loss), other)
     except Obstacles as obstacles:
         why = f"there is no translation {obstacles}"
     except Exception as failure:
         why = f"the translation stopped with {describe_error(failure)}"
     else:
         error = max(map(distance, found["torch"], found["keras"]))
-        if error <= TOLERANCE:
+        step_flops = workload.model.flops_per_sample + max(flops.values())
+        if not error <= TOLERANCE:
+            why = f"the two versions or their gradients differ by {error:.2g}"
+        elif abs(flops["torch"] - flops["keras"]) > FLOPS_TOLERANCE * step_flops:
+            counts = both(f"{flops['torch']:,}", f"{flops['keras']:,}")
+            why = f"their arithmetic for a sample differs, with {counts}"
+        else:
             return replace(loss, error=error)
-        why = f"the two versions or their gradients differ by {error:.2g}"
         if both_given:
             raise BadInput(f"--torch-loss and --keras-loss are not the same: {why}. Correct one.")
     why = f"your loss has no {API_NAMES[other]} version, because {why}. Give one as --{other}-loss"
     return replace(loss, sources={api: loss.sources[api]}, untranslated=why)
 
 
-def _tried(workload: Workload, api: str) -> list[np.ndarray]:
-    """Returns the losses and gradients for random outputs, on real targets in two batch sizes."""
+def _tried(workload: Workload, api: str) -> tuple[list[np.ndarray], int]:
+    """Returns the losses and gradients for random outputs, on real targets in two batch sizes.
+
+    It also returns the arithmetic for one sample of the larger batch.
+    """
     assert workload.loss
     task, random, found = workload.task, np.random.default_rng(0), list[np.ndarray]()
     shape = (*task.places, workload.model.outputs)
@@ -86,7 +99,8 @@ def _tried(workload: Workload, api: str) -> list[np.ndarray]:
         for size in (2, most):
             y = workload.data.read_batch(random.integers(workload.data.samples, size=size)).y
             outputs = random.normal(size=(size, *shape)).astype(np.float32)
-            value, gradient = function(outputs, y)
+            with OpCounter() as counter:
+                value, gradient = function(outputs, y)
             found += [np.array([value]), gradient]
     except Exception as error:
         order = "outputs, targets" if api == "torch" else "y_true, y_pred"
@@ -94,7 +108,7 @@ def _tried(workload: Workload, api: str) -> list[np.ndarray]:
             f"The loss {workload.loss.sources[api]} raised {describe_error(error)}. It must take "
             f"({order}), and return a tensor with a gradient."
         ) from None
-    return found
+    return found, counter.flops // most
 
 
 def _translated(loss: OwnLoss, workload: Workload, api: str) -> ModelSource:
