@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import keras
 
+from suite.frameworks.keras.graph import EqualCall
 from suite.frameworks.keras.rewrites import layers_of
 
 
@@ -39,10 +40,12 @@ def _unpool(size: int, stride: int, shape: Any, place: jax.Array, gradient: jax.
     return (jax.lax.pad(whole, jnp.zeros((), whole.dtype), ends),)
 
 
-def _pool(layer: Any, x: jax.Array) -> jax.Array:
+def _pool(layer: Any, inputs: jax.Array) -> jax.Array:
     size, stride = layer.pool_size[0], layer.strides[0]
-    edges = jax.lax.padtype_to_pads(x.shape[1:3], (size,) * 2, (stride,) * 2, layer.padding.upper())
-    x = jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
+    edges = jax.lax.padtype_to_pads(
+        inputs.shape[1:3], layer.pool_size, layer.strides, layer.padding.upper()
+    )
+    x = jnp.pad(inputs, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
     pool = jax.custom_vjp(lambda x: _max_and_place(size, stride, x)[0])
     pool.defvjp(partial(_max_and_place, size, stride), partial(_unpool, size, stride, x.shape))
     return pool(x)
@@ -54,5 +57,5 @@ def sliced_pool(model: keras.Model, x: Any) -> bool:
     for layer in layers_of(model, keras.layers.MaxPooling2D):
         square = len(set(layer.pool_size)) == len(set(layer.strides)) == 1
         if square and layer.pool_size[0] <= 4 and layer.data_format == "channels_last":
-            layer.call, changed = partial(_pool, layer), True
+            layer.call, changed = EqualCall(_pool, layer), True
     return changed

@@ -9,7 +9,7 @@ from keras import layers
 from torch.nn import functional
 
 from suite.frameworks.keras.convolutions import small_maps
-from suite.frameworks.keras.graph import calls_of
+from suite.frameworks.keras.graph import EqualCall, calls_of, is_ordinary, variant, varied, vary
 from suite.frameworks.keras.rewrites import (
     batch_norm_from,
     bias_last,
@@ -24,22 +24,30 @@ def rand_dropout(model: keras.Model, x: Any) -> bool:
     return dropout_from(lambda layer, like: torch.rand_like(like, dtype=torch.float32), model)
 
 
+def _ends_in_relu(layer: Any) -> bool:
+    return layer.activation is keras.activations.relu and layer.use_bias
+
+
+def _overwriting(layer: Any, in_place: Any, *args: Any, **kwargs: Any) -> Any:
+    return type(layer).call(in_place if _ends_in_relu(layer) else layer, *args, **kwargs)
+
+
 def inplace(model: keras.Model, x: Any) -> bool:
     """ReLU may overwrite a new tensor that nothing else reads, not even a backward pass.
 
     That leaves out most layers' outputs, which are views: torch copies to differentiate those.
     """
-    linear = layers_of(model, layers.Conv1D, layers.Conv2D, layers.Dense)
-    fused = [
-        layer for layer in linear if layer.activation is keras.activations.relu and layer.use_bias
-    ]
+    linear, taken = layers_of(model, layers.Conv1D, layers.Conv2D, layers.Dense), varied(model)
+    fused = [layer for layer in linear if _ends_in_relu(layer) and id(layer) not in taken]
     for layer in fused:
-        layer.activation = torch.relu_
-    after = [c.op for c in calls_of(model, x) if c.source and type(c.source.op) is layers.Add]
-    separate = [layer for layer in after if is_relu(layer) and "call" not in vars(layer)]
-    for layer in separate:
-        layer.call = lambda x: torch.relu_(x)
-    return bool(fused or separate)
+        layer.call = EqualCall(_overwriting, layer, variant(layer, activation=torch.relu_))
+    changed = bool(fused)
+    for relu in calls_of(model):
+        add = relu.source
+        if add and type(add.layer) is layers.Add and add.inputs[1:] and is_relu(relu.layer):
+            vary((add, {}), (relu, {"call": lambda inputs: torch.relu_(inputs)}))
+            changed = True
+    return changed
 
 
 def _normalize(x: torch.Tensor, scale: Any, offset: Any, epsilon: float) -> tuple[Any, Any, Any]:
@@ -52,8 +60,17 @@ def fused_norm(model: keras.Model, x: Any) -> bool:
     return batch_norm_from(_normalize, model)
 
 
+def _is_usual(lstm: Any) -> bool:
+    cell = lstm.cell
+    if type(cell) is not layers.LSTMCell or not is_ordinary(cell):
+        return False
+    settings = cell.activation, cell.recurrent_activation, cell.use_bias, lstm.compute_dtype
+    usual = settings == (keras.activations.tanh, keras.activations.sigmoid, True, "float32")
+    return usual and not (cell.dropout or cell.recurrent_dropout or lstm.stateful)
+
+
 def _lstm(layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
-    if mask is not None:
+    if mask is not None or not _is_usual(layer):
         return layers.LSTM.inner_loop(layer, sequences, initial_state, mask, training)
     cell = layer.cell
     kernel, recurrent, bias = cell.kernel.value, cell.recurrent_kernel.value, cell.bias.value
@@ -66,14 +83,8 @@ def _lstm(layer: Any, sequences: Any, initial_state: Any, mask: Any, training: b
 
 def fused_lstm(model: keras.Model, x: Any) -> bool:
     """Gives an LSTM torch's own kernel. On a CPU, Keras loops over the steps in Python."""
-    usual = keras.activations.tanh, keras.activations.sigmoid, True, "float32"
-    found = [
-        layer
-        for layer in layers_of(model, layers.LSTM)
-        if (layer.activation, layer.recurrent_activation, layer.use_bias, layer.compute_dtype)
-        == usual
-        and not (layer.dropout or layer.recurrent_dropout or layer.stateful)
-    ]
+    lstms = layers_of(model, layers.LSTM)
+    found = [layer for layer in lstms if _is_usual(layer) and "inner_loop" not in vars(layer)]
     for layer in found:
         layer.inner_loop = partial(_lstm, layer)
     return bool(found)

@@ -31,8 +31,8 @@ def _convolutions(model: keras.Model) -> list[tuple[Any, tuple[int, ...], int]]:
     return found
 
 
-def _call_depthwise(layer: Any, convolve: Convolve, x: Any) -> Any:
-    y = convolve(x, ops.reshape(layer.kernel, (*layer.kernel_size, 1, -1)))
+def _call_depthwise(layer: Any, convolve: Convolve, inputs: Any) -> Any:
+    y = convolve(inputs, ops.reshape(layer.kernel, (*layer.kernel_size, 1, -1)))
     return layer.activation(y + layer.bias if layer.use_bias else y)
 
 

@@ -1,7 +1,7 @@
 """Rewrites of a Keras model that give the same result with less work. Each is an option.
 
 A rewrite takes a built model and a batch of inputs, and returns whether it found anything to
-change. It replaces what layers compute, and leaves the layers and their weights where they are.
+change. It replaces what layers compute, and leaves their settings and their weights as they are.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from suite.frameworks.keras.graph import Call, calls_of
+from suite.frameworks.keras.graph import Call, calls_of, vary
 from suite.frameworks.keras.internals import FLATTEN_LAYERS
 
 
@@ -28,37 +28,39 @@ def is_relu(layer: Any) -> bool:
     return type(layer) is layers.Activation and layer.activation is keras.activations.relu
 
 
-def _after_pool(pool: Callable[[Any], Any], bias: Any, shape: Any, relu: bool, x: Any) -> Any:
-    y = pool(x)
-    if bias is not None:
-        y = y + ops.reshape(ops.cast(bias, y.dtype), shape)
+def _after_pool(pool: Any, conv: Any, relu: bool, inputs: Any) -> Any:
+    y = pool.call(inputs)
+    if conv is not None:
+        shape = (-1, 1, 1) if pool.data_format == "channels_first" else (-1,)
+        y = y + ops.reshape(ops.cast(conv.bias, y.dtype), shape)
     return ops.relu(y) if relu else y
 
 
 def _move_behind(pool: Call, move_bias: bool) -> bool:
-    if getattr(pool.op.call, "func", None) is _after_pool:  # A bias must not follow its ReLU.
-        return False
-    source, relu, bias = pool.source, False, None
-    if source and is_relu(source.op):
-        source.op.call = lambda x: x
+    changes: list[tuple[Call, dict[str, Any]]] = []
+    source, relu, biased = pool.source, False, None
+    if source and is_relu(source.layer):
+        changes.append((source, {"call": lambda inputs: inputs}))
         source, relu = source.source, True
-    conv = source.op if source and type(source.op) is layers.Conv2D else None
-    if conv and conv.activation is keras.activations.relu:
-        conv.activation, relu = keras.activations.linear, True
-    plain = conv and conv.activation is keras.activations.linear and not conv.lora_enabled
-    if move_bias and conv and plain and conv.use_bias and conv.data_format == pool.op.data_format:
-        conv.call, bias = lambda x: conv.convolution_op(x, conv.kernel), conv.bias
-    if not relu and bias is None:
+    linear, fused = keras.activations.linear, keras.activations.relu
+    if (
+        source
+        and type(conv := source.layer) is layers.Conv2D
+        and conv.activation in (linear, fused)
+    ):
+        relu |= conv.activation is fused
+        if move_bias and conv.use_bias and conv.data_format == pool.layer.data_format:
+            biased = conv
+        changes.append((source, {"activation": linear, "use_bias": conv.use_bias and not biased}))
+    if not relu and biased is None:
         return False
-    shape = (-1, 1, 1) if pool.op.data_format == "channels_first" else (-1,)
-    pool.op.call = partial(_after_pool, pool.op.call, bias, shape, relu)
+    vary(*changes, (pool, {"call": partial(_after_pool, pool.layer, biased, relu)}))
     return True
 
 
 def pool_first(model: keras.Model, x: Any, move_bias: bool = False) -> bool:
     """A maximum commutes with ReLU, which then has a map several times smaller to work on."""
-    pooling = any(isinstance(each, layers.MaxPooling2D) for each in FLATTEN_LAYERS.of(model)())
-    pools = [c for c in calls_of(model, x) if type(c.op) is layers.MaxPooling2D] if pooling else []
+    pools = [call for call in calls_of(model) if type(call.layer) is layers.MaxPooling2D]
     return sum(_move_behind(pool, move_bias) for pool in pools) > 0
 
 
@@ -71,15 +73,21 @@ def bias_last(model: keras.Model, x: Any) -> bool:
 Uniform = Callable[[Any, Any], Any]
 
 
-def _masked(uniform: Uniform, layer: Any, x: Any, training: bool = False) -> Any:
-    if not training:
-        return x
-    return x * (ops.cast(uniform(layer, x) >= layer.rate, x.dtype) / (1 - layer.rate))
+def _takes_any_mask(layer: Any) -> bool:
+    """Layers with a seed promise particular masks, such as the same one for two tensors."""
+    return 0 < layer.rate < 1 and not layer.noise_shape and layer.seed is None
+
+
+def _masked(uniform: Uniform, layer: Any, inputs: Any, training: bool = False) -> Any:
+    if not (training and _takes_any_mask(layer)):
+        return type(layer).call(layer, inputs, training)
+    keep = ops.cast(uniform(layer, inputs) >= layer.rate, inputs.dtype)
+    return inputs * (keep / (1 - layer.rate))
 
 
 def dropout_from(uniform: Uniform, model: keras.Model) -> bool:
     """Makes dropout one multiplication by a mask."""
-    found = [d for d in layers_of(model, layers.Dropout) if 0 < d.rate < 1 and not d.noise_shape]
+    found = list(filter(_takes_any_mask, layers_of(model, layers.Dropout)))
     for layer in found:
         layer.call = partial(_masked, uniform, layer)
     return bool(found)
@@ -90,13 +98,17 @@ def dropout_from(uniform: Uniform, model: keras.Model) -> bool:
 Normalize = Callable[[Any, Any, Any, float], tuple[Any, Any, Any]]
 
 
+def _are_images(shape: Any) -> bool:
+    return len(shape) == 4 and None not in tuple(shape[1:]) and shape[1] * shape[2] > 1
+
+
 def _normalized(
-    normalize: Normalize, layer: Any, x: Any, training: Any = None, mask: Any = None
+    normalize: Normalize, layer: Any, inputs: Any, training: Any = None, mask: Any = None
 ) -> Any:
-    if not (training and layer.trainable and mask is None):
-        return type(layer).call(layer, x, training, mask)
-    y, mean, variance = normalize(x, layer.gamma.value, layer.beta.value, layer.epsilon)
-    count = ops.cast(ops.shape(x)[0] * x.shape[1] * x.shape[2], "float32")
+    if not (training and layer.trainable and mask is None and _are_images(inputs.shape)):
+        return type(layer).call(layer, inputs, training, mask)
+    y, mean, variance = normalize(inputs, layer.gamma.value, layer.beta.value, layer.epsilon)
+    count = ops.cast(ops.shape(inputs)[0] * inputs.shape[1] * inputs.shape[2], "float32")
     biased = variance * ((count - 1) / count)
     for moving, new in ((layer.moving_mean, mean), (layer.moving_variance, biased)):
         moving.assign(moving * layer.momentum + new * (1 - layer.momentum))
@@ -108,8 +120,7 @@ def batch_norm_from(normalize: Normalize, model: keras.Model) -> bool:
     changed = False
     for layer in layers_of(model, layers.BatchNormalization):
         shape = (layer.get_build_config() or {}).get("input_shape", ())
-        images = len(shape) == 4 and None not in shape[1:] and shape[1] * shape[2] > 1
         usual = layer.scale and layer.center and not (layer.renorm or layer.synchronized)
-        if images and usual and layer.axis in (-1, 3):
+        if _are_images(shape) and usual and layer.axis in (-1, 3):
             layer.call, changed = partial(_normalized, normalize, layer), True
     return changed
