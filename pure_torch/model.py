@@ -12,6 +12,7 @@ from suite.contract import CodeModel, Options, Workload
 from suite.frameworks.rewriting import rewrite
 from suite.frameworks.torch import weights
 from suite.frameworks.torch.replicas import share_batch_norm
+from suite.frameworks.torch.rewrites import PLANS
 from suite.frameworks.torch.tensors import to_tensors
 from suite.frameworks.torch.weights import View
 from suite.models.code import torch_model
@@ -39,6 +40,11 @@ def build_model(
     if options["layout"] == "channels_last" and all(p.ndim != 4 for p in model.parameters()):
         idle.append("layout")
     return model, views, idle
+
+
+def found_no_small_maps(options: Options) -> list[str]:
+    """Only a pass of the model shows whether `small_maps` has anything to do."""
+    return ["small_maps"] if options["small_maps"] and not any(PLANS.values()) else []
 
 
 def data_parallel(model: nn.Module, workload: Workload) -> nn.Module:

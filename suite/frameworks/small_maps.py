@@ -10,13 +10,14 @@ from itertools import product
 #: For each position of the kernel that meets the map: the pairs of an output and an input position.
 Taps = dict[int, list[tuple[int, int]]]
 Pair = Sequence[int]
+FEWEST_CHANNELS = 32
 
 
 def is_small(size: Pair, output: Pair, kernel: Pair, channels: int, groups: int) -> bool:
     if tuple(kernel) == (1, 1) and tuple(size) == tuple(output):  # It is a matrix product already.
         return False
     most = 16 if groups == 1 else 4  # A depthwise kernel has less to gain.
-    return channels >= 32 and size[0] * size[1] <= 64 and output[0] * output[1] <= most
+    return channels >= FEWEST_CHANNELS and size[0] * size[1] <= 64 and output[0] * output[1] <= most
 
 
 def plan_taps(

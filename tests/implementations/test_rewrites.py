@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+from functools import partial
 
 import keras
 import numpy as np
@@ -19,6 +20,7 @@ from pure_torch import rewrites as in_torch
 from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.frameworks.keras.convolutions import split_groups
+from suite.frameworks.torch.rewrites import PLANS
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
 from tests.marks import implementations
@@ -48,6 +50,7 @@ def acting_in_keras(model, x, rewrites=in_keras.REWRITES):
         model.set_weights(start)
         weights = [weight.value for weight in model.trainable_weights]
         found = outputs_and_gradients(lambda x: model(x, training=True), x, weights)
+        found += [*model.losses, model(x, training=False)]
         return found + [weight.value.clone() for weight in model.non_trainable_weights]
 
     wanted = step()
@@ -88,6 +91,13 @@ def counts(net, x):
     return net.pool(net.relu(net.conv(x)))
 
 
+def scales_a_view(net, x):
+    y = net.pool(net.relu(net.conv(x)))
+    first = y[:, :1]
+    first *= 2
+    return y
+
+
 ALL = {"inplace", "pool_first", "bias_last"}
 
 
@@ -97,11 +107,15 @@ ALL = {"inplace", "pool_first", "bias_last"}
         (lambda n, x: n.pool(n.relu(n.conv(x))), ALL),
         (lambda n, x: functional.max_pool2d(n.conv(x).relu(), 3, 2, 1), ALL),
         (lambda n, x: functional.relu(torch.max_pool2d(n.conv(x), 2)), {"inplace", "bias_last"}),
-        (lambda n, x: n.pool(n.conv(x).tanh().relu()), {"pool_first"}),
+        (lambda n, x: n.pool(n.conv(x).tanh().relu()), set()),
         (reads_the_relu_twice, {"inplace"}),
         (reads_the_convolution_twice, set()),
         (counts, set()),
-        (lambda n, x: n.pool(n.relu(n.conv(x))) + 0 * torch.rand(1), set()),
+        (lambda n, x: n.pool(x.relu_()) + n.conv(x).mean(), set()),
+        (lambda n, x: functional.max_pool2d(n.conv(x), 2, return_indices=True)[0], set()),
+        (lambda n, x: n.pool(n.conv(x)) * (2 if x.dtype is torch.float32 else 1), set()),
+        (scales_a_view, ALL),
+        (lambda n, x: n.pool(n.relu(n.conv(x))) + 0 * torch.rand(1), ALL),
         (lambda n, x: n.pool(n.relu(n.conv(x))) + 0 * random.random(), set()),
     ],
 )
@@ -138,7 +152,9 @@ def test_small_maps_in_torch(size, kernel, stride, padding, dilation, groups, bi
     padding = [each - 1 for each in padding]
     assume(all(size[i] + 2 * padding[i] > dilation[i] * (kernel[i] - 1) for i in (0, 1)))
     conv = nn.Conv2d(32, 32, kernel, stride, padding, dilation, groups, bias)
+    PLANS.clear()
     assume(acting_in_torch(conv, noise(2, 32, *size), [in_torch.small_maps]))
+    assume(any(PLANS.values()))
 
 
 @given(
@@ -157,15 +173,39 @@ def test_small_maps_and_split_groups_in_keras(size, kernel, stride, padding, gro
     assume(acting_in_keras(keras.Sequential([conv]), noise(2, *size, 32) / 9, rewrites))
 
 
-class Subclassed(keras.Model):
-    def __init__(self, also_reads_the_convolution):
-        super().__init__()
-        self.block = keras.Sequential([layers.Conv2D(4, 3, activation="relu")])
-        self.pool, self.twice = layers.MaxPooling2D(2), also_reads_the_convolution
+def block(**settings):
+    return [layers.Conv2D(4, 3, activation="relu", **settings), layers.MaxPooling2D(2)]
 
-    def call(self, x):
-        y = self.block(x)
-        return self.pool(y) + (keras.ops.mean(y) if self.twice else 0)
+
+class Subclassed(keras.Model):
+    """In inference, it also reads the convolution's output."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.pool = block()
+        self.chain = keras.Sequential(block())
+
+    def call(self, x, training=False):
+        y = self.conv(inputs=x)
+        return self.pool(y) + self.chain(x) + (0 if training else keras.ops.mean(y))
+
+
+def functional_model(wire):
+    x = keras.Input((9, 9, 2))
+    return keras.Model(x, wire(x, *block()))
+
+
+def also_called_elsewhere(x, conv, pool):
+    return pool(conv(x)) + layers.Lambda(lambda x: keras.ops.mean(conv(x)), ())(x)
+
+
+def with_its_own_call(x, conv, pool):
+    conv.call = lambda inputs: -layers.Conv2D.call(conv, inputs)
+    return pool(conv(x))
+
+
+def residual(x, conv, pool):
+    return layers.ReLU()(layers.Add()([x, layers.ReLU()(layers.Add()([x])) - 1]))
 
 
 def with_batch_norm():
@@ -181,14 +221,53 @@ def recurrent():
 @pytest.mark.parametrize(
     ("build", "acted"),
     [
-        (lambda: Subclassed(False), {"bias_last"}),
-        (lambda: Subclassed(True), {"inplace"}),
+        (lambda: keras.Sequential(block()), {"bias_last"}),
+        (lambda: keras.Sequential(block(activity_regularizer="l2")), {"inplace"}),
+        (Subclassed, {"bias_last", "inplace"}),
+        (partial(functional_model, lambda x, conv, pool: pool(conv(x))), {"bias_last"}),
+        (partial(functional_model, lambda x, c, pool: pool(c(x)) + pool(c(-x))), {"inplace"}),
+        (partial(functional_model, lambda x, c, p: p(y := c(x)) + y[:, :3, :3]), {"inplace"}),
+        (partial(functional_model, also_called_elsewhere), {"bias_last"}),
+        (partial(functional_model, with_its_own_call), set()),
+        (partial(functional_model, residual), {"inplace"}),
         (with_batch_norm, {"fused_norm"}),
         (recurrent, {"fused_lstm"}),
     ],
 )
 def test_keras_models_are_rewritten_only_where_that_is_safe(build, acted):
     assert acting_in_keras(build(), noise(3, 9, 9, 2)) == acted
+
+
+def rewritten_in_keras(*chain):
+    model = keras.Sequential([keras.Input((9, 9, 2)), *chain])
+    wanted = model(x := noise(3, 9, 9, 2))
+    assert sum(each(model, x.numpy()) for each in in_keras.REWRITES)
+    return model, x, wanted
+
+
+def test_a_rewritten_keras_model_is_saved_and_shares_its_layers_as_written(tmp_path):
+    model, x, wanted = rewritten_in_keras(*block(), layers.Dense(2, "relu"))
+    model.save(tmp_path / "model.keras")
+    torch.testing.assert_close(keras.saving.load_model(tmp_path / "model.keras")(x), wanted)
+    assert keras.Model(model.inputs[0], model.layers[0].output)(x).min() == 0
+
+
+def test_a_keras_layer_that_is_changed_or_watched_later_runs_as_written():
+    model, x, _ = rewritten_in_keras(*block(), layers.Dense(2, "relu"), layers.Dropout(0.5))
+    (conv, pool, dense, dropout), seen = model.layers, []
+    with conv.register_forward_hook(lambda layer, args, y: seen.append(y)):
+        model(x)
+    torch.testing.assert_close(seen, [conv(x)])
+    conv.activation = dense.activation = keras.activations.tanh
+    torch.testing.assert_close(model(x), (pool(conv(x)) @ dense.kernel.value).tanh())
+    dropout.rate = 1.0
+    assert not model(x, training=True).any()
+
+
+def test_keras_dropout_with_a_seed_keeps_its_masks():
+    both = [layers.Dropout(0.5, seed=1) for _ in range(2)]
+    in_keras.rand_dropout(keras.Sequential(both), None)
+    assert torch.equal(*(layer(torch.ones(99), training=True) for layer in both))
 
 
 EVERY_REWRITE = """

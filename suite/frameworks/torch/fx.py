@@ -1,98 +1,122 @@
-"""Edits the graph of a torch model's forward pass, in as much of the model as can be traced."""
+"""Edits the graphs of those parts of a torch model that `tracer.py` shows to equal their code."""
 
-import inspect
-import operator
 from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+from types import FunctionType, MethodType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx, nn
 
-from suite.frameworks.host_random import host_random_state
+from suite.frameworks.patching import Patches
+from suite.frameworks.torch.tracer import Replacement, Tracer, is_same
+
+Edit = Callable[[fx.GraphModule, Any], bool]
 
 
-class _Proxy(fx.Proxy):
-    def __iadd__(self, other: Any) -> fx.Proxy:  # fx would record `a += b` as `a = a + b`.
-        return self.tracer.create_proxy("call_function", operator.iadd, (self, other), {})
+class Trace:
+    """Runs a function's graph while that equals it, and otherwise the function itself."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        tracer = Tracer()
+        self.function, self.traced, self.reads = function, tracer.trace(function), tracer.reads
+
+    def holds(self) -> bool:
+        try:
+            return all(is_same(read(*args), value) for read, args, value in self.reads)
+        except (AttributeError, LookupError, ValueError):  # It has been deleted.
+            return False
+
+    def __call__(self, x: Any) -> Any:
+        as_traced = type(x) is torch.Tensor and self.holds()
+        return self.traced.forward(x) if as_traced else self.function(x)
 
 
-class _Tracer(fx.Tracer):
-    """Looks inside the layers that rewrites know, so that they equal their functional forms."""
-
-    proxy_buffer_attributes = True
-
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        if type(module) in (nn.Conv2d, nn.ReLU, nn.MaxPool2d, nn.Dropout):
-            return "forward" in vars(module)
-        return super().is_leaf_module(module, name)
-
-    def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
-
-
-class _Holder(nn.Module):
-    """fx traces the `forward` of the root's class, and this makes it call the instance's."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, x: Any) -> Any:
-        return self.module.forward(x)
-
-
-def _length(value: Any) -> Any:
-    if isinstance(value, fx.Proxy):
-        return value.tracer.create_proxy("call_function", _length, (value,), {})
-    return len(value)
-
-
-def _host_state() -> object:
-    return torch.get_rng_state().tolist(), host_random_state()
-
-
-def _trace(module: nn.Module) -> fx.GraphModule | None:
-    """Returns None if the pass branches on a tensor, or does more in Python than a graph keeps."""
-    before, state = {each: dict(vars(each)) for each in module.modules()}, _host_state()
-    names = getattr(type(module).forward, "__globals__", {})
+def _try_trace(function: Callable[..., Any]) -> Trace | None:
     try:
-        with mock.patch.dict(names, len=_length):
-            holders = _Holder(module), _Holder(module)
-            traced, again = (fx.GraphModule(each, _Tracer().trace(each)) for each in holders)
-        kept = all(v is old.get(k) for each, old in before.items() for k, v in vars(each).items())
-        return traced if kept and traced.code == again.code and _host_state() == state else None
+        trace = Trace(function)
     except Exception:
         return None
-    finally:
-        for each, old in before.items():
-            vars(each).clear()
-            vars(each).update(old)
+    return trace if trace.holds() else None
 
 
-def edit_graphs(module: nn.Module, edit: Callable[[fx.GraphModule, fx.Node], bool]) -> bool:
-    """Offers each node to `edit`, and returns whether it changed any. Only this mode is edited."""
-    # An edited graph is edited further. Tracing it again would lose each node's module.
-    edited: fx.GraphModule | None = getattr(module.forward, "traced", None)
-    traced = edited or _trace(module)
-    # A call with further arguments does not follow the graph, so the children are edited too.
-    whole = traced is not None and len(inspect.signature(type(module).forward).parameters) == 2
-    inner = not whole and any([edit_graphs(child, edit) for child in module.children()])  # noqa: C419
-    if traced is None or (inner and (traced := edited or _trace(module)) is None):
-        return inner
-    nodes = list(traced.graph.nodes)
-    changed = [edit(traced, node) for node in nodes]
-    if any(changed):
-        traced.recompile()
-    if any(changed) and not edited:
-        original, training = module.forward, module.training
+class _Traced(Replacement):
+    """A `forward` as one trace or, in a Sequential, as traces between the layers that have none."""
 
-        def forward(*args: Any, **kwargs: Any) -> Any:
-            as_traced = module.training == training and len(args) == 1 and not kwargs
-            return traced.forward(*args) if as_traced else original(*args, **kwargs)
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self.__wrapped__ = original
+        whole = _try_trace(original)
+        self.steps: list[Any] = [whole] if whole else []
+        self.chain: Any = ()
+        if (
+            not whole
+            and type(original) is MethodType
+            and original.__func__ is nn.Sequential.forward
+        ):
+            self.chain = original.__self__
+        self.layers = tuple(self.chain)
+        for traceable, run in groupby(self.layers, lambda m: bool(_try_trace(nn.Sequential(m)))):
+            layers = list(run)
+            trace = traceable and _try_trace(nn.Sequential(*layers).forward)
+            self.steps += [trace] if trace else layers
+        self.traces = [step for step in self.steps if isinstance(step, Trace)]
 
-        vars(forward).update(traced=traced)
-        module.forward = forward
-    leaves = {traced.get_submodule(str(n.target)) for n in nodes if n.op == "call_module"}
-    changed += [edit_graphs(child, edit) for leaf in leaves for child in leaf.children()]
-    return inner or any(changed)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != 1 or kwargs or not is_same(tuple(self.chain), self.layers):
+            return self.__wrapped__(*args, **kwargs)
+        (x,) = args
+        for step in self.steps:
+            x = step(x)
+        return x
+
+
+def _place_of_forward(module: nn.Module) -> tuple[Any, str]:
+    """Returns where the module's own `forward` is kept, behind any functions that wrap it."""
+    place: tuple[Any, str] = module, "forward"
+    wrappers = set()
+    while isinstance(wrapper := getattr(*place, None), FunctionType) and wrapper not in wrappers:
+        wrappers.add(wrapper)
+        cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
+        place = (cells["forward"], "cell_contents") if "forward" in cells else place
+    return place if isinstance(wrapper, MethodType | Replacement) else (module, "forward")
+
+
+def edit_graphs(model: nn.Module, edit: Edit) -> bool:
+    """Offers each node to `edit`, and returns whether it changed any.
+
+    Every module is edited, so the parts still gain when a hook makes the whole run as written.
+    """
+    changed = False
+    for module in model.modules():
+        forward: Any = getattr(*(place := _place_of_forward(module)), None)
+        forward = forward if isinstance(forward, Replacement) else _Traced(forward)
+        for trace in forward.traces if isinstance(forward, _Traced) else ():
+            if sum(edit(trace.traced, node) for node in list(trace.traced.graph.nodes)):
+                trace.traced.recompile()
+                setattr(*place, forward)
+                changed = True
+    return changed
+
+
+class _Marking(fx.Interpreter):
+    def __init__(self, traced: fx.GraphModule, call: Callable[..., Any]) -> None:
+        super().__init__(traced)
+        self.call = call
+
+    def run_node(self, node: fx.Node) -> Any:
+        if node.op in ("call_function", "call_method") and "module" in node.meta:
+            return self.call(node.meta["module"], super().run_node, node)
+        return super().run_node(node)
+
+
+def mark_modules(model: nn.Module, call: Callable[..., Any], patches: Patches) -> None:
+    """Runs each module's work through `call(module, function, *args)`, in edited graphs too."""
+    for module in model.modules():
+        forward = getattr(*_place_of_forward(module))
+        for trace in forward.traces if isinstance(forward, _Traced) else ():
+            if trace.holds():  # The marks themselves must not count as a change.
+                patches.set(trace, "reads", [])
+                patches.set(trace.traced, "forward", _Marking(trace.traced, call).run)
+    for module in model.modules():
+        patches.set(module, "forward", partial(call, module, module.forward))

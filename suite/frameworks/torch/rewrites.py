@@ -1,20 +1,21 @@
 """Rewrites of a torch model that give the same result with less work. Each is an option.
 
 A rewrite takes a model, in the mode in which it will run, and a batch of inputs. It returns
-whether it found anything to change.
+whether it found anything to change. It never runs the model, whose code may count or write.
 """
 
 import operator
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from suite.frameworks.small_maps import Taps, is_small, plan_taps
+from suite.frameworks.small_maps import FEWEST_CHANNELS, Taps, is_small, plan_taps
 from suite.frameworks.torch.fx import edit_graphs
-from suite.frameworks.torch.tensors import call_model
+from suite.frameworks.torch.tracer import Replacement
 
 _RELU = (functional.relu, torch.relu, torch.relu_, "relu", "relu_")
 _MAX_POOL = (functional.max_pool2d, torch.max_pool2d)
@@ -25,22 +26,39 @@ def _calls(node: Any, targets: tuple[Any, ...]) -> bool:
     return is_call and node.target in targets and bool(node.args)
 
 
-def _sole_input(node: fx.Node, targets: tuple[Any, ...]) -> Any:
-    """Returns the node's first argument, if one of `targets` made it for this node alone."""
-    source: Any = node.args[0]
-    return source if _calls(source, targets) and len(source.users) == 1 else None
+def _argument(node: fx.Node, position: int, name: str) -> Any:
+    return node.args[position] if position < len(node.args) else node.kwargs.get(name)
+
+
+def _is_temporary(traced: fx.GraphModule, node: Any) -> bool:
+    """Whether it is a new tensor that only one node reads. Its own backward pass does not."""
+    functions = torch.conv2d, _conv2d, functional.linear, operator.add, _add_bias, *_MAX_POOL
+    modules = nn.Linear, nn.Conv1d, nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm, nn.GroupNorm
+    layer = node.op == "call_module" and traced.get_submodule(node.target)
+    return len(node.users) == 1 and (_calls(node, functions) or type(layer) in modules)
+
+
+def _pooled(pool: Any, targets: tuple[Any, ...]) -> Any:
+    """Returns the input of a max-pool, if one of `targets` has just made it for that alone."""
+    if not _calls(pool, _MAX_POOL) or _argument(pool, 6, "return_indices"):
+        return None
+    source = pool.args[0]
+    adjacent = source is pool.prev and len(source.users) == 1
+    return source if adjacent and _calls(source, targets) else None
 
 
 def pool_first(model: nn.Module, x: Any) -> bool:
     """A maximum commutes with ReLU, which then has a map several times smaller to work on."""
 
     def swap(traced: fx.GraphModule, pool: fx.Node) -> bool:
-        relu = _calls(pool, _MAX_POOL) and _sole_input(pool, _RELU)
-        if not relu or len(relu.args[0].users) > 1:
+        relu = _pooled(pool, _RELU)
+        if not relu or not _is_temporary(traced, source := relu.args[0]):
             return False
-        pool.update_arg(0, relu.args[0])
+        pool.update_arg(0, source)
         pool.replace_all_uses_with(relu)
-        relu.update_arg(0, pool)
+        # Later code may overwrite the result, which ReLU would need for its backward pass.
+        relu.op, relu.target = "call_function", torch.threshold
+        relu.args, relu.kwargs = (pool, 0, 0), {}
         pool.append(relu)
         return True
 
@@ -48,14 +66,14 @@ def pool_first(model: nn.Module, x: Any) -> bool:
 
 
 def _add_bias(x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    return x + bias.to(x.dtype)[:, None, None]
+    return x.add_(bias.to(x.dtype)[:, None, None])
 
 
 def bias_last(model: nn.Module, x: Any) -> bool:
     """A maximum also commutes with adding a convolution's bias."""
 
     def move(traced: fx.GraphModule, pool: fx.Node) -> bool:
-        conv = _calls(pool, _MAX_POOL) and _sole_input(pool, (torch.conv2d,))
+        conv = _pooled(pool, (torch.conv2d, _conv2d))
         if not conv or len(conv.args) < 3 or conv.args[2] is None:
             return False
         with traced.graph.inserting_after(pool):
@@ -69,16 +87,12 @@ def bias_last(model: nn.Module, x: Any) -> bool:
 
 
 def inplace(model: nn.Module, x: Any) -> bool:
-    """ReLU may overwrite a new tensor that nothing else reads, not even a backward pass."""
-    functions = torch.conv2d, functional.linear, operator.add, _add_bias, *_MAX_POOL
-    modules = nn.Linear, nn.Conv1d, nn.Conv2d, nn.BatchNorm1d, nn.BatchNorm2d
+    """ReLU may overwrite a new tensor that nothing else reads."""
 
     def overwrite(traced: fx.GraphModule, relu: Any) -> bool:
-        if not _calls(relu, (functional.relu, torch.relu, "relu")) or relu.kwargs.get("inplace"):
+        if not _calls(relu, (functional.relu, torch.relu, "relu")) or _argument(relu, 1, "inplace"):
             return False
-        source = relu.args[0]
-        layer = source.op == "call_module" and traced.get_submodule(source.target)
-        if len(source.users) > 1 or not (_calls(source, functions) or type(layer) in modules):
+        if not _is_temporary(traced, source := relu.args[0]):
             return False
         relu.op, relu.target, relu.args, relu.kwargs = "call_function", torch.relu_, (source,), {}
         return True
@@ -86,9 +100,15 @@ def inplace(model: nn.Module, x: Any) -> bool:
     return edit_graphs(model, overwrite)
 
 
-def _uniform_dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
-    keep = torch.rand_like(x, dtype=torch.float32).ge_(rate)
-    return x * keep.div_(1 - rate).to(x.dtype)
+def _dropout(x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    if not (training and 0 < p < 1):
+        return functional.dropout(x, p, training, inplace)
+    mask = torch.rand_like(x, dtype=torch.float32).ge_(p).div_(1 - p).to(x.dtype)
+    return x.mul_(mask) if inplace else x * mask
+
+
+def _dropout_layer(layer: nn.Dropout, input: torch.Tensor) -> Any:
+    return _dropout(input, layer.p, layer.training, layer.inplace)
 
 
 def rand_dropout(model: nn.Module, x: Any) -> bool:
@@ -97,59 +117,79 @@ def rand_dropout(model: nn.Module, x: Any) -> bool:
     def replace(traced: fx.GraphModule, node: Any) -> bool:
         if not _calls(node, (functional.dropout,)):
             return False
-        rate, training = node.kwargs["p"], node.kwargs["training"]
-        if not (isinstance(rate, float) and 0 < rate < 1 and training is True):
+        if _argument(node, 1, "p") == 0 or _argument(node, 2, "training") is False:
             return False
-        if node.kwargs["inplace"] and len(node.args[0].users) > 1:
-            return False
-        node.target, node.args, node.kwargs = _uniform_dropout, (node.args[0], rate), {}
+        node.target = _dropout
         return True
 
-    return edit_graphs(model, replace)
+    dropouts: list[Any] = [m for m in model.modules() if type(m) is nn.Dropout]
+    active = [layer for layer in dropouts if layer.training and layer.p]
+    layers = [layer for layer in active if layer.forward == MethodType(nn.Dropout.forward, layer)]
+    for layer in layers:
+        layer.forward = Replacement(layer.forward, partial(_dropout_layer, layer))
+    return edit_graphs(model, replace) or bool(layers)
+
+
+#: The taps and the output's size of each convolution that has run, or None if its map is large.
+PLANS: dict[tuple[Any, ...], tuple[Taps, list[int]] | None] = {}
+
+
+def _plan(shape: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> Any:
+    size = shape[1:]
+    reach = [dilation[i] * (kernel[i] - 1) for i in (0, 1)]
+    if padding in ("same", "valid"):
+        total = reach if padding == "same" else [0, 0]
+    else:
+        total = [2 * each for each in padding]
+    output = [(size[i] + total[i] - reach[i] - 1) // stride[i] + 1 for i in (0, 1)]
+    if not is_small(size, output, kernel, shape[0], groups):
+        return None
+    taps = plan_taps(size, output, kernel, stride, dilation, [each // 2 for each in total])
+    return (taps, output) if taps else None
 
 
 def _convolve_taps(
-    conv: nn.Conv2d, size: torch.Size, output: torch.Size, taps: Taps, x: torch.Tensor
+    x: torch.Tensor, weight: torch.Tensor, bias: Any, groups: int, taps: Taps, output: list[int]
 ) -> torch.Tensor:
-    if x.shape[2:] != size:
-        return nn.Conv2d.forward(conv, x)
     inputs = x.flatten(2).unbind(2)
-    kernels = conv.weight.flatten(2).permute(2, 0, 1).contiguous().unbind()
+    kernels = weight.flatten(2).permute(2, 0, 1).contiguous().unbind()
     sums: dict[int, torch.Tensor] = {}
     for tap, pairs in taps.items():
         rows, kernel = torch.stack([inputs[source] for _, source in pairs]), kernels[tap]
-        products = functional.linear(rows, kernel) if conv.groups == 1 else rows * kernel.T
+        products = functional.linear(rows, kernel) if groups == 1 else rows * kernel.T
         for (place, _), term in zip(pairs, products.unbind(), strict=True):
             sums[place] = sums[place] + term if place in sums else term
     y = torch.stack([sums[place] for place in sorted(sums)], 1)
-    y = y if conv.bias is None else y + conv.bias.to(y.dtype)
+    y = y if bias is None else y + bias.to(y.dtype)
     y = y.unflatten(1, output).permute(0, 3, 1, 2)
     return y.contiguous() if x.is_contiguous() else y
 
 
+def _conv2d(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) -> torch.Tensor:
+    key: Any = x.shape[1:], weight.shape[2:], *settings
+    if key not in PLANS:
+        PLANS[key] = _plan(*key) if x.ndim == 4 else None
+    if plan := PLANS[key]:
+        return _convolve_taps(x, weight, bias, settings[-1], *plan)
+    return torch.conv2d(x, weight, bias, *settings)
+
+
 def small_maps(model: nn.Module, x: Any) -> bool:
-    """Computes plain and depthwise convolutions on small maps from their taps."""
-    shapes: dict[Any, Any] = {}
-    hooks = [
-        conv.register_forward_hook(lambda c, args, y: shapes.update({c: (args[0].shape, y.shape)}))
-        for conv in model.modules()
-        if type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and "forward" not in vars(conv)
-    ]
-    if hooks:
-        training = model.training
-        with torch.no_grad():
-            call_model(model.eval(), x)
-        model.train(training)
-    for hook in hooks:
-        hook.remove()
-    changed = False
-    for conv, (before, after) in shapes.items():
-        size, output, kernel, groups = before[2:], after[2:], conv.kernel_size, conv.groups
-        plain = len(size) == 2 and (groups == 1 or groups == before[1] == after[1])
-        if plain and is_small(size, output, kernel, conv.in_channels, groups):
-            same = [d * (k - 1) // 2 for d, k in zip(conv.dilation, kernel, strict=True)]
-            padding = {"same": same, "valid": (0, 0)}.get(conv.padding, conv.padding)
-            if taps := plan_taps(size, output, kernel, conv.stride, conv.dilation, padding):
-                conv.forward = partial(_convolve_taps, conv, size, output, taps)
-                changed = True
-    return changed
+    """Computes plain and depthwise convolutions from their taps, whenever their map is small."""
+
+    def replace(traced: fx.GraphModule, node: Any) -> bool:
+        if not _calls(node, (torch.conv2d,)) or len(node.args) < 7:
+            return False
+        _, weight, _, stride, padding, dilation, groups = node.args
+        pairs = [stride, dilation] if type(padding) is str else [stride, dilation, padding]
+        as_in_a_layer = all(type(each) is tuple and len(each) == 2 for each in pairs)
+        if not as_in_a_layer or weight.op != "get_attr" or type(groups) is not int:
+            return False
+        outputs, inputs, *kernel = getattr(traced, weight.target).shape
+        plain = groups == 1 or (inputs == 1 and outputs == groups)
+        if not plain or inputs * groups < FEWEST_CHANNELS or [*kernel, *stride] == [1, 1, 1, 1]:
+            return False
+        node.target = _conv2d
+        return True
+
+    return edit_graphs(model, replace)
