@@ -6,6 +6,7 @@ import pickle
 import random
 from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from suite.frameworks.torch.internals import dispatch_mode
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.frameworks.torch.rewrites import bias_last
 from suite.models.code.signature import first_output, only_loss
+from suite.models.code.torch_disable_dropout import disable_dropout
 from suite.models.code.torch_model import giving_logits
 
 STEPS = 50
@@ -292,6 +294,15 @@ def test_a_model_is_rewritten_behind_our_own_wrappers(wrap):
     model = Summed()
     model.forward = wrap(model.forward)
     assert pools_first(rewritten(model))
+
+
+def test_parity_can_stop_a_rewritten_dropout_and_still_sees_the_other_rewrites():
+    model = Convnet()
+    wanted = model.eval()(X)
+    code = SimpleNamespace(random_layers=(), always_random_layers=(0,))
+    disable_dropout([model], code, Patches())
+    torch.testing.assert_close(rewritten(model.train())(X), wanted)
+    assert pools_first(model)
 
 
 def test_a_hook_on_all_modules_fires_and_the_gain_returns_without_it():

@@ -101,7 +101,8 @@ def inplace(model: nn.Module, x: Any) -> bool:
 
 
 def _dropout(x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    if not (training and 0 < p < 1):
+    # Code that overrides torch's functions, as parity does to stop dropout, must still see it.
+    if not (training and 0 < p < 1) or torch.overrides.has_torch_function((x,)):
         return functional.dropout(x, p, training, inplace)
     mask = torch.rand_like(x, dtype=torch.float32).ge_(p).div_(1 - p).to(x.dtype)
     return x.mul_(mask) if inplace else x * mask
