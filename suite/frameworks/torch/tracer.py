@@ -109,31 +109,31 @@ class _Symbol(fx.Proxy):
     __ilshift__, __irshift__ = map(_augmenting, ("ilshift", "irshift"))
 
 
-class _StandIn:
-    """Takes the place of any object outside the code, and passes its use on to the tracer."""
+def _stand_in(tracer: "Tracer", real: Any) -> object:
+    """Takes the place of an object outside the code. It has no attributes that could hide any."""
 
-    def __init__(self, tracer: "Tracer", real: Any) -> None:
-        self.__tracer, self.__real = tracer, real
+    class StandIn:
+        def __getattr__(self, name: str) -> Any:
+            return tracer.attribute(real, name)
 
-    def __getattr__(self, name: str) -> Any:
-        return self.__tracer.attribute(self.__real, name)
+        def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+            return tracer.call(real, *args, **kwargs)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__tracer.call(self.__real, *args, **kwargs)
+        def __getitem__(self, key: Any) -> Any:
+            return tracer.contents(real, "__getitem__", operator.getitem, key)
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.__tracer.contents(self.__real, "__getitem__", operator.getitem, key)
+        def __iter__(self) -> Iterator[Any]:
+            return iter(tracer.contents(real, "__iter__", tuple))
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.__tracer.contents(self.__real, "__iter__", tuple))
+        def __len__(self) -> int:
+            return int(tracer.contents(real, "__len__", len))
 
-    def __len__(self) -> int:
-        return int(self.__tracer.contents(self.__real, "__len__", len))
+        def __eq__(self, *other: Any) -> Any:
+            raise Untraceable
 
-    def __refuse(self, *args: Any) -> Any:
-        raise Untraceable
+        __bool__ = __contains__ = __repr__ = __eq__
 
-    __bool__ = __eq__ = __contains__ = __repr__ = __refuse
+    return StandIn()
 
 
 class Tracer(fx.proxy.GraphAppendingTracer):
@@ -170,7 +170,7 @@ class Tracer(fx.proxy.GraphAppendingTracer):
             return self.use("get_attr", value, (), {})
         if isinstance(value, nn.Module):
             self.read(type, value)  # A parametrization changes it.
-        return _StandIn(self, value)
+        return _stand_in(self, value)
 
     def use(self, op: str, part: Any, args: Any, kwargs: Any) -> fx.Proxy:
         self.parts[name := f"part{len(self.parts)}"] = part
