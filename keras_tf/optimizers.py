@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from suite.contract import Options, Unavailable, Workload
 from suite.frameworks.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
+from suite.frameworks.keras.optimizers import AdamAsInTorch, RMSpropAsInTorch, SGDAsInTorch
 
 
 class DenseGradients:
@@ -36,7 +37,20 @@ class SGD(DenseGradients, keras.optimizers.SGD):
     pass
 
 
+class TorchAdam(DenseGradients, AdamAsInTorch):
+    pass
+
+
+class TorchRMSprop(DenseGradients, RMSpropAsInTorch):
+    pass
+
+
+class TorchSGD(DenseGradients, SGDAsInTorch):
+    pass
+
+
 class FusedAdam(Adam):
+    convention = "keras"
     #: How often the fused update was traced, which shows that it is in use.
     fused_steps = 0
 
@@ -44,18 +58,25 @@ class FusedAdam(Adam):
         self.fused_steps += 1
         slot = VARIABLE_INDEX.of(self)(variable)
         step = tf.cast(self.iterations + 1, tf.float32)
+        beta2_power, epsilon = tf.pow(self.beta_2, step), self.epsilon
+        if self.convention == "torch":
+            epsilon *= tf.sqrt(1 - beta2_power)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=MOMENTUMS.of(self)[slot].handle,
             v=VELOCITIES.of(self)[slot].handle,
             beta1_power=tf.pow(self.beta_1, step),
-            beta2_power=tf.pow(self.beta_2, step),
+            beta2_power=beta2_power,
             lr=learning_rate,
             beta1=self.beta_1,
             beta2=self.beta_2,
-            epsilon=self.epsilon,
+            epsilon=epsilon,
             grad=gradient,
         )
+
+
+class FusedTorchAdam(FusedAdam):
+    convention = "torch"
 
 
 class FusedSGD(SGD):
@@ -78,11 +99,31 @@ class FusedSGD(SGD):
         )
 
 
+class FusedTorchSGD(TorchSGD):
+    fused_steps = 0
+
+    def update_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
+        self.fused_steps += 1
+        tf.raw_ops.ResourceApplyMomentum(
+            var=variable.handle,
+            accum=self.momentums[VARIABLE_INDEX.of(self)(variable)].handle,
+            lr=learning_rate,
+            grad=self.with_decay(gradient, variable),
+            momentum=self.momentum,
+            use_nesterov=self.nesterov,
+        )
+
+
 def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
     if workload.replicas and (workload.optimizer.clip_norm or workload.optimizer.accumulate > 1):
         raise Unavailable(
             "Keras on TensorFlow clips and accumulates gradients before its replicas exchange "
             "them, which gives another update"
         )
-    fused = {"Adam": FusedAdam, "SGD": FusedSGD} if options["fused"] else {}
-    return {"Adam": Adam, "SGD": SGD, "RMSprop": RMSprop, **fused}
+    if workload.optimizer.convention == "torch":
+        plain = {"Adam": TorchAdam, "SGD": TorchSGD, "RMSprop": TorchRMSprop}
+        fused = {"Adam": FusedTorchAdam, "SGD": FusedTorchSGD}
+    else:
+        plain = {"Adam": Adam, "SGD": SGD, "RMSprop": RMSprop}
+        fused = {"Adam": FusedAdam, "SGD": FusedSGD}
+    return plain | fused if options["fused"] else plain

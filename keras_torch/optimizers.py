@@ -1,5 +1,6 @@
-"""Keras optimizers whose update is torch's fused kernel, for the `fused` option."""
+"""Keras optimizers with torch's fused kernels, for the option `fused`, or with its definitions."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -8,81 +9,181 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from suite.contract import Options, Workload
-from suite.frameworks.keras.internals import MOMENTUMS, UPDATE_ALL, VARIABLE_INDEX, VELOCITIES
+from suite.frameworks.keras.internals import (
+    ADD_TO_ACCUMULATORS,
+    MOMENTUMS,
+    RESET_ACCUMULATORS,
+    UPDATE_ALL,
+    VARIABLE_INDEX,
+    VELOCITIES,
+)
+from suite.frameworks.keras.optimizers import CoupledDecay
+from suite.frameworks.recipes import keras_torch_fuses
+from suite.frameworks.torch.updates import TensorList, Updates
 
-Tensors = list[torch.Tensor]
+
+class _AllAtOnce:
+    """Replaces the update of all variables by one call of `update`."""
+
+    convention = "keras"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        UPDATE_ALL.set(self, self.update_all)
+        self.updates = Updates(self.convention)
+        # Only Keras' own classes accumulate all gradients at once, and their subclasses do not.
+        own = type(keras.optimizers.SGD())
+        for method in (ADD_TO_ACCUMULATORS, RESET_ACCUMULATORS):
+            method.set(self, partial(method.of(own), self))
+
+    @torch.no_grad()
+    def update_all(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
+        self.update([*gradients], variables, keras.ops.convert_to_tensor(learning_rate))
+
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        raise NotImplementedError
+
+    def slots(self, stored: Any, variables: Any) -> TensorList:
+        """The tensors that belong to these variables, if the optimizer stores any of that kind."""
+        index = VARIABLE_INDEX.of(self)
+        return [stored[index(variable)].value for variable in variables] if stored else []
 
 
-class _Fused:
-    """Replaces the update of all variables by one call of `fused_update`."""
+def _values(variables: Any) -> TensorList:
+    return [variable.value for variable in variables]
 
+
+class _CoupledAllAtOnce(CoupledDecay, _AllAtOnce):
+    def add_decay(self, gradients: TensorList, variables: Any) -> TensorList:
+        places = [place for place, variable in enumerate(variables) if self.decay_of(variable)]
+        if not places:
+            return gradients
+        plain, weights = [gradients[p] for p in places], [variables[p].value for p in places]
+        sums = self.updates.each.add(plain, weights, alpha=self.weight_decay)
+        decayed = dict(zip(places, sums, strict=True))
+        return [decayed.get(place, gradient) for place, gradient in enumerate(gradients)]
+
+
+class TorchSGD(_CoupledAllAtOnce, keras.optimizers.SGD):
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        gradients = self.add_decay(gradients, variables)
+        buffers = self.slots(self.momentums, variables)
+        self.updates.descend(
+            _values(variables), gradients, buffers, rate, self.momentum, self.nesterov
+        )
+
+
+class TorchRMSprop(_CoupledAllAtOnce, keras.optimizers.RMSprop):
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        gradients = self.add_decay(gradients, variables)
+        buffers = self.slots(MOMENTUMS.of(self), variables)
+        squares = self.slots(VELOCITIES.of(self), variables)
+        roots = self.updates.rms_roots(gradients, squares, self.rho, self.epsilon**0.5)
+        self.updates.descend(
+            _values(variables), gradients, buffers, rate, self.momentum, roots=roots
+        )
+
+
+class TorchAdam(_AllAtOnce, keras.optimizers.Adam):
+    convention = "torch"
+
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        means = self.slots(MOMENTUMS.of(self), variables)
+        squares = self.slots(VELOCITIES.of(self), variables)
+        count, betas = keras.ops.cast(self.iterations + 1, "float32"), (self.beta_1, self.beta_2)
+        self.updates.adam(
+            _values(variables), gradients, (means, squares), rate, count, betas, self.epsilon
+        )
+
+
+class _Fused(_AllAtOnce):
     def __init__(self, learning_rate: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(learning_rate, *args, **kwargs)  # type: ignore[call-arg]
+        super().__init__(learning_rate, *args, **kwargs)
         # These are kept on the host as well: reading Keras' variables would wait for the device.
         self.rate, self.fused_steps = learning_rate, 0
         self.scheduled = callable(learning_rate)
-        UPDATE_ALL.set(self, self.update_all)
 
+    @torch.no_grad()
     def update_all(self, gradients: Any, variables: Any, learning_rate: Any) -> None:
         self.fused_steps += 1
-        if self.scheduled:
-            self.rate = learning_rate
-        weights = [variable.value for variable in variables]
         # The fused kernels walk memory in order, so gradients need their weights' layout.
         gradients = [
             each if each.stride() == weight.stride() else torch.empty_like(weight).copy_(each)
-            for each, weight in zip(gradients, weights, strict=True)
+            for each, weight in zip(gradients, _values(variables), strict=True)
         ]
-        self.fused_update(weights, gradients, [*map(VARIABLE_INDEX.of(self), variables)])
-
-    def fused_update(self, weights: Tensors, gradients: Tensors, slots: list[int]) -> None:
-        raise NotImplementedError
+        self.update(gradients, variables, learning_rate if self.scheduled else self.rate)
 
 
 class FusedAdam(_Fused, keras.optimizers.Adam):
-    def fused_update(self, weights: Tensors, gradients: Tensors, slots: list[int]) -> None:
+    #: torch's kernel takes a count of steps for each weight, and advances them all at once.
+    counts: tuple[torch.Tensor, ...] = ()
+
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        if len(self.counts) != len(variables):
+            count = keras.ops.cast(self.iterations, "float32")
+            self.counts = tuple(count.clone() for _ in variables)
+        # Keras adds epsilon before the bias correction, torch after it.
+        correction = (1 - self.beta_2**self.fused_steps) ** 0.5
         adam(
-            weights,
+            _values(variables),
             gradients,
-            [MOMENTUMS.of(self)[slot].value for slot in slots],
-            [VELOCITIES.of(self)[slot].value for slot in slots],
+            self.slots(MOMENTUMS.of(self), variables),
+            self.slots(VELOCITIES.of(self), variables),
             [],
-            [keras.ops.convert_to_tensor(self.iterations).float() for _ in slots],
+            [*self.counts],
             fused=True,
             amsgrad=False,
             beta1=self.beta_1,
             beta2=self.beta_2,
-            lr=self.rate,
+            lr=rate,
             weight_decay=0.0,
-            # Keras adds epsilon before the bias correction, torch after it.
-            eps=self.epsilon / (1 - self.beta_2**self.fused_steps) ** 0.5,
+            eps=self.epsilon / correction if self.convention == "keras" else self.epsilon,
             maximize=False,
         )
 
 
+class FusedTorchAdam(FusedAdam):
+    convention = "torch"
+
+
 class FusedSGD(_Fused, keras.optimizers.SGD):
-    def fused_update(self, weights: Tensors, gradients: Tensors, slots: list[int]) -> None:
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        if self.scheduled and self.momentum:  # Keras' momentum holds earlier learning rates.
+            tensors = _values(variables), gradients, self.slots(self.momentums, variables)
+            self.updates.fused_keras_sgd(*tensors, rate, self.momentum, self.nesterov)
+        else:
+            self.torch_update(gradients, variables, rate, 0.0)
+
+    def torch_update(self, gradients: TensorList, variables: Any, rate: Any, decay: float) -> None:
         sgd(
-            weights,
+            _values(variables),
             gradients,
-            [self.momentums[slot].value if self.momentum else None for slot in slots],
+            [*self.slots(self.momentums, variables)],
             fused=True,
-            weight_decay=0.0,
+            weight_decay=decay,
             momentum=self.momentum,
-            lr=self.rate,
+            lr=rate,
             dampening=0.0,
             nesterov=self.nesterov,
             maximize=False,
         )
 
 
+class FusedTorchSGD(CoupledDecay, FusedSGD):
+    def update(self, gradients: TensorList, variables: Any, rate: Any) -> None:
+        decays = [*map(self.decay_of, variables)]
+        for decay in set(decays):
+            group = [place for place, own in enumerate(decays) if own == decay]
+            self.torch_update(
+                [gradients[p] for p in group], [variables[p] for p in group], rate, decay
+            )
+
+
 def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
-    """The fused optimizers that can take the place of Keras' own under these options."""
-    classes: dict[str, type] = {}
-    if not options["fused"] or options["compile"] != "off":
-        return classes  # The compiler fuses Keras' own update, and cannot trace into these.
-    if not options["graph"]:  # Adam's epsilon is computed on the host, so a graph freezes it.
-        classes["Adam"] = FusedAdam
-    if not workload.optimizer.is_scheduled:  # Keras' momentum holds earlier learning rates.
-        classes["SGD"] = FusedSGD
-    return classes
+    """The optimizers that take the place of Keras' own under these options."""
+    as_torch = workload.optimizer.convention == "torch"
+    if not keras_torch_fuses(workload.optimizer, options):
+        return {"Adam": TorchAdam, "SGD": TorchSGD, "RMSprop": TorchRMSprop} if as_torch else {}
+    if as_torch:
+        return {"Adam": FusedTorchAdam, "SGD": FusedTorchSGD}
+    return {"Adam": FusedAdam, "SGD": FusedSGD}

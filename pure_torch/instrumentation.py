@@ -108,6 +108,7 @@ class Instrumented:
             device=runtime.device_of(next(self.model.parameters())),
             learning_rate=float(group["lr"]),
             optimizer=_settings(group),
+            convention=getattr(self.optimizer, "convention", ""),
             decayed=self._decayed() if group["weight_decay"] else {},
             weight_decay=group["weight_decay"],
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],

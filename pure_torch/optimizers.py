@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
+from pure_torch import keras_optimizers
 from suite.contract import COMPUTE_TYPES, LOSS_SCALE, Options, Workload
-from suite.frameworks.recipes import CLASS_NAMES, torch_arguments
+from suite.frameworks.recipes import CLASS_NAMES, base_name, torch_arguments
 from suite.frameworks.schedules import torch_schedule
 from suite.frameworks.torch.weights import View
 
@@ -28,7 +29,11 @@ def build_optimizer(
     if wanted.is_scheduled and (options["graph"] or options["compile"] != "off"):
         rate = torch.tensor(rate, device=parameters[0].device)  # A number would be frozen in.
     arguments = torch_arguments(wanted, options["fused"], options["graph"])
-    optimizer = getattr(torch.optim, CLASS_NAMES[wanted.name])(groups, rate, **arguments)
+    if wanted.convention == "keras":
+        kind = getattr(keras_optimizers, f"Keras{base_name(wanted)}")
+    else:
+        kind = getattr(torch.optim, CLASS_NAMES[wanted.name])
+    optimizer = kind(groups, rate, **arguments)
     schedule = None
     if wanted.is_scheduled:
         steps = wanted.warmup_steps, wanted.decay_steps

@@ -1,11 +1,27 @@
-"""The optimizer's arguments in torch and in Keras, for trainers and take-home scripts alike."""
+"""The optimizer's class and arguments in torch and in Keras, for trainers and scripts alike."""
 
 from typing import Any
 
 from suite.contract.optimizer import Optimizer
+from suite.contract.options import Options
 
 #: The class has the same name in `torch.optim` and in `keras.optimizers`.
 CLASS_NAMES = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "rmsprop": "RMSprop"}
+
+
+def base_name(wanted: Optimizer) -> str:
+    """Names the class that a replacement extends. Keras' AdamW is its Adam with a decay."""
+    return CLASS_NAMES[wanted.name].removesuffix("W")
+
+
+def keras_torch_fuses(wanted: Optimizer, options: Options) -> bool:
+    """Whether the option `fused` gives Keras one of torch's fused kernels."""
+    if not options["fused"] or wanted.name == "rmsprop":
+        return False
+    if options["compile"] != "off":  # The compiler fuses the update, and cannot trace those.
+        return False
+    # Adam's epsilon is computed on the host, so a graph would freeze it.
+    return wanted.name == "sgd" or not options["graph"]
 
 
 def torch_arguments(wanted: Optimizer, fused: bool, graph: bool) -> dict[str, Any]:

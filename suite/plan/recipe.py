@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from suite.contract import Dataset, Optimizer, Task, Workload
+from suite.contract import CodeModel, Dataset, Optimizer, Task, Workload
+from suite.contract.options import API_NAMES
 from suite.errors import BadInput
+from suite.plan.model_flags import code_sources
 from suite.plan.settings import Settings
 from suite.results.command import flag
 
@@ -31,6 +33,7 @@ _DECAY_EPOCHS = 10
 def with_recipe(workload: Workload, own: Mapping[str, Any], settings: Settings) -> Workload:
     """`own` has the model's settings, with its `optimizer`'s name if it has one."""
     own, data = dict(own), workload.data
+    is_compiled = isinstance(workload.model, CodeModel) and "optimizer" in own
     if (name := own.pop("optimizer", "adam")) != (settings.optimizer or name):
         name = settings.optimizer
         own = {k: own[k] for k in own.keys() - {*_OWNERS, "learning_rate", "weight_decay"}}
@@ -46,7 +49,15 @@ def with_recipe(workload: Workload, own: Mapping[str, Any], settings: Settings) 
         class_weights=_class_weights(weights, data, workload.model.outputs),
     )
     optimizer = _optimizer(name, given, workload.steps_per_epoch)
+    if optimizer.disagreements:
+        optimizer = replace(optimizer, convention="keras" if is_compiled else _users_api(settings))
     return replace(workload, optimizer=optimizer, data=replace(data, task=task))
+
+
+def _users_api(settings: Settings) -> str:
+    """Keras, if the user's model is in Keras alone, or without such code their loss."""
+    written = code_sources(settings) or settings.own_losses()
+    return "keras" if written.keys() == {"keras"} else "torch"
 
 
 def _optimizer(name: str, given: dict[str, Any], batches: int) -> Optimizer:
@@ -96,9 +107,10 @@ def _class_weights(given: Any, data: Dataset, outputs: int) -> tuple[float, ...]
 
 
 def recipe_notices(optimizer: Optimizer) -> list[str]:
-    if optimizer.weight_decay and (optimizer.momentum or optimizer.name == "rmsprop"):
-        return [
-            f"With {optimizer.name}, torch adds the weight decay to the gradient, and Keras "
-            "shrinks the weights. Each is timed and checked in its own way, so scores may differ."
-        ]
-    return []
+    if not optimizer.convention:
+        return []
+    parts = " and in ".join(optimizer.disagreements)
+    return [
+        f"With {optimizer.name}, torch and Keras differ in {parts}. "
+        f"Every contender trains as {API_NAMES[optimizer.convention]} does."
+    ]

@@ -1,8 +1,11 @@
 """Brings stored results up to date as they are loaded. No other code knows of earlier releases."""
 
 import re
+from dataclasses import fields
 from typing import Any
 
+from suite.contract.optimizer import Optimizer
+from suite.contract.registry import BUILT_IN, implementation
 from suite.data.built_in import names_built_in_data
 
 Stored = dict[str, Any]
@@ -11,9 +14,26 @@ _PLACEHOLDER = re.compile(r"~someone|\{(user|host|hostname)\}")
 
 
 def migrate(document: Stored) -> None:
-    """Update a document in place. Commits 2c4887d and 1dd099f wrote format 1 without an `id`."""
-    if "id" in document:
-        return
+    """Update a document in place."""
+    if "id" not in document:
+        _migrate_without_id(document)
+    for run in document["runs"].values() if "kind" in document else [document]:
+        _add_convention(run)
+
+
+def _add_convention(run: Stored) -> None:
+    """Up to a58172f, contenders followed their own APIs. A run of both compares with no new one."""
+    stored = run["workload"]["optimizer"]
+    known = {field.name: stored[field.name] for field in fields(Optimizer) if field.name in stored}
+    names = {contender["implementation"] for contender in run["contenders"]}
+    if "convention" not in stored and Optimizer(**known).disagreements and names <= {*BUILT_IN}:
+        apis = {implementation(name).api for name in names}
+        if len(apis) == 1:
+            stored["convention"] = apis.pop()
+
+
+def _migrate_without_id(document: Stored) -> None:
+    """Commits 2c4887d and 1dd099f wrote format 1 so."""
     flags = document.get("flags", {})
     document["hidden_flags"] = [key for key in flags if _PLACEHOLDER.search(str(flags[key]))]
     if "kind" not in document:

@@ -127,6 +127,7 @@ class KerasInstrumented(ABC):
             "weight_decay": own.weight_decay or 0.0,
             "optimizer": {key: float(value) for key, value in settings.items()},
             "decayed": decayed,
+            "convention": getattr(own, "convention", ""),
         }
 
     def keras_readback(self, options: Options, compiled: bool, **fields: Any) -> Readback:

@@ -6,8 +6,9 @@ from typing import Any, Protocol
 import keras
 
 from suite.contract import LOSS_SCALE, Clock, Workload
+from suite.frameworks.keras.optimizers import AS_IN_TORCH
 from suite.frameworks.keras.weights import variables_of
-from suite.frameworks.recipes import CLASS_NAMES, keras_arguments
+from suite.frameworks.recipes import base_name, keras_arguments
 from suite.frameworks.schedules import keras_schedule
 
 
@@ -48,12 +49,12 @@ def build_optimizer(
 ) -> Any:
     """`classes` may hold a backend's replacements for those of Keras, by their names."""
     wanted, rate = workload.optimizer, workload.optimizer.learning_rate
-    name = CLASS_NAMES[wanted.name].removesuffix("W")  # Keras' AdamW is its Adam with a decay.
+    name = base_name(wanted)
     if wanted.is_scheduled:
         steps = wanted.warmup_steps, wanted.decay_steps, wanted.accumulate
         rate = keras_schedule(rate, wanted.lr_schedule, *steps)
-    kind = (classes or {}).get(name) or getattr(keras.optimizers, name)
-    optimizer = kind(rate, **keras_arguments(wanted))
+    usual = AS_IN_TORCH[name] if wanted.convention == "torch" else getattr(keras.optimizers, name)
+    optimizer = (classes or {}).get(name, usual)(rate, **keras_arguments(wanted))
     if exempt := workload.exempt_from_decay("keras"):
         variables = variables_of(model, workload.model)
         optimizer.exclude_from_weight_decay([variables[name][1] for name in exempt])

@@ -1,4 +1,4 @@
-"""The reference's optimizer, in NumPy. Where torch and Keras differ, it follows the given API."""
+"""The reference's optimizer, in NumPy, with both torch's definitions and Keras'."""
 
 import math
 from collections.abc import Container
@@ -15,6 +15,7 @@ _CHUNK = 1 << 18
 @dataclass
 class NumpyOptimizer:
     settings: Optimizer
+    #: The contender's API. It counts only if the settings have no `convention`.
     api: str
     weights: Weights
     exempt_from_decay: Container[str]
@@ -58,7 +59,8 @@ class NumpyOptimizer:
         decay: float,
     ) -> None:
         """Takes one step in place. `first` and `second` are the moments."""
-        o, keras = self.settings, self.api == "keras"
+        o = self.settings
+        keras = (o.convention or self.api) == "keras"
         step = self.batches // o.accumulate
         rate = o.rate(step - 1)
         if keras or o.name == "adamw":
