@@ -1,5 +1,6 @@
 """What a run leaves for the user besides results: a port, scripts, advice and traces."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -16,18 +17,23 @@ from suite.scripts.writing import script
 from suite.storage import atomic_write, write_text
 
 
-def save_generated_port(plan: Plan, folder: Path) -> None:
-    model = plan.workload.model
+def save_generated_port(plan: Plan, folder: Path) -> dict[str, str]:
+    """Save a translated model and loss. Return each file's name by its usual one."""
+    model, loss, texts = plan.workload.model, plan.workload.loss, {}
     if isinstance(model, CodeModel) and model.generated:
-        _write_new(folder / f"{model.generated}_port.py", model.code[model.generated].source.text)
-    for api, source in plan.workload.loss.sources.items() if plan.workload.loss else ():
-        if source.text:
-            _write_new(folder / f"{api}_loss.py", source.text)
+        texts[f"{model.generated}_port"] = model.code[model.generated].source.text
+    if loss:
+        texts |= {f"{api}_loss": source.text for api, source in loss.sources.items()}
+    return {f"{stem}.py": _save_code(folder, stem, text) for stem, text in texts.items() if text}
 
 
 def add_advice_and_scripts(state: RunState) -> None:
     """Do so for each tuned contender that is still in the run."""
     plan, folder = state.plan, state.folder
+    generated = save_generated_port(plan, folder) if folder else {}
+    for usual, name in generated.items():
+        if name != usual:
+            state.warn(f"The results folder holds another {usual}, so this run's is {name}.")
     for contender, result in state.active():
         if not result.choice:
             continue
@@ -40,10 +46,10 @@ def add_advice_and_scripts(state: RunState) -> None:
         ]
         if not folder or plan.workload.inference:
             continue
-        if text := script(name, plan.workload, plan.device.id, options, folder):
-            file = folder / f"{_stem(result)}.py"
-            if _write_new(file, text):
-                result.script = file.name
+        python = contender.python
+        if text := script(name, plan.workload, plan.device.id, options, folder, python, generated):
+            result.script = _save_code(folder, _stem(result), text)
+    state.save()
 
 
 def save_trace(result: ContenderResult, trace: bytes, folder: Path) -> None:
@@ -57,8 +63,18 @@ def _stem(result: ContenderResult) -> str:
     return re.sub(r"\W", "_", shareable_name(result.name))[:200]
 
 
-def _write_new(file: Path, text: str) -> bool:
-    """A file that is there already may be the user's own, or hold their edits."""
-    if new := not file.exists():
+def _save_code(folder: Path, stem: str, text: str) -> str:
+    """Return the name of a file that holds this very text.
+
+    One with other contents may be an earlier run's or the user's own, and is left alone.
+    """
+    file, numbers = folder / f"{stem}.py", itertools.count(2)
+    while file.exists() and not _holds(file, text):
+        file = folder / f"{stem}_{next(numbers)}.py"
+    if not file.exists():
         write_text(file, text)
-    return new
+    return file.name
+
+
+def _holds(file: Path, text: str) -> bool:
+    return file.is_file() and file.read_bytes().splitlines() == text.encode().splitlines()

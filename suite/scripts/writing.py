@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -13,8 +14,10 @@ from suite.contract import COMPUTE_TYPES, LOSS_SCALE, CodeModel, Options, Worklo
 from suite.contract.registry import implementation, package_of
 from suite.frameworks import recipes
 from suite.models.files.source import keras_source, torch_source
+from suite.plan.as_written import written_settings
 from suite.results.privacy import scrub
 from suite.scripts.bundling import Bundle, names_in
+from suite.workers.process import MAIN_PACKAGES
 
 _TEMPLATE = "script.py.jinja"
 #: Stands for the bundled definitions until the template has asked for them all.
@@ -22,9 +25,19 @@ _BUNDLE = "\0"
 
 
 def script(
-    name: str, workload: Workload, device: str, options: Options, folder: Path
+    name: str,
+    workload: Workload,
+    device: str,
+    options: Options,
+    folder: Path,
+    python: str | None = None,
+    generated: Mapping[str, str] | None = None,
 ) -> str | None:
-    """Return a script for this folder, or None if the implementation has no template."""
+    """Return a script for this folder, or None if the implementation has no template.
+
+    `python` is the contender's own interpreter, and `generated` maps the usual name of a translated
+    loss's file to the one that it has in the folder.
+    """
     spec, described = importlib.util.find_spec(package_of(name)), implementation(name)
     assert spec and spec.origin
     if not (package := Path(spec.origin).parent).joinpath(_TEMPLATE).exists():
@@ -69,6 +82,11 @@ def script(
         files=tuple(map(data.stored_as, data.array_names)),
         loss=loss,
         loss_path=_path_from(folder, loss.path or loss.folder) if loss else "",
+        generated=generated or {},
+        written=dict(written_settings(workload.model, described.api)),
+        exempt=workload.exempt_from_decay(described.api),
+        python=python and _path_from(folder, python),
+        main_packages=MAIN_PACKAGES,
         use=bundle.use,
         names_in=names_in,
         bundle=_BUNDLE,

@@ -1,26 +1,34 @@
 """The take-home scripts: they train alone, with none of epochbench."""
 
 import ast
+import math
 import os
 import re
 import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from torch import nn
 
 from suite import api
 from suite.contract.registry import BUILT_IN, implementation
+from suite.engine.engine import Engine
+from suite.frameworks.keras.internals import USES_DECAY
 from suite.models.code.serialization import pack
 from suite.scripts.writing import script
+from tests.implementations.graph_double import CpuCapturer
+from tests.implementations.test_conventions import Losses, following
 from tests.implementations.test_recipe import FULL, RMSPROP, SGD
 from tests.implementations.test_rewrites import EVERY_REWRITE
 from tests.marks import implementations
-from tests.running import plan
+from tests.parity.inspecting import plan_here
+from tests.running import interpreter, plan
 
 WITHOUT_US = f"""
 import runpy, sys
@@ -84,6 +92,7 @@ def test_a_script_whose_data_is_gone_says_so_and_still_runs(images, tmp_path):
         {"model": "torchvision:squeezenet1_1", "image_size": 32, "optimizer": "adamw"},
         {"model": "mlp", **SGD},
         {"model": "mlp", **RMSPROP},
+        {"model": "mlp", "epsilon": 1e-3},
         {"model": "mlp", "task": "regression", "precision": "bfloat16"},
     ],
 )
@@ -110,11 +119,121 @@ def test_every_option_gives_a_script_that_defines_each_name_once(name, tmp_path)
         ]
 
 
+TUNED = {"contenders": ["pure_torch:tuned"], "device": "cpu", "rounds": 1}
+
+
 def test_a_file_of_the_scripts_name_is_left_alone(workers, tmp_path):
     (own := tmp_path / "pure_torch_tuned.py").write_text("mine")
-    given = {"contenders": ["pure_torch:tuned"], "device": "cpu", "rounds": 1}
-    assert api.execute("run", given, tmp_path, False)[0].contenders[0].script is None
-    assert own.read_text() == "mine"
+    name = api.execute("run", TUNED, tmp_path, False)[0].contenders[0].script
+    assert own.read_text() == "mine" and "def main" in (tmp_path / name).read_text()
+
+
+def test_a_resumed_run_names_the_script_that_it_wrote_before(workers, tmp_path):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    workers.before = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        Engine().run(plan("pure_torch:tuned", rounds=1), tmp_path)
+    workers.before = lambda job: None
+    (result,) = Engine().run(plan("pure_torch:tuned", rounds=1), tmp_path).contenders
+    assert [result.script] == [file.name for file in tmp_path.glob("*.py")]
+
+
+def test_a_script_never_runs_a_loss_that_lay_in_the_folder(workers, tmp_path, capsys):
+    stale = tmp_path / "keras_loss.py"
+    stale.write_text("raise SystemExit('an older loss')")
+    loss = pack("torch_loss", lambda outputs, y: 100 * nn.functional.cross_entropy(outputs, y))
+    planned = plan_here("keras_torch:tuned", torch_loss=loss, model="mlp", samples=32, rounds=1)
+    results = Engine().run(planned, tmp_path)
+    trained_here(tmp_path / results.contenders[0].script)
+    assert float(capsys.readouterr().out.split()[-1]) > 100
+    assert "older" in stale.read_text() and "keras_loss_2.py" in " ".join(results.warnings)
+
+
+def trained_here(file, epochs=1, **replacements):
+    """Runs a script in this process, and returns the variables of its `main`."""
+    names = {"__name__": __name__, "__file__": str(file)}
+    with mock.patch.dict(os.environ), mock.patch("ctypes.CDLL"), torch.random.fork_rng([]):
+        text = file.read_text().replace(
+            "\n\n\nif __name__", "\n    return locals()\n\n\nif __name__"
+        )
+        exec(text, names)
+        names |= replacements
+        return names["main"](epochs)
+
+
+class TwoInputs(nn.Module):
+    """Its norm has several axes, and is exempt from decay all the same."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.last = nn.LayerNorm((2, 2)), nn.Linear(4, 2)
+
+    def forward(self, x, a_gain):
+        return self.last(self.norm(x.reshape(-1, 2, 2)).flatten(1)) * a_gain
+
+
+@pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
+def test_a_script_replays_several_inputs_and_decays_what_its_contender_does(name, tmp_path):
+    random = np.random.default_rng(0)
+    inputs = {"x": random.normal(size=(64, 4)), "a_gain": random.uniform(1, 2, (64, 1))}
+    recipe = {"optimizer": "sgd", "weight_decay": 0.1, "no_bias_decay": True, "batch_size": 16}
+    model = {"torch_model": f"{__name__}:TwoInputs", "port": name != "pure_torch"}
+    planned = plan_here(name, data=(inputs, np.arange(64) % 2), samples=None, **recipe, **model)
+    file = written(planned, tmp_path, graph=True)
+    own = trained_here(file, CudaCapturer=CpuCapturer)
+    optimizer = own["optimizer"]
+    if name == "pure_torch":
+        replayer, decayed = own["replayer"], optimizer.param_groups[0]["params"]
+    else:
+        replayer, uses_decay = own["step"], USES_DECAY.of(optimizer)
+        decayed = [*filter(uses_decay, own["model"].trainable_weights)]
+    assert "replay" in replayer.capturer.log
+    assert [math.prod(weight.shape) for weight in decayed] == [8]
+
+
+@pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
+@pytest.mark.parametrize("convention", ["torch", "keras"])
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_script_has_the_optimizer_of_its_contender(name, convention, fused, tmp_path):
+    for recipe in (SGD, RMSPROP, {"epsilon": 1e-3}):
+        contender = f"{name}:fused" if fused else name
+        planned = following(convention, plan(contender, model="mlp", samples=32, **recipe))
+        timed = Losses(planned.assignment(planned.contenders[0])).trainer().optimizer
+        own = trained_here(written(planned, tmp_path))["optimizer"]
+        assert type(own).__name__ == type(timed).__name__
+
+
+def with_its_own_training():
+    import keras
+
+    class Own(keras.Sequential):
+        def compile(self, teacher):
+            raise AssertionError("its own compile ran")
+
+        def train_step(self, batch):
+            raise AssertionError("its own step ran")
+
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    return Own([keras.Input((28, 28, 1)), keras.layers.Flatten(), keras.layers.Dense(10)])
+
+
+def test_a_script_sets_aside_what_its_contender_did(tmp_path):
+    flags = {"keras_model": f"{__name__}:with_its_own_training", "samples": 32}
+    planned = plan_here("keras_torch", loss="task", precision="float32", **flags)
+    assert trained_here(written(planned, tmp_path))["model"].layers[-1].compute_dtype == "float32"
+
+
+def test_a_script_moves_to_its_contenders_interpreter_or_stops(tmp_path):
+    python = interpreter(tmp_path / "python", "sys.exit(f'in the other one: {sys.argv[2:]}')")
+    planned, file = plan("keras_tf:tuned", model="mlp"), tmp_path / "train.py"
+    options = planned.contenders[0].options
+    file.write_text(script("keras_tf", planned.workload, "cuda:0", options, tmp_path, str(python)))
+    for expected in ("in the other one: ['3']", "python is gone"):
+        done = subprocess.run([sys.executable, file, "3"], capture_output=True, text=True)
+        assert done.returncode == 1 and expected in done.stderr
+        python.unlink(missing_ok=True)
 
 
 def test_a_script_asks_for_a_model_that_came_from_a_notebook(tmp_path):
