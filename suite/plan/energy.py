@@ -75,17 +75,6 @@ class Meter:
     source: str
     counters: Sequence[Counter]
 
-    def read(self) -> list[float]:
-        try:
-            return [counter.read_j() for counter in self.counters]
-        except _UNREADABLE:
-            return [math.nan] * len(self.counters)
-
-    def joules_since(self, before: Sequence[float]) -> float:
-        """Return NaN if either reading failed."""
-        readings = zip(self.counters, before, self.read(), strict=True)
-        return sum((now - then) % counter.range_j for counter, then, now in readings)
-
 
 class Tally:
     """The mean power during one worker's turns."""
