@@ -1,11 +1,7 @@
-"""Decodes users' text files, and formats text, sizes and durations for display."""
+"""Detects the encoding of users' text files, and formats text, sizes and durations for display."""
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
-from typing import IO
-
-from suite.errors import BadInput
 
 _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,37 +11,22 @@ _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5hkscs"]
 
 
-def encoding_of(file: IO[bytes]) -> str:
-    """Ask chardet about the first cells that are not ASCII. Numbers would drown them out."""
-    blocks = iter(lambda: file.read(1 << 20), b"")
-    block = next((block for block in blocks if not block.isascii()), b"")
-    cells = [c for c in dict.fromkeys(re.split(rb"[\r\n,;\t]", block)) if not c.isascii()]
-    file.seek(0)
-    sample = file.read(1 << 16)
-    file.seek(0)
-    if b"\0" not in sample:  # UTF-16 must stay in one piece.
-        if not cells:
-            return "utf-8"
-        # Among a few short words, chardet takes Japanese for Cyrillic. With one, it does not.
-        sample = b" ".join(cells if len(cells) > 8 else [max(cells, key=len)]) + b" "
+def encoding_of(content: bytes) -> str:
     import chardet  # It is slow to load, and workers that import this file need only NumPy.
 
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    return "utf-8-sig" if found in (None, "ascii", "utf-8") else str(found)
-
-
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return path.read_text(encoding_of(file), errors="replace")
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    found = chardet.detect(content, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+    return found if found and found != "ascii" else "utf-8"
 
 
 def abridged(items: Iterable[object], most: int = 3) -> str:
     texts = list(map(str, items))
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+def line_numbers(numbers: Iterable[int]) -> str:
+    text = abridged(numbers, 5)
+    return f"line{'s' if ',' in text else ''} {text}"
 
 
 def quoted(*texts: str) -> str:

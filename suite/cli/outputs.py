@@ -10,11 +10,11 @@ from suite.results import store
 from suite.storage import user_path
 
 
-def data_files(source: str | None) -> list[Path]:
+def data_files(source: str | None, encoding: str | None = None) -> list[Path]:
     """Return the files that are read for this `--data`."""
     if source and names_function(source):
         return [user_path(source.rpartition(":")[0])]
-    return list(locate(source or "sample").files)
+    return list(locate(source or "sample", encoding).files)
 
 
 def refuse_overwriting(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:

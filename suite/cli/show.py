@@ -39,7 +39,7 @@ def data(
 
     settings = parse_settings(flags)
     if plot or export:
-        refuse_overwriting((plot, export), data_files(source))
+        refuse_overwriting((plot, export), data_files(source, settings.encoding))
     if names_function(source):
         raise BadInput(f"A loader's batches are not prepared. Try it with: check --data {source}")
     prepared = prepare(source, settings.data_flags())

@@ -22,16 +22,21 @@ GAPS += ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
 #: In any letter case, these are gaps among numbers. Among words, they are values.
 _NOTHING = ["na", "-nan", "none", "nil", "missing", "-", "--", ".", "\u2013", "\u2014"]
 _SPACE = " \t\n\r\f\v\0\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
+#: The wrong encoding turns a currency sign into another character, and the yen's into a backslash.
+_SIGN = r"(?:[$\\]|[^[:ascii:]\p{Sm}\p{Pd}]{1,3})"
 _DRESSED = (
-    r"^(?P<sign>[-+(]?)(?P<before>[A-Z]{0,2}\p{Sc})? ?(?P<minus>-?)"
+    rf"^(?P<sign>[-+(]?)(?P<before>[A-Z]{{0,2}}{_SIGN})? ?(?P<minus>-?)"
     r"(?P<digits>[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
-    r" ?(?P<after>[%°\p{Sc}A-Za-z\x{3a9}\x{3bc}\p{Cyrillic}円元][A-Za-z\p{Cyrillic}\d/°]*)?"
+    rf" ?(?P<after>[%A-Za-z][A-Za-z\d/°]*|{_SIGN}[A-Za-z\p{{Cyrillic}}\d/]*)?"
     r"(?P<end>[-)]?)$"
 )
+#: Amounts in these have a decimal point. The last two are £ in the wrong encoding.
+_POINTED = ("$", "£", "\u0141", "\u0408")
 _WRITTEN = {
     ".": r"^((\d+|[1-9]\d{0,2}(,\d\d)*(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$",
     ",": r"^((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?$",
 }
+_LETTERS = re.compile(r"[A-Za-z]|[^\W\d]{2,}")
 _is = pa.types
 
 
@@ -109,7 +114,7 @@ def read_numbers(cells: pa.Array, mark: str | None, booleans: bool = True) -> Nu
     point, comma, unit = _both_readings(texts)
     either = (point < comma) | (point > comma)
     marks = {m for m, own, other in ((".", point, comma), (",", comma, point)) if _only(own, other)}
-    if not marks and (unit in ("$", "£") or (mark == "" and not matches(texts, ",")[either].any())):
+    if not marks and (unit in _POINTED or (mark == "" and not matches(texts, ",")[either].any())):
         marks = {"."}
     marks = marks or ({mark} if mark else set())
     first, second = (comma, point) if marks == {","} else (point, comma)
@@ -169,7 +174,7 @@ def _undressed(texts: pa.Array, total: int) -> tuple[pa.Array, np.ndarray, str]:
     units = pc.binary_join_element_wise(before, after, "")
     with_unit, names = matches(units, "."), [name for name in units.unique().to_pylist() if name]
     # Letters are a unit only if most cells have them. Those in 1st, 2nd, or in 1, 2, 5more are not.
-    usable = len(names) == 1 and (not names[0].isalpha() or 2 * with_unit.sum() > total)
+    usable = len(names) == 1 and (2 * with_unit.sum() > total or not _LETTERS.fullmatch(names[0]))
     wrong = (among(sign, ["("]) != among(end, [")"])) | (with_unit & (not usable))
     negative = among(sign, ["-", "("]) | among(minus, ["-"]) | among(end, ["-"])
     return pc.if_else(wrong, "", digits), 1 - 2 * negative, names[0] if usable else ""

@@ -14,11 +14,12 @@ import pyarrow as pa
 from suite.contract.task import IGNORED
 from suite.data import tokens
 from suite.data.raw import Flags, Reading, Rows
+from suite.data.readers.archives import decompressed, head
 from suite.data.splits import held_out
 from suite.data.table import Part, Table
 from suite.data.text_columns import text_column
 from suite.errors import BadInput
-from suite.text import encoding_of, read_text
+from suite.text import encoding_of
 
 TASK = "next_token"
 
@@ -29,8 +30,8 @@ def is_running_text(path: Path, flags: Flags) -> bool:
         return False
     if flags.task or flags.inputs:
         return flags.task == TASK or (flags.inputs == "tokens" and not flags.task)
-    with path.open("rb") as file, path.open(encoding=encoding_of(file), errors="replace") as text:
-        start = text.read(1 << 15).replace("\0", "")
+    content = head(path, 1 << 15)
+    start = content.decode(flags.encoding or encoding_of(content), "replace").replace("\0", "")
     if sum(map(str.isalpha, start)) <= len(re.sub(r"\s", "", start)) / 2:
         return False
     lines = [line for line in start.splitlines() if line.strip()]
@@ -44,7 +45,8 @@ def is_running_text(path: Path, flags: Flags) -> bool:
 
 def read_text_file(path: Path, reading: Reading) -> list[Part]:
     # A tokenizer is quickest on many texts. A cut before a line leaves the usual ones' ids alone.
-    texts = re.findall(r".{1,20000}(?:.*?\S(?=\n\S)|.*)", read_text(path), re.DOTALL)
+    with reading.text(decompressed(path, reading), path) as file:
+        texts = re.findall(r".{1,20000}(?:.*?\S(?=\n\S)|.*)", file.read(), re.DOTALL)
     run = tokens.as_run(texts or [" "], reading)
     return _in_windows(str(path), [run.ids], run.vocabulary, reading)
 

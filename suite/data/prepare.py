@@ -30,7 +30,7 @@ from suite.errors import BadInput
 from suite.storage import write_text, writing
 
 #: Raise it when the same source and flags would give other files.
-_VERSION = 5
+_VERSION = 6
 _DESCRIPTION = TypeAdapter(Prepared)
 
 
@@ -42,7 +42,7 @@ def prepare(source: Any, flags: Flags) -> Prepared:
     root = cache_folder() / "prepared"
     if not isinstance(source, str | os.PathLike):
         return _prepare_object(source, flags, root)
-    found = locate(os.fspath(source))
+    found = locate(os.fspath(source), flags.encoding)
     place = [str(path.absolute()) for path in found.files[:1]]
     if tokenizer := tokenizer_folder(flags):
         found = replace(found, skipped=[*found.skipped, *hub.settings_files(tokenizer)])

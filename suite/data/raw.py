@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, TextIO
 
 import numpy as np
 
 from suite.errors import BadInput
-from suite.text import abridged, format_bytes
+from suite.text import abridged, encoding_of, format_bytes
 
 CHUNK_VALUES = 1 << 18
 #: Any file may unpack to `SMALL_BYTES`. Beyond that, it may grow `MOST_GROWTH` times at most.
@@ -34,6 +36,9 @@ class Flags:
     drop: str | None = None
     #: "point" or "comma", for numbers such as 1,200 that their table does not explain.
     decimal: str | None = None
+    encoding: str | None = None
+    #: "csv" if quotation marks enclose cells, and "text" if they are characters like any other.
+    quotes: str | None = None
     task: str | None = None
     inputs: str | None = None
     #: The arrays or columns that a model gets beside the samples, separated by commas.
@@ -123,6 +128,23 @@ class Reading:
 
     def note(self, text: str) -> None:
         self.notices.append(text)
+
+    @contextlib.contextmanager
+    def text(self, path: Path, origin: Path, encoding: str | None = None) -> Iterator[TextIO]:
+        """Opens a text file. `encoding` is the one that its format prescribes."""
+        if not (encoding := self.flags.encoding or encoding):
+            with path.open("rb") as content:
+                encoding = encoding_of(content.read(1 << 20))
+            if not encoding.startswith("utf"):
+                self.note(f"{origin.name} is read as {encoding}. If it is not, add --encoding.")
+        try:
+            with path.open(encoding=re.sub(r"(?i)^utf.?8$", "utf-8-sig", encoding)) as file:
+                yield file
+        except UnicodeError as error:
+            raise BadInput(
+                f"{origin} is cut off, or is not all in one encoding ({error}). Give its "
+                "--encoding, such as cp1252, or save it again as UTF-8."
+            ) from None
 
     def left_out(self, names: Sequence[object]) -> None:
         if names:

@@ -67,7 +67,7 @@ def names_function(source: object) -> bool:
     return source.rpartition(":")[0].endswith(".py") and not user_path(source).exists()
 
 
-def locate(source: str) -> Source:
+def locate(source: str, encoding: str | None = None) -> Source:
     if noise := built_in.synthetic(source):
         return Source((), partial(_read_synthetic, noise), noise.name)
     path = user_path(source)
@@ -79,7 +79,7 @@ def locate(source: str) -> Source:
             f"{', '.join(built_in.DATASETS)}, synthetic:HxWxC:CLASSES."
         )
     try:
-        found = _folder(path) if path.is_dir() else _file(path)
+        found = _folder(path, encoding) if path.is_dir() else _file(path, encoding)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
     return replace(found, name=found.name or path.resolve().name)
@@ -106,7 +106,7 @@ def _known(folder: Path, known: built_in.Named) -> Source:
         names = {table.names[0]: known.classes or table.class_names.get(table.names[0], ())}
         return replace(table, class_names=names, labelled_by="")
 
-    return replace(_folder(folder).changed(named), name=known.title)
+    return replace(_folder(folder, None).changed(named), name=known.title)
 
 
 def _upright(found: Source) -> Source:
@@ -140,7 +140,7 @@ def _pictures(tree: Folder, tables: list[Path], given: bool = False) -> Source:
     )
 
 
-def _file(path: Path, packed: bool = False) -> Source:
+def _file(path: Path, encoding: str | None, packed: bool = False) -> Source:
     """`packed` says that it came out of an archive."""
     start = archives.head(path) if path.is_file() else b""
     archives.refuse_web_page(path, start)
@@ -163,7 +163,7 @@ def _file(path: Path, packed: bool = False) -> Source:
         if packed:
             raise BadInput(f"{path} is an archive inside an archive. Unpack the outer one first.")
         return Source([path], partial(_read_archive, path, start))
-    return _label_file(path) or _table_or_text(path)
+    return _label_file(path, encoding) or _table_or_text(path)
 
 
 def _table_or_text(path: Path) -> Source:
@@ -179,7 +179,7 @@ def _table_or_text(path: Path) -> Source:
 def _read_archive(path: Path, start: bytes, reading: Reading) -> list[Part]:
     folder = archives.unpack(path, start, reading)
     try:
-        return _folder(folder, packed=True).read(reading)
+        return _folder(folder, reading.flags.encoding, packed=True).read(reading)
     except BadInput as error:
         advice = (
             f" To give a part of {path.name}, unpack it first."
@@ -189,13 +189,13 @@ def _read_archive(path: Path, start: bytes, reading: Reading) -> list[Part]:
         raise BadInput(" ".join([f"{error}{advice}", *reading.notices])) from None
 
 
-def _label_file(path: Path) -> Source | None:
+def _label_file(path: Path, encoding: str | None) -> Source | None:
     """If its rows hold the names, with their suffixes, of image files beside or below it."""
-    rows = label_files.first_rows(path)
+    rows = label_files.first_rows(path, encoding)
     if 2 * sum(any(map(label_files.has_suffix, row)) for row in rows) <= len(rows):
         return None
     tree = scan(path.parent)
-    if not label_files.Index(tree.all_pictures()).is_listed_in(path):
+    if not label_files.Index(tree.all_pictures(), encoding).is_listed_in(path):
         return None
     others = label_files.possible_label_files(tree) if split_named(path.name) == "train" else []
     images = _pictures(
@@ -211,7 +211,9 @@ def _label_file(path: Path) -> Source | None:
     return replace(images, read=read)
 
 
-def _folder(folder: Path, packed: bool = False, tree: Folder | None = None) -> Source:
+def _folder(
+    folder: Path, encoding: str | None, packed: bool = False, tree: Folder | None = None
+) -> Source:
     if root := _torchvision_root(folder):
         return root
     if batches := public.cifar_files(folder):
@@ -224,27 +226,27 @@ def _folder(folder: Path, packed: bool = False, tree: Folder | None = None) -> S
     if idx_files := public.idx_files(tree.others + nested):
         return _idx(idx_files)
     files, tables = data_files.data_files(tree), label_files.possible_label_files(tree)
-    in_files = bool(files) and not _pictures_are_the_data(tree, files)
+    in_files = bool(files) and not _pictures_are_the_data(tree, files, encoding)
     if in_files and not (tree.folders and data_files.are_incidental(files)):
-        return _data_files(tree, files, packed)
-    if inner := _inner_folder(tree, tables):
+        return _data_files(tree, files, encoding, packed)
+    if inner := _inner_folder(tree, tables, encoding):
         try:
             others = [path for path in entries(folder) if path != inner.path]
-            return _folder(inner.path, packed, inner).beside(folder, others)
+            return _folder(inner.path, encoding, packed, inner).beside(folder, others)
         except BadInput:
             if tree.count == inner.count and not files:
                 raise  # Otherwise the data lie beside it.
     if tree.filled or (tree.count and not in_files):
         return _pictures(tree, tables)
     if files:
-        return _data_files(tree, files, packed)
+        return _data_files(tree, files, encoding, packed)
     raise BadInput(
         f"{folder} holds no images, IDX files, arrays or tables. Arrange images as CLASS/FILE, or "
         f"give --data {'one of its folders' if tree.folders else 'the file itself'}."
     )
 
 
-def _pictures_are_the_data(tree: Folder, files: list[Path]) -> bool:
+def _pictures_are_the_data(tree: Folder, files: list[Path], encoding: str | None) -> bool:
     """Only folders of images, or with splits in them, count to any depth."""
     nearby = []
     for child in tree.folders:
@@ -255,15 +257,16 @@ def _pictures_are_the_data(tree: Folder, files: list[Path]) -> bool:
         ]
     if len(nearby) > 1 or sum(len(folder.pictures) for folder in nearby) >= _FEW:
         return True
-    return _are_listed([path for folder in (tree, *nearby) for path in folder.pictures], files)
+    return _are_listed([path for own in (tree, *nearby) for path in own.pictures], files, encoding)
 
 
-def _are_listed(pictures: list[Path], files: list[Path]) -> bool:
+def _are_listed(pictures: list[Path], files: list[Path], encoding: str | None) -> bool:
     tables = [path for path in files if data_files.is_table(path) or path.suffix == ".txt"]
-    return bool(pictures and tables) and any(map(label_files.Index(pictures).is_listed_in, tables))
+    index = label_files.Index(pictures if tables else (), encoding)
+    return bool(pictures) and any(map(index.is_listed_in, tables))
 
 
-def _inner_folder(tree: Folder, tables: list[Path]) -> Folder | None:
+def _inner_folder(tree: Folder, tables: list[Path], encoding: str | None) -> Folder | None:
     """The one that may hold the data, unless the data are the images in the tree."""
     inner = [each for each in tree.folders if len(tree.folders) == 1 or each.name == "data"]
     if not inner or tree.count > len(tree.pictures) + inner[0].count:
@@ -271,9 +274,9 @@ def _inner_folder(tree: Folder, tables: list[Path]) -> Folder | None:
     if len(tree.folders) == 1 and not tree.pictures and not tree.others:
         return inner[0]  # The folder that an archive was wrapped in.
     files = data_files.data_files(inner[0])
-    if inner[0].count and (not files or _pictures_are_the_data(inner[0], files)):
+    if inner[0].count and (not files or _pictures_are_the_data(inner[0], files, encoding)):
         return None
-    return None if _are_listed(tree.pictures, tables) else inner[0]
+    return None if _are_listed(tree.pictures, tables, encoding) else inner[0]
 
 
 def _torchvision_root(folder: Path) -> Source | None:
@@ -289,10 +292,10 @@ def _torchvision_root(folder: Path) -> Source | None:
     return found.beside(folder, [*roots.values(), *folder.glob("train_32x32.mat")])
 
 
-def _data_files(tree: Folder, files: list[Path], packed: bool) -> Source:
+def _data_files(tree: Folder, files: list[Path], encoding: str | None, packed: bool) -> Source:
     first, *others = chosen = data_files.choose(tree.path, files)
     if not others:
-        found = _file(first, packed)
+        found = _file(first, encoding, packed)
     else:
         found = _tables(chosen) if data_files.is_table(first) else _arrays(list(chosen))
     return found.beside(tree.path, sorted({*files, *tree.all_pictures()} - {*chosen, *found.files}))

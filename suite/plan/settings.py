@@ -36,6 +36,7 @@ _NOT_STORED = ("node_rank", "rendezvous", "trusted_network")
 #: What a flag should be, where pydantic's own words would not help.
 _WANTED = {
     "batch_size": "be a number from 1 up, or for run max",
+    "encoding": "be an encoding that Python knows, such as utf-8, cp1252 or shift_jis",
     "memory_limit": "be a size with its unit, such as 4GB",
     "replicas": "be a number from 1 up, or several such as 1,2,4",
     "betas": "be two numbers from 0 to below 1, such as 0.9,0.95",
@@ -51,6 +52,14 @@ def _resolution(value: Any) -> float:
             "one of those."
         )
     return fraction(value)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # Unlike `codecs.lookup`, it refuses codecs such as base64.
+    except LookupError:
+        raise ValueError(name) from None
+    return name
 
 
 def _path_as_text(value: Any) -> Any:
@@ -88,6 +97,8 @@ class Settings(Recipe):
     label: Columns | None = None
     drop: Columns | None = None
     decimal: Literal["point", "comma"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    quotes: Literal["csv", "text"] | None = None
     task: Literal[TASKS] | None = None  # type: ignore[valid-type]
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     extra_inputs: Columns | None = None

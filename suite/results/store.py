@@ -19,7 +19,6 @@ from suite.results.schema import FORMAT_VERSION, Document, Results
 from suite.results.sharing import shareable
 from suite.results.study import Study
 from suite.storage import write_text, writing
-from suite.text import read_text
 
 RUN_FILE, STUDY_FILE, PAGE_FILE = "results.json", "study.json", "report.html"
 DEFAULT_ROOT = Path("epochbench-results")
@@ -41,7 +40,9 @@ def load(path: Path) -> Results | Study:
         path = found
     remedy = "Restore it from a copy, or repeat the run."
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is damaged or is not JSON ({error}). {remedy}") from None
     version = content.get("format_version") if isinstance(content, dict) else None

@@ -20,7 +20,7 @@ _ROWS, _COLUMNS = 100_000, 32
 #: describe the user's data and model are unset.
 _TABLE_SETTINGS = {
     **dict.fromkeys(("image_size", "channels", "label", "drop", "decimal")),
-    **dict.fromkeys(("task", "inputs", "augment")),
+    **dict.fromkeys(("encoding", "quotes", "task", "inputs", "augment")),
     **dict.fromkeys(("torch_model", "keras_model")),
     "data": f"synthetic:{_COLUMNS}:2",
     "samples": _ROWS,

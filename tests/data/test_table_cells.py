@@ -170,7 +170,7 @@ def test_prices_are_a_quantity(table):
     [
         ("preis;label\n950;0\n1.200;1\n12.500;0\n", {}, "line 3, column 'preis'.*thousands"),
         (PETS + '1,2,"cat\n' + lines(5, "{a},{b},{pet}") + '3,4,cat"\n', {}, "line 12: a quot"),
-        ("s,a,label\n" + lines(5, "p,{a},{pet}") + '"p\nq,r\n', {}, "line 7: a quotation"),
+        ("s,a,label\n" + lines(5, "p,{a},{pet}") + '"p\nq,r\n', {}, "lines 7, 8: .*a quotation"),
         (PETS * 40 + "1;2;cat\n", {}, "line 441: cells are missing"),
         (PETS, {"drop": "c"}, "no column 'c'. Give --drop one of: a, b, label"),
         (PETS, {"drop": "label"}, "--drop names the label"),

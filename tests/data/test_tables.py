@@ -147,27 +147,6 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
         assert "t.csv" in str(error)
 
 
-@pytest.mark.parametrize(
-    ("encoding", "classes"),
-    [
-        ("shift_jis", ("\u307f\u304b\u3093", "\u308a\u3093\u3054")),
-        ("utf-16", ("\u4e0a", "\u4e0b")),
-        ("utf-16-be", ("\u4e0a", "\u4e0b")),
-        ("utf-8-sig", ("a", "\u00e9l\u00e8ve")),
-        ("gbk", ("\u82f9\u679c", "\u9999\u8549")),
-        ("cp1251", ("\u0433\u0440\u0443\u0448\u0430", "\u044f\u0431\u043b\u043e\u043a\u043e")),
-        ("cp1252", ("cr\u00e8me", "ni\u00f1o")),
-        ("utf-8", ("a", "\u00e9")),
-    ],
-)
-@pytest.mark.parametrize("plain_rows", [0, 150_000])
-def test_names_are_as_they_were_typed(encoding, classes, plain_rows, tmp_path):
-    rows = "1.5,2.5,\n" * plain_rows + "".join(f"{n}.5,1,{classes[n % 2]}\n" for n in range(40))
-    header = "\u9577\u3055,\u91cd\u3055" if encoding == "shift_jis" else "a,b"
-    (tmp_path / "t.csv").write_text(f"{header},label\n{rows}", encoding)
-    assert read(tmp_path / "t.csv").classes == classes
-
-
 def test_the_first_line_names_the_label():
     facts = data_facts(prepare(pd.DataFrame({"a": [1, 2], "Class": ["u", "v"]}), Flags()))
     assert "labelled by 'Class'" in page_text(data_page(facts)).splitlines()[0]

@@ -39,10 +39,13 @@ def test_format_1_opens_and_flags_override_its_optimizer():
     assert (optimizer.name, optimizer.learning_rate, optimizer.weight_decay) == ("adamw", 0.5, 0.01)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_a_file_reads_however_it_was_saved(encoding, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_file_is_utf_8_with_or_without_a_byte_order_mark(encoding, tmp_path):
     text = f'format_version = 1\r\nname = "r\u00e9seau"\r\nlayers = [{DENSE}]\r\n'
     (tmp_path / "m.toml").write_bytes(text.encode(encoding))
+    with pytest.raises(BadInput, match="Save it as UTF-8"):
+        read_model_file(str(tmp_path / "m.toml"))
+    (tmp_path / "m.toml").write_bytes(text.encode("utf-8-sig"))
     assert read_model_file(str(tmp_path / "m.toml")).name == "r\u00e9seau"
 
 

@@ -1,6 +1,5 @@
 """Labels images from the tables that lie beside them."""
 
-import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -51,10 +50,10 @@ def has_suffix(cell: str) -> bool:
     return cell[cell.rfind(".") :].lower() in SUFFIXES
 
 
-def first_rows(path: Path) -> list[list[str]]:
+def first_rows(path: Path, encoding: str | None) -> list[list[str]]:
     """Roughly split. It is enough to tell whether a text file is worth parsing."""
     start = b"" if path.suffix == ".parquet" else head(path, 1 << 16)
-    lines = start.decode(encoding_of(io.BytesIO(start)), "replace").splitlines()[:200]
+    lines = start.decode(encoding or encoding_of(start), "replace").splitlines()[:200]
     rows = {line: re.findall(r"[^\s,;|\"']+", line) for line in lines}
     # A name may hold spaces, or spaces may separate the cells.
     return [rows[line] + re.split(r'\s*[,;\t|"]\s*', line) for line in lines if rows[line][1:]]
@@ -63,8 +62,8 @@ def first_rows(path: Path) -> list[list[str]]:
 class Index:
     """Finds images by their names, with or without their folders, suffixes and leading zeros."""
 
-    def __init__(self, pictures: Iterable[Path]) -> None:
-        self._paths = defaultdict[str, list[Path]](list)
+    def __init__(self, pictures: Iterable[Path], encoding: str | None) -> None:
+        self._paths, self.encoding = defaultdict[str, list[Path]](list), encoding
         for path in pictures:
             for key in self._keys(str(path)):
                 self._paths[key].append(path)
@@ -82,7 +81,7 @@ class Index:
 
     def is_listed_in(self, path: Path) -> bool:
         """Whether half of its first rows name images. A number counts once: it may be a value."""
-        rows = first_rows(path)
+        rows = first_rows(path, self.encoding)
         names = [name for row in rows for name in {*filter(self.find, row)}]
         count = len({*filter(str.isdigit, names)}) + sum(not name.isdigit() for name in names)
         return 2 * count >= len(rows) > 0
@@ -109,7 +108,7 @@ class LabelFiles:
     ) -> None:
         self.root, self.paths, self.reading = root, paths, reading
         self.splits = {p: split for split, own in folders.items() for p in own.all_pictures()}
-        self.index = Index(self.splits if paths else ())
+        self.index = Index(self.splits if paths else (), reading.flags.encoding)
         self.matches: dict[Path, dict[str, _Match]] = {}
         #: The files and images that have been given a split.
         self.used: set[Path] = set()
@@ -126,7 +125,7 @@ class LabelFiles:
         return [p for p in own if p.suffix == ".parquet" or self._mentions_images(p)]
 
     def _mentions_images(self, path: Path) -> bool:
-        rows = first_rows(path)  # A file of a whole dataset may start with images that are absent.
+        rows = first_rows(path, self.index.encoding)  # They may all name images that are absent.
         cells = (cell for row in rows for cell in row)
         return len(rows) > 150 or any(has_suffix(cell) or self.index.find(cell) for cell in cells)
 

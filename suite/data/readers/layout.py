@@ -9,25 +9,45 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from suite.data.cells import read_numbers
+from suite.errors import BadInput
 
 #: Where nothing else decides, the earlier one wins: it is less likely to be part of a cell.
 _SEPARATORS = "\t;,| "
 _QUOTED_CELL = re.compile(r'(?<![^\s;,|])"[^"]*+(?:""[^"]*+)*+"(?![^\s;,|])')
+#: A word, perhaps after its number, and then tags, which are no measurements.
+_TAGGED = re.compile(r"(?!.* \d+ \d)(\d\d? )?([^\s\d,;|]+|[,;])( (?!\W*\d*[.,]\d)\S+)+")
 #: The header is among this many rows. So many columns at each end tell it from a sample.
 _TOP_ROWS, _COLUMNS = 60, 30
 
 
-def find_separator(text: str) -> str | None:
+def refuse_conll(path: Path, lines: list[str]) -> None:
+    """It looks like a table, but its samples are the groups of lines between the blank ones."""
+    groups = re.split(r"\n\s*\n", "".join(line for line in lines if line[:2] != "# ").strip())
+    rows = [" ".join(line.split()) for group in groups for line in group.split("\n")]
+    width = Counter(row.count(" ") for row in rows).most_common(1)[0][0]
+    words = [row.split()[0] for row in rows if row.count(" ") == width and _TAGGED.fullmatch(row)]
+    are_words = len(words) > 0.8 * len(rows) and len({*words}) > 7
+    are_sentences = sum("\n" in group for group in groups) > max(2, len(groups) / 2)
+    if "conll" in path.suffix.lower() or (are_words and are_sentences):
+        raise BadInput(
+            f"{path} is in the CoNLL format, with a word on each line, which epochbench does not "
+            "read. Save each sentence as a row of JSON Lines, with the lists input_ids and labels, "
+            "and add --task segmentation. If a line is a sample, save a .tsv with no blank lines."
+        )
+
+
+def find_separator(text: str, quoting: bool) -> str | None:
     """Of those that split most lines alike, the one that leaves the fewest others in its cells.
 
     A space stands for any run of spaces and tabs.
     """
-    text = _QUOTED_CELL.sub("q", text)
+    text = _QUOTED_CELL.sub("q", text) if quoting else text
     lines = text.split("\n")
     rows = {separator: _usual_rows(lines, separator) for separator in _SEPARATORS}
     most = max(map(len, rows.values()))

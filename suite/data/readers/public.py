@@ -23,7 +23,7 @@ from suite.data.readers.archives import copy_array, head, refuse_web_page, unpac
 from suite.data.splits import split_named
 from suite.data.table import Part, Table
 from suite.errors import BadInput
-from suite.text import abridged, read_text
+from suite.text import abridged
 
 PICKLE = (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -158,7 +158,8 @@ def read_cifar(paths: list[Path], reading: Reading) -> list[Part]:
         if kind not in ("fine", "coarse"):
             raise BadInput(f"CIFAR-100 has no labels called {label}. Give --label fine or coarse.")
         key, listing = f"{kind}_labels", folder / f"{kind}_label_names.txt"
-        names = read_text(listing).split() if listing in paths else []
+        encoding = reading.flags.encoding or "utf-8-sig"
+        names = listing.read_text(encoding, "replace").split() if listing in paths else []
         if (meta := folder / "meta") in paths:
             with _cifar_damage(meta):
                 texts = " ".join(v.decode() for v in _pickled(meta) if isinstance(v, bytes))

@@ -24,9 +24,10 @@ from suite.data.readers.archives import decompressed, head
 from suite.data.readers.layout import Hints
 from suite.data.table import Table, spool
 from suite.errors import BadInput
-from suite.text import encoding_of, quoted
+from suite.text import quoted
 
 _is = pa.types
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\\n]|\\.)*+")|NaN')
 
 
 def header_names(flags: Flags) -> set[str]:
@@ -45,35 +46,27 @@ def read_table(path: Path, hints: Hints, reading: Reading) -> Table:
             f"{path} is not a kind of data that epochbench reads. Give IDX files, an .npz, a "
             "folder of images, or a CSV, TSV, JSON Lines or Parquet table."
         )
-    with (plain := decompressed(path, reading)).open("rb") as content:
-        encoding = encoding_of(content)
-    if not encoding.startswith("utf"):
-        reading.note(f"{path.name} is read as {encoding}. If that garbles it, save it as UTF-8.")
-    try:
-        with plain.open(encoding=encoding) as file:
-            is_json = re.match(r'\s*\[?\s*\{\s*"', _strict_json(file.read(2000)))
-            file.seek(0)
-            if is_json:
-                return _read_json(path, file, "[" in is_json[0], reading)
-            return delimited.read_delimited(path, file, hints, reading)
-    except UnicodeError as error:
-        raise BadInput(
-            f"{path} is cut off, or is not all in one encoding ({error}). Save it again as UTF-8."
-        ) from None
+    encoding = json.detect_encoding(start)  # By the standard: UTF-8, or else UTF-16 or UTF-32.
+    top = _strict_json(head(path, 4000).decode(encoding, "ignore"))
+    is_json = re.match(r'\s*\[?\s*\{\s*"', top)
+    with reading.text(decompressed(path, reading), path, encoding if is_json else None) as file:
+        if is_json:
+            return _read_json(path, file, "[" in is_json[0], reading)
+        return delimited.read_delimited(path, file, hints, reading)
 
 
 def _strict_json(text: str) -> str:
     """Without comments, and with null for the NaN that Python writes."""
     text = re.sub(r"(?m)^(#|//|```).*", "", text)
-    return re.sub(r"(?<=[:,\[ ])NaN(?=[,}\]])", "null", text) if "NaN" in text else text
+    return _STRING_OR_NAN.sub(lambda found: found[1] or "null", text) if "NaN" in text else text
 
 
 def _read_json(path: Path, file: TextIO, is_array: bool, reading: Reading) -> Table:
     try:
         if is_array:
             file = io.StringIO("\n".join(map(json.dumps, json.load(file))))
-        copy, _ = delimited.as_utf8(path, file, reading, _strict_json)
-        cells = pa.json.read_json(copy, pa.json.ReadOptions(block_size=delimited.LONGEST_LINE))
+        copy = delimited.as_utf8(path, file, reading, _strict_json)
+        cells = pa.json.read_json(str(copy), pa.json.ReadOptions(block_size=delimited.LONGEST_LINE))
     except (pa.ArrowException, json.JSONDecodeError, RecursionError, OverflowError) as error:
         raise BadInput(
             f"{path} cannot be read as JSON Lines ({str(error)[:200]}). Give one object on each "
@@ -193,11 +186,20 @@ def _conversion(first: pa.Array) -> Callable[[pa.Array], pa.Array]:
             )
         if not wrapped and not any(b"\0" in cell for cell in start):  # Older writers' text.
             return lambda cells: plain_column(Rows.of(np.asarray(cells))).combine_chunks()
+    elif re.search(r"struct<(.*, )?(role|from): ", str(stored)):  # A chat's messages.
+        return lambda cells: pa.array(map(_all_text, cells.to_pylist()), pa.string())
     elif _is.is_decimal(stored):
         return lambda cells: cells.cast(pa.string()).cast(pa.float64())
     elif (plain := _plain_type(stored)) is not None:
         return lambda cells: cells.cast(plain)
     return lambda cells: pa.repeat(pa.scalar({}, pa.struct([])), len(cells))
+
+
+def _all_text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        parts = map(_all_text, value.values() if isinstance(value, dict) else value)
+        return "\n".join(filter(None, parts))
+    return "" if value is None else str(value)
 
 
 def _bytes(cells: pa.Array) -> pa.Array:

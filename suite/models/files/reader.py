@@ -16,7 +16,6 @@ from suite.models.files import schema
 from suite.models.files.shapes import fit_layers
 from suite.models.recipe import Recipe
 from suite.storage import user_path
-from suite.text import read_text
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
 MAX_LAYERS = 100_000
@@ -33,10 +32,13 @@ def read_model_file(model: str) -> schema.ModelFile:
             f"--model {model}: no such model or file. Give a TOML or .keras file, "
             f"torchvision:NAME, keras:NAME, timm:NAME or one of {', '.join(BUILT_IN)}."
         )
-    text = read_text(path)
     try:
-        content = tomllib.loads(text)
+        content = tomllib.loads(path.read_text("utf-8-sig"))
         _check_limits(content)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8, which TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}. Correct that line.") from None
     except RecursionError:
