@@ -45,8 +45,8 @@ def read_inputs(samples: Samples, reading: Reading) -> Inputs:
     flags, origin = reading.flags, samples.first.origin
     extra = read_extra_inputs(samples, reading)
     if text := _read_text(samples, reading):
-        extra |= {name: Rows.of(rows) for name, rows in text.extra.items()}
-        return Inputs("tokens", Rows.of(text.ids), (), text.ids.shape[1:], extra, text.vocabulary)
+        extra |= text.extra
+        return Inputs("tokens", text.ids, (), text.ids.shape[1:], extra, text.vocabulary)
     parts, stated = _arrays(samples, reading)
     values, decoded = _Values(parts, origin), stated == "files"
     natural = "images" if decoded else stated or _natural_kind(values)
@@ -107,10 +107,9 @@ def _read_text(samples: Samples, reading: Reading) -> Tokens | None:
     has_ids = len(first.names) > 8 or any(map(pa.types.is_list, first.cells.schema.types))
     if has_ids and not flags.tokenizer:
         return None
-    texts = [text or "" for text in samples.column(column).to_pylist()]
-    tokens = as_rows(texts, reading)
+    tokens = as_rows(samples.column(column).fill_null(""), reading)
     size = tokens.ids.shape[1]
-    cut = int(tokens.extra["attention_mask"][:, -1].sum())
+    cut = sum(int(chunk[:, -1].sum()) for chunk in tokens.extra["attention_mask"].chunks())
     reading.note(
         f"The samples are the texts in {first.named([column])}, padded or cut off to {size:,} "
         f"tokens, which {cut:,} of them fill."
@@ -126,7 +125,7 @@ def _arrays(samples: Samples, reading: Reading) -> tuple[list[Rows], str | None]
     if not parts:
         x, kind = read_columns(samples, reading)
         return [x], kind
-    if reading.flags.drop:
+    if reading.flags.drop and not first.vocabulary:
         raise BadInput(
             f"--drop is for a table's columns, and {first.origin} has none. Leave it out."
         )

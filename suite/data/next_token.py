@@ -17,7 +17,7 @@ from suite.data.raw import Flags, Reading, Rows
 from suite.data.readers.archives import decompressed, head
 from suite.data.splits import held_out
 from suite.data.table import Part, Table
-from suite.data.text_columns import text_column
+from suite.data.text_columns import record_texts
 from suite.errors import BadInput
 from suite.text import encoding_of
 
@@ -47,8 +47,8 @@ def read_text_file(path: Path, reading: Reading) -> list[Part]:
     # A tokenizer is quickest on many texts. A cut before a line leaves the usual ones' ids alone.
     with reading.text(decompressed(path, reading), path) as file:
         texts = re.findall(r".{1,20000}(?:.*?\S(?=\n\S)|.*)", file.read(), re.DOTALL)
-    run = tokens.as_run(texts or [" "], reading)
-    return _in_windows(str(path), [run.ids], run.vocabulary, reading)
+    ids, vocabulary = tokens.as_run(pa.chunked_array([texts or [" "]]), reading)
+    return _in_windows(str(path), [ids], vocabulary, reading)
 
 
 def with_next_tokens(parts: Sequence[Part], reading: Reading) -> Sequence[Part]:
@@ -60,7 +60,7 @@ def with_next_tokens(parts: Sequence[Part], reading: Reading) -> Sequence[Part]:
         return parts
     first, splits = train[0], [train, held_out(parts, lambda part: part.read(), reading)]
     if not first.x and "input_ids" not in first.keys:
-        return _from_text_column(first, [*train, *splits[1]], reading)
+        return _from_texts([*train, *splits[1]], reading)
     runs = [np.concatenate([*map(_ids, tables)]) for tables in splits if tables]
     return _in_windows(first.origin, runs, 0, reading)
 
@@ -76,14 +76,10 @@ def _ids(table: Table) -> np.ndarray:
     return ids
 
 
-def _from_text_column(first: Table, tables: list[Table], reading: Reading) -> list[Part]:
-    if (column := text_column(first, reading)) is None:
-        raise BadInput(f"{first.origin} has no column of text, and none called input_ids. Add one.")
-    name = first.names[column]
-    reading.note(f"The texts in {first.named([column])} are joined, with a line break after each.")
-    texts = [f"{text}\n" for own in tables for text in own.cells[name].drop_null().to_pylist()]
-    run = tokens.as_run(texts, reading)
-    return _in_windows(first.origin, [run.ids], run.vocabulary, reading)
+def _from_texts(tables: list[Table], reading: Reading) -> list[Part]:
+    chunks = [chunk for table in tables for chunk in record_texts(table, reading).chunks]
+    ids, vocabulary = tokens.as_run(pa.chunked_array(chunks), reading)
+    return _in_windows(tables[0].origin, [ids], vocabulary, reading)
 
 
 def _in_windows(

@@ -1,18 +1,18 @@
-"""`tokenizer.py FOLDER TEXTS.json OUT.npz LENGTH` applies a Hugging Face model's own tokenizer.
+"""`tokenizer.py FOLDER TEXTS LENGTH` applies a Hugging Face model's own tokenizer.
 
-It runs as a child process, because transformers imports torch. With a length, each text becomes a
-padded row. With 0, the texts are joined into one run of ids. A failure is printed as one line.
+It runs as a child process, because transformers imports torch. Each line of TEXTS is a JSON list.
+With a length, each text becomes a padded row. With 0, the texts are joined into one run of ids.
+The arrays go to TEXTS.NAME. One printed line describes them, or the failure.
 """
 
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 
-def main(folder: str, source: str, target: str, length: int) -> None:
+def main(folder: str, source: str, length: int) -> None:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -21,26 +21,27 @@ def main(folder: str, source: str, target: str, length: int) -> None:
     )
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise ValueError("it has no vocabulary")
-    texts = json.loads(Path(source).read_text())
-    chunks = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
-    arrays: dict[str, Any]
-    if length:
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        length = min(length, tokenizer.model_max_length)
-        settings = {"padding": "max_length", "truncation": True, "return_attention_mask": True}
-        rows = [
-            tokenizer(c, max_length=length, return_tensors="np", **settings).data for c in chunks
-        ]
-        arrays = {name: np.concatenate([each[name] for each in rows]) for name in rows[0]}
-    else:
-        runs = (ids for c in chunks for ids in tokenizer(c, add_special_tokens=False)["input_ids"])
-        arrays = {"input_ids": np.concatenate([np.array(ids, np.int32) for ids in runs])}
-    np.savez(target, vocabulary=len(tokenizer), **arrays)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    length, count, types = min(length, tokenizer.model_max_length), 0, {}
+    settings = {"padding": "max_length", "truncation": True, "return_attention_mask": True}
+    with Path(source).open() as lines:
+        for texts in map(json.loads, lines):
+            if length:
+                arrays = tokenizer(texts, max_length=length, **settings).data
+            else:
+                runs = tokenizer(texts, add_special_tokens=False)["input_ids"]
+                arrays = {"input_ids": [number for run in runs for number in run]}
+            count += len(arrays["input_ids"])
+            for name, values in arrays.items():
+                types[name] = "int8" if name in ("attention_mask", "token_type_ids") else "int32"
+                with Path(f"{source}.{name}").open("ab") as file:
+                    file.write(np.array(values, types[name]).data)
+    print(json.dumps([len(tokenizer), [count, length] if length else [count], types]))
 
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
+        main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
     except Exception as error:
         print(" ".join(f"{type(error).__name__}: {error}".split())[:300])
         sys.exit(1)

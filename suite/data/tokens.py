@@ -3,14 +3,16 @@
 import json
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from suite import hub
-from suite.data.raw import Flags, Reading
+from suite.data.raw import Flags, Reading, Rows
 from suite.errors import BadInput
 
 DEFAULT_LENGTH = 128
@@ -18,10 +20,10 @@ DEFAULT_LENGTH = 128
 
 @dataclass(frozen=True)
 class Tokens:
-    ids: np.ndarray
+    ids: Rows
     vocabulary: int
     #: What else the tokenizer gives a model, such as `attention_mask`.
-    extra: dict[str, np.ndarray] = field(default_factory=dict)
+    extra: dict[str, Rows]
 
 
 def tokenizer_folder(flags: Flags) -> Path | None:
@@ -31,45 +33,80 @@ def tokenizer_folder(flags: Flags) -> Path | None:
     return hub.model_folder(flags.tokenizer.removeprefix("hf:"), weights=False)
 
 
-def as_rows(texts: Sequence[str], reading: Reading) -> Tokens:
+def as_rows(texts: pa.ChunkedArray, reading: Reading) -> Tokens:
     """Each text is cut off at `--max-length`, and padded at its end to the longest of them."""
     length = reading.flags.max_length or DEFAULT_LENGTH
-    tokens = _tokenized(texts, length, reading)
-    if tokens is None:
-        # NumPy pads with the character 0, which so gets the id 0.
-        codes = np.array([*texts, ""], f"U{length}").view(np.uint32).reshape(-1, length)
-        characters, ids = np.unique(codes, return_inverse=True)
-        mask = {"attention_mask": (codes[:-1] > 0).astype(np.int64)}
-        tokens = Tokens(ids.reshape(codes.shape)[:-1], len(characters), mask)
-    tokens.extra["attention_mask"][:, 0] = 1  # Attention needs one token even of an empty text.
-    longest = int(tokens.extra["attention_mask"].sum(1).max())
-    extra = {name: rows[:, :longest] for name, rows in tokens.extra.items()}
-    return Tokens(tokens.ids[:, :longest], tokens.vocabulary, extra)
+    tokens = _tokenized(texts, length, reading) or _characters(texts, length)
+    mask = tokens.extra["attention_mask"]
+    longest = max(1, *(int(chunk.sum(1).max()) for chunk in mask.chunks()))
+    # Attention needs one token even of an empty text.
+    extra = tokens.extra | {"attention_mask": mask.mapped(lambda c: np.c_[c[:, :1] | 1, c[:, 1:]])}
+    ids, *others = (
+        rows.mapped(lambda chunk: chunk[:, :longest].astype(np.int64))
+        for rows in (tokens.ids, *extra.values())
+    )
+    return Tokens(ids, tokens.vocabulary, dict(zip(extra, others, strict=True)))
 
 
-def as_run(texts: Sequence[str], reading: Reading) -> Tokens:
-    """The ids of all texts, one after another."""
+def _characters(texts: pa.ChunkedArray, length: int) -> Tokens:
+    """The ids are made only for the rows that are taken. NumPy pads with the character 0."""
+    cut = pc.utf8_slice_codeunits(texts, 0, length).cast(pa.large_string()).combine_chunks()
+    lengths, numbers = np.asarray(pc.utf8_length(cut)), _numbering(cut, "\0")
+    steps = np.arange(max(1, lengths.max()))
+
+    def ids(rows: np.ndarray) -> np.ndarray:
+        padded = np.array(cut.take(rows).to_pylist(), f"U{len(steps)}")
+        return np.asarray(numbers[padded[:, None].view(np.uint32)])
+
+    shape = len(cut), len(steps)
+    mask = Rows(shape, np.dtype(bool), lambda rows: steps < lengths[rows, None])
+    return Tokens(Rows(shape, numbers.dtype, ids), int(numbers[-1]) + 1, {"attention_mask": mask})
+
+
+def as_run(texts: pa.ChunkedArray, reading: Reading) -> tuple[np.ndarray, int]:
+    """The ids of all texts, one after another, and the size of the vocabulary."""
     if tokens := _tokenized(texts, 0, reading):
-        return tokens
-    codes = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), np.uint32)
-    numbers = np.cumsum(np.bincount(codes) > 0, dtype=np.int32) - 1
-    return Tokens(numbers[codes], int(numbers[-1]) + 1)
+        return np.concatenate([*tokens.ids.chunks(), np.zeros(0, np.int32)]), tokens.vocabulary
+    numbers = _numbering(texts)
+    ids = [numbers[_codes("".join(batch))] for batch in _batches(texts)]
+    return np.concatenate(ids), int(numbers[-1]) + 1
 
 
-def _tokenized(texts: Sequence[str], length: int, reading: Reading) -> Tokens | None:
+def _batches(texts: pa.ChunkedArray) -> Iterator[list[str]]:
+    """Of about a megabyte, since Python's strings and their ids take many times the space."""
+    step = max(1, (len(texts) << 20) // max(1, texts.nbytes))
+    return (texts[start : start + step].to_pylist() for start in range(0, len(texts), step))
+
+
+def _codes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def _numbering(texts: pa.ChunkedArray, further: str = "") -> np.ndarray:
+    """By its code, each character's place among those that occur."""
+    occurs = np.zeros(sys.maxunicode + 1, bool)
+    for batch in _batches(texts):
+        occurs[_codes("".join(batch) + further)] = True
+    return (occurs.cumsum() - 1).astype(np.min_scalar_type(occurs.sum()))
+
+
+def _tokenized(texts: pa.ChunkedArray, length: int, reading: Reading) -> Tokens | None:
     if not (folder := tokenizer_folder(reading.flags)):
         reading.note("Each character is a token. For others, add --tokenizer hf:NAME.")
         return None
-    source, target = reading.scratch / "texts.json", reading.scratch / "tokens.npz"
-    source.write_text(json.dumps(list(texts)))
+    with reading.file() as source:
+        source.writelines(f"{json.dumps(batch)}\n".encode() for batch in _batches(texts))
     script = Path(__file__).with_name("tokenizer.py")
-    command = [sys.executable, "-P", script, folder, source, target, str(length)]
+    command = [sys.executable, "-P", script, folder, source.name, length]
     child = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     if child.returncode:
         raise BadInput(
             f"The tokenizer of {reading.flags.tokenizer} failed: "
             f"{child.stdout.strip() or 'no answer'}. Give --tokenizer a model that has one."
         )
-    with np.load(target) as saved:
-        arrays = dict(saved)
-    return Tokens(arrays.pop("input_ids"), int(arrays.pop("vocabulary")), arrays)
+    vocabulary, shape, types = json.loads(child.stdout.splitlines()[-1])
+    arrays = {
+        name: Rows.in_file(f"{source.name}.{name}", np.dtype(dtype), tuple(shape))
+        for name, dtype in types.items()
+    }
+    return Tokens(arrays.pop("input_ids"), vocabulary, arrays)

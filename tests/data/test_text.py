@@ -1,6 +1,8 @@
 """Text and token ids: for next-token prediction, as a column of a table, and with extra inputs."""
 
+import json
 import math
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 from suite import BadInput
 from suite.contract.task import IGNORED, Task
 from suite.data.export import export_arrays
-from tests.data.files import read
+from tests.data.files import read, said
 
 LINES = ["Der Fluß wendet sich, früh am Tag,", "nach Norden.", "", "Dann wird er träge; und breit."]
 BOOK = "\n".join(LINES * 20)
@@ -103,3 +105,43 @@ def test_guessing_among_n_tokens_has_a_perplexity_of_n(tokens, seed):
     logits[..., -1] = -50
     tally = task.score_terms(logits[:1], y[:1]) + task.score_terms(logits[1:], y[1:])
     assert math.isclose(task.score(tally), tokens)
+
+
+def joined(records, tmp_path, **flags):
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, records * 10)))
+    return read(tmp_path / "t.jsonl", task="next_token", max_length=8, **flags)
+
+
+def assert_starts_with(data, text):
+    assert decoded(data.array("x_train"), text).startswith(text)
+
+
+def test_all_texts_of_a_record_are_joined(tmp_path):
+    records = [
+        {"id": "x1", "instruction": "Add these", "input": "two, two", "output": "four", "votes": 3},
+        {"id": "x2", "instruction": "Greet", "input": "", "output": "Hello to you", "votes": 1},
+    ]
+    data = joined(records, tmp_path)
+    assert_starts_with(data, "Add these\ntwo, two\nfour\nGreet\nHello to you\n")
+    assert "Left out: 'id', 'votes'" in said(data)
+    data = joined(records, tmp_path, drop="input")
+    assert_starts_with(data, "Add these\nfour\nGreet\nHello to you\n")
+
+
+@pytest.mark.parametrize(("who", "what"), [("role", "content"), ("from", "value")])
+def test_a_chats_messages_are_joined(who, what, tmp_path):
+    turns = [{who: "user", what: "Hi"}, {who: "bot", what: "Yes?", "calls": [{"name": "wave"}]}]
+    data = joined([{"system": "Be brief", "messages": turns}], tmp_path)
+    assert_starts_with(data, "Be brief\nuser\nHi\nbot\nYes?\nwave\n")
+
+
+@pytest.mark.parametrize("flags", [{"inputs": "tokens"}, {"task": "next_token"}])
+def test_a_subset_of_many_texts_needs_little_memory(flags, tmp_path):
+    text = "text,label\n" + "".join(f"{n} {'very ' * 24}good,{n % 2}\n" for n in range(40_000))
+    (tmp_path / "t.csv").write_text(text)
+    tracemalloc.start()
+    try:
+        assert read(tmp_path / "t.csv", samples=4, **flags).samples == 4
+        assert tracemalloc.get_traced_memory()[1] < 8 * len(text)
+    finally:
+        tracemalloc.stop()
