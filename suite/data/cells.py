@@ -196,10 +196,11 @@ def usual_spellings(texts: Sequence[str], counts: np.ndarray) -> list[str]:
     """For each text, the commonest spelling of its value. "Cat" and "cat." are one value.
 
     Letter case counts in single letters, and in a column of short codes such as AA, Aa and aa.
+    It does not in a column of initials for true and false, yes and no, or male and female.
     """
     texts = [unicodedata.normalize("NFC", text) for text in texts]
     keys = [unicodedata.normalize("NFKC", text).casefold().removesuffix(".") for text in texts]
-    longest_code = 2 if max(map(len, keys), default=0) == 2 else 1
+    longest_code = 2 if max(map(len, keys), default=0) == 2 else int(not {*keys} <= {*"tfynm"})
     keys = [
         text if len(key) <= longest_code else key for text, key in zip(texts, keys, strict=True)
     ]

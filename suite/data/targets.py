@@ -103,6 +103,12 @@ class TargetReader:
         if self.task == "binary" and len(names) != 2:
             raise self._refuse(f"{len(names):,} classes", "two")
         if unknown := int((y < 0).sum()):
+        stated = self.reading.flags.task or self.samples.first.task or self.names
+        if not stated and len({name.casefold() for name in names}) == 2 < len(names):
+            raise BadInput(
+                f"{self.origin} has the classes {quoted(*names)}, which may be two. If so, spell "
+                "them alike, and otherwise add --task classification."
+            )
             self.reading.note(
                 f"{unknown:,} test samples are skipped: training lacks their classes."
             )

@@ -147,6 +147,20 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
         assert "t.csv" in str(error)
 
 
+@pytest.mark.parametrize("answers", ["TFTFtf", "YNYNyn", "MFMFmf"])
+def test_letter_case_does_not_count_in_the_initials_of_answers(answers):
+    data = read(pd.DataFrame({"a": [*answers], "label": [*answers]}))
+    assert data.classes == tuple(sorted(answers[:2])) and data.shape == (2,)
+
+
+@pytest.mark.parametrize("labels", [["A", "B", "a", "b"], ["OK", "NG", "ok", "OK"]])
+def test_other_classes_that_may_be_two_are_asked_about(labels):
+    frame = pd.DataFrame({"x": range(4), "label": labels})
+    with pytest.raises(BadInput, match=r"may be two.*--task classification"):
+        read(frame)
+    assert read(frame, task="classification").classes == tuple(sorted({*labels}))
+
+
 def test_the_first_line_names_the_label():
     facts = data_facts(prepare(pd.DataFrame({"a": [1, 2], "Class": ["u", "v"]}), Flags()))
     assert "labelled by 'Class'" in page_text(data_page(facts)).splitlines()[0]
