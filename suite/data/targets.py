@@ -76,10 +76,13 @@ class TargetReader:
 
     def _labels(self, cells: pa.Array) -> Targets:
         """One label to a sample."""
+        labels = Labels.of(cells, self.samples.trained, self.samples.decimal_mark)
+        values = labels.numbers.values[labels.codes, None]
+        if self.task in ("binary", "multilabel") and labels.numeric and tasks.are_soft(values):
+            return self._numbers(values)
         if self.task == "multilabel":
             marks = r"[|,;]" if matches(as_text(cells), r"[|,;]").any() else r"\s"
             return self._tags(pc.split_pattern_regex(as_text(cells), marks), " []'\"")
-        labels = Labels.of(cells, self.samples.trained, self.samples.decimal_mark)
         as_numbers = labels.numeric and self.task in (None, "regression")
         if as_numbers and labels.numbers.doubt is not None:
             row = int((labels.codes == labels.numbers.doubt).argmax())
@@ -96,19 +99,19 @@ class TargetReader:
             return self._classes(labels)
         if not labels.numeric:
             raise self._refuse("labels that are no numbers", "numbers")
-        return self._numbers(labels.numbers.values[labels.codes, None])
+        return self._numbers(values)
 
     def _classes(self, labels: Labels) -> Targets:
         names, y = self._numbered(labels)
-        if self.task == "binary" and len(names) != 2:
-            raise self._refuse(f"{len(names):,} classes", "two")
-        if unknown := int((y < 0).sum()):
         stated = self.reading.flags.task or self.samples.first.task or self.names
         if not stated and len({name.casefold() for name in names}) == 2 < len(names):
             raise BadInput(
                 f"{self.origin} has the classes {quoted(*names)}, which may be two. If so, spell "
                 "them alike, and otherwise add --task classification."
             )
+        if self.task == "binary" and len(names) != 2:
+            raise self._refuse(f"{len(names):,} classes", "two")
+        if unknown := int((y < 0).sum()):
             self.reading.note(
                 f"{unknown:,} test samples are skipped: training lacks their classes."
             )
@@ -208,7 +211,8 @@ class TargetReader:
         if self.task in ("multilabel", "regression") and all(arrays):
             return self._numbers(y)
         if not tasks.is_one_hot(y):
-            raise self._refuse("rows of targets that are not one-hot", "one class for each sample")
+            needs = "one class for each sample, or else --task multilabel"
+            raise self._refuse("rows of targets that are not one-hot", needs)
         if all(arrays):
             return self._classes(Labels.of(pa.array(y.argmax(1)), len(trained), "."))
         own = iter(tables)
@@ -251,9 +255,9 @@ class TargetReader:
         *places, outputs = y.shape[1:]
         names = self.names if len(self.names) == outputs else tuple(map(str, range(outputs)))
         names, rows = ("target",) if names == ("0",) else names, np.flatnonzero(usable)
-        if self.task == "multilabel":
-            if not all(map(tasks.is_ticks, y.chunks(rows))):
-                raise self._refuse("targets other than 0 and 1", "only those")
+        if self.task != "regression":
+            if any(((chunk < 0) | (chunk > 1)).any() for chunk in y.chunks(rows)):
+                raise self._refuse("targets below 0 or above 1", "them from 0 to 1")
             return Targets(Task("multilabel", outputs, tuple(places)), names, y, usable)
         seen = measure(y.chunks(rows[rows < self.samples.trained]), self.origin)
         if self.samples.test and len(test := rows[rows >= self.samples.trained]):
@@ -271,7 +275,7 @@ class TargetReader:
         """A target for each pixel or step, with channels last."""
         images = self.inputs.kind == "images"
         if self.task in ("classification", "binary"):
-            needs = "one class, or else --task segmentation"
+            needs = "one class, or else --task segmentation or multilabel"
             raise self._refuse(f"targets of {describe(y.shape[1:])} for each sample", needs)
         y = pixels.resized_masks(y, self.inputs.x.shape[1:3]) if images else y
         if not self.task and y.dtype.kind == "f" and any((c % 1).any() for c in y.chunks()):

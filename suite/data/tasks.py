@@ -12,7 +12,7 @@ from suite.errors import BadInput
 _MEANINGS = {
     "classification": "classes",
     "regression": "quantities",
-    "multilabel": "tags",
+    "multilabel": "tags or their probabilities",
     "segmentation": "a class for each pixel or step",
 }
 _MOST_MASK_CLASSES = 256
@@ -73,6 +73,11 @@ def is_ticks(y: np.ndarray) -> bool:
     return bool(((y == 0) | (y == 1)).all())
 
 
+def are_soft(y: np.ndarray) -> bool:
+    """Whether they are from 0 to 1, and some lie between."""
+    return not ((y < 0) | (y > 1)).any() and bool((y % 1 > 0).any())
+
+
 def task_of_rows(origin: str, y: np.ndarray, per_step: bool) -> str:
     """For a row of numbers to a sample. `per_step` says that a sample has as many steps."""
     if is_one_hot(y):
@@ -82,7 +87,7 @@ def task_of_rows(origin: str, y: np.ndarray, per_step: bool) -> str:
     shares = y.min() >= 0 and np.allclose(y.sum(1), 1, atol=1e-3)
     if (y % 1).any() and not shares:
         return "regression"
-    possible = {"regression": True, "multilabel": is_ticks(y), "segmentation": per_step}
+    possible = {"regression": True, "multilabel": is_ticks(y) or shares, "segmentation": per_step}
     tasks = [task for task, may_be in possible.items() if may_be]
     raise question(origin, f"{y.shape[1]:,} targets for each sample", tasks)
 

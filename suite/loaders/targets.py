@@ -27,7 +27,7 @@ def label_step(
     y = labels[0]
     are_classes = task != "regression" and (y.dtype.kind != "f" or _are_ticks(labels))
     if y.ndim == 1:
-        return "keep" if are_classes else "add_axis"
+        return "keep" if are_classes and task != "multilabel" else "add_axis"
     if kind == "tokens" and y.ndim == 2 and task != "segmentation" and _follow(samples, labels, 0):
         return "shift"
     if not are_classes or task == "multilabel":
@@ -53,10 +53,18 @@ def task_of(
 ) -> Task:
     """`targets` have been through `step`, and `shape` is the largest that one of them has."""
     y = targets[0]
-    if stated == "regression" or (y.dtype.kind == "f" and not _are_ticks(targets)):
+    are_amounts = y.dtype.kind == "f" and not _are_ticks(targets)
+    if stated == "multilabel" or (stated == "binary" and are_amounts):
+        if not all(((each >= 0) & (each <= 1)).all() for each in targets):
+            raise BadInput(
+                f"Your loader has labels below 0 or above 1, and {stated} needs them from 0 to 1. "
+                "Change --task."
+            )
+        return Task("multilabel", shape[-1], shape[:-1])
+    if stated == "regression" or are_amounts:
         return Task("regression", shape[-1], shape[:-1], (0.0,) * shape[-1], (1.0,) * shape[-1])
     per_step = samples[0].ndim < 4 and y.shape == samples[0].shape[:2] and y.dtype.kind != "f"
-    if y.ndim == 2 and (stated == "multilabel" or not per_step):
+    if y.ndim == 2 and not per_step:
         if not _are_ticks(targets):
             raise BadInput("Your loader has a row of whole numbers as a label. Give --task.")
         return Task("multilabel", shape[0])
