@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
@@ -79,11 +80,10 @@ def test_a_tuned_model_keeps_its_layers_and_inference_has_no_backward_pass(name)
 def test_a_fused_kernel_belongs_to_the_layer_that_does_its_arithmetic(name):
     planned = plan(name, keras_model=f"{FILE}:fusable", samples=32, mode="inference")
     profile = profiled(planned).profile
-    heavy = (kinds.CONVOLUTIONS, kinds.PRODUCTS)
     having = {
         profile.places[cost.places[0]].name
         for cost in profile.costs
-        if kinds.of_kernel(cost.kernel) in heavy
+        if re.search("Conv2D|MatMul|^convolution|^dot", cost.kernel)
     }
     assert {"conv1", "conv2", "each"} <= having <= {"conv1", "conv2", "each", "dense", "head"}
     assert "wave" in {layer for layer, _, _ in booked(profile)}
