@@ -1,19 +1,25 @@
 """`--batch-size max`: its search on simulated memory, and its cap on real workers."""
 
+import os
 import sys
+from dataclasses import replace
 from unittest import mock
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jaxlib import xla_client
 
 import suite
+from suite.contract.registry import implementation
 from suite.engine import memory
+from suite.frameworks.torch import runtime
 from suite.results.study import BatchSearch, BatchTry
 from suite.studies import commands, largest_batch
 from suite.workers import limits
-from suite.workers.events import Epoch
-from tests.running import in_trials, plan
+from suite.workers.events import Epoch, Finished
+from tests.running import GPU, in_trials, plan
 
 LIMIT = 10**9
 
@@ -78,12 +84,57 @@ def test_a_worker_cannot_take_the_machines_memory(statement, problem, monkeypatc
     assert memory.try_batch(planned, planned.contenders[0], 16, 3 * 10**8).problem == problem
 
 
-@pytest.mark.parametrize(("share", "epochs"), [(0.5, 2), (0.9, 6), (0.97, 2)])
-def test_only_a_try_in_doubt_goes_on(share, epochs, monkeypatch):
+@pytest.fixture
+def started(monkeypatch):
+    """Stands in for `Worker`. Each of a worker's epochs has the peak `started.peak_bytes`."""
     worker = mock.Mock(epochs=[], total=lambda read: 0)
-    worker.wait = lambda _: worker.epochs.append(Epoch(1, 0, peak_rss_bytes=int(share * LIMIT)))
-    monkeypatch.setattr(memory, "Worker", started := mock.Mock(return_value=worker))
-    planned = plan("pure_torch")
+
+    def wait(seconds):
+        if len(worker.epochs) == started.call_args.args[0].all_epochs:
+            worker.state = Finished(None)
+        else:
+            worker.epochs.append(Epoch(1, 0, 0, 0, started.peak_bytes, started.device_bytes))
+
+    worker.wait = wait
+    started = mock.Mock(return_value=worker, peak_bytes=1, device_bytes=1)
+    monkeypatch.setattr(memory, "Worker", started)
+    return started
+
+
+@pytest.mark.parametrize(("share", "epochs"), [(0.5, 2), (0.9, 6), (0.97, 2)])
+def test_only_a_try_in_doubt_goes_on(share, epochs, started):
+    started.peak_bytes, planned = int(share * LIMIT), plan("pure_torch")
     tried = memory.try_batch(planned, planned.contenders[0], 16, LIMIT)
-    assert (len(worker.epochs), bool(tried.problem)) == (epochs, share > 0.95)
+    assert (len(started.return_value.epochs), bool(tried.problem)) == (epochs, share > 0.95)
     assert started.call_args.args[0].assignment.options["malloc"] == "system"
+
+
+@pytest.mark.parametrize(("size", "last"), [(30, 10), (25, 0), (33, 0), (400, 100)])
+def test_a_try_on_a_gpu_has_the_shapes_of_a_real_run_and_scores(size, last, started):
+    planned = replace(plan("pure_torch", samples=100), device=GPU)
+    tried = memory.try_batch(planned, planned.contenders[0], size, None)
+    data = started.call_args.args[0].assignment.workload.data
+    assert data.samples == 2 * size + last and tried.step_s == size / data.samples
+    assert 0 < data.test_samples <= size and started.return_value.state == Finished(None)
+
+
+def test_the_pools_of_cuda_graphs_count_in_the_peak(monkeypatch):
+    pools = [((0, 0), 900, 100), ((0, 1), 500, 10), ((0, 2), 300, 10)]
+    keys = ("segment_pool_id", "total_size", "allocated_size")
+    segments = [dict(zip(keys, pool, strict=True)) for pool in pools]
+    monkeypatch.setattr(torch.cuda, "memory_snapshot", lambda: segments)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 120)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: 600)
+    assert runtime.peak_device_bytes("cuda:0") == 100 + 500 + 300
+
+
+def test_jax_may_fill_the_gpu_unless_the_user_limits_it(monkeypatch):
+    described = implementation("keras_jax")
+
+    def fraction():
+        with mock.patch.dict(os.environ, described.environment(described.defaults(), "cuda:0")):
+            return xla_client.generate_pjrt_gpu_plugin_options().get("memory_fraction")
+
+    assert fraction() == 0.95
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
+    assert fraction() == 0.5
