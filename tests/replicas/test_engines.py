@@ -47,7 +47,10 @@ def checker():
             reference = train_users_model(brief, api, lambda stage: None)
         else:
             reference = train_reference(brief, api)
-        return parity.check_all(workers[0].finish(), reference, work.workload, api)
+        answer = workers[0].finish()
+        sockets = (each for own in workers[0].processes() for each in own.net_connections())
+        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} <= {"127.0.0.1"}
+        return parity.check_all(answer, reference, work.workload, api)
 
     try:
         yield check
@@ -94,7 +97,7 @@ def test_every_pipeline_and_precision_and_users_models(name, images):
 
 @pytest.mark.slow
 def test_tensorflow_says_that_it_has_one_cpu_replica_on_a_node():
-    planned = two("keras_tf", nodes=2, rendezvous="127.0.0.1:1")
+    planned = two("keras_tf", nodes=2, rendezvous="127.0.0.1:1", trusted_network=True)
     job = TimeEpochs(planned.assignment(planned.contenders[0]), 1)
     with pytest.raises(WorkerFailed, match="Give --replicas 1") as failure:
         run_job(job.at(ProcessRank(0, 2, addresses=(("127.0.0.1", 1),) * 2)))

@@ -91,7 +91,7 @@ def test_two_nodes_give_one_results_file(nodes, tmp_path):
 @pytest.mark.parametrize("replicas", ["1", "2"])
 def test_every_engine_spans_two_nodes(replicas, nodes, tmp_path):
     able = [name for name in BUILT_IN if name != "keras_tf" or replicas == "1"]
-    results = one_results_file(nodes, tmp_path, able, "--replicas", replicas)
+    results = one_results_file(nodes, tmp_path, able, "--replicas", replicas, "--trusted-network")
     assert {contender.replicas for contender in results.contenders} == {2 * int(replicas)}
 
 

@@ -1,6 +1,8 @@
 """Who gets which rows, what is refused, and what a scaling run says."""
 
+import os
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import BadInput, api
-from suite.contract import CPU
-from suite.contract.registry import implementation
+from suite.contract import CPU, Runtime, Unavailable
+from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.replicas import ProcessRank, Replicas
 from suite.engine import nodes
 from suite.engine.record import new_results
@@ -20,12 +22,13 @@ from suite.plan.settings import Settings
 from suite.report import replicas
 from suite.results import scaling
 from suite.studies.commands import as_html
+from suite.workers import bootstrap
 from suite.workers.events import Epoch
 from suite.workers.jobs import TimeEpochs
 from suite.workers.replica_group import _slowest
 from tests.running import GPU, plan
 
-NODES = {"nodes": 2, "rendezvous": "a-private-host:29500"}
+NODES = {"nodes": 2, "rendezvous": "a-private-host:29500", "trusted_network": True}
 
 
 @pytest.fixture(autouse=True)
@@ -143,6 +146,33 @@ def test_results_hold_no_host_and_a_job_travels_as_plain_values():
     )
     message = nodes.pack_job(planned, job, None)
     assert nodes.unpack_job(planned, message, "") == (job, None) and len(str(message)) < 200
+
+
+def test_tensorflows_open_server_needs_the_users_word_on_every_start():
+    allowed = plan(*BUILT_IN, **NODES)
+    assert not any(contender.unavailable for contender in allowed.contenders)
+    planned = plan(*BUILT_IN, **NODES | {"trusted_network": False})
+    (refused,) = (contender for contender in planned.contenders if contender.unavailable)
+    assert refused.name == "keras_tf" and "--trusted-network" in refused.unavailable
+    assert not plan("keras_tf", replicas=2).contenders[0].unavailable
+    stored = new_results(allowed)
+    assert "trusted_network" not in stored.flags
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_nccl_stays_on_loopback_on_one_machine(name, workload, monkeypatch):
+    def join(workload, device):
+        raise Unavailable(os.environ["NCCL_SOCKET_IFNAME"])
+
+    monkeypatch.setattr(bootstrap, "load_runtime", lambda *_: Runtime(join=join))
+    for place, interface in (ProcessRank(), "lo"), (ProcessRank(addresses=(("a", 1),)), "fast"):
+        with (
+            mock.patch.dict(os.environ, NCCL_SOCKET_IFNAME="fast"),
+            pytest.raises(Unavailable, match=f"^{interface}$"),
+        ):
+            bootstrap.start(
+                name, replace(workload, replicas=Replicas(2), place=place), "cuda:0", {}
+            )
 
 
 def test_the_other_nodes_take_a_races_winner_and_no_other_option_from_node_0():

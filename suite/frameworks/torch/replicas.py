@@ -1,6 +1,5 @@
 """torch.distributed: joining the other processes, and BatchNorm over all their samples."""
 
-import os
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -20,9 +19,6 @@ def join(workload: Workload, device: str) -> None:
         raise Unavailable("this build of torch has no torch.distributed")
     if distributed.is_initialized():
         return
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        # Between machines, the user may know a faster network.
-        os.environ[name] = (place.addresses and os.environ.get(name)) or place.interface
     store: distributed.Store
     if place.addresses:
         # Left to itself, the store would listen on every interface.
