@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from pure_torch.model import options_of
+from pure_torch.model import found_no_small_maps, options_of
 from pure_torch.pipeline import Pipeline
 from suite.contract import Batch, Clock, Options, Readback, Unavailable, Weights, Workload
 from suite.contract.loader import Variant
@@ -104,6 +104,7 @@ class Instrumented:
         options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, has_run)
         if "fused" in group and not self.options["graph"]:  # A graph is fused in any case.
             options["fused"] = bool(group["fused"])
+        unfused = ["fused"] if self.options["fused"] and "fused" not in group else []
         return Readback(
             device=runtime.device_of(next(self.model.parameters())),
             learning_rate=float(group["lr"]),
@@ -120,7 +121,7 @@ class Instrumented:
             trained_on=getattr(self.pipeline.source, "trained_on", None),
             replicas=replicas_of(self.forward),
             options=options | options_of(self.model),
-            idle=self.idle + (["fused"] if self.options["fused"] and "fused" not in group else []),
+            idle=[*dict.fromkeys(self.idle + found_no_small_maps(self.options) + unfused)],
         )
 
     def _decayed(self) -> dict[str, bool]:
