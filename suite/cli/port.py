@@ -61,7 +61,7 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
         settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
     if out:
         own = Path(source.folder).glob("*") if source.catalog and source.folder else ()
-        inputs = [Path(source.path), *own, *data_files(settings.data)]
+        inputs = [Path(source.path), *own, *data_files(settings.data, settings.encoding)]
         refuse_overwriting([out, weights_file], inputs)
         # Not every input is known: a library's own code can open a checkpoint unseen.
         if out.is_file() and out.resolve().suffix != ".py" and out.stat().st_size:

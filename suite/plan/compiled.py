@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from suite.contract import CodeModel, Task
+from suite.contract import CodeModel, Dataset, Task
 from suite.errors import BadInput
 from suite.plan.settings import Settings
 
@@ -34,6 +34,17 @@ def compiled_recipe(model: CodeModel, task: Task, settings: Settings) -> dict[st
     if config.get("loss") and not (settings.loss or settings.own_losses()):
         found |= _loss(*_parts(config["loss"]), task)
     return found
+
+
+def has_soft_targets(model: CodeModel, data: Dataset, settings: Settings) -> bool:
+    """Whether the compiled loss shows that fractions from 0 to 1 are no targets of regression."""
+    text = "keras" in model.code and model.code["keras"].compiled_with
+    is_open = not (settings.task or settings.loss or settings.own_losses())
+    if not (text and is_open and data.task.name == "regression"):
+        return False
+    name = _parts(json.loads(text).get("loss"))[0].lower().replace("_", "")
+    y = data.array("y_train" if data.loader else "targets_train")
+    return name in _LOSSES["binary_cross_entropy"] and bool(0 <= y.min() <= y.max() <= 1)
 
 
 def _parts(serialized: Any) -> tuple[str, dict[str, Any]]:

@@ -13,7 +13,7 @@ from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.models.files.reader import read_model_file
 from suite.plan import as_written, environments, inference, loader_data, validation
-from suite.plan.compiled import compiled_recipe
+from suite.plan.compiled import compiled_recipe, has_soft_targets
 from suite.plan.contenders import (
     Contender,
     as_written_and_best,
@@ -101,6 +101,10 @@ class Planner:
         choice = self.devices[wanted_device]
         device = choice.device
         model, own_recipe = self._model(settings, self.dataset(settings, device.id), contenders)
+        if "task" in own_recipe:
+            plan = self.plan(original.replace(**own_recipe), chosen, two_answers)
+            notice = "The model is compiled with binary cross-entropy, so the task is multilabel."
+            return replace(plan, notices=(notice, *plan.notices))
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
             plan = self.plan(
@@ -208,6 +212,8 @@ class Planner:
                 self.examined[key] = found
             model, recipe = self.examined[key], {}
             if isinstance(model, CodeModel) and settings.mode == "training":
+                if has_soft_targets(model, data, settings):
+                    return model, {"task": "multilabel"}
                 recipe = compiled_recipe(model, data.task.for_outputs(model.outputs), settings)
         else:
             model, entry = network_from_file(settings.model, data)
