@@ -46,14 +46,14 @@ def compare_predictions(
         port.set_test_weights([t for t in tensors if not held[t.name].requires_grad], origins)
     (a, a_draws), (b, b_draws) = (_predict(port, batch) for port in ports)
     if a_draws != b_draws:
-        random = API_NAMES[ports[b_draws].api]
-        text = f"only the {random} model draws random numbers in inference mode"
-        return Mismatch(PREDICTIONS, "", text + _random_layers(ports[b_draws], batch))
-    if a_draws:
+        more = ports[b_draws > a_draws]
+        text = f"the {API_NAMES[more.api]} model draws more random numbers in inference mode"
+        return Mismatch(PREDICTIONS, "", text + _random_layers(more, batch))
+    if random := a_draws > 0:
         a, b = (_predict(port, batch, deterministic=True)[0] for port in ports)
     error = distance(a[0], b[0])
     if not error <= TOLERANCE:
-        logits = (_predict(port, batch, a_draws, as_logits=True)[0][0] for port in ports)
+        logits = (_predict(port, batch, random, as_logits=True)[0][0] for port in ports)
         same_logits = distance(*map(ports[0].task.centred, logits)) <= TOLERANCE
         if same_logits and (error <= _PROBABILITY_TOLERANCE or not generated):
             ports[1].update_code(compared_as_logits=not error <= _PROBABILITY_TOLERANCE)
@@ -72,8 +72,8 @@ def compare_predictions(
 
 def _predict(
     port: Port, batch: Batch[Any], deterministic: bool = False, as_logits: bool = False
-) -> tuple[list[np.ndarray], bool]:
-    """Returns the outputs, and whether they are random. Drawing a single number does not count."""
+) -> tuple[list[np.ndarray], int]:
+    """Returns the outputs, and how many numbers it drew. A single one only chooses a branch."""
     as_it_is = replace(
         port.code, removed_activation=None, inverted_activation=None, returns_structure=False
     )
@@ -85,7 +85,7 @@ def _predict(
     ):
         first, *others = all_outputs(port.call(port.to_tensors(batch).x, training=False))
     outputs = [as_array(each) for each in (port.outputs(first), *others)]
-    return outputs, any(draw.count > 1 for draw in counter.draws)
+    return outputs, sum(draw.count for draw in counter.draws if draw.count > 1)
 
 
 def _inference_trace(port: Port, batch: Batch[Any]) -> Trace:
@@ -96,8 +96,8 @@ def _inference_trace(port: Port, batch: Batch[Any]) -> Trace:
 
 
 def _random_layers(port: Port, batch: Batch[Any]) -> str:
-    labels = [str(draw.label) for draw in _inference_trace(port, batch).draws]
-    return f", in {labels[0]}" if labels else ""
+    labels = [*dict.fromkeys(str(draw.label) for draw in _inference_trace(port, batch).draws)]
+    return f", in {' or '.join(labels[:_MOST_NAMED])}" if labels else ""
 
 
 def _by_mode(port: Port, batch: Batch[Any]) -> list[str]:

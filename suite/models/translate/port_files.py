@@ -27,7 +27,10 @@ TORCH_TYPES = {
     "int32": Code("torch.int64"),
     "bool": Code("torch.bool"),
 }
-_OUR_CLASSES = ("ByMode", "Constant", "GroupedConv", "Noise", "PerSample", "SharedDropout")
+_OUR_CLASSES = (
+    *("AlwaysDropout", "ByMode", "Constant", "GroupedConv"),
+    *("Noise", "PerSample", "SharedDropout"),
+)
 _BUILD_DOC = '"""`weights` is a safetensors file. Without one, the model starts at random."""'
 _KERAS_START = """
 

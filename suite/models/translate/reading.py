@@ -19,7 +19,7 @@ from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.converting import convert
 from suite.models.translate.exporting import Exporter
 from suite.models.translate.graph import BATCH_SIZE, Graph, Input, Node, Obstacle
-from suite.models.translate.operations.randomness import Noise
+from suite.models.translate.operations.randomness import Dropout, Noise
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
 
@@ -37,33 +37,37 @@ def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) ->
     with torch.no_grad(), OpCounter() as in_inference:
         port.forward(tensors.x, training=False)
     idle = training_only.idle_in_inference(port, tensors.x) if by_mode else []
-    exporter = Exporter(port.tensors())
-    for addition in port.extra_work():
-        _, info = layers[addition.label.place]
-        title = f"{info.name} ({info.type})"
-        where = f"{title}, at {info.line}" if info.line else title
-        exporter.obstacles.append(Obstacle(addition.what, where))
+    parameters = port.parameters().items()
 
-    def forward() -> list[torch.Tensor]:
+    def forward(exporter: Exporter, training: bool) -> list[torch.Tensor]:
         inputs = {}
         for name, (key, like) in zip(source.inputs, tensors.inputs.items(), strict=True):
             meaning = partial(_input, Input(name, is_image=key == "x" and like.ndim == 4))
             inputs[key] = exporter.opaque(meaning, [], (BATCH_SIZE, *like.shape[1:]), like.dtype)
-        return all_outputs(port.call(Batch(inputs, {}).x, training=True))
+        return all_outputs(port.call(Batch(inputs, {}).x, training))
 
-    with Patches() as patches:
-        whole_layers.watch(exporter, layers, lines, patches)
-        training_only.mark(exporter, api, idle, patches)
-        program = exporter.export(forward)
-    parameters = port.parameters().items()
-    # A Keras weight that is not trained stands for a constant, unless a layer holds it.
-    graph = convert(
-        program, exporter, {n for n, t in parameters if api == "torch" or t.requires_grad}
-    )
+    def export(training: bool) -> Graph:
+        exporter = Exporter(port.tensors())
+        for addition in port.extra_work():
+            _, info = layers[addition.label.place]
+            title = f"{info.name} ({info.type})"
+            where = f"{title}, at {info.line}" if info.line else title
+            exporter.obstacles.append(Obstacle(addition.what, where))
+        with Patches() as patches:
+            whole_layers.watch(exporter, layers, lines, patches)
+            training_only.mark(exporter, api, idle, patches)
+            program = exporter.export(partial(forward, exporter, training))
+        # A Keras weight that is not trained stands for a constant, unless a layer holds it.
+        held = {name for name, tensor in parameters if api == "torch" or tensor.requires_grad}
+        return convert(program, exporter, held)
+
+    graph = export(training=True)
     graph.frozen = frozenset(name for name, tensor in parameters if not tensor.requires_grad)
+    inference = export(training=False).nodes if in_inference.drawn else []
+    always = {(type(node.op), node.where) for node in inference}
     for node in graph.nodes:
-        if isinstance(node.op, Noise):
-            node.op = replace(node.op, always=in_inference.drawn > 0)
+        if isinstance(node.op, Dropout | Noise):
+            node.op = replace(node.op, always=(type(node.op), node.where) in always)
     return graph
 
 

@@ -70,7 +70,7 @@ def _fold_dropout(node: Node, consumers: dict[Node, list[Node]]) -> None:
     for x, mask in (node.inputs, node.inputs[::-1]):
         if not isinstance(mask.op, Dropout) or number_in(mask.inputs[0]) != 1:
             continue
-        if len(consumers[mask]) == 1 and x.shape == node.shape:
+        if len(consumers[mask]) == 1 and x.shape == node.shape and not mask.op.always:
             shared = tuple(axis for axis, size in enumerate(mask.shape) if size < x.shape[axis])
             node.op, node.inputs = replace(mask.op, shared_axes=shared), (x,)
             node.name = node.name or mask.name

@@ -25,6 +25,18 @@ class SharedDropout(layers.Dropout):
         ones = ops.ones([shared or own for shared, own in sizes], self.compute_dtype)
         return x * keras.random.dropout(ones, self.rate, seed=self.seed_generator)
 '''
+_KERAS_ALWAYS_DROPOUT = '''
+
+class AlwaysDropout(layers.Layer):
+    """Drops values in inference too."""
+
+    def __init__(self, rate: float, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.rate, self.seeds = rate, keras.random.SeedGenerator()
+
+    def call(self, x: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.random.dropout(x, self.rate, seed=self.seeds)
+'''
 _KERAS_NOISE = '''
 
 class Noise(layers.Layer):
@@ -48,8 +60,13 @@ class Dropout(Operation):
     rate: float
     #: The axes along which the mask is broadcast.
     shared_axes: Axes
+    #: Whether inference drops values too.
+    always: bool = False
 
     def to_keras(self, step: Step) -> str:
+        if self.always and not self.shared_axes:
+            step.file.helpers["AlwaysDropout"] = _KERAS_ALWAYS_DROPOUT
+            return step.apply("AlwaysDropout", self.rate)
         if not self.shared_axes:
             return step.apply("Dropout", self.rate)
         step.file.helpers["SharedDropout"] = _KERAS_SHARED_DROPOUT
@@ -57,6 +74,8 @@ class Dropout(Operation):
         return step.apply("SharedDropout", self.rate, noise_shape)
 
     def to_torch(self, step: Step) -> str:
+        if self.always and not self.shared_axes:
+            return call("nn.functional.dropout", step.x, self.rate)
         if not self.shared_axes:
             return step.apply("Dropout", self.rate)
         shared = step.x.port_axes(*self.shared_axes)
