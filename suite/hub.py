@@ -49,6 +49,7 @@ def model_folder(name: str, weights: bool = True) -> Path:
     if not is_hub_name(f"hf:{name}"):
         raise BadInput(f"{name!r} is neither a folder nor a model's name on the Hub. Check it.")
     import huggingface_hub as hub
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
     try:
         sizes = {
@@ -66,6 +67,16 @@ def model_folder(name: str, weights: bool = True) -> Path:
         folder = _cached(name)
     except Exception as error:
         if not (folder := _cached(name)) or (weights and not has_weights(folder)):
+            if isinstance(error, GatedRepoError):
+                raise BadInput(
+                    f"{name} is gated. Accept its terms on its page of the Hugging Face Hub, and "
+                    "then log in with `hf auth login` or set HF_TOKEN."
+                ) from None
+            if isinstance(error, RepositoryNotFoundError):
+                raise BadInput(
+                    f"{name} is no folder, and the Hugging Face Hub has no public model of that "
+                    "name. Check the name. If it is private, log in with `hf auth login`."
+                ) from None
             raise BadInput(
                 f"{name} is no folder, and could not be downloaded from the Hugging Face Hub: "
                 f"{describe_error(error)[:200]}. Check the name and the network."

@@ -23,6 +23,19 @@ from suite.storage import user_path
 from suite.workers.model_jobs import InspectCode, Translate
 
 _GIVE_ONE = "Give your own with --torch-model or --keras-model."
+_BUILD_IT = "Write a function that builds the model, and give it as"
+_OTHER_FORMATS = {
+    (".py",): "Python code. Name the function that builds the model: --torch-model "
+    "{path}:FUNCTION or --keras-model {path}:FUNCTION.",
+    (".ipynb",): "a notebook. In it, call suite.run(torch_model=...) or "
+    "suite.run(keras_model=...).",
+    (".h5", ".hdf5"): "in Keras' older HDF5 format. Load it with Keras, save it as a .keras file "
+    "and give that. If it holds only weights, give the model's code as --keras-model.",
+    (".pt", ".pth", ".ckpt", ".safetensors"): "a checkpoint, which does not hold the model's "
+    f"code. {_BUILD_IT} --torch-model FILE.py:FUNCTION. It may load these weights.",
+    (".pt2", ".onnx", ".pb", ".tflite"): "an exported graph, and not the code that trains. "
+    f"{_BUILD_IT} --torch-model or --keras-model FILE.py:FUNCTION.",
+}
 
 
 def network_from_file(name: str | None, data: Dataset) -> tuple[Network, OptimizerEntry]:
@@ -59,6 +72,8 @@ def named_model(text: str | None) -> ModelSource | None:
         if not user_path(text).is_file():
             raise BadInput(f"--model: {text} does not exist. Check the path.")
         return ModelSource("", str(user_path(text).absolute()), catalog="saved")
+    if text.partition(":")[0] not in APIS:
+        _refuse_other_formats(text)
     if user_path(text).is_file():
         return None
     if text == "transformer":
@@ -77,6 +92,19 @@ def named_model(text: str | None) -> ModelSource | None:
     if catalog == "torchvision" and "." in name:
         hub.announce(f"torchvision downloads {name} from PyTorch's server, unless it has a copy.")
     return ModelSource(name, catalog=catalog)
+
+
+def _refuse_other_formats(text: str) -> None:
+    """Refuse a file that `--model` does not read, with the way to time the model in it."""
+    place, _, function = text.rpartition(":")
+    path = user_path(place if place.endswith(".py") and function.isidentifier() else text)
+    if not path.is_file() or (suffix := path.suffix.lower()) == ".toml":
+        return
+    if advice := next((words for kind, words in _OTHER_FORMATS.items() if suffix in kind), None):
+        raise BadInput(f"--model: {path} is {advice.format(path=path)}")
+    with path.open("rb") as file:
+        if b"\0" in file.read(4096):
+            raise BadInput(f"--model: {path} is neither TOML nor a .keras file. {_GIVE_ONE}")
 
 
 def parse_function(text: str, flag: str) -> ModelSource:
@@ -113,7 +141,8 @@ def code_sources(settings: Settings) -> dict[str, ModelSource]:
 
 def with_flags(source: ModelSource, settings: Settings) -> ModelSource:
     loss = settings.loss or ("task" if settings.own_losses() else "")
-    return replace(source, seed=settings.seed, freeze=settings.freeze or "", loss=loss)
+    freeze, inference = settings.freeze or "", settings.mode == "inference"
+    return replace(source, seed=settings.seed, freeze=freeze, loss=loss, inference=inference)
 
 
 def check_sources(settings: Settings, contenders: Sequence[Contender]) -> None:
