@@ -1,10 +1,14 @@
 """The failures that are reported as a message, and how any other error becomes one line."""
 
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import NoReturn
 
 #: The folders from which this process has loaded the user's code.
 USER_FOLDERS: set[Path] = set()
+#: In a worker, holds the function that sends the parent a refusal and ends the process.
+ON_ABORT: list[Callable[[str], None]] = []
 
 
 class BadInput(ValueError):
@@ -21,6 +25,17 @@ class StorageError(Exception):
 
 class NodeLost(Unavailable):
     """Another machine of the run is gone. The message names it."""
+
+
+class DataNotice(str):
+    """A notice that names something in the user's data, and so stays out of shared files."""
+
+
+def abort(message: str) -> NoReturn:
+    """Refuse from within others' code. A worker ends at once, so no handler there gets to run."""
+    for end in ON_ABORT:
+        end(message)
+    raise BadInput(message)
 
 
 def describe_error(error: BaseException) -> str:

@@ -39,6 +39,8 @@ class Loader:
     autotunes: bool = False
     #: For a DataLoader without workers that can have some: how many the variant gets.
     spare_workers: int = 0
+    #: A hash of the user's modules that it runs.
+    imports: str = ""
 
     @property
     def variants(self) -> tuple[Variant, ...]:

@@ -18,6 +18,8 @@ class OwnLoss:
     untranslated: str | None = None
     #: The relative error between the two versions, in the loss or its gradient.
     error: float | None = None
+    #: A hash of the user's modules that it runs.
+    imports: str = ""
 
     @property
     def given_api(self) -> str:

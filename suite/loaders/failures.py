@@ -2,32 +2,18 @@
 
 import contextlib
 import inspect
-import linecache
 import re
 import signal
 import traceback
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from suite.errors import BadInput
-from suite.models.code.loading import is_installed
-
-_OURS = Path(__file__).parents[1]
+from suite.models.code.ownership import users_line
 
 
 class Stalled(BaseException):
     """A loader's own `except Exception` cannot swallow this."""
-
-
-def users_line(places: Iterable[tuple[str, int]]) -> str:
-    """Quotes the last of these places that is in the user's own code."""
-    for file, number in reversed([*places]):
-        path = Path(file)
-        if not (is_installed(path) or _OURS in path.parents or file.startswith("<frozen")):
-            text = linecache.getline(file, number).strip()
-            return f" ({path.name}, line {number}{f': {text}' if text else ''})"
-    return ""
 
 
 def definition(thing: Any) -> list[tuple[str, int]]:

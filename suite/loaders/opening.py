@@ -14,6 +14,7 @@ import numpy as np
 
 from suite.contract.code_model import ModelSource
 from suite.frameworks.keras.internals import DATA_ADAPTER
+from suite.models.code.guard import Guard, standing
 from suite.models.code.loading import find_function
 from suite.models.code.serialization import class_names
 from suite.models.code.signature import arguments_of
@@ -83,10 +84,23 @@ class OpenLoader:
 
     def with_workers(self, workers: int) -> "OpenLoader":
         other = copy.copy(self)
-        other.loader = copy.copy(self.loader)
-        other.loader.num_workers = workers
-        other.loader.prefetch_factor = self.loader.prefetch_factor or 2
+        prefetch = self.loader.prefetch_factor or 2
+        other.loader = with_settings(self.loader, num_workers=workers, prefetch_factor=prefetch)
         return other
+
+
+def inner_loaders(wrapper: Any) -> dict[str, Any]:
+    """The attributes that are DataLoaders, as in a wrapper that moves their batches to a device."""
+    attributes = getattr(wrapper, "__dict__", {}).items()
+    return {name: each for name, each in attributes if "torch.DataLoader" in class_names(each)}
+
+
+def with_settings(loader: Any, **settings: Any) -> Any:
+    """Copies a DataLoader. A wrapper would ignore the settings, so those inside it get them too."""
+    other = copy.copy(loader)
+    inner = {name: with_settings(each, **settings) for name, each in inner_loaders(loader).items()}
+    vars(other).update(settings | inner)
+    return other
 
 
 def open_loaders(source: ModelSource, batch_size: int) -> list[OpenLoader]:
@@ -97,12 +111,14 @@ def open_loaders(source: ModelSource, batch_size: int) -> list[OpenLoader]:
     function = find_function(source)
     if "batch_size" in arguments_of(function):
         function = partial(function, batch_size=batch_size)
+    remedy = "Every worker calls it, so give a function that only creates the loader."
 
     def create() -> list[Any]:
         seed_everything(source.seed)
         if tensorflow := sys.modules.get("tensorflow"):
             tensorflow.random.set_seed(source.seed)
-        made = function()
+        with standing(Guard(f"Calling {source.name}", remedy, may_save=True)):
+            made = function()
         return [each for each in (made if type(made) is tuple else [made]) if each is not None]
 
     return [OpenLoader(each, batch_size, lambda: create()[0]) for each in create()[:2]]

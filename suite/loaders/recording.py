@@ -16,10 +16,12 @@ from suite.contract.dataset import Scaling, sample_type
 from suite.contract.loader import Loader, Place
 from suite.errors import BadInput
 from suite.loaders.batches import as_targets, at, find_places, padded, to_numpy
-from suite.loaders.failures import blaming, definition, users_line
+from suite.loaders.failures import blaming, definition
 from suite.loaders.opening import OpenLoader, open_loaders
 from suite.loaders.targets import label_step, task_of
+from suite.models.code.importing import own_digest
 from suite.models.code.loading import find_function
+from suite.models.code.ownership import users_line
 
 #: For each name, its array in every batch.
 Epoch = dict[str, list[np.ndarray]]
@@ -163,6 +165,7 @@ class Recording:
             autotunes=opened.library == "tensorflow"
             and opened.loader.options().autotune.enabled is not False,
             workers=getattr(opened.loader, "num_workers", getattr(opened.loader, "workers", 0)),
+            imports=own_digest(),
         )
         return Dataset(
             folder,

@@ -8,7 +8,7 @@ from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
-from suite.loaders.failures import users_line
+from suite.models.code.ownership import users_line
 from suite.models.code.serialization import class_names, pickled_source, returning
 
 

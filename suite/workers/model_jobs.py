@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from suite.contract.code_model import ModelSource
 from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput
 from suite.loaders.recording import Recording
-from suite.models.code.loading import module_files
+from suite.models.code.importing import module_files, own_digest
 from suite.models.code.signature import ReturnsLoss, WantsInputs
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
@@ -22,6 +22,7 @@ from suite.workers.jobs import Job
 def import_with_torch(module: str) -> Any:
     """Import a module that needs torch. That must wait, since the parent imports this file too."""
     os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
+    importlib.import_module("suite.frameworks.torch.cpu_only").hide_gpus()
     return importlib.import_module(module)
 
 
@@ -62,7 +63,7 @@ class InspectCode:
         if not certain and (kind := other_kind(self.sources, data)):
             return OtherInputKind(kind)
         try:
-            return self.examine(lambda text: emit(Stage(text)))
+            return replace(self.examine(lambda text: emit(Stage(text))), imports=own_digest())
         except WantsInputs as error:
             return OtherInputKind(extra_inputs=error.names)
         except ReturnsLoss:
@@ -102,7 +103,7 @@ class InspectLoss:
         emit(Stage("examining the loss"))
         module = import_with_torch("suite.models.translate.losses")
         loss: OwnLoss = module.inspect_loss(self.loss, self.workload, self.apis)
-        return loss
+        return replace(loss, imports=own_digest())
 
 
 @dataclass(frozen=True)

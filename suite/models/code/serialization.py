@@ -3,16 +3,17 @@
 The bytes go from the parent to its own children, and are never stored.
 """
 
-import copy
 import importlib
 import importlib.util
 import inspect
+import io
 import pickle
 import site
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
 from suite.frameworks.keras.compiled import compile_arguments
 from suite.frameworks.keras.internals import FLATTEN_LAYERS
-from suite.frameworks.torch.internals import UNCOMPILED
+from suite.frameworks.torch.compiled import uncompiled_copy
+from suite.models.code.importing import UNPICKLED_CODE
+from suite.models.code.ownership import is_users_code
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,14 @@ class _Pickled:
     #: Where the user's own modules may be.
     folders: list[str]
     content: bytes
+    #: The names and constants of each function in it. Its bytes differ from one call to the next.
+    code: set[str]
 
 
 def class_names(given: Any) -> set[str]:
     """Names its classes with their libraries, such as "torch.Module", and imports none of those."""
-    return {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(given).__mro__}
+    bases = *type(given).__mro__, *given.__class__.__mro__  # As for isinstance, a proxy has both.
+    return {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in bases}
 
 
 def pack(key: str, given: Any) -> ModelSource:
@@ -53,7 +59,7 @@ def pack(key: str, given: Any) -> ModelSource:
         if kind == "keras":
             given = _keras_builder(given)
         elif kind:
-            given = returning(copy.deepcopy(getattr(given, UNCOMPILED.name, given)).cpu())
+            given = returning(uncompiled_copy(given).cpu())
         return pickled_source(name, given)
     except Exception as error:
         raise BadInput(
@@ -66,8 +72,18 @@ def pickled_source(name: str, function: Callable[..., Any]) -> ModelSource:
     cloudpickle = importlib.import_module("cloudpickle")
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
-    content = cloudpickle.dumps(function)
-    pickled = _Pickled(sys.version_info[:2], str(cloudpickle.__file__), folders, content)
+    content, code = io.BytesIO(), set()
+
+    class Noting(cloudpickle.Pickler):  # type: ignore[name-defined, misc]
+        def reducer_override(self, thing: Any) -> Any:
+            if inspect.iscode(thing) and is_users_code(thing.co_filename):
+                constants = [each for each in thing.co_consts if isinstance(each, str | Number)]
+                code.add(ascii((thing.co_names, constants)))
+            return super().reducer_override(thing)
+
+    Noting(content).dump(function)
+    library = str(cloudpickle.__file__)
+    pickled = _Pickled(sys.version_info[:2], library, folders, content.getvalue(), code)
     return ModelSource(name, pickled=pickle.dumps(pickled))
 
 
@@ -82,6 +98,7 @@ def unpack(source: ModelSource) -> Callable[[], Any]:
         assert spec and spec.loader
         module = sys.modules["cloudpickle"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
+    UNPICKLED_CODE.update(pickled.code)
     function: Callable[[], Any] = pickle.loads(pickled.content)
     return function
 
