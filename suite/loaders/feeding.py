@@ -13,7 +13,7 @@ from suite.contract.loader import Variant
 from suite.errors import BadInput
 from suite.loaders.batches import as_targets, at, padded, to_numpy
 from suite.loaders.failures import blaming, definition
-from suite.loaders.opening import open_loaders
+from suite.loaders.opening import open_loaders, with_settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ def torch_arrays(device: str, channels_first: bool) -> Arrays:
 
     def place(array: Any) -> Any:
         tensor = array if torch.is_tensor(array) else torch.tensor(np.asarray(array))
+        if tensor.dtype == torch.float64:  # No step takes that type, and MPS cannot hold it.
+            tensor = tensor.float()
         return tensor.to(device, non_blocking=device.startswith("cuda"))
 
     return Arrays(torch, place, channels_first)
@@ -51,7 +53,7 @@ class Feed:
             if options.get("workers"):
                 self.opened = self.opened.with_workers(options["workers"])
             if options.get("pin_memory"):
-                self.opened.loader.pin_memory = True
+                self.opened.loader = with_settings(self.opened.loader, pin_memory=True)
 
     @property
     def trained_on(self) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.data.sources import names_function
 from suite.errors import BadInput
+from suite.loaders.opening import inner_loaders
 from suite.loaders.recording import Recording
 from suite.loaders.sending import pack_loader
 from suite.models.code.serialization import class_names
@@ -37,7 +38,8 @@ def is_loader(settings: Settings) -> bool:
     data = settings.data
     first = data[0] if isinstance(data, tuple | list) and len(data) == 2 else data
     preparing = [key for key in _PREPARING if settings.given().get(key)]
-    if names_function(data) or callable(first) or _BATCHED & class_names(first):
+    wraps_loader = hasattr(first, "__iter__") and inner_loaders(first)
+    if names_function(data) or callable(first) or wraps_loader or _BATCHED & class_names(first):
         if preparing:
             raise BadInput(
                 f"A loader's batches are taken as they are. Remove {flag(preparing[0])}."
