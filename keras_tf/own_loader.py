@@ -1,5 +1,6 @@
 """The pipeline for the user's loader: a tf.data pipeline as it is, and any other through Python."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from suite.contract import Batch, Options, Workload
 from suite.contract.loader import Variant
+from suite.errors import BadInput, abort
 from suite.loaders.feeding import Arrays, Feed
 
 
@@ -36,13 +38,17 @@ class FromLoader:
                 return tf.TensorSpec((None,) * free + like.shape[free:], like.dtype)
 
             specs = data.batch_of(map(spec, source.like.values())).pair
-            batches = tf.data.Dataset.from_generator(
-                lambda: source.batches(self.epoch), output_signature=specs
-            )
+            batches = tf.data.Dataset.from_generator(self._batches, output_signature=specs)
             tuning = tf.data.Options()
             tuning.autotune.enabled = self.options["data_autotune"]
             batches = batches.with_options(tuning)
         return batches.apply(tf.data.experimental.assert_cardinality(steps))
+
+    def _batches(self) -> Iterator[tuple[Any, Any]]:
+        try:
+            yield from self.source.batches(self.epoch)
+        except BadInput as error:  # TensorFlow would make it an error of its own.
+            abort(str(error))
 
     def begin_epoch(self, epoch: int) -> None:
         self.epoch = epoch

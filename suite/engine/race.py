@@ -27,6 +27,7 @@ _BEHIND, _FAR_BEHIND = 1.5, 5
 @dataclass(eq=False)
 class Entrant:
     spec: TrialSpec
+    has_public_data: bool = False
     runner: Runner | None = None
     #: The median lap of its latest heat. It is None if it failed or was stopped in mid-lap.
     lap_s: float | None = None
@@ -137,4 +138,7 @@ def _noting_failure(entrant: Entrant) -> Iterator[None]:
     try:
         yield
     except TrialFailed as failed:
-        entrant.stop(f"{failed.failure.status}: {failed.failure.reason}")
+        failure = failed.failure
+        # A race is remembered for other data of the same shape, so it must quote no private data.
+        text = failure.reason if entrant.has_public_data else failure.summary
+        entrant.stop(f"{failure.status}: {text}")

@@ -1,15 +1,18 @@
 """Makes the results that a run starts from: empty ones, or stored ones that it may resume."""
 
+import hashlib
+import site
 import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
-from suite.contract import CodeModel, Dataset
+from suite.contract import CodeModel, Dataset, Workload
 from suite.contract.optimizer import BASIC
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
 from suite.data.export import examples, thumbnail_base64
-from suite.errors import BadInput
+from suite.errors import BadInput, DataNotice
 from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.candidates import with_choice
@@ -17,18 +20,19 @@ from suite.plan.plan import Plan
 from suite.plan.replicas import has_batch_norm
 from suite.plan.settings import command_line, storable
 from suite.results.facts import (
-    FINGERPRINT_DIFFERENCE,
     DataFacts,
     Example,
     LoaderFacts,
     Machine,
     ModelFacts,
+    Quote,
     WorkloadFacts,
 )
 from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult, Results
 from suite.results.sharing import shareable_name
 from suite.results.study import Study
+from suite.workers.handle import WorkerFailed
 
 
 def now() -> str:
@@ -42,6 +46,7 @@ def machine_of(plan: Plan) -> Machine:
 def workload_facts(plan: Plan) -> WorkloadFacts:
     workload = plan.workload
     data, model = workload.data, workload.model
+    quoting = [text for text in plan.notices if isinstance(text, DataNotice)]
     replicated = any(contender.replicas for contender in plan.contenders)
     return WorkloadFacts(
         data=DataFacts(
@@ -52,7 +57,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             shape=list(data.shape),
             inputs=data.inputs,
             public=is_public(plan.settings.data),
-            notices=[scrub(text) for text in data.notices],
+            notices=[scrub(text) for text in dict.fromkeys([*data.notices, *quoting])],
             loader=_loader_facts(data),
             examples=[
                 Example(label=label, png_base64=thumbnail_base64(picture))
@@ -67,6 +72,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             classes=len(data.classes) if workload.task.has_classes else None,
             traced=isinstance(model, CodeModel),
             fingerprint=model.fingerprint if isinstance(model, CodeModel) else None,
+            traced_with=_packages() if isinstance(model, CodeModel) else None,
             generated=model.generated if isinstance(model, CodeModel) else None,
         ),
         optimizer=_recipe(plan),
@@ -80,7 +86,30 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
         replicas=list(plan.settings.replicas),
         nodes=plan.settings.nodes,
         sync_batch_norm=plan.settings.sync_batch_norm and replicated and has_batch_norm(workload),
+        freeze=plan.settings.freeze or "",
+        code=_code_digests(workload),
     )
+
+
+def _code_digests(workload: Workload) -> dict[str, str]:
+    model, data, parts = workload.model, workload.data, dict[str, object]()
+    if isinstance(model, CodeModel):
+        parts["model"] = model.imports
+    if workload.loss:
+        parts["loss"] = workload.loss.imports
+    if loader := data.loader:  # Which of its arrays are used is part of its work.
+        used = [loader.places.get(name) for name in ("y", *data.input_names)]
+        parts["loader"] = loader.imports, used, loader.label_step
+    return {part: _digest(facts) for part, facts in parts.items()}
+
+
+def _packages() -> str:
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    return _digest(sorted(path.name for each in folders for path in Path(each).glob("*-info")))
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _loader_facts(data: Dataset) -> LoaderFacts | None:
@@ -146,6 +175,8 @@ def new_results(plan: Plan) -> Results:
         unchecked=plan.settings.unchecked,
         skip_parity=plan.settings.skip_parity,
         unpaired=_unpaired(plan),
+        left_out=[*map(scrub, plan.left_out)],
+        compared_as_logits=plan.compared_as_logits,
         warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
     )
 
@@ -161,8 +192,6 @@ def _unpaired(plan: Plan) -> str | None:
 
 def _differences(earlier: Results, fresh: Results) -> list[str]:
     differences = earlier.workload.differences(fresh.workload)
-    if not differences and earlier.workload.model.fingerprint != fresh.workload.model.fingerprint:
-        differences.append(FINGERPRINT_DIFFERENCE)
     differences += earlier.machine.differences(fresh.machine)
     for key in ("device", "epochs", "unchecked", "skip_parity"):
         if getattr(earlier, key) != getattr(fresh, key):
@@ -172,6 +201,8 @@ def _differences(earlier: Results, fresh: Results) -> list[str]:
         differences.append(f"contenders ({names[0]} against {names[1]})")
     else:
         for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
+            if old.active and not new.active:
+                differences.append(f"{old.name}, which cannot run now: {new.reason}")
             keys = old.options | new.options
             if changed := [key for key in keys if old.options.get(key) != new.options.get(key)]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
@@ -200,13 +231,22 @@ def resumed_results(earlier: Results | Study, fresh: Results) -> Results:
         old.name = new.name
     others = [text for text in earlier.warnings if text not in earlier.workload.data.notices]
     earlier.warnings = list(dict.fromkeys(fresh.workload.data.notices + others))
+    fresh.workload.data.quotes = earlier.workload.data.quotes
     earlier.id = earlier.id or fresh.id
     earlier.may_stop_early |= fresh.may_stop_early
     renewed = (
         *("command", "flags", "hidden_flags", "workload", "baseline"),
-        *("complete", "resolution", "unpaired", "unused_gpu"),
+        *("complete", "resolution", "unpaired", "unused_gpu", "left_out", "compared_as_logits"),
     )
     return earlier.model_copy(update={key: getattr(fresh, key) for key in renewed})
+
+
+def reason_to_store(results: Results, failure: WorkerFailed) -> str:
+    """Return why a worker failed, and note what takes that text's place in a shared file."""
+    quote, data = Quote(text=failure.reason, summary=failure.summary), results.workload.data
+    if not data.public and quote.text != quote.summary and quote not in data.quotes:
+        data.quotes.append(quote)
+    return failure.reason
 
 
 def reactivate_failed(results: Results, fresh: Results) -> list[ContenderResult]:

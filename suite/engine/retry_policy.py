@@ -5,6 +5,7 @@ from collections import Counter
 from suite.contract.options import Turn
 from suite.contract.registry import implementation
 from suite.engine import disturbance
+from suite.engine.record import reason_to_store
 from suite.engine.runner import TrialFailed
 from suite.engine.state import RunState
 from suite.results.schema import Disturbance
@@ -95,7 +96,7 @@ class RetryPolicy:
         """Let the contender try again, try alone, or drop out."""
         name, failure = failed.name, failed.failure
         result = self.state.results.contender(name)
-        result.failures.append(failure.reason)
+        result.failures.append(reason_to_store(self.state.results, failure))
         self.failures_in_a_row[name] += 1
         retry = failure.status == "failed"
         if retry and self.failures_in_a_row[name] == 1:

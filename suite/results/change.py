@@ -71,7 +71,7 @@ class Changes:
 def between_runs(old: Document, new: Document) -> Changes:
     if not isinstance(old, Results) or not isinstance(new, Results):
         raise BadInput("Only single runs can be compared. Give one subfolder of each study.")
-    if differences := old.workload.differences(new.workload):
+    if differences := old.workload.differences(new.workload, allow_upgrades=True):
         raise BadInput(
             f"The runs have different workloads: {'; '.join(differences)}. "
             f"Repeat the old one with: {old.command or 'the same flags'}"
@@ -80,7 +80,7 @@ def between_runs(old: Document, new: Document) -> Changes:
     shared = [name for name in before if name in after]
     differences = old.machine.differences(new.machine)
     differences += [f"{name} is ranked in the new run only" for name in after if name not in before]
-    if len({old.workload.model.fingerprint, new.workload.model.fingerprint} - {None}) > 1:
+    if old.workload.ran_other_operations(new.workload):
         differences.append(FINGERPRINT_DIFFERENCE)
     differences += describe_differences({"schedule": old.schedule}, {"schedule": new.schedule})
     changes = []

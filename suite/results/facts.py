@@ -16,6 +16,7 @@ _DEFAULT_ASPECTS = {
     "replicas": "1",
     "nodes": 1,
     "sync-batch-norm": False,
+    "freeze": "nothing",
 }
 
 
@@ -32,6 +33,13 @@ class Record(BaseModel):
 class Example(Record):
     label: str
     png_base64: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")]
+
+
+class Quote(Record):
+    """A failure's text, which can hold the data, and what stands for it where that is hidden."""
+
+    text: str
+    summary: str
 
 
 class LoaderFacts(Record):
@@ -59,6 +67,7 @@ class DataFacts(Record):
     #: The run's warnings about reading the data, which may quote it.
     notices: list[str] = []
     notices_left_out: int = 0
+    quotes: list[Quote] = []
     #: The user's own loader, if the data is one.
     loader: LoaderFacts | None = None
 
@@ -74,6 +83,8 @@ class ModelFacts(Record):
     #: For such a model, a digest of the files that it imports and of one step's operations. An
     #: upgrade of the framework can change it, so it is no part of the workload's identity.
     fingerprint: str | None = None
+    #: A digest of the packages that were installed when the fingerprint was taken.
+    traced_with: str | None = None
     #: The API whose port epochbench wrote: torch or keras.
     generated: str | None = None
 
@@ -95,6 +106,10 @@ class WorkloadFacts(Record):
     nodes: PositiveInt = 1
     #: Whether the model has BatchNorm, and every contender's replicas shared its statistics.
     sync_batch_norm: bool = False
+    #: The patterns of --freeze.
+    freeze: str = ""
+    #: For the user's model, loss and loader: a digest of the user's own modules that it runs.
+    code: dict[str, str] = {}
 
     @property
     def steps(self) -> int:
@@ -125,15 +140,31 @@ class WorkloadFacts(Record):
             "replicas": ",".join(map(str, self.replicas)),
             "nodes": self.nodes,
             "sync-batch-norm": self.sync_batch_norm,
+            "freeze": self.freeze or "nothing",
         }
 
-    def differences(self, other: WorkloadFacts) -> list[str]:
+    def differences(self, other: WorkloadFacts, allow_upgrades: bool = False) -> list[str]:
+        """Return why two runs did not do the same work. Code that only one recorded is skipped.
+
+        With `allow_upgrades`, the model's operations count only if no package has changed.
+        """
         ours, theirs = self.aspects(), other.aspects()
-        return [
+        found = [
             f"{key} ({self._describe(key)} against {other._describe(key)})"
             for key in ours
             if ours[key] != theirs[key]
+        ] or [
+            f"the {part}, or a file that its code imports"
+            for part, digest in self.code.items()
+            if other.code.get(part, digest) != digest
         ]
+        same_packages = self.model.traced_with and self.model.traced_with == other.model.traced_with
+        if not found and self.ran_other_operations(other) and (same_packages or not allow_upgrades):
+            return [FINGERPRINT_DIFFERENCE]
+        return found
+
+    def ran_other_operations(self, other: WorkloadFacts) -> bool:
+        return len({self.model.fingerprint, other.model.fingerprint} - {None}) > 1
 
     def _describe(self, aspect: str) -> object:
         return {

@@ -45,10 +45,12 @@ def shareable(document: AnyDocument, share_data: bool | None = None) -> AnyDocum
             _hide_flags(run, share_data)
     if share_data:
         return copy
+    summaries = {}
     for run in copy.all_runs().values():
-        if not run.workload.data.public:
+        if not (data := run.workload.data).public:
+            summaries |= {quote.text: quote.summary for quote in data.quotes}
             _hide_data(run, copy.claims if isinstance(copy, Study) else [])
-    return type(document).model_validate(_dump_without_paths(copy))
+    return type(document).model_validate(_dump_without_paths(copy, summaries))
 
 
 def shareable_name(contender: str) -> str:
@@ -68,7 +70,7 @@ def _hide_data(run: Results, claims: list[ClaimResult]) -> None:
     run.warnings = [text for text in run.warnings if text not in data.notices]
     data.notices_left_out += len(data.notices)
     data.name = _DATA_NAME
-    data.examples, data.notices = [], []
+    data.examples, data.notices, data.quotes = [], [], []
 
 
 def _hide_flags(document: Document, share_data: bool) -> None:
@@ -94,15 +96,17 @@ def _shown_flag(key: str, text: str, share_data: bool) -> str:
     return scrub(text, words=key in ("data", *_MODEL_FLAGS))
 
 
-def _dump_without_paths(document: Document) -> Any:
+def _dump_without_paths(document: Document, summaries: dict[str, str]) -> Any:
+    """Each failure's text gives way to its summary, in whichever field or sentence it stands."""
     names = [c.name for run in document.all_runs().values() for c in run.contenders]
     if isinstance(document, Study):
         names += [step.contender for tuning in document.tuning for step in tuning.steps]
     interpreters = {m[0]: _placeholder(m) for name in names for m in _INTERPRETER.finditer(name)}
+    replacements = interpreters | summaries
 
     def hide(field: str, text: str) -> str:
-        for spelling in sorted(interpreters, key=len, reverse=True):
-            text = text.replace(spelling, interpreters[spelling])
+        for spelling in sorted(replacements, key=len, reverse=True):
+            text = text.replace(spelling, replacements[spelling])
         return _PATH.sub("PATH", text) if field in _MESSAGES else text
 
     return _map_strings(document.model_dump(), hide)

@@ -57,6 +57,8 @@ class Failure:
     out_of_memory: bool = False
     #: The process is gone, and did not report this itself.
     died: bool = False
+    #: The reason without what it quotes of others' messages, which can hold the user's data.
+    summary: str = ""
 
 
 @dataclass

@@ -27,11 +27,18 @@ def ignore(stage: Stage) -> None:
 
 class WorkerFailed(Exception):
     def __init__(
-        self, status: Status, reason: str, out_of_memory: bool = False, died: bool = False
+        self,
+        status: Status,
+        reason: str,
+        out_of_memory: bool = False,
+        died: bool = False,
+        summary: str = "",
     ) -> None:
         super().__init__(reason)
         self.status, self.reason = status, scrub(reason, words=True)
         self.out_of_memory, self.died = out_of_memory, died
+        #: See `Failure.summary`.
+        self.summary = scrub(summary or reason, words=True)
 
 
 class WorkerHandle(ABC):
@@ -111,9 +118,9 @@ class WorkerHandle(ABC):
                 self.on_stage(event)
             case Failure("bad_input", reason):
                 raise BadInput(reason)
-            case Failure(status, reason, out_of_memory, died):
+            case Failure(status, reason, out_of_memory, died, summary):
                 known: Status = "failed" if status == "failed" else "unavailable"
-                raise WorkerFailed(known, reason, out_of_memory, died)
+                raise WorkerFailed(known, reason, out_of_memory, died, summary)
             case _:
                 self._handle(self.cause_of_death())
 

@@ -62,8 +62,11 @@ class Worker(WorkerHandle):
             os.write(self.process.stdin.fileno(), command)
 
     def cause_of_death(self) -> Failure:
-        cause = _explain_exit(self.process, self.scratch / "log")
-        return Failure("failed", cause, self.process.returncode == -9, died=True)
+        cause, killed = _explain_exit(self.process), self.process.returncode == -9
+        log = (self.scratch / "log").read_bytes()[-2000:].decode(errors="replace")
+        lines = [] if killed or self.process.returncode is None else log.strip().splitlines()
+        last = f". Its last output: {lines[-1][:300]}" if lines else ""
+        return Failure("failed", cause + last, killed, died=True, summary=cause)
 
     def processes(self) -> list[psutil.Process]:
         return process_tree(self.process.pid)
@@ -138,18 +141,16 @@ def _kill(worker: subprocess.Popen[bytes]) -> None:
         worker.stdin.close()
 
 
-def _explain_exit(worker: subprocess.Popen[bytes], log: Path) -> str:
+def _explain_exit(worker: subprocess.Popen[bytes]) -> str:
     try:
         code = worker.wait(5)
     except subprocess.TimeoutExpired:
         return "its interpreter printed something of its own. Give python= a plain interpreter"
-    lines = log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
-    last = f". Its last output: {lines[-1][:300]}" if lines else ""
     if code == -9:
         return (
             "killed by SIGKILL, which usually means that the system ran out of memory. "
             "Lower --batch-size or --samples"
         )
     if code < 0:
-        return f"crashed with signal {-code} ({signal.strsignal(-code)}){last}"
-    return f"crashed with exit status {code}{last}"
+        return f"crashed with signal {-code} ({signal.strsignal(-code)})"
+    return f"crashed with exit status {code}"

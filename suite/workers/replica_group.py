@@ -134,12 +134,15 @@ class ReplicaGroup(WorkerHandle):
             except WorkerFailed as further:
                 if further.died and not failure.died:
                     culprit, failure = member, further
-        reason = failure.reason
-        for node, (host, _) in enumerate(self.places[0].addresses):
-            reason = reason.replace(host, f"node {node}")  # Shared results must name no host.
-        if failure.status == "failed":
-            reason = f"{self._name(self.members.index(culprit), reason)}: {reason}"
-        return WorkerFailed(failure.status, reason, failure.out_of_memory, failure.died)
+        name = self._name(self.members.index(culprit), failure.reason)
+
+        def placed(text: str) -> str:
+            for node, (host, _) in enumerate(self.places[0].addresses):
+                text = text.replace(host, f"node {node}")  # Shared results must name no host.
+            return f"{name}: {text}" if failure.status == "failed" else text
+
+        reason, summary = placed(failure.reason), placed(failure.summary)
+        return WorkerFailed(failure.status, reason, failure.out_of_memory, failure.died, summary)
 
     def _name(self, rank: int, reason: str) -> str:
         if reason.startswith("hung"):

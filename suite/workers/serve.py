@@ -11,7 +11,8 @@ import threading
 import traceback
 from pathlib import Path
 
-from suite.errors import BadInput, Unavailable, describe_error
+from suite.errors import ON_ABORT, BadInput, Unavailable, describe_error
+from suite.frameworks.gpu_errors import is_out_of_memory
 from suite.workers.events import NEW_JOB, Failure, Finished, Waiting
 
 _PR_SET_PDEATHSIG = 1
@@ -33,6 +34,11 @@ def serve(job_file: Path) -> None:
             if isinstance(event, Waiting):
                 commands.get()
 
+        def refuse(message: str) -> None:
+            emit(Failure("bad_input", message))
+            os._exit(1)
+
+        ON_ABORT.append(refuse)
         # The parent ends this process, once it has read its CPU time and memory.
         while commands.get() == NEW_JOB:
             try:
@@ -79,9 +85,9 @@ def _after_fork(events: int) -> None:
 
 
 def _failure(error: Exception) -> Failure:
-    cause = describe_error(error)
-    signs = ("MemoryError", "ResourceExhausted", "out of memory", "can't allocate", "bad_alloc")
-    if any(sign in f"{cause} {error}" for sign in signs):
-        reason = f"ran out of memory ({cause}). Lower --batch-size or --samples"
-        return Failure("failed", reason, out_of_memory=True)
-    return Failure("failed", cause)
+    cause, kind = describe_error(error), type(error).__name__
+    if is_out_of_memory(error):
+        words = "ran out of memory ({}). Lower --batch-size or --samples"
+        return Failure("failed", words.format(cause), True, summary=words.format(kind))
+    summary = f"{kind}, whose message is left out because it can quote your data"
+    return Failure("failed", cause, summary=summary)
