@@ -10,7 +10,13 @@ from suite.engine.disturbance import PauseDetector
 from suite.engine.measure import RoundScheduler
 from suite.engine.nodes import lead
 from suite.engine.parity_cache import Verification
-from suite.engine.record import new_results, reactivate_failed, resumed_results, with_stored_choices
+from suite.engine.record import (
+    new_results,
+    reactivate_failed,
+    reason_to_store,
+    resumed_results,
+    with_stored_choices,
+)
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
 from suite.engine.tuner import Tuner, preset_notice
@@ -117,6 +123,8 @@ class Engine:
         with contextlib.closing(outcomes):
             for contender, outcome in outcomes:
                 result = state.results.contender(contender.name)
+                if isinstance(outcome, WorkerFailed):
+                    reason_to_store(state.results, outcome)  # Its text may reach a warning too.
                 if _step_aside(state, contender, outcome):
                     replaced = True
                 elif isinstance(outcome, WorkerFailed):

@@ -18,8 +18,8 @@ from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import Mismatch, ModelSource, WeightedCall, WeightOrigin
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
-from suite.errors import BadInput
-from suite.models.code.loading import imported_text
+from suite.errors import BadInput, DataNotice
+from suite.models.code.importing import own_text
 from suite.models.code.signature import LABELS, ReturnsLoss, WantsInputs, match_inputs
 from suite.models.inspect.comparison import Comparison, Outcome
 from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors, compare_directly
@@ -120,7 +120,8 @@ def inspect_models(
             _note_counter(model, ports[generated] if generated and compare else None)
         arguments = model.port.arguments()
         if ignored := [n for n in data.input_names[1:] if n not in (*arguments, "labels")]:
-            notices.append(f"The {model.trace.framework} model takes no {' or '.join(ignored)}.")
+            text = f"The {model.trace.framework} model takes no {' or '.join(ignored)}."
+            notices.append(DataNotice(text))
     for port in ports.values():
         port.update_code(host_work=find_host_work(port, batch.take(slice(2))))
     for model in models.values():
@@ -218,7 +219,7 @@ def _fingerprint(models: Iterable[ExaminedModel]) -> str:
         facts += [(g.settings, g.geometry, g.trainable) for g in model.trace.groups.values()]
         facts.append(model.port.code.randomness.draws)
     without_addresses = re.sub(r"0x[0-9a-f]+", "", repr(facts))
-    return hashlib.sha256(without_addresses.encode() + imported_text()).hexdigest()
+    return hashlib.sha256(without_addresses.encode() + own_text()).hexdigest()
 
 
 def _footprints(trace: Trace, samples: int) -> tuple[Footprint, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from suite.models.code.loading import is_installed
+from suite.models.code.ownership import is_installed
 from suite.models.inspect.port import Port
 
 _DEEPEST, _MOST_ITEMS = 4, 1000
