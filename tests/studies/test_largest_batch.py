@@ -19,6 +19,8 @@ from suite.results.study import BatchSearch, BatchTry
 from suite.studies import commands, largest_batch
 from suite.workers import limits
 from suite.workers.events import Epoch, Finished
+from suite.workers.handle import WorkerFailed
+from suite.workers.serve import _failure
 from tests.running import GPU, in_trials, plan
 
 LIMIT = 10**9
@@ -118,6 +120,13 @@ def test_a_try_on_a_gpu_has_the_shapes_of_a_real_run_and_scores(size, last, star
     assert 0 < data.test_samples <= size and started.return_value.state == Finished(None)
 
 
+def test_a_try_that_fails_on_private_data_quotes_no_message(started, images):
+    started.side_effect = WorkerFailed("failed", "KeyError: a record", summary="KeyError")
+    for data, problem in (images, "KeyError"), (None, "KeyError: a record"):
+        planned = plan("pure_torch", data=data, samples=40)
+        assert memory.try_batch(planned, planned.contenders[0], 16, LIMIT).problem == problem
+
+
 def test_the_pools_of_cuda_graphs_count_in_the_peak(monkeypatch):
     pools = [((0, 0), 900, 100), ((0, 1), 500, 10), ((0, 2), 300, 10)]
     keys = ("segment_pool_id", "total_size", "allocated_size")
@@ -138,3 +147,13 @@ def test_jax_may_fill_the_gpu_unless_the_user_limits_it(monkeypatch):
     assert fraction() == 0.95
     monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.5")
     assert fraction() == 0.5
+
+
+def test_every_frameworks_lack_of_memory_is_recognised():
+    full = [
+        "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8589934592 bytes.",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "DefaultCPUAllocator: not enough memory: you tried to allocate 8589934592 bytes.",
+    ]
+    for message in [*full, "an illegal memory access was encountered"]:
+        assert _failure(RuntimeError(message)).out_of_memory == (message in full)
