@@ -14,7 +14,7 @@ from suite.contract import CPU, Runtime, Unavailable
 from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.replicas import ProcessRank, Replicas
 from suite.engine import nodes
-from suite.engine.record import new_results
+from suite.engine.record import new_results, resumed_results
 from suite.plan.candidates import with_choice
 from suite.plan.devices import DeviceChoice, Installation, choose_device
 from suite.plan.replicas import rendezvous
@@ -157,6 +157,8 @@ def test_tensorflows_open_server_needs_the_users_word_on_every_start():
     assert not plan("keras_tf", replicas=2).contenders[0].unavailable
     stored = new_results(allowed)
     assert "trusted_network" not in stored.flags
+    with pytest.raises(BadInput, match="--trusted-network"):
+        resumed_results(stored, new_results(planned))
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
