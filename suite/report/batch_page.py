@@ -33,7 +33,7 @@ def fill_largest_batch(study: Study, page: Page) -> None:
     ]
     headers = ["contender", "batch", "memory", "samples/s", "the next that was tried"]
     notes = [
-        "The rates come from two steps each, at different batch sizes, so they rank nothing. "
+        "The rates come from a few steps each, at different batch sizes, so they rank nothing. "
         "Parity was checked at the batch size below."
     ]
     if any(run.device == "cpu" for run in study.runs.values()):
