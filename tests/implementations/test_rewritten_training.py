@@ -14,12 +14,13 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from pure_torch.model import found_no_small_maps
 from pure_torch.rewrites import REWRITES
 from suite.frameworks.patching import Patches
 from suite.frameworks.torch.fx import mark_modules
 from suite.frameworks.torch.internals import dispatch_mode
 from suite.frameworks.torch.op_counter import OpCounter
-from suite.frameworks.torch.rewrites import bias_last
+from suite.frameworks.torch.rewrites import PLANS, bias_last
 from suite.models.code.signature import first_output, only_loss
 from suite.models.code.torch_disable_dropout import disable_dropout
 from suite.models.code.torch_model import giving_logits
@@ -342,15 +343,27 @@ def test_a_chain_may_change_and_its_pooled_maps_may_be_overwritten():
     assert chain.append(nn.Flatten())(X).shape == model.append(nn.Flatten())(X).shape == (2, 512)
 
 
-def test_a_rewritten_model_compiles_whole_with_its_rewrites():
+def test_a_rewritten_model_compiles_whole_and_once_with_its_rewrites():
     graphs = []
 
     def backend(graph, inputs):
         graphs.append(graph.code)
         return graph
 
-    torch.compile(rewritten(Convnet()), backend=backend, fullgraph=True)(X)
-    assert "threshold" in graphs[0] and "rand_like" in graphs[0]
+    PLANS.clear()
+    compiled = torch.compile(rewritten(Convnet()), backend=backend, fullgraph=True)
+    compiled(X), compiled(X)
+    (graph,) = graphs
+    assert all(name in graph for name in ("threshold", "rand_like", "stack"))
+
+
+def test_small_maps_is_idle_until_a_pass_meets_a_small_map():
+    PLANS.clear()
+    conv, options = rewritten(nn.Conv2d(32, 1, 3)), {"small_maps": True}
+    conv(torch.ones(1, 32, 9, 9))
+    assert found_no_small_maps(options) == ["small_maps"]
+    conv(torch.ones(1, 32, 4, 4))
+    assert not found_no_small_maps(options)
 
 
 def test_a_profilers_marks_keep_the_rewrites_and_name_their_layers():

@@ -168,9 +168,10 @@ def _convolve_taps(
 
 def _conv2d(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) -> torch.Tensor:
     key: Any = x.shape[1:], weight.shape[2:], *settings
-    if key not in PLANS:
-        PLANS[key] = _plan(*key) if x.ndim == 4 else None
-    if plan := PLANS[key]:
+    plans = {} if torch.compiler.is_compiling() else PLANS  # A new entry would make it start again.
+    if key not in plans:
+        plans[key] = _plan(*key) if x.ndim == 4 else None
+    if plan := plans[key]:
         return _convolve_taps(x, weight, bias, settings[-1], *plan)
     return torch.conv2d(x, weight, bias, *settings)
 
