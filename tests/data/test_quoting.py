@@ -32,7 +32,8 @@ def tables(draw, pieces):
     """A header, and rows with a text, a class and perhaps a number, in any order."""
     text = st.lists(st.sampled_from(pieces), min_size=1, max_size=5).map("".join)
     texts = draw(st.lists(text.filter(str.strip), min_size=4, max_size=12))
-    rows = [[own, ("pos", "neg")[n % 2], str(n)] for n, own in enumerate(["a", "b", *texts])]
+    texts = [*"abcdefghij", *texts]  # The plain ones show which mark is the separator.
+    rows = [[own, ("pos", "neg")[n % 2], str(n)] for n, own in enumerate(texts)]
     order = draw(st.permutations(range(draw(st.integers(2, 3)))))
     return [[row[c] for c in order] for row in [["text", "label", "stars"], *rows]]
 
@@ -82,6 +83,12 @@ def test_lines_that_could_be_rows_or_one_cell_are_asked_about():
         parsed(text)
     assert [row[1] for row in parsed(text, quotes="text")[0]] == ["fine", '"bad', 'good"', "poor"]
     assert [row[1] for row in parsed(text, quotes="csv")[0]] == ["fine", "bad\npos,good", "poor"]
+
+
+def test_rows_that_marks_take_in_are_noticed_beside_a_text_of_several_lines():
+    text = 'label,text\npos,"Dear all.\nBye"\nneg,"bad\npos,fine\npos,good"\nneg,poor\n'
+    with pytest.raises(BadInput, match="line 4: a quotation mark"):
+        parsed(text)
 
 
 def test_a_stray_mark_is_text_beside_marks_that_enclose():

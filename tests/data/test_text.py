@@ -130,7 +130,7 @@ def test_all_texts_of_a_record_are_joined(tmp_path):
 
 @pytest.mark.parametrize(("who", "what"), [("role", "content"), ("from", "value")])
 def test_a_chats_messages_are_joined(who, what, tmp_path):
-    turns = [{who: "user", what: "Hi"}, {who: "bot", what: "Yes?", "calls": [{"name": "wave"}]}]
+    turns = [{what: "Hi", who: "user"}, {who: "bot", what: "Yes?", "calls": [{"name": "wave"}]}]
     data = joined([{"system": "Be brief", "messages": turns}], tmp_path)
     assert_starts_with(data, "Be brief\nuser\nHi\nbot\nYes?\nwave\n")
 

@@ -43,8 +43,8 @@ class Splitter:
         self.cell = rf"(?>{allowed}{spaces}({_enclosed()}){spaces}(?=[{separator}\n])|({bare}))"
         #: A cell that Arrow reads as it stands.
         self.strict = rf'(?>(?! *"){bare}|{allowed}(?!"#){one_line})'
-        #: The lines with a stray mark. Those that take in others, and whether all could be rows.
-        self.strays, self.joined = set[int](), dict[int, bool]()
+        #: The lines with a stray mark. Those that take in others, with the rows these could be.
+        self.strays, self.joined = set[int](), dict[int, int]()
 
     def _shape(self, line: bytes) -> tuple[int, int]:
         """Prose has commas too, but with a space after them."""
@@ -70,15 +70,18 @@ class Splitter:
         if any(bare.lstrip().startswith('"') for _, bare in cells):
             self.strays.add(line)
         if len(lines := text.splitlines()) > 1:
-            self.joined[line] = all(self._shape(own) == self.whole for own in lines if own.strip())
+            shapes = [self._shape(own) for own in lines if own.strip()]
+            self.joined[line] = len(shapes) if {*shapes} == {self.whole} else 0
         return [bare or enclosed[1:-1].replace('""', '"') for enclosed, bare in cells]
 
     def report(self, path: Path, reading: Reading) -> None:
         joined, strays = (line_numbers(sorted(own)) for own in (self.joined, self.strays))
-        if self.joined and all(self.joined.values()) and not self.quotes:
+        # Among other texts of several lines, two lines look like rows by chance.
+        fewest = 2 if all(self.joined.values()) else 3
+        if not self.quotes and (doubts := [n for n, rows in self.joined.items() if rows >= fewest]):
             raise BadInput(
-                f"{path}, {joined}: a quotation mark takes in the lines below, which could also "
-                "be rows. Add --quotes text if they are, or else --quotes csv."
+                f"{path}, {line_numbers(doubts)}: a quotation mark takes in the lines below, which "
+                "could also be rows. Add --quotes text if they are, or else --quotes csv."
             )
         if self.joined:
             reading.note(f"Quoted cells run over several lines: {joined} of {path.name}.")

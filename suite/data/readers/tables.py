@@ -196,9 +196,10 @@ def _conversion(first: pa.Array) -> Callable[[pa.Array], pa.Array]:
 
 
 def _all_text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        parts = map(_all_text, value.values() if isinstance(value, dict) else value)
-        return "\n".join(filter(None, parts))
+    if isinstance(value, dict):  # The speaker comes first.
+        value = [value[key] for key in sorted(value, key=lambda key: key not in ("role", "from"))]
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(_all_text, value)))
     return "" if value is None else str(value)
 
 
