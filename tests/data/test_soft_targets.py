@@ -9,6 +9,7 @@ from suite.contract import Task
 from suite.loaders.batches import as_targets
 from suite.loaders.targets import label_step, task_of
 from tests.data.files import read
+from tests.parity.inspecting import plan_here
 
 RANDOM = np.random.default_rng(0)
 ROWS, IMAGES = RANDOM.normal(size=(8, 4)), RANDOM.random((8, 6, 6, 1), np.float32)
@@ -49,3 +50,21 @@ def test_tables():
     ]
     with pytest.raises(BadInput, match="from 0 to 1"):
         read(frame, label="a,hot", task="multilabel")
+
+
+def compiled_with_binary_cross_entropy():
+    import keras
+
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid")])
+    model.compile("adam", "binary_crossentropy")
+    return model
+
+
+def test_a_compiled_models_loss_decides_the_task():
+    y = CASES[0][1]
+    flags = {"keras": compiled_with_binary_cross_entropy, "samples": None, "batch_size": 4}
+    workload = plan_here("keras_torch", data=(ROWS, y), **flags).workload
+    assert workload.task.loss == "binary_cross_entropy"
+    assert (workload.data.array("y_train").ravel() == y.astype("f4")).all()
+    with pytest.raises(BadInput, match="for regression"):
+        plan_here("keras_torch", data=(ROWS, y + 1), **flags)

@@ -211,7 +211,7 @@ def test_tags_become_columns(images):
         ("tokens", {"task": "binary"}, "10 classes, and binary needs two"),
         ("binary", {"task": "segmentation"}, "needs a mask"),
         ("masks", {"task": "classification"}, "--task segmentation"),
-        ("two targets", {"task": "multilabel"}, "other than 0 and 1"),
+        ("two targets", {"task": "multilabel"}, "below 0 or above 1"),
         ("depths", {"task": "segmentation"}, "fractions"),
         ("series", {"inputs": "tokens"}, "cannot be tokens"),
         ("masks", {"inputs": "sequence"}, "cannot be sequences"),
