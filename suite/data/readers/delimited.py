@@ -27,7 +27,7 @@ from suite.text import format_bytes, line_numbers
 
 LONGEST_LINE, MOST_COLUMNS = 16 * 10**6, 200_000
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d[\d.,eE+-]*\s*")
-_WORD = re.compile(r'"(?:[^"]|"")*+"(?!\S)|\S+')
+_WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 #: What can be wrong with a row.
 _PROBLEMS = {
     "short": "cells are missing, a quotation mark is left open, or the file is cut off. Give every "

@@ -17,10 +17,11 @@ from suite.text import line_numbers
 Content = bytes | mmap
 #: Its line, its text and its cells.
 Row = tuple[int, bytes, list[str] | None]
+_NEVER = "(?!)"
 
 
 def _enclosed(without: str = "") -> str:
-    return f'"[^"{without}]*+(?:""[^"{without}]*+)*+"'
+    return f'"[^"{without}]*+(?:""[^"{without}]*+)*"'
 
 
 class Splitter:
@@ -38,7 +39,8 @@ class Splitter:
         if not quotes and separator == "\t" and re.search(stray, content):
             lines = re.finditer(rb'(?m)^[^"\n]*+".*', content)
             self.quotes = "text" if all(self._shape(m[0]) == self.whole for m in lines) else None
-        spaces, allowed = "" if separator == " " else " *+", "(?!)" * (self.quotes == "text")
+        spaces = "" if separator == " " else " *+"
+        allowed = _NEVER if self.quotes == "text" else ""
         bare, one_line = rf"[^{separator}\n]*+", _enclosed(r"\n")
         self.cell = rf"(?>{allowed}{spaces}({_enclosed()}){spaces}(?=[{separator}\n])|({bare}))"
         #: A cell that Arrow reads as it stands.
@@ -54,7 +56,7 @@ class Splitter:
     def rows(self, content: Content, line: int = 1, length: int = 0) -> Iterator[Row]:
         """From a line on. Those of `length` strict cells come many at a time, and unsplit."""
         mark, cell, strict = f"[{self.separator}]", self.cell, self.strict
-        many = rf"(?:{strict}(?:{mark}{strict}){{{length - 1}}}\n){{1,1000}}" if length else "(?!)"
+        many = rf"(?:{strict}(?:{mark}{strict}){{{length - 1}}}\n){{1,1000}}" if length else _NEVER
         pattern = re.compile(rf'({many})|[^"\n]*+\n|{cell}(?:{mark}{cell})*\n'.encode())
         start = 0
         for _ in range(line - 1):
