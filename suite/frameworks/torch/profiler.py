@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import fx, nn
+from torch import nn
 from torch.profiler import ProfilerActivity, record_function
 
 from suite.contract import Layer, Network, Options, Workload
 from suite.contract.profile import INPUT, UPDATE, MissedPath, Place
 from suite.frameworks.patching import Patches
 from suite.frameworks.torch import internals
+from suite.frameworks.torch.fx import mark_modules
 from suite.profiling.kinds import BETWEEN
 from suite.profiling.profiler import Profiler, Recording
 from suite.profiling.scopes import Scopes
@@ -155,24 +156,6 @@ def marking_modules(model: nn.Module, workload: Workload, scopes: Scopes) -> Ite
         with scopes.model(model) if module is model else scopes.layer(module, *names[module]):
             return run(*args, **kwargs)
 
-    class Marking(fx.Interpreter):
-        """A rewritten graph has taken the place of some modules, whose paths its nodes keep."""
-
-        owner: nn.Module
-
-        def run_node(self, node: fx.Node) -> Any:
-            path, _ = [("", None), *node.meta.get("nn_module_stack", {}).values()][-1]
-            if node.op in ("call_function", "call_method") and "." in path:
-                return call(
-                    self.owner.get_submodule(path.partition(".")[2]), super().run_node, node
-                )
-            return super().run_node(node)
-
     with Patches() as patches:
-        for module in model.modules():
-            if traced := getattr(module.forward, "traced", None):
-                interpreter = Marking(traced)
-                interpreter.owner = module
-                patches.set(traced, "forward", interpreter.run)
-            patches.set(module, "forward", partial(call, module, module.forward))
+        mark_modules(model, call, patches)
         yield
