@@ -15,6 +15,7 @@ from pydantic import Field
 
 from suite.cli.progress import Progress
 from suite.errors import BadInput
+from suite.models.code.ownership import is_installed
 from suite.models.code.serialization import pack
 from suite.plan.settings import CODE_FLAGS
 from suite.report.rows import COLUMNS, epoch_rows
@@ -94,16 +95,19 @@ def measure(
 
 
 def _importable_name(build: Any) -> str | None:
-    """Return FILE.py:FUNCTION if workers can import this function from its file.
+    """Return FILE.py:FUNCTION or MODULE:FUNCTION if workers can import this function.
 
     Results can record such a name, which they cannot do for a pickled function.
     """
     # Workers would run a script again.
     if not inspect.isfunction(build) or build.__module__ == "__main__":
         return None
-    file, name = inspect.getsourcefile(build), build.__name__
-    is_global = getattr(sys.modules.get(build.__module__), build.__qualname__, None) is build
-    if not (file and is_global and Path(file).is_file()):
+    # A decorated function's code is in the decorator's file, so its module is asked.
+    module = sys.modules.get(build.__module__)
+    file, name = getattr(module, "__file__", None), build.__name__
+    if not (file and getattr(module, build.__qualname__, None) is build and Path(file).is_file()):
         return None
+    if is_installed(Path(file)):  # A library's file cannot be run a second time.
+        return f"{build.__module__}:{name}"
     imports_relatively = re.search(rb"^\s*from\s+\.", Path(file).read_bytes(), re.MULTILINE)
     return None if imports_relatively else f"{file}:{name}"
