@@ -40,7 +40,8 @@ FailSlower = Annotated[
         metavar="PERCENT", help="Exit 1 unless the new is shown to be less than this much slower."
     ),
 ]
-_PORT_FLAGS = {"data", "timeout", "image_size", "channels", "task", "inputs", "encoding", "loss"}
+_PORT_FLAGS = {"data", "timeout", "image_size", "channels", "task", "inputs", "loss"}
+_PORT_FLAGS |= {"encoding", "quotes"}
 _PORT_FLAGS |= {"label", "drop", "decimal", "extra_inputs", "tokenizer", "max_length", "freeze"}
 
 
