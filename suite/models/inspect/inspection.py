@@ -155,7 +155,7 @@ def _note_counter(model: ExaminedModel, generated: Port | None) -> None:
             "which a generated port cannot follow. Take that out of the model"
         )
         generated.update_code(mismatch=Mismatch("python_state", str(model.counter), text))
-    part = f"in a port or a traced graph, any later effect of {model.counter}, which steps change"
+    part = f"whatever later values of {model.counter} would change in a port or a traced graph"
     model.port.update_code(left_out=(*model.port.code.left_out, part))
 
 
