@@ -120,6 +120,8 @@ def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
             "Keras on TensorFlow clips and accumulates gradients before its replicas exchange "
             "them, which gives another update"
         )
+    plain: dict[str, type]
+    fused: dict[str, type]
     if workload.optimizer.convention == "torch":
         plain = {"Adam": TorchAdam, "SGD": TorchSGD, "RMSprop": TorchRMSprop}
         fused = {"Adam": FusedTorchAdam, "SGD": FusedTorchSGD}

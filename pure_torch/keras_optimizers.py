@@ -22,7 +22,8 @@ class _AsKeras(torch.optim.Optimizer):
         self.count = torch.zeros((), device=self.param_groups[0]["params"][0].device)
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self, closure: Any = None) -> Any:
+        assert closure is None
         # In float16, GradScaler leaves it to a fused optimizer to unscale and to skip a step.
         loss_scale, found_inf = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         taken = 1 if found_inf is None else 1 - found_inf

@@ -66,6 +66,7 @@ class AdamAsInTorch(keras.optimizers.Adam):
     """torch adds epsilon after the bias correction. That equals a smaller one before it."""
 
     convention = "torch"
+    epsilon: Any
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         own, count = self.epsilon, ops.cast(self.iterations + 1, variable.dtype)
