@@ -6,6 +6,7 @@ from dataclasses import replace
 from suite.contract import Workload
 from suite.contract.options import Options, Value
 from suite.contract.registry import implementation
+from suite.data.built_in import is_public
 from suite.engine.race import MARGIN, Entrant, Race
 from suite.engine.runner import TrialSpec
 from suite.plan.candidates import Candidates, effective
@@ -97,7 +98,8 @@ class Search:
             return None
         work = Assignment(self.name, options, self.plan.device.id, self.workload)
         job = TimeEpochs(work, epochs=10_000, early_readback=True)
-        entrant = Entrant(TrialSpec(name, job, self.python, self.plan.timeout_s))
+        spec = TrialSpec(name, job, self.python, self.plan.timeout_s)
+        entrant = Entrant(spec, has_public_data=is_public(self.plan.settings.data))
         self.entered[entrant] = self.steps[-1]
         return entrant
 

@@ -19,6 +19,7 @@ def migrate(document: Stored) -> None:
         _migrate_without_id(document)
     for run in document["runs"].values() if "kind" in document else [document]:
         _add_convention(run)
+        _add_freeze_and_quotes(run)
 
 
 def _add_convention(run: Stored) -> None:
@@ -30,6 +31,23 @@ def _add_convention(run: Stored) -> None:
         apis = {implementation(name).api for name in names}
         if len(apis) == 1:
             stored["convention"] = apis.pop()
+
+
+def _add_freeze_and_quotes(run: Stored) -> None:
+    """Until a58172f, only the flags held --freeze, and nothing marked what can quote the data."""
+    workload = run["workload"]
+    if "freeze" in workload:
+        return
+    patterns, data = run.get("flags", {}).get("freeze") or "", workload["data"]
+    workload["freeze"] = patterns if isinstance(patterns, str) else ",".join(patterns)
+    if data.get("public"):
+        return
+    texts = [text for each in run["contenders"] for text in each.get("failures", ())]
+    texts += [each.get("reason") for each in run["contenders"] if each["status"] == "failed"]
+    summary = "its message is left out because it can quote your data"
+    data["quotes"] = [{"text": text, "summary": summary} for text in dict.fromkeys(texts) if text]
+    unused = [text for text in run.get("warnings", ()) if " model takes no " in text]
+    data["notices"] = list(dict.fromkeys([*data.get("notices", ()), *unused]))
 
 
 def _migrate_without_id(document: Stored) -> None:
