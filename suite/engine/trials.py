@@ -131,6 +131,9 @@ def _check_readback(
         if name not in named:
             actual = format_option(name, readback.options[name])
             state.warn(f"{result.name} ran with {actual}, which is not its usual setting.")
+            if name in contender.written and not contender.tuned:
+                lost = f"{format_option(name, contender.written[name])} in {result.name}"
+                state.results.left_out = [*dict.fromkeys([*state.results.left_out, lost])]
     for name in sorted(named.keys() & readback.idle):
         state.warn(f"In {result.name}, {name} found nothing to change in this model.")
     if readback.fallback:

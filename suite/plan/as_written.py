@@ -54,7 +54,7 @@ def with_models_flags(
 
 def left_out(model: Model, contenders: Sequence[Contender], precision: str) -> list[str]:
     """Name what the user wrote and the contenders of that framework do not run."""
-    clauses = []
+    clauses: list[str] = []
     for api, code in model.code.items() if isinstance(model, CodeModel) else ():
         clauses += () if code.source.text else code.left_out
         own = {

@@ -208,7 +208,7 @@ class TimeEpochs:
             latency_s,
             requests.time_alternatives() if requests and self.time_alternatives else {},
             *(profiled or (None, None)),
-            needed_bytes=needed_bytes,
+            needed_bytes,
         )
 
 
