@@ -85,13 +85,20 @@ def script(
         generated=generated or {},
         written=dict(written_settings(workload.model, described.api)),
         exempt=workload.exempt_from_decay(described.api),
-        python=python and _path_from(folder, python),
+        python=python,
+        python_in_cache=python and _in_cache(Path(python)),
         main_packages=MAIN_PACKAGES,
         use=bundle.use,
         names_in=names_in,
         bundle=_BUNDLE,
     )
     return re.sub(r"\n{4,}", "\n\n\n", text.replace(_BUNDLE, bundle.text(), 1))
+
+
+def _in_cache(path: Path) -> str | None:
+    """Any other interpreter's path is private, as it is in a contender's name."""
+    cache = cache_folder()
+    return path.relative_to(cache).as_posix() if path.is_relative_to(cache) else None
 
 
 def _path_from(folder: Path, path: str) -> str:

@@ -225,8 +225,8 @@ def test_a_script_sets_aside_what_its_contender_did(tmp_path):
     assert trained_here(written(planned, tmp_path))["model"].layers[-1].compute_dtype == "float32"
 
 
-def test_a_script_moves_to_its_contenders_interpreter_or_stops(tmp_path):
-    python = interpreter(tmp_path / "python", "sys.exit(f'in the other one: {sys.argv[2:]}')")
+def test_a_script_moves_to_its_contenders_interpreter_or_stops(tmp_path, cache):
+    python = interpreter(cache / "python", "sys.exit(f'in the other one: {sys.argv[2:]}')")
     planned, file = plan("keras_tf:tuned", model="mlp"), tmp_path / "train.py"
     options = planned.contenders[0].options
     file.write_text(script("keras_tf", planned.workload, "cuda:0", options, tmp_path, str(python)))
@@ -234,6 +234,8 @@ def test_a_script_moves_to_its_contenders_interpreter_or_stops(tmp_path):
         done = subprocess.run([sys.executable, file, "3"], capture_output=True, text=True)
         assert done.returncode == 1 and expected in done.stderr
         python.unlink(missing_ok=True)
+    given = script("keras_tf", planned.workload, "cuda:0", options, tmp_path, "/private/python")
+    assert "that you gave this contender" in given and "/private" not in given
 
 
 def test_a_script_asks_for_a_model_that_came_from_a_notebook(tmp_path):
