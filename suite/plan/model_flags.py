@@ -15,7 +15,7 @@ from suite.contract.layers import describe
 from suite.contract.registry import implementation
 from suite.errors import BadInput
 from suite.models.code.catalogs import APIS
-from suite.models.files.reader import build_network, read_model_file
+from suite.models.files.reader import BUILT_IN, build_network, read_model_file
 from suite.models.files.schema import OptimizerEntry
 from suite.plan.contenders import Contender
 from suite.plan.settings import Settings
@@ -72,8 +72,6 @@ def named_model(text: str | None) -> ModelSource | None:
         if not user_path(text).is_file():
             raise BadInput(f"--model: {text} does not exist. Check the path.")
         return ModelSource("", str(user_path(text).absolute()), catalog="saved")
-    if text.partition(":")[0] not in APIS:
-        _refuse_other_formats(text)
     if user_path(text).is_file():
         return None
     if text == "transformer":
@@ -131,6 +129,8 @@ def code_sources(settings: Settings) -> dict[str, ModelSource]:
     if sources and settings.model:
         raise BadInput("--model and a model from your own code exclude each other. Give one.")
     named = named_model(settings.model)
+    if settings.model and not named and settings.model not in BUILT_IN:
+        _refuse_other_formats(settings.model)
     sources = {APIS[named.catalog]: named} if named else sources
     if settings.freeze and not sources:
         raise BadInput("--freeze is for a library's model or your own code. Leave it out.")
