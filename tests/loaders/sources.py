@@ -1,5 +1,6 @@
 """Loaders as users write them. Workers import this file."""
 
+import os
 import time
 
 import numpy as np
@@ -132,3 +133,31 @@ class PackOnTensorFlow:
             pack_loader(tf.data.Dataset.range(3).map(lambda n: tf.py_function(int, [n], "int32")))
         except BadInput as error:
             return pack_loader(tf_data()), str(error)
+
+
+class OnDevice:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __iter__(self):
+        return ({"x": x, "labels": y} for x, y in self.inner)
+
+
+class Proxy(OnDevice):
+    """It passes for a DataLoader, as the one does that Hugging Face's Trainer gives."""
+
+    __class__ = data.DataLoader
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "inner"), name)
+
+    def __reduce__(self):
+        return Proxy, (self.inner,)
+
+
+def raising_in_training():
+    """It works while it is recorded, and fails where TensorFlow trains."""
+    return Pictures(broken=os.environ.get("KERAS_BACKEND") == "tensorflow")

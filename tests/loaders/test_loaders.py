@@ -1,6 +1,7 @@
 """The user's own loader is recorded, checked, and timed as it is."""
 
 import threading
+import time
 from dataclasses import replace
 from unittest import mock
 
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.utils import data
 
-from suite import BadInput, api
+from suite import BadInput, api, cache
 from suite.contract import IGNORED
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.disturbance import PauseDetector
@@ -266,3 +267,27 @@ def test_no_turn_hides_or_lengthens_a_loaders_waiting(autotunes, turn):
         both = plan("pure_torch", "keras_tf", batch_size=8)
     state = RunState(both, new_results(both), print, Listener(), PauseDetector(), None)
     assert RetryPolicy(state, False).choose_turn() == turn
+
+
+@pytest.mark.parametrize("wrap", [sources.OnDevice, sources.Proxy])
+def test_a_wrapped_dataloader_is_a_loader(wrap):
+    own = recorded(wrap(data.DataLoader(sources.Pictures(), 8)))
+    assert own.loader.steps == 6 and own.samples == sources.SAMPLES
+    if wrap is sources.Proxy:
+        feed = Feed(replace(plan("pure_torch").workload, data=own), {"workers": 2}, Arrays())
+        assert feed.opened.loader.inner.num_workers == 2
+
+
+def test_a_recorded_loader_is_evicted(tmp_path, monkeypatch):
+    monkeypatch.setenv("EPOCHBENCH_CACHE", str(tmp_path))
+    monkeypatch.setenv("EPOCHBENCH_CACHE_GB", "0")
+    folder = recorded(sources.endless, steps=2).folder
+    time.sleep(0.02)  # File times are coarse.
+    with cache.in_use():
+        assert folder.exists()
+    assert not folder.exists()
+
+
+def test_tensorflow_does_not_make_a_loaders_error_its_own():
+    with pytest.raises(BadInput, match=r"^Your loader raised KeyError: 'no such picture'"):
+        trial_checks(planned("raising_in_training", "keras_tf"))

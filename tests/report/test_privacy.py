@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import re
 import sys
 from pathlib import Path
@@ -15,10 +16,12 @@ from PIL import Image
 import suite
 from suite import api
 from suite.cli import show
+from suite.engine import verify
 from suite.results.sharing import shareable
 from suite.workers.handle import WorkerFailed
 from tests.fake_results import results, steady
 from tests.running import interpreter
+from tests.stand_in import pass_parity
 
 MARKER = "secret"
 PATTERN = np.kron(np.eye(4, dtype=np.uint8) * 251, np.ones((2, 2), np.uint8))
@@ -130,3 +133,52 @@ def test_no_part_of_a_path_is_left_in_a_message(parts, sentence):
     shown = shareable(run)
     assert shown.contenders[0].failures == [f"It failed: {sentence.format('PATH')}"]
     assert shareable(shown) == shown
+
+
+FAILING = f"""
+import os, sys
+from suite.workers import jobs
+def run(self, emit):
+    if os.environ.get("CRASH"):
+        print("cannot parse {MARKER}-record", file=sys.stderr, flush=True)
+        os._exit(1)
+    raise KeyError("{MARKER}-record")
+jobs.TimeEpochs.run = run
+"""
+
+
+@pytest.mark.parametrize(
+    ("crashes", "summary"), [("", "KeyError, whose message"), ("1", "crashed with exit status 1")]
+)
+def test_no_message_of_a_worker_is_shared(crashes, summary, private, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("CRASH", crashes)
+    monkeypatch.setattr(verify.Verifier, "verify", pass_parity)
+    python = interpreter(tmp_path / "python", FAILING)
+    flags = {"contenders": [f"pure_torch:python={python}"], "share_data": bool(crashes)}
+    document, out = api.execute("run", private["table"] | flags, tmp_path / "out", False)
+    assert f"{MARKER}-record" in document.contenders[0].reason
+    texts = reported(tmp_path, capsys, out)
+    texts += [] if crashes else [(out / n).read_text() for n in ("results.json", "report.html")]
+    assert summary in texts[0] and not [text for text in texts if MARKER in text]
+
+
+def test_a_failure_in_parity_and_an_unused_input_are_not_shared(workers, tmp_path, monkeypatch):
+    failure = WorkerFailed("failed", f"KeyError: {MARKER}-record", summary="KeyError")
+    monkeypatch.setattr(verify.Verifier, "verify", lambda _, p, c, *__: ((e, failure) for e in c))
+    (tmp_path / "net.py").write_text("import torch\ndef build(): return torch.nn.Linear(3, 2)")
+    x = np.random.default_rng(0).random((8, 3))
+    flags = {"data": ({"x": x, f"{MARKER}_dose": x}, np.arange(8) % 2), "device": "cpu"}
+    flags |= {"extra_inputs": f"{MARKER}_dose", "torch_model": f"{tmp_path}/net.py:build"}
+    document, out = api.execute(
+        "run", flags | {"contenders": ["pure_torch"]}, tmp_path / "o", False
+    )
+    assert f"takes no {MARKER}_dose" in " ".join(document.warnings)
+    assert not [n for n in ("results.json", "report.html") if MARKER in (out / n).read_text()]
+
+
+def test_an_older_runs_failures_are_not_shared(tmp_path, capsys):
+    stored = json.loads((FIXTURES / "a58172f" / "results-loader.json").read_text())
+    stored["contenders"][0]["failures"] = [f"UnknownError: {MARKER}-record"]
+    stored["warnings"].append(f"The torch model takes no {MARKER}_dose.")
+    (tmp_path / "results.json").write_text(json.dumps(stored))
+    assert not [text for text in reported(tmp_path, capsys, tmp_path) if MARKER in text]

@@ -15,7 +15,6 @@ from suite.frameworks.host_random import seeded_host_generators
 from suite.models.code import importing
 from suite.models.code.catalogs import CATALOGS
 from suite.models.code.guard import Guard, standing
-from suite.models.code.ownership import is_installed as is_installed
 from suite.models.code.serialization import unpack
 from suite.models.code.signature import building_arguments
 
@@ -75,7 +74,3 @@ def call(source: ModelSource, kind: type, kind_name: str) -> Any:
     if not isinstance(model, kind):
         raise BadInput(f"{source} returned {type(model).__name__}. Return a {kind_name}.")
     return model
-
-
-def imported_text() -> bytes:
-    return importing.own_text()
