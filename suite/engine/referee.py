@@ -26,7 +26,7 @@ class Ruling:
 def undecided(slopes: Slopes) -> Ruling:
     return Ruling(
         notice=f"The gradient that torch computes for this model is {slopes}. That is as it should "
-        "be if the model stops or changes gradients on purpose, and otherwise a fault."
+        "be if the model changes its gradients or weights on purpose, and otherwise a fault."
     )
 
 

@@ -178,6 +178,17 @@ def test_a_global_device_is_the_cpu_wherever_the_model_runs_there(monkeypatch):
     assert not failed(checks_here(planned))
 
 
+def test_a_model_that_assigns_to_a_weight_gets_no_port_for_that_reason():
+    class Bounded(Linear):
+        def forward(self, x):
+            if self.training:
+                self.head.weight.data = self.head.weight.data.clamp(-1, 1)
+            return super().forward(x)
+
+    model = plan_here("pure_torch", "keras_torch", torch=Bounded, port=True).workload.model
+    assert "an assignment to a weight, in head.weight" in model.untranslated
+
+
 def in_a_dictionary(layer):
     layer.state["steps"] += 1
 

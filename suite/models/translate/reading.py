@@ -18,7 +18,7 @@ from suite.models.translate import torch_layers, training_only
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.converting import convert
 from suite.models.translate.exporting import Exporter
-from suite.models.translate.graph import BATCH_SIZE, Graph, Input, Node, Obstacle
+from suite.models.translate.graph import BATCH_SIZE, Graph, Input, Node, Obstacle, Obstacles
 from suite.models.translate.operations.randomness import Dropout, Noise
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
@@ -36,6 +36,7 @@ def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) ->
     # This also fills whatever the model caches in its first pass.
     with torch.no_grad(), OpCounter() as in_inference:
         port.forward(tensors.x, training=False)
+    _refuse_written_weights(port, tensors.x)
     idle = training_only.idle_in_inference(port, tensors.x) if by_mode else []
     parameters = port.parameters().items()
 
@@ -69,6 +70,16 @@ def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) ->
         if isinstance(node.op, Dropout | Noise):
             node.op = replace(node.op, always=(type(node.op), node.where) in always)
     return graph
+
+
+def _refuse_written_weights(port: Port, x: Any) -> None:
+    """An export cannot follow an assignment to a weight's `data`, and would not say why."""
+    trained = {name: t for name, t in port.parameters().items() if t.requires_grad}
+    before = {name: tensor.detach() for name, tensor in trained.items()}
+    with torch.no_grad():
+        port.forward(x, training=True)
+    if written := [name for name, t in trained.items() if t.data_ptr() != before[name].data_ptr()]:
+        raise Obstacles([Obstacle("an assignment to a weight", name) for name in written])
 
 
 def _input(op: Input, g: Builder) -> Node:
