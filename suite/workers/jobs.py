@@ -190,6 +190,7 @@ class TimeEpochs:
         score = _score(trainer, workload) if self.train and not (requests or profiler) else None
         latency_s = requests.latencies_s() if requests else ()
         profiled = profiler.profile(run, workload.steps_per_epoch) if profiler else None
+        profile, trace = profiled or (None, None)
         for variant in self.variants:
             cast(TakesLoaders, trainer).vary_loader(variant)
             trainer.fit(self.variant_epochs, clock)
@@ -207,7 +208,8 @@ class TimeEpochs:
             on_devices,
             latency_s,
             requests.time_alternatives() if requests and self.time_alternatives else {},
-            *(profiled or (None, None)),
+            profile,
+            trace,
             needed_bytes,
         )
 
