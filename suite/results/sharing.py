@@ -45,7 +45,7 @@ def shareable(document: AnyDocument, share_data: bool | None = None) -> AnyDocum
             _hide_flags(run, share_data)
     if share_data:
         return copy
-    summaries = {}
+    summaries: dict[str, str] = {}
     for run in copy.all_runs().values():
         if not (data := run.workload.data).public:
             summaries |= {quote.text: quote.summary for quote in data.quotes}

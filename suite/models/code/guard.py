@@ -256,7 +256,8 @@ WATCHED: dict[str, dict[str, Check]] = {
     "torch": {
         "autograd.backward": _backpropagates,
         "autograd.grad": _differentiates,
-        **dict.fromkeys(("func.grad", "func.grad_and_value"), _makes_gradient_function),
+        "func.grad": _makes_gradient_function,
+        "func.grad_and_value": _makes_gradient_function,
         **dict.fromkeys(("save", "jit.save", "jit.ScriptModule.save", "export.save"), _saves),
     },
     "keras": {

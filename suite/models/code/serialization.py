@@ -74,7 +74,7 @@ def pickled_source(name: str, function: Callable[..., Any]) -> ModelSource:
     folders = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith(installed)]
     content, code = io.BytesIO(), set()
 
-    class Noting(cloudpickle.Pickler):  # type: ignore[name-defined, misc]
+    class Noting(cloudpickle.Pickler):  # type: ignore[name-defined]
         def reducer_override(self, thing: Any) -> Any:
             if inspect.iscode(thing) and is_users_code(thing.co_filename):
                 constants = [each for each in thing.co_consts if isinstance(each, str | Number)]
