@@ -20,6 +20,8 @@ from suite.contract.network import Footprint, Randomness
 LayoutStep = tuple[Literal["reshape", "transpose", "blocks"], tuple[int, ...]]
 #: Before a sigmoid is inverted, its outputs are kept this far from 0 and 1. It is exact in float32.
 SIGMOID_MARGIN = 2.0**-23
+#: The check that fails for a gradient that is not what it should be.
+GRADIENT = "gradient"
 
 
 @dataclass(frozen=True)
@@ -230,6 +232,14 @@ class CodeModel:
     imports: str = ""
     #: The part of `flops_per_sample` that is the forward pass.
     forward_flops: int = 0
+
+    @property
+    def differs_only_in_gradient(self) -> bool:
+        """Whether two hand-written ports agree in all else."""
+        keras = self.code.get("keras")
+        if self.generated or not (keras and keras.mismatch and keras.agreements):
+            return False
+        return keras.mismatch.check == GRADIENT
 
     def randomness(self, api: str) -> Randomness:
         return Randomness() if self.deterministic else self.code[api].randomness

@@ -20,7 +20,7 @@ from suite.engine.record import (
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
 from suite.engine.tuner import Tuner, preset_notice
-from suite.engine.verify import Verifier, mismatch_of
+from suite.engine.verify import Verifier
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
@@ -101,7 +101,7 @@ class Engine:
     def _tune(self, state: RunState, may_race: bool) -> None:
         for contender, result in state.active():
             undecided = contender.tuned and not (result.choice or result.trials or result.parity)
-            if not undecided or mismatch_of(state.plan, contender):
+            if not undecided or self.verifier.mismatch(state.plan, contender):
                 continue
             if choice := self.tuner.choose(state.plan, contender, may_race):
                 state.apply_choice(contender, choice)

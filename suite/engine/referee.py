@@ -5,9 +5,11 @@ another backend follows the finite differences instead, the fault lies in torch,
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-from suite.contract import Workload
+from suite.contract import CodeModel, Workload
 from suite.contract.registry import BUILT_IN, implementation
 from suite.parity.jobs import MeasureSlopes
 from suite.parity.reference.slopes import SLOPE_TOLERANCE, Slopes, relative_error
@@ -23,32 +25,58 @@ class Ruling:
     notice: str | None = None
 
 
-def undecided(slopes: Slopes) -> Ruling:
+@dataclass
+class Referee:
+    brief: Workload
+    #: Gives the slopes of the reference for an API, if it has any.
+    slopes: Callable[[str], Slopes | None]
+    timeout_s: float
+
+    def ruling(self, api: str) -> Ruling:
+        own, model = self.slopes(api), self.brief.model
+        if not (own and own.disagree and isinstance(model, CodeModel)):
+            return Ruling()
+        alike = model.differs_only_in_gradient or not any(c.mismatch for c in model.code.values())
+        return self._on_keras if "keras" in model.code and alike else _undecided(own)
+
+    def excuses_ports(self) -> bool:
+        """Whether two ports differ only because Keras' torch backend has a wrong gradient."""
+        model = self.brief.model
+        if isinstance(model, CodeModel) and model.differs_only_in_gradient:
+            with contextlib.suppress(WorkerFailed):
+                in_torch = self.slopes("torch")
+                return bool(
+                    in_torch and not in_torch.disagree and self._on_keras.reference_is_wrong
+                )
+        return False
+
+    @cached_property
+    def _on_keras(self) -> Ruling:
+        """Ask the first other backend of Keras that runs, whether or not it is a contender."""
+        if not ((own := self.slopes("keras")) and own.disagree):
+            return Ruling()
+        for name in BUILT_IN:
+            if "torch" in (described := implementation(name)).requires:
+                continue
+            job = MeasureSlopes(Assignment(name, described.defaults(), "cpu", self.brief), own)
+            try:
+                witness = run_job(job, environments.interpreter(name), self.timeout_s)
+            except WorkerFailed:
+                continue
+            if not witness.disagree:
+                return Ruling(
+                    True,
+                    f"Keras' torch backend computes a wrong gradient for this model: {own}. {name} "
+                    "gets it right. The reference runs on torch too, so finite differences judged "
+                    "the contenders' gradients, and their updates were not compared.",
+                )
+            is_meant = relative_error(witness.by_gradient, own.by_gradient) <= SLOPE_TOLERANCE
+            return Ruling() if is_meant else _undecided(own)
+        return _undecided(own)
+
+
+def _undecided(slopes: Slopes) -> Ruling:
     return Ruling(
         notice=f"The gradient that torch computes for this model is {slopes}. That is as it should "
         "be if the model changes its gradients or weights on purpose, and otherwise a fault."
     )
-
-
-def rule(in_keras: Slopes, brief: Workload, timeout_s: float) -> Ruling:
-    """Ask the first other backend of Keras that runs, whether or not it is a contender."""
-    if not in_keras.disagree:
-        return Ruling()
-    for name in BUILT_IN:
-        if "torch" in (described := implementation(name)).requires:
-            continue
-        with contextlib.suppress(WorkerFailed):
-            job = MeasureSlopes(Assignment(name, described.defaults(), "cpu", brief), in_keras)
-            witness = run_job(job, environments.interpreter(name), timeout_s)
-            if not witness.disagree:
-                return Ruling(
-                    True,
-                    f"Keras' torch backend computes a wrong gradient for this model: {in_keras}. "
-                    f"{name} gets it right. The reference runs on torch too, so each contender's "
-                    "gradient was held against finite differences, and its updates were not "
-                    "compared.",
-                )
-            if relative_error(witness.by_gradient, in_keras.by_gradient) <= SLOPE_TOLERANCE:
-                return Ruling()
-            break
-    return undecided(in_keras)

@@ -8,9 +8,9 @@ from typing import Any
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code_model import Mismatch
 from suite.contract.registry import implementation
-from suite.engine import referee
 from suite.engine.cache_keys import CacheKeys
 from suite.engine.parity_cache import ParityCache, Verification
+from suite.engine.referee import Referee, Ruling
 from suite.parity import checks as parity
 from suite.parity import drift, rounding
 from suite.parity.jobs import (
@@ -21,6 +21,7 @@ from suite.parity.jobs import (
     TrainingResult,
     TrainUserReferences,
 )
+from suite.parity.reference.slopes import Slopes
 from suite.parity.reference.training import Reference, brief_workload, train_reference
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
@@ -45,8 +46,7 @@ class Verifier:
         self.references: dict[tuple[Workload, str, float], Reference] = {}
         #: What this command has checked already, by `_check_key`.
         self.verified: dict[str, Verification] = {}
-        #: For each workload whose reference disagrees with finite differences, who is right.
-        self.rulings: dict[Workload, referee.Ruling] = {}
+        self.referees: dict[Workload, Referee] = {}
 
     def verify(
         self,
@@ -58,7 +58,7 @@ class Verifier:
         """Yield each contender's outcome. `reuse` accepts a pass from an earlier command."""
         by_process: dict[object, list[Contender]] = {}
         for contender in contenders:
-            known = mismatch_of(plan, contender) or self.verified.get(_check_key(plan, contender))
+            known = self.mismatch(plan, contender) or self.verified.get(_check_key(plan, contender))
             if reuse and not known:
                 known = self.cache.load(plan, contender)
             if known:
@@ -68,6 +68,32 @@ class Verifier:
         groups, at_once = list(by_process.values()), _workers_that_fit(plan)
         for first in range(0, len(groups), at_once):
             yield from self._side_by_side(plan, groups[first : first + at_once], nodes)
+
+    def mismatch(self, plan: Plan, contender: Contender) -> Verification | None:
+        """Return the failure, if any, that inspecting the user's models has already found."""
+        code, precision = plan.workload.code(_api(contender)), plan.workload.precision
+        if not code:
+            return None
+        mismatch = (
+            None
+            if code.mismatch and self._referee(plan, contender).excuses_ports()
+            else code.mismatch
+        )
+        if not mismatch and code.layer_with_fixed_dtype and COMPUTE_TYPES[precision] != "float32":
+            text = (
+                f"{code.layer_with_fixed_dtype} in Keras has a type of its own, while its "
+                f"counterpart in torch computes in {precision}. Leave out its dtype"
+            )
+            mismatch = Mismatch("layer_type", code.layer_with_fixed_dtype, text)
+        if not mismatch:
+            return None
+        check = Check(
+            check=mismatch.check,
+            error=mismatch.error,
+            tolerance=mismatch.tolerance,
+            where=mismatch.layer,
+        )
+        return Verification([check], mismatch.explanation, plan.device.id)
 
     def _side_by_side(
         self, plan: Plan, groups: list[list[Contender]], nodes: OtherNodes | None
@@ -102,7 +128,7 @@ class Verifier:
             return self.verified[key]
         evidence: Prediction | TrainingResult
         try:
-            ruling = self._ruling(plan, contender)
+            ruling = self._referee(plan, contender).ruling(_reference_api(plan, contender))
             if plan.workload.inference:
                 evidence, checks = self._compare_outputs(plan, contender, worker)
             else:
@@ -117,19 +143,13 @@ class Verifier:
         self.cache.store(plan, contender, self.verified[key])
         return self.verified[key]
 
-    def _ruling(self, plan: Plan, contender: Contender) -> referee.Ruling:
-        brief, model = _brief(plan, contender), plan.workload.model
-        (own,) = self._references(plan, brief, [_reference_api(plan, contender)])
-        if not (own.slopes and own.slopes.disagree and isinstance(model, CodeModel)):
-            return referee.Ruling()
-        if "keras" not in model.code or any(code.mismatch for code in model.code.values()):
-            return referee.undecided(own.slopes)
-        if plan.workload not in self.rulings:
-            self.progress.stage(Stage("parity: the gradient on another backend"))
-            slopes = self._references(plan, brief, ["keras"])[0].slopes
-            assert slopes
-            self.rulings[plan.workload] = referee.rule(slopes, brief, plan.timeout_s)
-        return self.rulings[plan.workload]
+    def _referee(self, plan: Plan, contender: Contender) -> Referee:
+        brief = _brief(plan, contender)
+
+        def slopes(api: str) -> Slopes | None:
+            return self._references(plan, brief, [api])[0].slopes
+
+        return self.referees.setdefault(brief, Referee(brief, slopes, plan.timeout_s))
 
     def _compare_outputs(
         self, plan: Plan, contender: Contender, worker: "_ParityWorker"
@@ -142,16 +162,16 @@ class Verifier:
         )
 
     def _compare_training(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker", ruling: referee.Ruling
+        self, plan: Plan, contender: Contender, worker: "_ParityWorker", ruling: Ruling
     ) -> tuple[TrainingResult, list[Check]]:
         api = _api(contender)
         evidence, reference, brief = self._train(plan, contender, worker)
         checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
         if ruling.reference_is_wrong and reference.slopes:
-            job = MeasureSlopes(
-                replace(plan.assignment(contender), workload=brief), reference.slopes
+            work = replace(plan.assignment(contender), workload=brief)
+            slopes = run_job(
+                MeasureSlopes(work, reference.slopes), contender.python, plan.timeout_s
             )
-            slopes = run_job(job, contender.python, plan.timeout_s)
             return evidence, parity.with_gradient(checks, slopes)
         if drift.may_be_drift(checks):
             again = self._train(plan, contender, worker, drift.second_try_share(reference))
@@ -281,26 +301,3 @@ def _process_key(contender: Contender) -> object:
     options = implementation(contender.implementation).options
     settings = tuple(contender.options[option.name] for option in options if option.whole_process)
     return contender.implementation, contender.python, contender.replicas, settings
-
-
-def mismatch_of(plan: Plan, contender: Contender) -> Verification | None:
-    """Return the failure, if any, that inspecting the user's models has already found."""
-    code, precision = plan.workload.code(_api(contender)), plan.workload.precision
-    if not code:
-        return None
-    mismatch = code.mismatch
-    if not mismatch and code.layer_with_fixed_dtype and COMPUTE_TYPES[precision] != "float32":
-        text = (
-            f"{code.layer_with_fixed_dtype} in Keras has a type of its own, while its "
-            f"counterpart in torch computes in {precision}. Leave out its dtype"
-        )
-        mismatch = Mismatch("layer_type", code.layer_with_fixed_dtype, text)
-    if not mismatch:
-        return None
-    check = Check(
-        check=mismatch.check,
-        error=mismatch.error,
-        tolerance=mismatch.tolerance,
-        where=mismatch.layer,
-    )
-    return Verification([check], mismatch.explanation, plan.device.id)

@@ -7,7 +7,7 @@ from suite.engine.engine import Engine
 from suite.parity.reference.training import brief_workload
 from suite.parity.reference.user_model import train_users_model
 from suite.workers.listener import Listener
-from tests.parity.inspecting import function, in_keras, in_torch, keras_function, plan_here
+from tests.parity.inspecting import function, in_keras, in_torch, keras_function, nothing, plan_here
 
 
 def slopes_of(middle):
@@ -48,3 +48,13 @@ def test_a_backend_with_a_wrong_gradient_is_named_and_the_right_one_is_ranked(ri
     assert [c.status for c in results.contenders] == ["parity_failed", "parity_failed", "ok"]
     assert "finite differences contradict" in results.contenders[1].reason
     assert "Keras' torch backend computes a wrong gradient" in " ".join(results.warnings)
+
+
+@pytest.mark.parametrize(
+    ("backends", "status"), [(["torch"], "ok"), (["torch", "tensorflow"], "parity_failed")]
+)
+def test_a_right_port_of_the_users_excuses_only_a_backends_fault(backends, status):
+    ports = {"torch": in_torch(nothing), "keras": stopping_on(*backends)}
+    results = Engine(Listener()).check(plan_here("pure_torch", "keras_tf", **ports, samples=40))
+    assert [c.status for c in results.contenders] == ["ok", status]
+    assert status == "ok" or "different gradients" in results.contenders[1].reason

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from suite.contract import Batch
-from suite.contract.code_model import Mismatch, WeightOrigin, WeightTensor
+from suite.contract.code_model import GRADIENT, Mismatch, WeightOrigin, WeightTensor
 from suite.models.inspect import value_differences as values
 from suite.models.inspect import work_differences as work
 from suite.models.inspect.examination import ExaminedModel
@@ -67,6 +67,9 @@ class Comparison:
         best = self._attempt({})
         while best.finding and (better := self._improve(best)):
             best = better
+        # Other gradients may be the fault of Keras' torch backend, so the rest is compared too.
+        gradient = best.finding if getattr(best.finding, "check", None) == GRADIENT else None
+        best = replace(best, finding=None) if gradient else best
         if isinstance(best.finding, Mismatch):
             return Outcome(best.finding, best.tensors)
         pairing = replace(best.pairing, torch=self.torch.trace)
@@ -78,11 +81,11 @@ class Comparison:
             or work.compare_flops(pairing)
             or self._compare_predictions(best)
         ):
-            return Outcome(mismatch, best.tensors)
+            return Outcome(gradient or mismatch, best.tensors)
         logits = [] if best.finding else [("port_logits", best.logits_error, values.TOLERANCE)]
         flops = ("port_arithmetic", work.flops_error(pairing), work.FLOPS_TOLERANCE)
         notices = design_notices(a for a, _ in pairing.pairs)
-        return Outcome(best.finding, best.tensors, (*logits, flops), notices)
+        return Outcome(gradient or best.finding, best.tensors, (*logits, flops), notices)
 
     def _trace_values(self, port: Port, backward: bool) -> Trace:
         return port.trace(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from suite.contract import Batch, Weights
-from suite.contract.code_model import Mismatch, WeightOrigin, WeightPiece, WeightTensor
+from suite.contract.code_model import GRADIENT, Mismatch, WeightOrigin, WeightPiece, WeightTensor
 from suite.frameworks.patching import FIXED_DRAW
 from suite.frameworks.torch.op_counter import fixed_draws
 from suite.models.inspect import work_differences as work
@@ -81,7 +81,7 @@ def _compare_gradients(a: Trace, b: Trace, tensors: Sequence[WeightTensor]) -> M
     for tensor, error, tolerance in gradient_errors(a, b, compared):
         name = tensor.pieces[0].origin.removeprefix("torch:")
         text = f"{both(name, tensor.name)} get different gradients"
-        return Mismatch("gradient", name, text, error, tolerance)
+        return Mismatch(GRADIENT, name, text, error, tolerance)
     return None
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.contract.code_model import Mismatch, WeightTensor
+from suite.contract.code_model import GRADIENT, Mismatch, WeightTensor
 from suite.models.inspect import graph, op_differences
 from suite.models.inspect.graph import Step, Trace, WeightGroup, distance
 from suite.models.inspect.pairing import Pairing, Unpaired, both
@@ -173,7 +173,7 @@ def compare_gradients(pairing: Pairing, keras_tensors: Sequence[WeightTensor]) -
     for tensor, error, tolerance in gradient_errors(*pairing.traces, [tensors[n] for n in owners]):
         a, b, role = owners[tensor.name]
         text = f"{both(a, b)} get different gradients for their {role}{_detach(pairing)}"
-        return Mismatch("gradient", a.label.name, text, error, tolerance)
+        return Mismatch(GRADIENT, a.label.name, text, error, tolerance)
     return None
 
 
