@@ -63,15 +63,16 @@ class Referee:
                 witness = run_job(job, environments.interpreter(name), self.timeout_s)
             except WorkerFailed:
                 continue
-            if not witness.disagree:
-                return Ruling(
-                    True,
-                    f"Keras' torch backend computes a wrong gradient for this model: {own}. {name} "
-                    "gets it right. The reference runs on torch too, so finite differences judged "
-                    "the contenders' gradients, and their updates were not compared.",
-                )
-            is_meant = relative_error(witness.by_gradient, own.by_gradient) <= SLOPE_TOLERANCE
-            return Ruling() if is_meant else _undecided(own)
+            if relative_error(witness.by_gradient, own.by_gradient) <= SLOPE_TOLERANCE:
+                return Ruling()
+            if witness.disagree:
+                break
+            return Ruling(
+                True,
+                f"Keras' torch backend computes a wrong gradient for this model: {own}. {name} "
+                "gets it right. The reference runs on torch too, so finite differences judged the "
+                "contenders' gradients, and their updates were not compared.",
+            )
         return _undecided(own)
 
 

@@ -167,12 +167,6 @@ class Verifier:
         api = _api(contender)
         evidence, reference, brief = self._train(plan, contender, worker)
         checks = parity.check_all(evidence, reference, plan.assignment(contender).workload, api)
-        if ruling.reference_is_wrong and reference.slopes:
-            work = replace(plan.assignment(contender), workload=brief)
-            slopes = run_job(
-                MeasureSlopes(work, reference.slopes), contender.python, plan.timeout_s
-            )
-            return evidence, parity.with_gradient(checks, slopes)
         if drift.may_be_drift(checks):
             again = self._train(plan, contender, worker, drift.second_try_share(reference))
             tries = (evidence, reference), again[:2]
@@ -180,6 +174,12 @@ class Verifier:
         if rounding.may_be_rounding(checks, brief.precision):
             (jittered,) = self._references(plan, brief, [api], rounding.JITTER[brief.precision])
             checks = rounding.widen_tolerances(checks, evidence, reference, jittered, brief)
+        if ruling.reference_is_wrong and reference.slopes:
+            work = replace(plan.assignment(contender), workload=brief)
+            slopes = run_job(
+                MeasureSlopes(work, reference.slopes), contender.python, plan.timeout_s
+            )
+            checks = parity.with_gradient(checks, slopes)
         return evidence, checks
 
     def _train(

@@ -4,6 +4,7 @@ import pytest
 from torch import nn
 
 from suite.engine.engine import Engine
+from suite.parity.reference.slopes import Slopes, settled
 from suite.parity.reference.training import brief_workload
 from suite.parity.reference.user_model import train_users_model
 from suite.workers.listener import Listener
@@ -19,6 +20,16 @@ def test_kinks_statistics_dropout_and_narrow_types_leave_the_slopes_equal():
     narrow = function(lambda layer, x: x.bfloat16().float())
     layers = [nn.BatchNorm2d(6), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(), narrow]
     assert slopes_of(lambda nn: layers).error < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("differences", "disagrees"),
+    [([1.02, 1.0], False), ([1.5, 1.5], True), ([1.6, 1.5, 1.5], True), ([1.6, 1.5, 1.4], None)],
+)
+def test_differences_count_against_a_gradient_only_once_they_have_settled(differences, disagrees):
+    answers = iter(differences)
+    found = settled(lambda step: Slopes(("kernel",), (next(answers),), (1.0,)))
+    assert (found and found.disagree) is disagrees
 
 
 def test_a_gradient_that_nothing_else_can_confirm_gets_a_note():

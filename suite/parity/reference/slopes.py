@@ -1,6 +1,6 @@
 """Holds a gradient against finite differences, along a few random directions of the weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +11,8 @@ from suite.contract.replicas import Replicas
 
 DIRECTIONS = 3
 SLOPE_TOLERANCE = 0.01
-#: In float64, a step of this size crosses few kinks, and still lies far above the rounding.
-STEP = 1e-8
+#: In float64, these lie far above the rounding. In a very deep network, the first crosses kinks.
+_STEPS = (1e-8, 1e-10, 1e-12)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Slopes:
 
     @property
     def disagree(self) -> bool:
-        return self.error > SLOPE_TOLERANCE
+        return not self.error <= SLOPE_TOLERANCE
 
     def __str__(self) -> str:
         pairs = zip(self.by_gradient, self.by_differences, strict=True)
@@ -40,6 +40,17 @@ class Slopes:
 
 def relative_error(slopes: Sequence[float], expected: Sequence[float]) -> float:
     return float(np.linalg.norm(np.subtract(slopes, expected)) / (np.linalg.norm(expected) or 1))
+
+
+def settled(measure: Callable[[float], Slopes]) -> Slopes | None:
+    """Takes smaller steps until the differences confirm the gradient, or else each other."""
+    earlier = None
+    for found in map(measure, _STEPS):
+        now = found.by_differences
+        if not found.disagree or (earlier and relative_error(now, earlier) <= SLOPE_TOLERANCE / 3):
+            return found
+        earlier = now
+    return None
 
 
 def direction(number: int, position: int, shape: tuple[int, ...]) -> np.ndarray:

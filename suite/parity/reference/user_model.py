@@ -19,11 +19,11 @@ from suite.models.weights import draw_tensors
 from suite.parity.reference.numpy_model import Loss
 from suite.parity.reference.slopes import (
     DIRECTIONS,
-    STEP,
     Slopes,
     along_directions,
     direction,
     one_plain_step,
+    settled,
 )
 from suite.parity.reference.training import Reference, float64_inputs, train_reference
 from suite.workers.events import Stage
@@ -107,17 +107,19 @@ class _ReferenceModel:
         self._read_weights()
         return value, {name: grads[own] for name, own in self.names.items() if own in grads}
 
-    def differentiate(self, batch: Batch[np.ndarray], criterion: Callable[..., Any]) -> Slopes:
+    def differentiate(
+        self, batch: Batch[np.ndarray], criterion: Callable[..., Any]
+    ) -> Slopes | None:
         """Differentiates the loss at the first weights, by the gradient and by finite steps."""
         tensors = self.port.tensors()
         names = tuple(name for name, own in self.names.items() if tensors[own].requires_grad)
         positions = {name: position for position, name in enumerate(names)}
 
-        def outputs(number: int | None = None) -> torch.Tensor:
+        def outputs(number: int = 0, step: float = 0.0) -> torch.Tensor:
             for name, values in self.draw():
-                if number is not None and name in positions:
-                    step = STEP * direction(number, positions[name], values.shape)
-                    values = np.asarray(values + step)
+                if step and name in positions:
+                    along = direction(number, positions[name], values.shape)
+                    values = np.asarray(values + step * along)
                 tensors[self.names[name]].detach().copy_(torch.from_numpy(values))
             return self._run(float64_inputs(batch), training=True)
 
@@ -129,9 +131,13 @@ class _ReferenceModel:
         by_outputs = torch.tensor(criterion(as_array(first), batch.y)[1])
         start, found = value(first), self.port.gradients((first * by_outputs).sum())
         gradient = {name: found[self.names[name]] for name in names if self.names[name] in found}
-        rises = [value(outputs(number)) - start for number in range(DIRECTIONS)]
-        by_differences = tuple(rise / STEP for rise in rises)
-        return Slopes(names, by_differences, along_directions(names, gradient))
+        by_gradient = along_directions(names, gradient)
+
+        def measure(step: float) -> Slopes:
+            rises = (value(outputs(number, step)) - start for number in range(DIRECTIONS))
+            return Slopes(names, tuple(rise / step for rise in rises), by_gradient)
+
+        return settled(measure)
 
     def constrain(self) -> None:
         if self.port.extra_work():
