@@ -27,7 +27,7 @@ _SIGN = r"(?:[$\\]|[^[:ascii:]\p{Sm}\p{Pd}]{1,3})"
 _DRESSED = (
     rf"^(?P<sign>[-+(]?)(?P<before>[A-Z]{{0,2}}{_SIGN})? ?(?P<minus>-?)"
     r"(?P<digits>[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
-    rf" ?(?P<after>[%A-Za-z][A-Za-z\d/°]*|{_SIGN}[A-Za-z\p{{Cyrillic}}\d/]*)?"
+    rf" ?(?P<after>[%A-Za-z][A-Za-z\d/°]*|[A-Z]?{_SIGN}[A-Za-z\p{{Cyrillic}}\d/]*)?"
     r"(?P<end>[-)]?)$"
 )
 #: Amounts in these have a decimal point. The last two are £ in the wrong encoding.
