@@ -18,6 +18,11 @@ from suite.workers.handle import WorkerFailed
 from suite.workers.jobs import Assignment
 from suite.workers.process import run_job
 
+_UNCHECKED = (
+    "The contenders were compared with the gradient that torch computes, which finite differences "
+    "could not confirm: the model is too deep for them, or too large for float64 in this memory."
+)
+
 
 @dataclass(frozen=True)
 class Ruling:
@@ -34,7 +39,11 @@ class Referee:
 
     def ruling(self, api: str) -> Ruling:
         own, model = self.slopes(api), self.brief.model
-        if not (own and own.disagree and isinstance(model, CodeModel)):
+        if self.brief.inference or not isinstance(model, CodeModel):
+            return Ruling()
+        if not own:
+            return Ruling(notice=_UNCHECKED)
+        if not own.disagree:
             return Ruling()
         alike = model.differs_only_in_gradient or not any(c.mismatch for c in model.code.values())
         return self._on_keras if "keras" in model.code and alike else _undecided(own)

@@ -4,6 +4,7 @@ import pytest
 from torch import nn
 
 from suite.engine.engine import Engine
+from suite.engine.referee import Referee
 from suite.parity.reference.slopes import Slopes, settled
 from suite.parity.reference.training import brief_workload
 from suite.parity.reference.user_model import train_users_model
@@ -36,6 +37,13 @@ def test_a_gradient_that_nothing_else_can_confirm_gets_a_note():
     build = in_torch(lambda nn: [function(lambda layer, x: (x + x.detach()) / 2)])
     results = Engine(Listener()).check(plan_here("pure_torch", torch=build, samples=40))
     assert results.work == "same" and "finite differences give" in " ".join(results.warnings)
+
+
+@pytest.mark.parametrize("mode", ["training", "inference"])
+def test_a_gradient_that_was_not_checked_gets_a_note(mode):
+    planned = plan_here("pure_torch", torch=in_torch(nothing), samples=40, mode=mode)
+    ruling = Referee(planned.workload, lambda api: None, 1).ruling("torch")
+    assert ("could not confirm" in (ruling.notice or "")) is (mode == "training")
 
 
 def stopping_on(*backends):
