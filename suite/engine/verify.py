@@ -194,12 +194,21 @@ class Verifier:
             TrainBriefly(plan.assignment(contender), brief, probe=rate_share == 1),
             lambda stage: self.progress.stage(replace(stage, text=f"{title}: {stage.text}")),
         )
-        return evidence, self._references(plan, brief, [_api(contender)])[0], brief
+        (reference,) = self._references(plan, brief, [_api(contender)], again=rate_share < 1)
+        return evidence, reference, brief
 
     def _references(
-        self, plan: Plan, brief: Workload, apis: Iterable[str], jitter: float = 0.0
+        self,
+        plan: Plan,
+        brief: Workload,
+        apis: Iterable[str],
+        jitter: float = 0.0,
+        again: bool = False,
     ) -> list[Reference]:
-        """Return the reference for each API, after training those that are missing."""
+        """Return the reference for each API, after training those that are missing.
+
+        A reference that is trained `again`, or with jitter, has had its gradient checked before.
+        """
         keys = {api: (brief, api, jitter) for api in apis}
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
@@ -207,9 +216,8 @@ class Verifier:
             # In float64, the weights, gradients and moments take 24 bytes for each parameter.
             # A large model stays in float32, unless there is twice that room.
             fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()
-            job = TrainUserReferences(
-                brief, missing, jitter, fits or brief.model.parameters < 10**7
-            )
+            float64 = fits or brief.model.parameters < 10**7
+            job = TrainUserReferences(brief, missing, jitter, float64, not (again or jitter))
             trained = run_job(job, None, plan.timeout_s, on_stage)
         else:
             trained = [train_reference(brief, api, None, on_stage, jitter) for api in missing]

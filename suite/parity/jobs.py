@@ -237,10 +237,14 @@ class TrainUserReferences:
     apis: tuple[str, ...]
     jitter: float = 0.0
     float64: bool = True
+    #: Whether to hold the gradient against finite differences too.
+    slopes: bool = True
 
     def run(self, emit: Emit) -> list[Reference]:
         reference = import_with_torch("suite.parity.reference.user_model")
         return [
-            reference.train_users_model(self.brief, api, emit, self.jitter, self.float64)
+            reference.train_users_model(
+                self.brief, api, emit, self.jitter, self.float64, self.slopes
+            )
             for api in self.apis
         ]

@@ -35,6 +35,7 @@ def train_users_model(
     report: Callable[[Stage], None],
     jitter: float = 0.0,
     float64: bool = True,
+    slopes: bool = True,
 ) -> Reference:
     """Without `float64`, it stays in the model's own types, and needs what its training needs."""
     own_loss = differentiated(brief, brief.loss.given_api) if brief.loss else None
@@ -48,7 +49,7 @@ def train_users_model(
     with model.port.adapted(deterministic=True), wider:
         model.share_weights()
         reference = train_reference(brief, api, model, report, jitter, own_loss, OpCounter())
-    if brief.inference or jitter or not float64:
+    if brief.inference or not (slopes and float64):
         return reference
     step, criterion = one_plain_step(brief), own_loss or brief.task.loss_and_gradient
     with model.port.adapted(deterministic=True), in_float64(model.port.tensors().values()):
