@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from suite.contract import COMPUTE_TYPES, CodeModel, Workload
 from suite.contract.code_model import Mismatch
@@ -28,10 +27,11 @@ from suite.plan.plan import Plan
 from suite.results.schema import Check
 from suite.workers import limits
 from suite.workers.events import Stage
-from suite.workers.handle import OnStage, WorkerFailed, WorkerHandle
+from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
 from suite.workers.process import run_job
-from suite.workers.replica_group import OtherNodes, start_worker
+from suite.workers.replica_group import OtherNodes
+from suite.workers.shared_worker import SharedWorker
 
 ParityOutcome = tuple[Contender, Verification | WorkerFailed]
 #: What a framework needs before it has a model, with room to spare.
@@ -102,7 +102,11 @@ class Verifier:
         self.progress.stage(Stage("parity: starting the frameworks"))
         with contextlib.ExitStack() as stack:
             workers = [
-                stack.enter_context(contextlib.closing(_ParityWorker(plan, group[0], nodes)))
+                stack.enter_context(
+                    contextlib.closing(
+                        SharedWorker(_job(plan, group[0]), group[0].python, plan.timeout_s, nodes)
+                    )
+                )
                 for group in groups
             ]
             try:  # The references are trained while the workers start.
@@ -122,7 +126,7 @@ class Verifier:
                 worker.close()
 
     def _verify(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker"
+        self, plan: Plan, contender: Contender, worker: SharedWorker
     ) -> Verification | WorkerFailed:
         if (key := _check_key(plan, contender)) in self.verified:
             return self.verified[key]
@@ -152,7 +156,7 @@ class Verifier:
         return self.referees.setdefault(brief, Referee(brief, slopes, plan.timeout_s))
 
     def _compare_outputs(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker"
+        self, plan: Plan, contender: Contender, worker: SharedWorker
     ) -> tuple[Prediction, list[Check]]:
         self.progress.stage(Stage(f"parity of {contender.name}"))
         evidence: Prediction = worker.run(job := _job(plan, contender), self.progress.stage)
@@ -162,7 +166,7 @@ class Verifier:
         )
 
     def _compare_training(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker", ruling: Ruling
+        self, plan: Plan, contender: Contender, worker: SharedWorker, ruling: Ruling
     ) -> tuple[TrainingResult, list[Check]]:
         api = _api(contender)
         evidence, reference, brief = self._train(plan, contender, worker)
@@ -183,7 +187,7 @@ class Verifier:
         return evidence, checks
 
     def _train(
-        self, plan: Plan, contender: Contender, worker: "_ParityWorker", rate_share: float = 1.0
+        self, plan: Plan, contender: Contender, worker: SharedWorker, rate_share: float = 1.0
     ) -> tuple[TrainingResult, Reference, Workload]:
         """Train the contender and its reference, at this share of the usual learning rate."""
         brief = _brief(plan, contender, rate_share)
@@ -223,50 +227,6 @@ class Verifier:
             trained = [train_reference(brief, api, None, on_stage, jitter) for api in missing]
         self.references.update(zip((keys[api] for api in missing), trained, strict=True))
         return [self.references[key] for key in keys.values()]
-
-
-class _ParityWorker:
-    """A worker that several contenders share. After a failure, a fresh one tries again."""
-
-    def __init__(self, plan: Plan, first: Contender, nodes: OtherNodes | None) -> None:
-        """Start on the first contender's job, which must also be the first given to `run`."""
-        self.plan, self.python, self.nodes = plan, first.python, nodes
-        self.worker: WorkerHandle | None = None
-        self.has_job = False
-        with contextlib.suppress(WorkerFailed):  # `run` tries again, and says why.
-            self._submit(_job(plan, first))
-
-    def _submit(self, job: TrainBriefly) -> WorkerHandle:
-        if self.worker is None:
-            self.worker = start_worker(job, self.python, self.plan.timeout_s, self.nodes)
-        elif not self.has_job:
-            self.worker.submit(job)
-        self.has_job = True
-        return self.worker
-
-    def await_start(self, beside: int) -> None:
-        try:
-            if self.worker:
-                self.worker.wait(beside=beside)
-        except WorkerFailed:
-            self.close()
-
-    def run(self, job: TrainBriefly, on_stage: OnStage) -> Any:
-        while True:
-            last_try = self.worker is None
-            try:
-                evidence = self._submit(job).finish(on_stage)
-                self.has_job = False
-                return evidence
-            except WorkerFailed:
-                self.close()
-                if last_try:
-                    raise
-
-    def close(self) -> None:
-        if self.worker:
-            self.worker.close()
-        self.worker = None
 
 
 def _workers_that_fit(plan: Plan) -> int:
