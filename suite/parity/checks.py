@@ -15,6 +15,7 @@ from suite.contract import (
     Workload,
     digest_weights,
 )
+from suite.contract.code_model import GRADIENT
 from suite.contract.network import Randomness
 from suite.parity.jobs import Prediction, RandomnessProbe, TrainingResult
 from suite.parity.reference.slopes import SLOPE_TOLERANCE, Slopes
@@ -43,7 +44,7 @@ UPDATES = ("tensor_update_norm", "update_norm", "update_vector", "tensor_update_
 
 _CAUSES = {
     "step_arithmetic": "work in the loss or the step that one side lacks, or a skipped layer",
-    "gradient": "a wrong backward pass in its framework, which finite differences contradict",
+    GRADIENT: "a wrong backward pass in its framework, which finite differences contradict",
     "batches": "another order, other scaling, other augmentation or a dropped batch",
     "logits": "other layers, padding or flatten order, or a layer that is in training mode",
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
@@ -116,7 +117,7 @@ def _check_arithmetic(evidence: TrainingResult, reference: Reference) -> Iterato
 def with_gradient(checks: Sequence[Check], slopes: Slopes) -> list[Check]:
     """Puts a check by finite differences in the place of those against the reference's updates."""
     kept = [check for check in checks if check.check not in UPDATES]
-    return [*kept, _check("gradient", slopes.error, SLOPE_TOLERANCE)]
+    return [*kept, _check(GRADIENT, slopes.error, SLOPE_TOLERANCE)]
 
 
 def check_training(evidence: TrainingResult, reference: Reference, brief: Workload) -> list[Check]:

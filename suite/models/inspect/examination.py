@@ -20,6 +20,7 @@ from suite.models.inspect.port import Port
 from suite.models.inspect.python_state import python_numbers
 from suite.models.inspect.tracing import as_numpy
 from suite.models.inspect.weight_transfer import find_origins
+from suite.text import abridged
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _weights_without_gradient(port: Port, trace: Trace) -> list[str]:
     if not (idle := [name for name in sizes if name not in trace.gradients]):
         return []
     counts = f"{sum(sizes[name] for name in idle):,} of {sum(sizes.values()):,}"
-    names = ", ".join(idle[:3]) + (f" and {len(idle) - 3:,} more" if idle[3:] else "")
+    names = abridged(idle)
     return [f"the training of {counts} weights, which get no gradient from the loss ({names})"]
 
 
