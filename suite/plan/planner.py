@@ -44,7 +44,6 @@ DEFAULT_MINUTES, TWO_ANSWERS_MINUTES = 5.75, 6.75
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
 _SAMPLES_ON_GPU = 60_000
-_MOST_PARAMETERS_TO_TUNE = 50_000_000
 
 
 class Planner:
@@ -114,14 +113,6 @@ class Planner:
                 return plan
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
-
-        if both and device.id == "cpu" and model.parameters > _MOST_PARAMETERS_TO_TUNE:
-            plan = self.plan(original, chosen)
-            notice = (
-                "Tuning so large a model on a CPU would triple the run, so this compares the code "
-                f"as written. For each at its best, name {' '.join(f'{t}:tuned' for t in texts)}."
-            )
-            return replace(plan, notices=(*plan.notices, notice))
 
         settings, implied = as_written.with_models_flags(settings, model, data)
         budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
