@@ -60,7 +60,9 @@ class Workers:
             readback = replace(readback, **{"replicas": replicas} | self.changes.get(name, {}))
             on_first_epoch(self.seconds)
             ceiling = self.ceiling if job.measure_ceiling else None
-            measured = Measurement(readback, self.versions, 1, None, 0.5, ceiling)
+            measured = Measurement(
+                readback, self.versions, 1, None, 0.5 if job.score else None, ceiling
+            )
             epochs = [Epoch(self.seconds, self.loss)] * job.all_epochs
             startup_s = len(self.order) if start_alone or len(specs) == 1 else None
             outcomes.append(TrialOutcome(measured, epochs, startup_s, 5.0, slices))

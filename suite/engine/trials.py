@@ -32,6 +32,8 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
         ceiling,
         time_alternatives=thorough and not plan.profile,
         profile=plan.profile,
+        # The provisional times wait for the first trial, so the second scores if there is one.
+        score=len(result.trials) == min(1, plan.rule.required_rounds - 1),
     )
     timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:

@@ -121,6 +121,8 @@ class TimeEpochs:
     most_bytes: int | None = None
     #: After the timed epochs, profile one more, if the trainer can.
     profile: bool = False
+    #: After training, score the model on the test split.
+    score: bool = True
 
     @property
     def all_epochs(self) -> int:
@@ -187,7 +189,8 @@ class TimeEpochs:
             trainer.load(1 + self.epochs, clock)
         emit(Waiting())
         readback = trainer.readback()
-        score = _score(trainer, workload) if self.train and not (requests or profiler) else None
+        scores = self.score and self.train and not (requests or profiler)
+        score = _score(trainer, workload) if scores else None
         latency_s = requests.latencies_s() if requests else ()
         profiled = profiler.profile(run, workload.steps_per_epoch) if profiler else None
         profile, trace = profiled or (None, None)

@@ -30,6 +30,13 @@ def test_an_overrun_is_announced_at_the_first_epoch(workers, capsys):
     assert progress.index("rounds always run") < progress.index("round 1: keras_torch")
 
 
+@pytest.mark.parametrize(("rounds", "scores"), [(1, [0.5]), (3, [None, 0.5, None])])
+def test_a_contender_is_scored_once(workers, rounds, scores):
+    (found,) = engine.Engine().run(plan("pure_torch", rounds=rounds)).contenders
+    assert [trial.test_score for trial in found.trials] == scores
+    assert found.median_of("test_score") == 0.5
+
+
 def test_a_diverging_loss_is_warned_of(workers):
     workers.loss = float("nan")
     assert as_text(engine.Engine().run(plan("pure_torch", rounds=1))).startswith("DIVERGED")
