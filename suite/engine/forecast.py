@@ -26,7 +26,7 @@ def warn_before_parity(state: RunState) -> None:
         return
     epochs = 1 + plan.epochs
     duration = Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)
-    if (total_s := duration.total_s(workload.data.samples, rule.min_rounds)) > rule.budget_s:
+    if (total_s := duration.total_s(plan.timed_samples, rule.min_rounds)) > rule.budget_s:
         estimate = f"by the model's size they will take roughly {format_duration(total_s)}"
         _warn(state, estimate, duration.samples_within(rule.budget_s, rule.min_rounds))
 
@@ -36,7 +36,8 @@ def warn_after_first_epoch(state: RunState, first_epoch_s: float) -> None:
     epochs_s = rule.min_rounds * len(state.active()) * (1 + state.plan.epochs) * first_epoch_s
     if (total_s := state.elapsed_s + epochs_s) > rule.budget_s and not rule.fixed_rounds:
         # A quarter of the budget is left for the workers' start-ups.
-        batches = workload.steps_per_epoch * (0.75 * rule.budget_s - state.elapsed_s) / epochs_s
+        steps = state.plan.timed_steps or workload.steps_per_epoch
+        batches = steps * (0.75 * rule.budget_s - state.elapsed_s) / epochs_s
         samples = workload.batch_size * max(0, int(batches))
         _warn(state, f"will take about {format_duration(total_s)}", samples)
 

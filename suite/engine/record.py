@@ -168,6 +168,7 @@ def new_results(plan: Plan) -> Results:
         device=plan.device.id,
         unused_gpu=plan.unused_gpu and scrub(plan.unused_gpu),
         epochs=plan.epochs,
+        timed_steps=plan.timed_steps,
         resolution=plan.rule.resolution,
         baseline=plan.contenders[0].name if plan.against_first else None,
         schedule=plan.settings.schedule,
@@ -210,14 +211,14 @@ def _differences(earlier: Results, fresh: Results) -> list[str]:
 
 
 def with_stored_choices(plan: Plan, earlier: Results) -> Plan:
-    """Give each tuned contender the options that it had, whatever the cache now remembers."""
+    """Keep the steps that were timed, and each tuned contender's options."""
     choices = {shareable_name(c.name): c.choice for c in earlier.contenders}
     contenders = [
         with_choice(plan, contender, choice.options) if contender.tuned and choice else contender
         for contender in plan.contenders
         for choice in [choices.get(shareable_name(contender.name))]
     ]
-    return replace(plan, contenders=tuple(contenders))
+    return replace(plan, contenders=tuple(contenders), timed_steps=earlier.timed_steps)
 
 
 def resumed_results(earlier: Results | Study, fresh: Results) -> Results:

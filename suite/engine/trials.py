@@ -1,6 +1,7 @@
 """Specifies a contender's trial, and afterwards checks its outcome and adds it to the results."""
 
 import math
+import statistics
 
 from suite.contract import Readback
 from suite.contract.options import Turn
@@ -25,7 +26,7 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     training = not plan.settings.load_only
     ceiling = thorough and training and _has_whole_device(contender)
     job = TimeEpochs(
-        plan.assignment(contender),
+        plan.trial_assignment(contender),
         plan.epochs,
         training,
         plan.also_time_loading,
@@ -33,12 +34,12 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
         time_alternatives=thorough and not plan.profile,
         profile=plan.profile,
         # The provisional times wait for the first trial, so the second scores if there is one.
-        score=len(result.trials) == min(1, plan.rule.required_rounds - 1),
+        score=not plan.timed_steps and len(result.trials) == min(1, plan.rule.required_rounds - 1),
     )
     timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:
         timeout_s = 60 + 10 * max(trial.wall_s for trial in result.trials)
-    expected_s = result.trials[-1].median_s if result.trials else None
+    expected_s = result.trials[-1].median_s / plan.epoch_scale if result.trials else None
     return TrialSpec(
         result.name, job, contender.python, timeout_s, expected_s, state.nodes, plan.meter
     )
@@ -76,12 +77,13 @@ def record(
     _check_readback(state, entry, measured.readback, trained, end - stepped)
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
     is_accuracy = SCORES[plan.workload.task.name] == "accuracy"
+    first_s, *timed_s = (epoch.seconds for epoch in epochs)
     trial = Trial(
         round=round,
         startup_s=outcome.startup_s or result.trials[-1].startup_s,
         started_alone=outcome.startup_s is not None,
-        first_epoch_s=epochs[0].seconds,
-        epoch_s=[epoch.seconds for epoch in epochs[1:]],
+        first_epoch_s=first_s + (plan.epoch_scale - 1) * statistics.median(timed_s),
+        epoch_s=[plan.epoch_scale * seconds for seconds in timed_s],
         peak_rss_bytes=measured.peak_rss_bytes,
         needed_bytes=measured.needed_bytes,
         peak_device_bytes=measured.peak_device_bytes,
@@ -121,7 +123,7 @@ def _check_readback(
     result.compiled = readback.compiled
     result.options_in_effect = readback.options
     state.record_device(result, readback.device)
-    workload = state.plan.assignment(contender).workload
+    workload = state.plan.trial_assignment(contender).workload
     named = state.plan.named_options(contender)
     api = implementation(contender.implementation).api
     checks = parity.check_settings(readback, workload, api, epochs_trained, epochs_loaded)

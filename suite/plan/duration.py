@@ -8,7 +8,7 @@ the rest on more rounds.
 import math
 from dataclasses import dataclass
 
-from suite.contract import CodeModel, Device, Model
+from suite.contract import CodeModel, Device, Model, Workload
 from suite.plan.settings import Settings
 from suite.workers import limits
 
@@ -17,6 +17,8 @@ _AMPLE_ROUNDS = 10
 _MAX_SAMPLES, _MAX_VALUES = 60_000, 250_000_000
 #: The default workload is above this, so the default run times one epoch in each trial.
 _LONG_EPOCH_FLOPS = 3e10
+#: The time of the steps that stand for a long epoch, which must have this many times as many.
+_STEPS_S, _FEWEST_PARTS = 1.5, 3
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,22 @@ def timed_epochs(
 
     Taking turns cancels the noise between epochs, but not that between processes. So where an
     epoch takes about as long as starting a worker, time is better spent on more rounds. But a
-    process's second step is still a tenth slower, so an epoch of few steps is too short a warm-up.
+    process's second step is still a tenth slower, so an epoch of one step is too short a warm-up.
     """
     if settings.mode == "inference":  # Its turns are whole epochs, which cancel less noise.
         return settings.epochs or 5
     in_turns = settings.schedule == "turns" and contenders > 1
     long = device.id == "cpu" and samples * model.flops_per_sample > _LONG_EPOCH_FLOPS
-    long &= samples > 3 * settings.batch_size
+    long &= samples >= 2 * settings.batch_size
     return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
+
+
+def steps_to_time(duration: Duration, workload: Workload, budget_s: float, rounds: int) -> int:
+    """Return how many steps are to stand for an epoch, or 0 to time whole epochs."""
+    group, samples = workload.optimizer.accumulate, workload.data.samples
+    steps = group * math.ceil(max(2, _STEPS_S / duration.step_s()) / group)
+    too_long = duration.total_s(samples, rounds) > budget_s
+    return steps if too_long and _FEWEST_PARTS * steps * workload.batch_size <= samples else 0
 
 
 def synthetic_samples(

@@ -8,7 +8,7 @@ from suite.contract import CodeModel, Device, Options, Workload
 from suite.contract.registry import implementation
 from suite.plan import energy, nvml
 from suite.plan.contenders import Contender
-from suite.plan.duration import timed_epochs
+from suite.plan.duration import Duration, steps_to_time, timed_epochs
 from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.workers.jobs import Assignment
@@ -34,6 +34,8 @@ class Plan:
     always_time_startup: bool = False
     #: In each trial, profile an epoch after the timed ones.
     profile: bool = False
+    #: If it is not 0, a trial's epochs are cut to so many steps, and their times scaled up.
+    timed_steps: int = 0
 
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:
@@ -57,8 +59,34 @@ class Plan:
 
     @property
     def epochs(self) -> int:
-        model, samples = self.workload.model, self.workload.data.samples
+        model, samples = self.workload.model, self.timed_samples
         return timed_epochs(self.settings, self.device, len(self.contenders), model, samples)
+
+    @property
+    def timed_samples(self) -> int:
+        return self.timed_steps * self.workload.batch_size or self.workload.data.samples
+
+    @property
+    def epoch_scale(self) -> float:
+        """A whole epoch's length, in epochs of a trial."""
+        return self.workload.data.samples / self.timed_samples
+
+    def cut_to_steps(self) -> "Plan":
+        """Have trials time a few steps, if whole epochs would overrun the time limit.
+
+        An input pipeline that waits for files or processes has costs that a few steps do not show.
+        """
+        workload, rule, count = self.workload, self.rule, len(self.contenders)
+        turns = {implementation(c.implementation).finest_turn(c.options) for c in self.contenders}
+        if self.settings.epochs or self.settings.load_only or workload.inference:
+            return self
+        if workload.data.loader or turns != {"slices"}:
+            return self
+        duration = Duration(
+            workload.model, self.device, workload.batch_size, count, 1 + self.epochs
+        )
+        steps = steps_to_time(duration, workload, rule.budget_s, rule.min_rounds)
+        return replace(self, timed_steps=steps)
 
     @property
     def epoch_flops(self) -> int:
@@ -81,3 +109,10 @@ class Plan:
         if implementation(contender.implementation).store(contender.options) != "loader":
             workload = replace(workload, data=replace(workload.data, loader=None))
         return Assignment(contender.implementation, contender.options, self.device.id, workload)
+
+    def trial_assignment(self, contender: Contender) -> Assignment:
+        whole = self.assignment(contender)
+        if not self.timed_steps:
+            return whole
+        data = whole.workload.data.subsampled(self.timed_samples)
+        return replace(whole, workload=replace(whole.workload, data=data))

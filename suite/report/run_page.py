@@ -189,6 +189,12 @@ def untimed_costs(results: Results) -> Section:
     notes = []
     if names := [c.name for c in steady if not c.median_of("needed_bytes")]:
         notes.append(f"The memory of {listed(names)} includes what the steady allocator kept.")
+    if results.timed_steps:
+        table = table.without(metric)
+        notes.append(
+            f"Each trial held only the samples of {results.timed_steps:,} steps, so start-up and "
+            "memory leave out the rest of the data. For whole epochs, give --epochs."
+        )
     return Section("Outside the timed epochs", table.without_empty("on device"), notes)
 
 
@@ -235,7 +241,7 @@ def describe_workload(results: Results) -> str:
         port, original = ("Keras", "torch") if model.generated == "keras" else ("torch", "Keras")
         text += f" The {port} port was generated from the {original} model."
     if contenders := timed(results):
-        text += f" {_describe_rounds(contenders)}"
+        text += f" {_describe_rounds(contenders, results.timed_steps)}"
         if all(contender.parity and not contender.reason for contender in contenders):
             reused = any(contender.parity_reused for contender in contenders)
             when = ", now or in an earlier run" if reused else ""
@@ -264,12 +270,13 @@ def _describe_work(results: Results) -> str:
     return f" The work is {words[results.work]}." if results.work else ""
 
 
-def _describe_rounds(contenders: list[ContenderResult]) -> str:
+def _describe_rounds(contenders: list[ContenderResult], steps: int) -> str:
     counts = sorted(len(contender.trials) for contender in contenders)
     rounds = counted(counts[-1], "round")
     if counts[0] < counts[-1]:
         rounds = f"{counts[0]} to {rounds}"
     epochs = counted(len(contenders[0].trials[0].epoch_s), "timed epoch")
+    epochs += f" cut to {steps:,} steps" if steps else ""
     turns = {trial.turn for contender in contenders for trial in contender.trials}
     how = " or ".join(words for turn, words in _SCHEDULES.items() if turn in turns)
     return f"{rounds} of {epochs}, {how}."

@@ -34,6 +34,11 @@ def subject(runs: Sequence[Results], batches: bool = True) -> str:
     if batches:
         models += f", in batches of {sizes}"
     text = f"This is about {models}, in {precisions}, on {devices}. {who}."
+    if steps := _distinct(f"{run.timed_steps:,}" for run in runs if run.timed_steps):
+        which = (
+            "The epochs' times" if all(run.timed_steps for run in runs) else "Long epochs' times"
+        )
+        text += f" {which} are scaled up from {steps} steps."
     if left_out := _distinct(clause for run in runs for clause in run.left_out):
         text += f" The run leaves out {left_out}."
     if any(run.compared_as_logits for run in runs):

@@ -264,6 +264,8 @@ class Results(Document):
     #: If the machine has a GPU and the run used the CPU: why, and the remedy.
     unused_gpu: str | None = None
     epochs: int = 0
+    #: If it is not 0, a trial's epochs were cut to so many steps, and their times scaled up.
+    timed_steps: int = 0
     resolution: PositiveFloat = 0.05
     #: If set, contenders are compared with this one alone.
     baseline: str | None = None

@@ -91,7 +91,8 @@ def _resumed_flags(earlier: Document, command: str, given: Mapping[str, Any]) ->
         raise cannot_resume([f"its command ({kind})"])
     flags = _stored_flags(earlier, given, "resume")
     for run in earlier.all_runs().values() if kind != "largest_batch" else ():
-        flags.setdefault("epochs", run.epochs)  # The default depends on the schedule.
+        if run is earlier or not run.timed_steps:  # A sweep's later runs may need few steps too.
+            flags.setdefault("epochs", run.epochs)  # The default depends on the schedule.
     return flags
 
 

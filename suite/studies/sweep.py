@@ -52,7 +52,10 @@ def run(session: Invocation) -> Results | Study:
     if "memory_limit" in session.given:
         raise BadInput("--memory-limit is for --batch-size max. Add that, or leave it out.")
     planner, workloads = session.engine.planner, expand(session.given)
-    plans = {name: planner.plan(each, two_answers=True) for name, each in workloads.items()}
+    plans = {
+        name: planner.plan(each, two_answers=True).cut_to_steps()
+        for name, each in workloads.items()
+    }
     if "" in plans:
         session.lock_folder()
         return session.engine.run(plans[""], session.folder)

@@ -40,8 +40,7 @@ def test_a_reference_in_float32_passes_the_right_update_and_fails_a_wrong_one():
         assert bool(failed(parity.check_training(evidence, reference, brief))) == failures
 
 
-def test_a_very_large_model_on_a_cpu_is_compared_as_written(monkeypatch):
-    monkeypatch.setattr(planner, "_MOST_PARAMETERS_TO_TUNE", 30_000)
+def test_a_very_large_model_gets_both_answers(monkeypatch):
+    monkeypatch.setattr("suite.contract.Network.parameters", 60_000_000)
     planned = planner.Planner().plan(parse_settings({"device": "cpu"}), two_answers=True)
-    assert [c.name for c in planned.contenders] == ["pure_torch", "keras_torch", "keras_tf"]
-    assert "name pure_torch:tuned keras_torch:tuned keras_tf:tuned" in planned.notices[-1]
+    assert [c.tuned for c in planned.contenders] == [False] * 3 + [True] * 3
