@@ -18,7 +18,7 @@ from suite.engine.record import (
     with_stored_choices,
 )
 from suite.engine.retry_policy import RetryPolicy
-from suite.engine.state import RunState
+from suite.engine.state import Entry, RunState
 from suite.engine.tuner import Tuner, preset_notice
 from suite.engine.verify import Verifier
 from suite.plan.contenders import Contender
@@ -78,12 +78,11 @@ class Engine:
                 take_home.save_generated_port(plan, folder)
             if not state.has_trials:
                 forecast.warn_before_parity(state)
-            self._tune(state, may_race=not plan.settings.load_only)
-            if not plan.settings.skip_parity:
-                self._verify(state, reuse=True)
-            take_home.add_advice_and_scripts(state)
             policy = RetryPolicy(state, self.always_busy)
-            RoundScheduler(state, policy).run(force_round=any(r.active for r in reactivated))
+            rounds = RoundScheduler(state, policy)
+            self._prepare(state, rounds)
+            take_home.add_advice_and_scripts(state)
+            rounds.run(force_round=any(r.active for r in reactivated))
         self.always_busy = policy.always_busy
         self._forget_bad_choices(state)
         return results
@@ -97,6 +96,25 @@ class Engine:
             for warning in filter(None, [results.unused_gpu, *results.warnings]):
                 self.progress.warn(warning)
             yield state
+
+    def _prepare(self, state: RunState, rounds: RoundScheduler) -> None:
+        """Tune and check the contenders. The first trials of an answer run once it has no race."""
+        plan, checks = state.plan, not state.plan.settings.skip_parity
+        tuned = (contender for contender, _ in state.active() if contender.tuned)
+        stock_first = state.results.has_two_answers and not all(
+            self.tuner.choose(plan, contender, may_race=False) for contender in tuned
+        )
+        if stock_first:
+            rounds.preview([e for e in self._unrefuted(state) if not e[0].tuned])
+        self._tune(state, may_race=not plan.settings.load_only)
+        if checks and not stock_first:
+            rounds.preview(self._unrefuted(state))
+        if checks:
+            self._verify(state, reuse=True)
+
+    def _unrefuted(self, state: RunState) -> list[Entry]:
+        """Return the active contenders in whose models inspection has found no fault."""
+        return [e for e in state.active() if not self.verifier.mismatch(state.plan, e[0])]
 
     def _tune(self, state: RunState, may_race: bool) -> None:
         for contender, result in state.active():

@@ -1,6 +1,10 @@
 """Runs rounds of trials until the stopping rule is met."""
 
-from suite.contract.options import Turn
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from suite.contract.options import Options, Turn
 from suite.engine import forecast, trials
 from suite.engine.disturbance import DisturbanceMonitor, Disturbed
 from suite.engine.retry_policy import RetryPolicy
@@ -8,19 +12,41 @@ from suite.engine.runner import TrialFailed
 from suite.engine.state import Entry, RunState
 from suite.engine.turns import MostlyWaiting, NotEnoughMemory, take_turns
 from suite.plan.rounds import rotation
+from suite.workers.listener import Listener
 
 #: Workers start one at a time, so that start-up can be measured, in the first round and in the
-#: fifth of every so many. Five rounds thus include a start that finds the files in memory.
+#: second of every so many. That start finds the files in memory, and shows whether all fit.
 _START_ALONE_EVERY = 16
+#: A contender's name, the options of its trial, and the call that adds that trial to a run.
+Measured = tuple[str, Options, Callable[[RunState], None]]
 
 
 class RoundScheduler:
     def __init__(self, state: RunState, policy: RetryPolicy) -> None:
-        self.state, self.plan, self.results = state, state.plan, state.results
+        self.state, self.results = state, state.results
         self.policy = policy
         self.forecast_due = not state.has_trials
         #: The contenders that sit this round out, because their intervals are narrow enough.
         self.resting: set[str] = set()
+        #: Trials that ran before parity. They enter the results only after it.
+        self.held: list[Measured] = []
+
+    def preview(self, entries: list[Entry]) -> None:
+        """Run the first trials of these contenders ahead of parity, and show their times."""
+        state, turn = self.state, self.policy.choose_turn()
+        if turn == "serial" or len(entries) < 2 or state.has_trials:
+            return
+        try:
+            self.held = self._attempt(0, self.policy.next_group(entries, turn), turn)
+        except Disturbed as disturbed:
+            self.policy.on_disturbance(disturbed.cause, 0)
+        if self.held:
+            copy = state.results.model_copy(deep=True)
+            trial_run = replace(state, results=copy, on_save=lambda _: None, progress=Listener())
+            for *_, record in self.held:
+                record(trial_run)
+            trial_run.save()
+            state.progress.round_done(copy)
 
     def run(self, force_round: bool) -> None:
         """`force_round` runs a round even if the rule is met, for a contender's second try."""
@@ -28,10 +54,19 @@ class RoundScheduler:
         # A serial round that an interruption cut short is finished first.
         may_finish_last = not force_round and last >= 0 and self.policy.choose_turn() == "serial"
         round = last if may_finish_last and self._pending(last) else last + 1
+        options = {result.name: contender.options for contender, result in self.state.active()}
+        for name, timed_with, record in self.held:
+            if options.get(name) == timed_with:
+                record(self.state)
+        self.state.save()
         while self.state.active() and (force_round or round == last or self._plan_next_round()):
             try:
-                while self._pending(round):
-                    self._attempt(round)
+                while pending := self._pending(round):
+                    turn = self.policy.choose_turn()
+                    group = self.policy.next_group(pending, turn)
+                    for *_, record in self._attempt(round, group, turn):
+                        record(self.state)
+                    self.state.save()
             except Disturbed as disturbed:
                 self.policy.on_disturbance(disturbed.cause, round)
             else:
@@ -49,7 +84,10 @@ class RoundScheduler:
 
     def _plan_next_round(self) -> bool:
         """Choose who rests in the next round, and return whether there is to be one."""
-        rule, active = self.plan.rule, {result.name: result for _, result in self.state.active()}
+        rule, active = (
+            self.state.plan.rule,
+            {result.name: result for _, result in self.state.active()},
+        )
         rounds = min(len(result.trials) for result in active.values())
         pairs = [pair for pair in self.results.comparisons if {pair.a, pair.b} <= active.keys()]
         if self.results.has_two_answers and rule.may_stop_early and rounds >= rule.min_rounds:
@@ -60,40 +98,45 @@ class RoundScheduler:
         round_s = self.results.model_copy(update={"contenders": timed}).round_s
         return bool(timed) and not rule.done(rounds, pairs, self.state.elapsed_s, round_s)
 
-    def _attempt(self, round: int) -> None:
-        """Run the round's pending trials in turns, or only the next one if the run is serial."""
+    def _attempt(self, round: int, entries: list[Entry], turn: Turn) -> list[Measured]:
+        """Run a trial of each in turns. Return nothing if that has to be tried again."""
         state, policy = self.state, self.policy
-        turn = policy.choose_turn()
-        entries = self._pending(round)[: 1 if turn == "serial" else None]
         names = [result.name for _, result in entries]
         what = names[0] if len(names) == 1 else f"{len(names)} contenders take turns"
         state.progress.step(
             f"round {round + 1}: {what}", state.elapsed_s, forecast.seconds_left(state)
         )
         # These rounds also measure start-up and the ceiling.
-        thorough = policy.kept_rounds == 0 or policy.kept_rounds % _START_ALONE_EVERY == 4
-        monitor = DisturbanceMonitor(state.pauses, policy.redoable(), self.plan.gpus, state.nodes)
+        thorough = policy.kept_rounds == 0 or policy.kept_rounds % _START_ALONE_EVERY == 1
+        monitor = DisturbanceMonitor(state.pauses, policy.redoable(), state.plan.gpus, state.nodes)
         try:
             outcomes = take_turns(
                 [trials.specify(state, entry, thorough) for entry in entries],
-                self.plan.device,
+                state.plan.device,
                 monitor,
                 slices=turn == "slices",
-                start_alone=thorough or self.plan.always_time_startup,
+                start_alone=thorough or state.plan.always_time_startup,
                 on_first_epoch=self._on_first_epoch,
             )
         except TrialFailed as failed:
             policy.on_failure(failed, among_others=len(entries) > 1)
         except NotEnoughMemory:
-            policy.on_not_enough_memory()
+            policy.on_not_enough_memory(entries)
         except MostlyWaiting as waiting:
             policy.on_mostly_waiting(waiting.name)
         else:
             unsliced: Turn = "serial" if len(entries) == 1 else "epochs"
-            for entry, outcome in zip(entries, outcomes, strict=True):
-                trials.record(state, entry, round, outcome, unsliced, monitor)
             policy.on_trials_kept(names, monitor.disturbance)
-            state.save()
+            record = partial(trials.record, round=round, unsliced=unsliced, monitor=monitor)
+            return [
+                (
+                    contender.name,
+                    contender.options,
+                    partial(record, contender=contender, outcome=outcome),
+                )
+                for (contender, _), outcome in zip(entries, outcomes, strict=True)
+            ]
+        return []
 
     def _on_first_epoch(self, seconds: float) -> None:
         if self.forecast_due:

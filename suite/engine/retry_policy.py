@@ -7,7 +7,7 @@ from suite.contract.registry import implementation
 from suite.engine import disturbance
 from suite.engine.record import reason_to_store
 from suite.engine.runner import TrialFailed
-from suite.engine.state import RunState
+from suite.engine.state import Entry, RunState
 from suite.results.schema import Disturbance
 from suite.workers.limits import cpu_quota
 
@@ -27,6 +27,8 @@ class RetryPolicy:
         #: How many trials each contender had before a resume. No disturbance can spoil those.
         self.earlier_trials = {c.name: len(c.trials) for c in state.results.contenders}
         self.slices_unsound = self.short_of_memory = False
+        #: Only the contenders of one answer fit in memory together.
+        self.by_answer = False
         #: The contender whose failures beside the others made the run go serial.
         self.suspect: str | None = None
 
@@ -61,6 +63,12 @@ class RetryPolicy:
             or cpu_quota()  # It is granted 0.1 s at a time, so a slice could use up the next one's.
         )
         return "epochs" if needs_whole_epochs else "slices"
+
+    def next_group(self, pending: list[Entry], turn: Turn) -> list[Entry]:
+        """Return those of the pending contenders that take turns together next."""
+        if turn == "serial":
+            return pending[:1]
+        return [e for e in pending if not self.by_answer or e[1].role == pending[0][1].role]
 
     def redoable(self) -> set[Disturbance]:
         """Return the causes for which a round would still be thrown away and run again."""
@@ -111,9 +119,16 @@ class RetryPolicy:
                 self.suspect = None
         self.state.save()
 
-    def on_not_enough_memory(self) -> None:
-        self.short_of_memory = True
-        self._warn_serial("the workers may not fit in memory together")
+    def on_not_enough_memory(self, entries: list[Entry]) -> None:
+        if self.state.results.has_two_answers and len({result.role for _, result in entries}) > 1:
+            self.by_answer = True
+            self.state.warn(
+                "Each answer's contenders took turns apart from the other's, which widens the "
+                "intervals of what tuning gains: all workers may not fit in memory together."
+            )
+        else:
+            self.short_of_memory = True
+            self._warn_serial("the workers may not fit in memory together")
 
     def on_mostly_waiting(self, name: str) -> None:
         self.slices_unsound = True

@@ -53,7 +53,7 @@ def _has_whole_device(contender: Contender) -> bool:
 
 def record(
     state: RunState,
-    entry: Entry,
+    contender: Contender,
     round: int,
     outcome: TrialOutcome,
     unsliced: Turn,
@@ -61,7 +61,8 @@ def record(
 ) -> None:
     """Add a trial to the results. `unsliced` is its kind of turn if it was not sliced."""
     plan, results = state.plan, state.results
-    result, measured = entry[1], outcome.measurement
+    result, measured = results.contender(contender.name), outcome.measurement
+    entry = contender, result
     if result.versions and measured.versions != result.versions:
         raise cannot_resume(
             [f"{result.name}'s versions ({result.versions} against {measured.versions})"]

@@ -51,7 +51,8 @@ def provisional(results: Results) -> str:
         for role, part in results.answers().items()
         if (ranking := part.ranking())
     ]
-    return f"Provisional epoch times, whose order may still change: {'; '.join(parts)}."
+    unchecked = "" if all(c.parity for c in results.ranking()) else " (unchecked)"
+    return f"Provisional epoch times{unchecked}, whose order may still change: {'; '.join(parts)}."
 
 
 def _pairs(results: Results) -> list[Comparison]:

@@ -69,8 +69,8 @@ def test_a_gpu_gets_whole_epochs(workers):
 def test_start_up_is_taken_only_from_workers_that_started_alone(workers):
     contender = engine.Engine().run(plan(*THREE, rounds=8)).contenders[0]
     alone = [trial.startup_s for trial in contender.trials if trial.started_alone]
-    assert alone == [1, 15] and contender.median_of("startup_s") == 1
-    assert [trial.startup_s for trial in contender.trials] == [1] * 4 + [15] * 4
+    assert alone == [1, 6] and contender.median_of("startup_s") == 1
+    assert [trial.startup_s for trial in contender.trials] == [1] + [6] * 7
 
 
 def test_the_ceiling_is_the_best_of_those_that_have_the_whole_device(workers):

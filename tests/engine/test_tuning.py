@@ -220,8 +220,8 @@ def test_the_default_run_gives_both_answers(workers, tmp_path, capsys):
     assert "use a fused optimizer" in text and "See keras_tf_tuned.py." in text
     assert (tmp_path / "keras_tf_tuned.py").exists() and len(results.comparisons) == 9
     progress = " ".join(capsys.readouterr().err.split())
-    assert progress.index("Provisional epoch times") < progress.index("round 2")
-    assert progress.count("Provisional") == 1 and "fastest" not in progress
+    assert progress.index("Provisional epoch times (unchecked)") < progress.index("tuning")
+    assert progress.count("Provisional") == 2 and "fastest" not in progress
 
 
 @pytest.mark.parametrize("noisy", ["stock_noise", "tuned_noise"])
