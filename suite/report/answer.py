@@ -3,9 +3,10 @@
 import math
 from itertools import combinations
 
-from suite.report.page import listed, percent, ratio_cells, seconds
+from suite.report.page import listed, percent, ratio, ratio_cells, seconds
 from suite.results import standing
 from suite.results.schema import Comparison, Results
+from suite.results.spells import moving_ratio
 from suite.text import counted, format_duration
 
 #: More rounds are suggested only if the run would then take no longer than this.
@@ -41,6 +42,16 @@ def answers(results: Results) -> list[str]:
     return [
         (f"{role.capitalize()}: " if role else "") + " ".join(answer(part))
         for role, part in results.answers().items()
+    ]
+
+
+def moves_with_the_machine(results: Results) -> list[str]:
+    if not (found := moving_ratio(results)):
+        return []
+    return [
+        "The machine's speed changed during the run, and the answer with it: by the trend, "
+        f"{found.a} was {ratio(found.when_slow)} times as fast as {found.b} in the slowest "
+        f"round, and {ratio(found.when_fast)} times in the fastest."
     ]
 
 

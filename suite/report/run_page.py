@@ -45,6 +45,7 @@ def run_page(results: Results) -> Page:
         caveats.alerts(results),
         answer.answers(results)
         + tuning.gains_sentence(results)
+        + answer.moves_with_the_machine(results)
         + inference.sentences(results)
         + others
         + loading.sentences(results),

@@ -23,7 +23,7 @@ ALPHA = 0.05
 
 
 @cache
-def _t_quantile(freedom: float, looks: int) -> float:
+def t_quantile(freedom: float, looks: int) -> float:
     return float(stdtrit(freedom, 1 - ALPHA / (2 * looks)))
 
 
@@ -40,7 +40,7 @@ def _stdev(logs: Sequence[float]) -> float:
 
 
 def _half_width(stdev: float, count: int, looks: int) -> float:
-    return _t_quantile(count - 1, looks) * stdev / math.sqrt(count)
+    return t_quantile(count - 1, looks) * stdev / math.sqrt(count)
 
 
 def geometric_mean(values: Sequence[float], looks: int = 1) -> Estimate:
@@ -103,7 +103,7 @@ def compare_unpaired(a: Sequence[float], b: Sequence[float], looks: int) -> Esti
     if u + v < 1e-24:
         return _from_logs(centre, 0)
     freedom = (u + v) ** 2 / (u**2 / (len(a) - 1) + v**2 / (len(b) - 1))
-    return _from_logs(centre, _t_quantile(freedom, looks) * math.sqrt(u + v))
+    return _from_logs(centre, t_quantile(freedom, looks) * math.sqrt(u + v))
 
 
 def break_even(a: ContenderResult, b: ContenderResult) -> int | None:
