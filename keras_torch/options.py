@@ -35,14 +35,15 @@ IMPLEMENTATION = Implementation(
         shared.KERAS_LAYOUT,
         *shared.REWRITES,
         shared.SMALL_MAPS,
+        shared.ONEDNN_MATMUL,
         shared.FUSED_NORM,
         Option(
             "fused_lstm",
-            "torch's own LSTM kernel",
+            "torch's own LSTM and GRU kernels",
             devices=("cpu",),
             saves_arithmetic=True,
             helps=(kinds.RECURRENT, kinds.BETWEEN),
-            advice={True: "call torch.lstm"},
+            advice={True: "call torch.lstm or torch.gru"},
         ),
         shared.FUSED,
         shared.INPLACE,
@@ -55,9 +56,15 @@ IMPLEMENTATION = Implementation(
         # On a CPU, steps_per_execution=32 gained only about 3%.
         "cpu": Preset(
             _REWRITES
-            | {"fused": True, "rand_dropout": True, "small_maps": True, "fused_lstm": True},
+            | {
+                "fused": True,
+                "rand_dropout": True,
+                "small_maps": True,
+                "onednn_matmul": True,
+                "fused_lstm": True,
+            },
             measured=True,
-            variants=({"call": "direct"}, {"small_maps": False}),
+            variants=({"onednn_matmul": False}, {"call": "direct"}, {"small_maps": False}),
         ),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},

@@ -45,6 +45,7 @@ IMPLEMENTATION = Implementation(
         ),
         *shared.REWRITES,
         shared.SMALL_MAPS,
+        shared.ONEDNN_MATMUL,
         replace(shared.FUSED, implied_by="graph", why_unusable=_ignores_loss_scaling),
         shared.INPLACE,
         *shared.TORCH_RUNTIME,
@@ -52,9 +53,19 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _ANY_DEVICE | {"layout": "channels_last", "rand_dropout": True, "small_maps": True},
+            _ANY_DEVICE
+            | {
+                "layout": "channels_last",
+                "rand_dropout": True,
+                "small_maps": True,
+                "onednn_matmul": True,
+            },
             measured=True,
-            variants=({"layout": "channels_first"}, {"small_maps": False}),
+            variants=(
+                {"onednn_matmul": False},
+                {"layout": "channels_first"},
+                {"small_maps": False},
+            ),
         ),
         "cuda": Preset(
             _ANY_DEVICE | {"autotune": True, "graph": True},

@@ -112,8 +112,10 @@ def workers(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def jax_is_not_left_hidden():
-    """A job that runs in this process hides JAX, as it would in a worker."""
+def no_job_leaves_traces():
+    """A job that runs in this process hides JAX and replaces kernels, as it would in a worker."""
     yield
+    if kernels := sys.modules.get("suite.frameworks.torch.kernels"):
+        kernels.restore_kernels()
     if sys.modules.get("jax", True) is None:
         del sys.modules["jax"]

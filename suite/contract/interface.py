@@ -158,3 +158,5 @@ class Runtime:
     work_counter: Callable[[str, Options], WorkCounter | None] = lambda device, options: None
     #: Connects to the other processes of a workload with replicas. It is called first.
     join: Callable[[Workload, str], None] = lambda workload, device: None
+    #: After an epoch, it returns the options whose kernels have found no use in this process.
+    idle_kernels: Callable[[], list[str]] = list

@@ -61,6 +61,8 @@ class Option:
     throttles: bool = False
     #: It gets the same result from fewer multiplications, as by skipping those with zeros.
     saves_arithmetic: bool = False
+    #: A race keeps it only if it gains, even where the preset has it.
+    must_gain: bool = False
     #: Its value for each setting in a user's code that it stands for, besides one of its own name.
     written_as: Mapping[Setting, Value] = field(default_factory=dict, hash=False)
     #: A note for the report, if the option's default is in use and is not the framework's own.

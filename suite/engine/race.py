@@ -50,10 +50,15 @@ class Entrant:
             self.runner.worker.close()
         self.runner = None
 
+    def note_idle(self) -> None:
+        if readback := self.runner and self.runner.worker.readback:
+            self.idle = readback.idle
+
     def lap(self, limit_s: float, if_late: str) -> float | None:
         assert self.runner
         with _noting_failure(self):
             if self.runner.try_epoch(limit_s):
+                self.note_idle()
                 return self.runner.worker.epochs[-1].seconds
             self.stop(if_late)
         return None
@@ -129,8 +134,7 @@ def _start(entrants: Sequence[Entrant]) -> None:
         with _noting_failure(entrant):
             if entrant.runner:
                 entrant.runner.await_start(beside=len(entrants) - 1)
-                readback = entrant.runner.worker.readback
-                entrant.idle = readback.idle if readback else []
+                entrant.note_idle()
 
 
 @contextlib.contextmanager

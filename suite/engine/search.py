@@ -125,8 +125,18 @@ class Search:
                 step.epoch_s = entrant.lap_s * laps_in_epoch
                 step.warm_up_s = max(0.0, entrant.first_lap_s - entrant.lap_s)
                 step.speedup = leader_s / entrant.lap_s if leader_s else None
-                if step.speedup is None or step.speedup > MARGIN:
+                if step.speedup is None or step.speedup > self._margin(entrant, self.leaders[-1]):
                     step.outcome = "kept"
                     self.leaders.append(entrant)
-        to_beat_s = (leader.lap_s or 0) / MARGIN if leader else 0
-        return [each for each in entrants if each.lap_s and each.lap_s < to_beat_s]
+        if not (leader and leader.lap_s):
+            return []
+        return [e for e in entrants if e.lap_s and leader.lap_s / e.lap_s > self._margin(e, leader)]
+
+    def _margin(self, challenger: Entrant, leader: Entrant) -> float:
+        """Return how many times as fast as the leader the challenger must be."""
+        own, leading = self._effective(challenger.options), self._effective(leader.options)
+        doubted = {option.name for option in implementation(self.name).options if option.must_gain}
+        only_drops = own != leading and own == {
+            k: v for k, v in leading.items() if k not in doubted
+        }
+        return 1 / MARGIN if only_drops else MARGIN

@@ -109,6 +109,15 @@ SMALL_MAPS = Option(
     helps=(kinds.CONVOLUTIONS,),
     advice={True: "compute convolutions on maps of 4x4 or less as matrix products"},
 )
+ONEDNN_MATMUL = Option(
+    "onednn_matmul",
+    "float32 matrix products in oneDNN, not MKL",
+    devices=("cpu",),
+    must_gain=True,
+    useless_with=("onednn", False),
+    helps=(kinds.PRODUCTS, kinds.ATTENTION, kinds.RECURRENT),
+    advice={True: "multiply matrices with oneDNN"},
+)
 SPLIT_GROUPS = Option(
     "split_groups",
     "grouped convolutions as plain ones",
@@ -119,11 +128,11 @@ SPLIT_GROUPS = Option(
 CONVOLUTIONS = {"small_maps": True, "split_groups": True}
 FUSED_NORM = Option(
     "fused_norm",
-    "one kernel for BatchNorm",
+    "one kernel for a normalisation",
     mode="training",
     why_unusable=_shares_statistics,
     helps=(kinds.NORMALISATION,),
-    advice={True: "call the backend's own BatchNorm kernel"},
+    advice={True: "call the backend's own kernel for normalising"},
 )
 LAYOUTS = ("channels_first", "channels_last")
 FUSED = Option(

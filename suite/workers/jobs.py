@@ -19,7 +19,7 @@ from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
 from suite.workers.bootstrap import limit_memory, load_runtime, start, versions
-from suite.workers.events import Emit, Stopwatch, Waiting
+from suite.workers.events import Emit, Epoch, Stopwatch, Waiting
 from suite.workers.inference import Requests
 from suite.workers.peak_memory import PeakMemory
 
@@ -113,7 +113,7 @@ class TimeEpochs:
     #: After training, time the pipeline alone as well.
     also_time_loading: bool = False
     measure_ceiling: bool = False
-    #: Send the trainer's `Readback` before the first epoch too.
+    #: Send the trainer's `Readback` before the first epoch and after each, too.
     early_readback: bool = False
     #: In inference, also try the framework's other ways to predict.
     time_alternatives: bool = False
@@ -175,7 +175,7 @@ class TimeEpochs:
         if self.most_bytes:
             limit_memory(self.most_bytes)
         if self.early_readback:
-            emit(trainer.readback())
+            emit = _with_readbacks(emit, trainer.readback(), runtime)
         memory = PeakMemory(steady=bool(self.environment))
         clock = Stopwatch(emit, lambda: (memory.peak(), runtime.peak_device_bytes(work.device)))
         profiler = trainer.profiler() if self.profile and hasattr(trainer, "profiler") else None
@@ -189,6 +189,8 @@ class TimeEpochs:
             trainer.load(1 + self.epochs, clock)
         emit(Waiting())
         readback = trainer.readback()
+        if self.train:
+            readback = _with_idle_kernels(readback, runtime)
         scores = self.score and self.train and not (requests or profiler)
         score = _score(trainer, workload) if scores else None
         latency_s = requests.latencies_s() if requests else ()
@@ -215,6 +217,22 @@ class TimeEpochs:
             trace,
             needed_bytes,
         )
+
+
+def _with_idle_kernels(readback: Readback, runtime: Runtime) -> Readback:
+    return replace(readback, idle=[*readback.idle, *runtime.idle_kernels()])
+
+
+def _with_readbacks(emit: Emit, readback: Readback, runtime: Runtime) -> Emit:
+    """Send the readback now, and after each epoch. A trainer cannot be asked in mid-training."""
+
+    def send(event: object) -> None:
+        emit(event)
+        if isinstance(event, Epoch):
+            emit(_with_idle_kernels(readback, runtime))
+
+    emit(readback)
+    return send
 
 
 def _score(trainer: Trainer, workload: Workload) -> float | None:

@@ -74,7 +74,13 @@ def test_a_candidate_that_is_twice_as_slow_is_never_chosen(raced):
 
 def test_stock_wins_unless_it_is_beaten(raced):
     choice = raced(Machine(lambda options: 0.99 if options["fused"] else 1))
-    assert choice.options == {} and not choice.runners_up and len(choice.steps) == 4
+    assert choice.options == {} and not choice.runners_up and len(choice.steps) == 5
+
+
+@pytest.mark.parametrize(("with_onednn", "kept"), [(0.99, False), (0.9, True)])
+def test_mkl_stays_where_it_is_as_fast(raced, with_onednn, kept):
+    choice = raced(Machine(lambda o: (2 - o["fused"]) * (with_onednn if o["onednn_matmul"] else 1)))
+    assert "fused" in choice.options and ("onednn_matmul" in choice.options) == kept
 
 
 def test_two_changes_that_help_in_one_heat_are_combined(raced):
@@ -122,7 +128,8 @@ def test_a_planted_slow_option_loses_with_real_workers(tmp_path):
     planned = plan(f"pure_torch:tuned,python={python}", model="mlp", samples=32)
     choice = Engine().tuner.choose(planned, planned.contenders[0], may_race=True)
     assert choice.options == {}
-    assert [step.change for step in choice.steps] == ["the preset", "stock"], "the rest are idle"
+    raced = [step.change for step in choice.steps]
+    assert raced == ["the preset", "stock", "onednn_matmul=off"], "the rest are idle"
 
 
 def run(folder, *contenders, resume=False, **flags):
@@ -248,6 +255,6 @@ def test_a_sweep_names_the_winner_of_each_answer(workers, tmp_path):
 def test_the_report_says_when_compiling_pays(workers, tmp_path):
     timed_by(workers)
     results = run(tmp_path, "pure_torch", "pure_torch:tuned", rounds=3)
-    next(s for s in results.contenders[1].choice.steps if s.change == "stock").warm_up_s = 1
-    results.contenders[1].choice.steps[0].warm_up_s = 60
+    for step in results.contenders[1].choice.steps:
+        step.warm_up_s = 1 if step.change == "stock" else 60
     assert "faster 20 epochs" in " ".join(str(results).split())

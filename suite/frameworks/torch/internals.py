@@ -15,6 +15,7 @@ TREE_MAP = _torch("torch.utils._pytree:tree_map", "writing a port")
 DYNAMO_CONFIG = _torch("torch._dynamo:config", _COMPILE)
 DYNAMO_COUNTERS = _torch("torch._dynamo.utils:counters", _COMPILE)
 INDUCTOR_CONFIG = _torch("torch._inductor.config:triton", "compile=cudagraphs")
+ONEDNN_LINEAR = _torch("torch:ops.mkldnn._linear_pointwise.default", "the option onednn_matmul")
 
 # Settings in those two configurations.
 DYNAMIC_SHAPES = _torch("automatic_dynamic_shapes", _COMPILE)

@@ -14,6 +14,7 @@ from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.cpu_only import hide_gpus
 from suite.frameworks.torch.graphs import GraphedStep
+from suite.frameworks.torch.kernels import idle_kernels, restore_kernels
 from suite.frameworks.torch.loaders import Loader
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.frameworks.torch.replicas import join
@@ -66,6 +67,7 @@ def configure(workload: Workload, device: str, options: Options) -> None:
     torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = options["autotune"]
     torch.backends.mkldnn.enabled = options["onednn"]
+    restore_kernels()  # An earlier job in this process may have replaced some.
     if options["threads"]:
         torch.set_num_threads(options["threads"])
     else:
@@ -141,4 +143,6 @@ def work_counter(device: str, options: Options) -> WorkCounter | None:
     return None
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, work_counter, join)
+RUNTIME = Runtime(
+    devices, try_device, configure, matmul, peak_device_bytes, work_counter, join, idle_kernels
+)
