@@ -66,7 +66,7 @@ def _explanation(
         for path in missed_paths(gap.slower.contender)
         if path.kind in ("", *kinds) and path not in missed_paths(gap.faster.contender)
     ]
-    clauses = [f"{pair.a} {listed(missed)}"] if missed else []
+    clauses = [f"{pair.a} {listed([*dict.fromkeys(missed)])}"] if missed else []
     clauses += _remedy(run, pair, races.get(pair.a), kinds)
     last = [f"{'; '.join(clauses)}."] if clauses else []
     sentences = [f"{first}, or {seconds(gap.seconds)} more a step.", cause, *last]

@@ -14,9 +14,11 @@ from torch.profiler import ProfilerActivity, record_function
 
 from suite.contract import Layer, Network, Options, Workload
 from suite.contract.profile import INPUT, UPDATE, MissedPath, Place
+from suite.frameworks.options import ONEDNN_MATMUL
 from suite.frameworks.patching import Patches
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.fx import mark_modules
+from suite.frameworks.torch.kernels import MATMUL, onednn_gain
 from suite.profiling.kinds import BETWEEN
 from suite.profiling.profiler import Profiler, Recording
 from suite.profiling.scopes import Scopes
@@ -25,6 +27,7 @@ from suite.profiling.spans import Span
 _BACKWARD_NODE = "autograd::engine::evaluate_function"
 #: The kernels that torch.compile writes for a CPU have no events of their own.
 _COMPILED = ("CompiledFunction", "Torch-Compiled Region", "## Call CompiledFxGraph")
+_LARGE_PRODUCT_S, _CLEAR_GAIN = 1e-4, 1.25
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 
 
@@ -44,6 +47,8 @@ class TorchProfiler(Profiler):
         self.on_gpu, self.source, self.marking = device.startswith("cuda"), source, marking
         self.compiles, self.replays = options["compile"] != "off", options["graph"]
         self.recompiled = 0
+        in_mkl = device == "cpu" and workload.precision == "float32" and not self.compiles
+        self.may_miss_onednn = in_mkl and not options["onednn_matmul"]
 
     @contextlib.contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
@@ -75,6 +80,11 @@ class TorchProfiler(Profiler):
         if self.compiles and any(self._count("graph_break").values()):
             what = "fell back from torch.compile to Python for parts of its step"
             recording.missed.append(MissedPath("", what))
+        products = (span for span in recording.spans if span.name in MATMUL)
+        large = any(span.end - span.start > _LARGE_PRODUCT_S for span in products)
+        if self.may_miss_onednn and large and onednn_gain() > _CLEAR_GAIN:
+            what = "multiplies matrices without oneDNN, which is faster on this processor"
+            recording.missed += [MissedPath(kind, what) for kind in ONEDNN_MATMUL.helps]
         return recording
 
 
