@@ -204,8 +204,9 @@ def _differences(earlier: Results, fresh: Results) -> list[str]:
         for old, new in zip(earlier.contenders, fresh.contenders, strict=True):
             if old.active and not new.active:
                 differences.append(f"{old.name}, which cannot run now: {new.reason}")
-            keys = old.options | new.options
-            if changed := [key for key in keys if old.options.get(key) != new.options.get(key)]:
+            # An option that is newer than the stored run was off in it.
+            stored = dict.fromkeys(new.options, False) | old.options
+            if changed := [key for key in stored if stored[key] != new.options.get(key)]:
                 differences.append(f"{old.name}'s {', '.join(changed)}")
     return differences
 
