@@ -18,6 +18,7 @@ from suite.frameworks.keras.rewrites import (
     layers_of,
     pool_first,
 )
+from suite.frameworks.torch.kernels import onednn_matmul
 
 
 def rand_dropout(model: keras.Model, x: Any) -> bool:
@@ -56,38 +57,68 @@ def _normalize(x: torch.Tensor, scale: Any, offset: Any, epsilon: float) -> tupl
     return y.movedim(1, 3), mean, variance
 
 
+def _group_norm(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    scale, offset = layer.gamma.value, layer.beta.value
+    x = inputs.float().movedim(-1, 1)
+    y = functional.group_norm(x, layer.groups, scale.float(), offset.float(), layer.epsilon)
+    return y.movedim(1, -1).to(getattr(torch, layer.compute_dtype))
+
+
 def fused_norm(model: keras.Model, x: Any) -> bool:
-    return batch_norm_from(_normalize, model)
+    grouped = layers_of(model, layers.GroupNormalization)
+    grouped = [layer for layer in grouped if layer.scale and layer.center and layer.axis == -1]
+    grouped = [layer for layer in grouped if layer.compute_dtype != "float64"]
+    for layer in grouped:
+        layer.call = partial(_group_norm, layer)
+    return batch_norm_from(_normalize, model) or bool(grouped)
 
 
-def _is_usual(lstm: Any) -> bool:
-    cell = lstm.cell
-    if type(cell) is not layers.LSTMCell or not is_ordinary(cell):
-        return False
-    settings = cell.activation, cell.recurrent_activation, cell.use_bias, lstm.compute_dtype
-    usual = settings == (keras.activations.tanh, keras.activations.sigmoid, True, "float32")
-    return usual and not (cell.dropout or cell.recurrent_dropout or lstm.stateful)
-
-
-def _lstm(layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
-    if mask is not None or not _is_usual(layer):
-        return layers.LSTM.inner_loop(layer, sequences, initial_state, mask, training)
+def _is_usual(layer: Any) -> bool:
     cell = layer.cell
-    kernel, recurrent, bias = cell.kernel.value, cell.recurrent_kernel.value, cell.bias.value
-    weights = [kernel.T.contiguous(), recurrent.T.contiguous(), bias, torch.zeros_like(bias)]
+    if type(cell) not in (layers.LSTMCell, layers.GRUCell) or not is_ordinary(cell):
+        return False
+    settings = cell.activation, cell.recurrent_activation, cell.use_bias, layer.compute_dtype
+    usual = settings == (keras.activations.tanh, keras.activations.sigmoid, True, "float32")
+    usual &= getattr(cell, "reset_after", True)
+    return usual and not (cell.dropout or cell.recurrent_dropout or layer.stateful)
+
+
+def _recur(
+    layer: Any, sequences: Any, initial_state: Any, mask: Any, training: bool = False
+) -> Any:
+    if mask is not None or not _is_usual(layer):
+        return type(layer).inner_loop(layer, sequences, initial_state, mask, training)
+    cell, settings = layer.cell, (True, 1, 0.0, True, False, True)
+    kernels, bias = (cell.kernel.value.T, cell.recurrent_kernel.value.T), cell.bias.value
     steps = sequences.flip(1) if layer.go_backwards else sequences
-    start = [state[None] for state in initial_state]
-    outputs, h, c = torch.lstm(steps, start, weights, True, 1, 0.0, True, False, True)
-    return h[0], outputs, [h[0], c[0]]
+    start = [state[None] for state in keras.tree.flatten(initial_state)]
+    if type(layer) is layers.LSTM:
+        weights = [*(each.contiguous() for each in kernels), bias, torch.zeros_like(bias)]
+        outputs, *states = torch.lstm(steps, start, weights, *settings)
+    else:  # torch has the first two gates in the other order.
+        weights = [
+            each.unflatten(0, (3, -1))[[1, 0, 2]].flatten(0, 1) for each in (*kernels, *bias)
+        ]
+        outputs, *states = torch.gru(steps, start[0], weights, *settings)
+    return states[0][0], outputs, [state[0] for state in states]
 
 
 def fused_lstm(model: keras.Model, x: Any) -> bool:
-    """Gives an LSTM torch's own kernel. On a CPU, Keras loops over the steps in Python."""
-    lstms = layers_of(model, layers.LSTM)
-    found = [layer for layer in lstms if _is_usual(layer) and "inner_loop" not in vars(layer)]
+    """Gives an LSTM or a GRU torch's own kernel. On a CPU, Keras loops over the steps in Python."""
+    recurrent = layers_of(model, layers.LSTM, layers.GRU)
+    found = [layer for layer in recurrent if _is_usual(layer) and "inner_loop" not in vars(layer)]
     for layer in found:
-        layer.inner_loop = partial(_lstm, layer)
+        layer.inner_loop = partial(_recur, layer)
     return bool(found)
 
 
-REWRITES = (small_maps, fused_norm, fused_lstm, bias_last, pool_first, inplace, rand_dropout)
+REWRITES = (
+    small_maps,
+    fused_norm,
+    fused_lstm,
+    bias_last,
+    pool_first,
+    inplace,
+    rand_dropout,
+    onednn_matmul,
+)
