@@ -67,8 +67,22 @@ IMPLEMENTATION = Implementation(
             helps=(kinds.POOLING,),
             advice={True: "max-pool by comparing slices"},
         ),
+        Option(
+            "sliced_resize",
+            "enlarge bilinearly by mixing slices",
+            devices=("cpu",),
+            helps=(kinds.PRODUCTS, kinds.OTHER),
+            advice={True: "enlarge maps by mixing shifted copies"},
+        ),
         shared.SMALL_MAPS,
         shared.SPLIT_GROUPS,
+        Option(
+            "planar_conv",
+            "3D and transposed convolutions as 2D ones",
+            devices=("cpu",),
+            helps=(kinds.CONVOLUTIONS,),
+            advice={True: "compute 3D and transposed convolutions as ordinary 2D ones"},
+        ),
         replace(shared.STEPS_PER_EXECUTION, why_unusable=_stacks_batches),
         shared.CALL,
         shared.THREADS,
@@ -96,6 +110,7 @@ IMPLEMENTATION = Implementation(
     tuned={
         "cpu": Preset(
             shared.CONVOLUTIONS
+            | {"planar_conv": True, "sliced_resize": True}
             | {"bias_last": True, "sliced_pool": True, "rand_dropout": True, "ynn_conv": False},
             measured=True,
             variants=({"ynnpack": False}, {"ynn_conv": True}, {"small_maps": False}),

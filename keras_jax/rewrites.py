@@ -6,7 +6,9 @@ import jax
 import keras
 
 from keras_jax.pooling import sliced_pool
+from keras_jax.resizing import sliced_resize
 from suite.frameworks.keras.convolutions import small_maps, split_groups
+from suite.frameworks.keras.planar import planar_conv
 from suite.frameworks.keras.rewrites import bias_last, dropout_from, pool_first
 
 
@@ -20,4 +22,13 @@ def rand_dropout(model: keras.Model, x: Any) -> bool:
     return dropout_from(_uniform, model)
 
 
-REWRITES = (small_maps, split_groups, sliced_pool, bias_last, pool_first, rand_dropout)
+REWRITES = (
+    small_maps,
+    split_groups,
+    planar_conv,
+    sliced_pool,
+    sliced_resize,
+    bias_last,
+    pool_first,
+    rand_dropout,
+)

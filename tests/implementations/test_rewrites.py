@@ -15,11 +15,13 @@ from keras import layers
 from torch import nn
 from torch.nn import functional
 
+from keras_jax.resizing import sliced_resize
 from keras_torch import rewrites as in_keras
 from pure_torch import rewrites as in_torch
 from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.frameworks.keras.convolutions import split_groups
+from suite.frameworks.keras.planar import planar_conv
 from suite.frameworks.torch.rewrites import PLANS
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
@@ -34,7 +36,14 @@ def outputs_and_gradients(call, x, weights):
     return [y, *torch.autograd.grad(weighted.sum(), [x, *weights])]
 
 
-def acting_in_torch(model, x, rewrites=in_torch.REWRITES):
+def of_the_model(rewrites):
+    return [each for each in rewrites if each is not in_torch.onednn_matmul]
+
+
+IN_TORCH, IN_KERAS = of_the_model(in_torch.REWRITES), of_the_model(in_keras.REWRITES)
+
+
+def acting_in_torch(model, x, rewrites=IN_TORCH):
     before = copy.deepcopy(model)
     acted = {each.__name__ for each in rewrites if each(model, x)}
     wanted, found = (outputs_and_gradients(m, x, list(m.parameters())) for m in (before, model))
@@ -42,7 +51,7 @@ def acting_in_torch(model, x, rewrites=in_torch.REWRITES):
     return acted
 
 
-def acting_in_keras(model, x, rewrites=in_keras.REWRITES):
+def acting_in_keras(model, x, rewrites=IN_KERAS):
     model(x)
     start = [np.random.default_rng(0).uniform(-0.5, 1, w.shape) for w in model.weights]
 
@@ -173,6 +182,32 @@ def test_small_maps_and_split_groups_in_keras(size, kernel, stride, padding, gro
     assume(acting_in_keras(keras.Sequential([conv]), noise(2, *size, 32) / 9, rewrites))
 
 
+@given(st.integers(1, 3), st.sampled_from(["same", "valid"]), st.data())
+def test_transposed_convolutions_as_ordinary_ones(rank, padding, data):
+    size, kernel, strides = (data.draw(st.tuples(*[st.integers(1, 4)] * rank)) for _ in range(3))
+    more = data.draw(st.none() | st.tuples(*(st.integers(0, each - 1) for each in strides)))
+    kind = getattr(layers, f"Conv{rank}DTranspose")
+    conv = kind(3, kernel, strides, padding, output_padding=more, activation="tanh")
+    assert acting_in_keras(keras.Sequential([conv]), noise(2, *size, 2) / 3, [planar_conv])
+
+
+triples = st.tuples(*[st.integers(1, 3)] * 3)
+
+
+@given(triples, triples, st.sampled_from(["same", "valid"]), st.booleans(), st.integers(7, 8))
+def test_volumes_as_slices(kernel, steps, padding, dilated, depth):
+    conv = layers.Conv3D(
+        3, kernel, padding=padding, **{"dilation_rate" if dilated else "strides": steps}
+    )
+    assert acting_in_keras(keras.Sequential([conv]), noise(2, depth, 7, 7, 2) / 3, [planar_conv])
+
+
+@given(maps, pairs, st.sampled_from(["channels_last", "channels_first"]))
+def test_enlarging_by_slices(size, factors, layout):
+    resize = layers.UpSampling2D(factors, layout, "bilinear")
+    assert acting_in_keras(keras.Sequential([resize]), noise(2, *size, 3), [sliced_resize])
+
+
 def block(**settings):
     return [layers.Conv2D(4, 3, activation="relu", **settings), layers.MaxPooling2D(2)]
 
@@ -213,9 +248,9 @@ def with_batch_norm():
     return keras.Sequential([layers.BatchNormalization(momentum=0.5), relu6, layers.MaxPooling2D()])
 
 
-def recurrent():
-    both = layers.Bidirectional(layers.LSTM(3, return_sequences=True))
-    return keras.Sequential([layers.Reshape((9, 18)), both, layers.LSTM(4)])
+def recurrent(kind, **settings):
+    both = layers.Bidirectional(kind(3, return_sequences=True, **settings))
+    return keras.Sequential([layers.Reshape((9, 18)), both, kind(4, **settings)])
 
 
 @pytest.mark.parametrize(
@@ -231,7 +266,11 @@ def recurrent():
         (partial(functional_model, with_its_own_call), set()),
         (partial(functional_model, residual), {"inplace"}),
         (with_batch_norm, {"fused_norm"}),
-        (recurrent, {"fused_lstm"}),
+        (lambda: keras.Sequential([layers.Dense(6), layers.GroupNormalization(2)]), {"fused_norm"}),
+        (lambda: keras.Sequential([layers.GroupNormalization(3, axis=1)]), set()),
+        (partial(recurrent, layers.LSTM), {"fused_lstm"}),
+        (partial(recurrent, layers.GRU), {"fused_lstm"}),
+        (partial(recurrent, layers.GRU, reset_after=False), set()),
     ],
 )
 def test_keras_models_are_rewritten_only_where_that_is_safe(build, acted):
@@ -241,7 +280,7 @@ def test_keras_models_are_rewritten_only_where_that_is_safe(build, acted):
 def rewritten_in_keras(*chain):
     model = keras.Sequential([keras.Input((9, 9, 2)), *chain])
     wanted = model(x := noise(3, 9, 9, 2))
-    assert sum(each(model, x.numpy()) for each in in_keras.REWRITES)
+    assert sum(each(model, x.numpy()) for each in IN_KERAS)
     return model, x, wanted
 
 
