@@ -97,7 +97,7 @@ class Search:
         if not in_time:
             return None
         work = Assignment(self.name, options, self.plan.device.id, self.workload)
-        job = TimeEpochs(work, epochs=10_000, early_readback=True)
+        job = TimeEpochs(work, epochs=10_000, early_readback=True, hurries=True)
         spec = TrialSpec(name, job, self.python, self.plan.timeout_s)
         entrant = Entrant(spec, has_public_data=is_public(self.plan.settings.data))
         self.entered[entrant] = self.steps[-1]

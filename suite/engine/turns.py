@@ -7,6 +7,7 @@ and only one ever runs while a clock does. A single worker simply runs from star
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from suite.contract import Device
 from suite.engine.disturbance import DisturbanceMonitor
@@ -61,7 +62,7 @@ def take_turns(
                     raise NotEnoughMemory
                 monitor.check(workers)
         else:
-            _await_starts([start(spec) for spec in specs])
+            _await_starts([start(replace(s, job=replace(s.job, hurries=True))) for s in specs])
             monitor.skip(workers)
             for runner in runners:
                 runner.run_epochs()

@@ -1,19 +1,24 @@
 """Sets up a worker process for one implementation, and reports its versions and memory."""
 
+import contextlib
+import gc
 import importlib
 import importlib.util
 import os
 import platform
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from suite.contract import CPU, Runtime, Trainer, Workload
 from suite.contract.options import Implementation, Options
-from suite.contract.registry import implementation, missing, package_of
+from suite.contract.registry import BUILT_IN, implementation, missing, package_of
 from suite.errors import Unavailable
 from suite.frameworks.addresses import confine_exchange
 
 _TRAINER_METHODS = [name for name in vars(Trainer) if not name.startswith("_")]
+#: Keras imports these for plots and audio files, merely because epochbench has installed them.
+_NOT_FOR_TRAINING = ("matplotlib", "scipy.signal")
 
 
 def load_runtime(
@@ -32,12 +37,43 @@ def load_runtime(
     return runtime
 
 
+@contextlib.contextmanager
+def _hidden(modules: Sequence[str]) -> Iterator[None]:
+    absent = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+@contextlib.contextmanager
+def collecting_once() -> Iterator[None]:
+    """Put garbage collection off until the end, which saves a fifth of a framework's import."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        gc.collect()
+
+
 def start(
     name: str, workload: Workload, device: str, options: Options
 ) -> tuple[Runtime, type[Trainer]]:
     """Load and configure the implementation. Return its runtime and its trainer class."""
-    # The user's loader may need any library.
-    runtime = load_runtime(implementation(name), options, device, not workload.data.loader)
+    hides = not workload.data.loader  # The user's loader may need any library.
+    with _hidden(_NOT_FOR_TRAINING if hides and name in BUILT_IN else ()):
+        runtime = load_runtime(implementation(name), options, device, hides)
+        _configure(runtime, workload, device, options)
+        trainer = importlib.import_module(f"{package_of(name)}.trainer").Trainer
+    if lacking := [method for method in _TRAINER_METHODS if not hasattr(trainer, method)]:
+        raise TypeError(f"the Trainer of {name} needs the methods {', '.join(lacking)}")
+    return runtime, trainer
+
+
+def _configure(runtime: Runtime, workload: Workload, device: str, options: Options) -> None:
     if workload.replicas:
         confine_exchange(workload.place)
         runtime.join(workload, device)
@@ -47,10 +83,6 @@ def start(
     if workload.precision == "tf32" and not visible.is_ampere_or_later:
         raise Unavailable("tf32 needs an NVIDIA GPU of the Ampere generation or later")
     runtime.configure(workload, device, options)
-    trainer = importlib.import_module(f"{package_of(name)}.trainer").Trainer
-    if lacking := [method for method in _TRAINER_METHODS if not hasattr(trainer, method)]:
-        raise TypeError(f"the Trainer of {name} needs the methods {', '.join(lacking)}")
-    return runtime, trainer
 
 
 def versions(described: Implementation) -> dict[str, str]:

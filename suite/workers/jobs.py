@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import timeit
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar, cast
 
@@ -18,7 +19,7 @@ from suite.contract.registry import implementation
 from suite.contract.replicas import ProcessRank, local_devices
 from suite.errors import Unavailable
 from suite.models.weights import initial_weights
-from suite.workers.bootstrap import limit_memory, load_runtime, start, versions
+from suite.workers.bootstrap import collecting_once, limit_memory, load_runtime, start, versions
 from suite.workers.events import Emit, Epoch, Stopwatch, Waiting
 from suite.workers.inference import Requests
 from suite.workers.peak_memory import PeakMemory
@@ -123,6 +124,8 @@ class TimeEpochs:
     profile: bool = False
     #: After training, score the model on the test split.
     score: bool = True
+    #: Its start-up is not reported, and so need not be like a script's.
+    hurries: bool = False
 
     @property
     def all_epochs(self) -> int:
@@ -168,8 +171,9 @@ class TimeEpochs:
         work, workload = self.assignment, self.assignment.workload
         if self.environment:
             allocator.hold_steady()
-        runtime, trainer_class = start(work.implementation, workload, work.device, work.options)
-        trainer = trainer_class(workload, work.device, work.options)
+        with collecting_once() if self.hurries else nullcontext():
+            runtime, build = start(work.implementation, workload, work.device, work.options)
+            trainer = build(workload, work.device, work.options)
         api = implementation(work.implementation).api
         trainer.set_weights(initial_weights(workload.model, workload.seed, api))
         if self.most_bytes:

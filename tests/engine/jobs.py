@@ -16,6 +16,7 @@ class Spin:
     sleep_s: float = 0.0
     all_epochs: int = 3
     peak_bytes: tuple = (None, None)
+    hurries: bool = False
     assignment = SimpleNamespace(processes=1)
 
     @property
