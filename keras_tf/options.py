@@ -134,7 +134,9 @@ IMPLEMENTATION = Implementation(
     ),
     tuned={
         "cpu": Preset(
-            _ANY_DEVICE | shared.CONVOLUTIONS | {"fused_norm": True, "fused": True, "onednn": "on"},
+            _ANY_DEVICE
+            | shared.CONVOLUTIONS
+            | {"rand_dropout": True, "fused_norm": True, "fused": True, "onednn": "on"},
             measured=True,
             variants=({"onednn": "off"}, {"small_maps": False}, {"xla": "on"}),
         ),

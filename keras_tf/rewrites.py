@@ -9,8 +9,15 @@ from suite.frameworks.keras.convolutions import small_maps, split_groups
 from suite.frameworks.keras.rewrites import batch_norm_from, bias_last, dropout_from, pool_first
 
 
+def _draw(layer: Any, like: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    count, seed = tf.size(like), layer.seed_generator.next()
+    words = tf.random.stateless_uniform([count // 2 + 1], seed, None, None, tf.uint32)
+    bits = tf.reshape(tf.reshape(tf.bitcast(words, tf.uint16), [-1])[:count], tf.shape(like))
+    return tf.cast(bits, tf.int32), tf.random.uniform(())
+
+
 def rand_dropout(model: keras.Model, x: Any) -> bool:
-    return dropout_from(lambda layer, like: tf.random.uniform(tf.shape(like)), model)
+    return dropout_from(_draw, model)
 
 
 def _normalize(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tuple[Any, Any, Any]:

@@ -13,16 +13,11 @@ from suite.frameworks.keras.graph import EqualCall, calls_of, is_ordinary, varia
 from suite.frameworks.keras.rewrites import (
     batch_norm_from,
     bias_last,
-    dropout_from,
     is_relu,
     layers_of,
     pool_first,
 )
-from suite.frameworks.torch.kernels import onednn_matmul
-
-
-def rand_dropout(model: keras.Model, x: Any) -> bool:
-    return dropout_from(lambda layer, like: torch.rand_like(like, dtype=torch.float32), model)
+from suite.frameworks.torch.kernels import onednn_matmul, rand_dropout
 
 
 def _ends_in_relu(layer: Any) -> bool:

@@ -95,10 +95,10 @@ REWRITES = (
     ),
     Option(
         "rand_dropout",
-        "dropout by a mask of uniform numbers",
+        "dropout's masks from fewer random bits",
         mode="training",
         helps=(kinds.NOISE,),
-        advice={True: "write dropout as a mask of uniform numbers"},
+        advice={True: "draw dropout's masks from fewer random bits"},
     ),
 )
 SMALL_MAPS = Option(

@@ -1,4 +1,4 @@
-"""torch's products in oneDNN: which layers they reach, and that nothing else changes."""
+"""torch's replaced kernels: which layers they reach, and that nothing else changes."""
 
 import keras
 import pytest
@@ -6,8 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
-from suite.frameworks.torch import kernels
+from suite.frameworks.torch import kernels, profiler
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
@@ -19,6 +21,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture(autouse=True)
 def any_product_is_large(monkeypatch):
     monkeypatch.setattr(kernels, "_LARGE_PRODUCT", 1)
+    monkeypatch.setattr(kernels, "_NARROW", 3)
 
 
 def with_and_without(function):
@@ -88,6 +91,12 @@ def test_any_strides_and_arguments_give_torchs_result(data, rows, inner, columns
     assert with_and_without(lambda: [a @ b, torch.addmm(added, a, b, **factors), a[None] @ b[None]])
 
 
+@pytest.mark.parametrize(("size", "served"), [(1, 0), (3, 3)])
+def test_a_batch_of_products_is_served_if_each_is_large(size, served):
+    a = torch.randn(4, size, size)
+    assert with_and_without(lambda: [a @ a, a.mT @ a, a @ a.mT]) == served
+
+
 def test_other_types_and_errors_are_left_to_torch():
     a = torch.randn(4, 4)
     assert not with_and_without(lambda: [a.double() @ a.double(), a[:0] @ a, a[:, :0] @ a[:0]])
@@ -102,3 +111,54 @@ def test_the_option_is_idle_until_a_product_is_large(batch_size, idle):
     planned = plan("pure_torch:onednn_matmul", model="mlp", samples=64, batch_size=batch_size)
     readback = run_job(TimeEpochs(planned.assignment(planned.contenders[0]), 0)).readback
     assert readback.idle == ["onednn_matmul"] * idle
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        nn.Dropout(0.3),
+        lambda x: functional.dropout(x.bfloat16(), 0.3).float(),
+        lambda x: functional.dropout(x.clone(memory_format=torch.channels_last), 0.3, inplace=True),
+        lambda x: keras.layers.Dropout(0.3)(x, training=True),
+        lambda x: functional.scaled_dot_product_attention(
+            x, x, 50 * torch.eye(50).expand_as(x), dropout_p=0.3
+        ),
+    ],
+)
+def test_quick_masks_keep_the_rate_and_follow_torchs_seed(drop):
+    x = torch.ones(4, 10, 50, 50)
+    assert kernels.rand_dropout(None, None)
+    with torch.random.fork_rng(devices=[]):
+        y = drop(x)
+    assert kernels.SERVED["rand_dropout"] == 1 and y.equal(drop(x)) and not y.equal(drop(x))
+    assert (y == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert y.mean() == pytest.approx(1, abs=0.02)
+
+
+def test_a_checkpoint_draws_the_same_mask_again():
+    kernels.rand_dropout(None, None)
+    x = torch.ones(20_000, requires_grad=True)
+    y = checkpoint(nn.Dropout(), x, use_reentrant=False)
+    assert torch.autograd.grad(y.sum(), x)[0].equal(y) and kernels.SERVED["rand_dropout"] == 2
+
+
+def test_a_mask_fills_only_its_view_and_an_own_generator_keeps_its_numbers():
+    def own():
+        return torch.empty(20_000).bernoulli_(0.5, generator=torch.Generator().manual_seed(1))
+
+    wanted, whole = own(), torch.zeros(300, 300)
+    kernels.rand_dropout(None, None)
+    assert own().equal(wanted) and not kernels.SERVED
+    assert whole[:, ::2].bernoulli_(0.5).mean() == pytest.approx(0.5, abs=0.02)
+    assert kernels.SERVED and not whole[:, 1::2].any()
+
+
+@pytest.mark.parametrize("gain", [1.0, 2.0])
+def test_a_profile_names_products_that_miss_a_faster_onednn(gain, monkeypatch):
+    assert kernels.onednn_gain() > 0
+    monkeypatch.setattr(profiler, "onednn_gain", lambda: gain)
+    planned = plan("pure_torch", "pure_torch:onednn_matmul", model="mlp", samples=64)
+    for contender, misses in zip(planned.contenders, (gain > 1, False), strict=True):
+        job = TimeEpochs(planned.assignment(contender), 0, profile=True)
+        missed = job.run(lambda event: None).profile.missed
+        assert any("oneDNN" in each.what for each in missed) == misses

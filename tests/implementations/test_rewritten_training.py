@@ -217,18 +217,8 @@ def trained(seed, rewrites):
     return model.state_dict(), seen, counter.flops_by_type, acted
 
 
-@pytest.fixture
-def same_masks(monkeypatch):
-    """Makes torch's own dropout draw the numbers that `rand_dropout` does."""
-
-    def dropout(x, p=0.5, training=True, inplace=False):
-        return x * (torch.rand_like(x, dtype=torch.float32) >= p) / (1 - p) if training else x
-
-    monkeypatch.setattr(functional, "dropout", dropout)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_mixes_of_habits_train_as_they_do_without_each_rewrite(seed, same_masks):
+def test_random_mixes_of_habits_train_as_they_do_without_each_rewrite(seed):
     *wanted, arithmetic, _ = trained(seed, [])
     for rewrites in [*([each] for each in REWRITES), REWRITES]:
         *found, found_arithmetic, acted = trained(seed, rewrites)
@@ -282,8 +272,7 @@ def pools_first(function):
 def test_a_plain_model_with_functional_calls_gets_every_rewrite():
     model = rewritten(Convnet())
     names = [name for name, _ in operations(model)]
-    assert pools_first(model) and names.count("add_") == names.count("rand_like") == 2
-    assert names.count("convolution") == 1 and "bernoulli_" not in names
+    assert pools_first(model) and names.count("add_") == 2 and names.count("convolution") == 1
 
 
 @pytest.mark.parametrize("wrap", [first_output, only_loss, partial(giving_logits, activation="")])
@@ -297,7 +286,7 @@ def test_a_model_is_rewritten_behind_our_own_wrappers(wrap):
     assert pools_first(rewritten(model))
 
 
-def test_parity_can_stop_a_rewritten_dropout_and_still_sees_the_other_rewrites():
+def test_parity_can_stop_dropout_and_still_sees_the_rewrites():
     model = Convnet()
     wanted = model.eval()(X)
     code = SimpleNamespace(random_layers=(), always_random_layers=(0,))
@@ -354,7 +343,7 @@ def test_a_rewritten_model_compiles_whole_and_once_with_its_rewrites():
     compiled = torch.compile(rewritten(Convnet()), backend=backend, fullgraph=True)
     compiled(X), compiled(X)
     (graph,) = graphs
-    assert all(name in graph for name in ("threshold", "rand_like", "stack"))
+    assert all(name in graph for name in ("threshold", "stack"))
 
 
 def test_small_maps_is_idle_until_a_pass_meets_a_small_map():

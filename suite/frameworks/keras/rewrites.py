@@ -69,8 +69,8 @@ def bias_last(model: keras.Model, x: Any) -> bool:
     return pool_first(model, x, move_bias=True)
 
 
-#: Draws float32 numbers for a Dropout layer, in a tensor's shape.
-Uniform = Callable[[Any, Any], Any]
+#: For a Dropout layer and a tensor, it draws 16 random bits for each value and a uniform number.
+Draw = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def _takes_any_mask(layer: Any) -> bool:
@@ -78,18 +78,21 @@ def _takes_any_mask(layer: Any) -> bool:
     return 0 < layer.rate < 1 and not layer.noise_shape and layer.seed is None
 
 
-def _masked(uniform: Uniform, layer: Any, inputs: Any, training: bool = False) -> Any:
+def _masked(draw: Draw, layer: Any, inputs: Any, training: bool = False) -> Any:
     if not (training and _takes_any_mask(layer)):
         return type(layer).call(layer, inputs, training)
-    keep = ops.cast(uniform(layer, inputs) >= layer.rate, inputs.dtype)
-    return inputs * (keep / (1 - layer.rate))
+    bits, uniform = draw(layer, inputs)
+    whole, rest = divmod(layer.rate * 2**16, 1)
+    # Rounding the threshold at random makes the rate exact, though there are only 16 bits.
+    keep = bits >= ops.cast(uniform < rest, "int32") + int(whole)
+    return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - layer.rate)))
 
 
-def dropout_from(uniform: Uniform, model: keras.Model) -> bool:
+def dropout_from(draw: Draw, model: keras.Model) -> bool:
     """Makes dropout one multiplication by a mask."""
     found = list(filter(_takes_any_mask, layers_of(model, layers.Dropout)))
     for layer in found:
-        layer.call = partial(_masked, uniform, layer)
+        layer.call = partial(_masked, draw, layer)
     return bool(found)
 
 

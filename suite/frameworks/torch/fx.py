@@ -90,8 +90,8 @@ def edit_graphs(model: nn.Module, edit: Edit) -> bool:
     changed = False
     for module in model.modules():
         forward: Any = getattr(*(place := _place_of_forward(module)), None)
-        forward = forward if isinstance(forward, Replacement) else _Traced(forward)
-        for trace in forward.traces if isinstance(forward, _Traced) else ():
+        forward = forward if isinstance(forward, _Traced) else _Traced(forward)
+        for trace in forward.traces:
             if sum(edit(trace.traced, node) for node in list(trace.traced.graph.nodes)):
                 trace.traced.recompile()
                 setattr(*place, forward)

@@ -5,8 +5,6 @@ whether it found anything to change. It never runs the model, whose code may cou
 """
 
 import operator
-from functools import partial
-from types import MethodType
 from typing import Any
 
 import torch
@@ -15,7 +13,6 @@ from torch.nn import functional
 
 from suite.frameworks.small_maps import FEWEST_CHANNELS, Taps, is_small, plan_taps
 from suite.frameworks.torch.fx import edit_graphs
-from suite.frameworks.torch.tracer import Replacement
 
 _RELU = (functional.relu, torch.relu, torch.relu_, "relu", "relu_")
 _MAX_POOL = (functional.max_pool2d, torch.max_pool2d)
@@ -98,37 +95,6 @@ def inplace(model: nn.Module, x: Any) -> bool:
         return True
 
     return edit_graphs(model, overwrite)
-
-
-def _dropout(x: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    # Code that overrides torch's functions, as parity does to stop dropout, must still see it.
-    if not (training and 0 < p < 1) or torch.overrides.has_torch_function((x,)):
-        return functional.dropout(x, p, training, inplace)
-    mask = torch.rand_like(x, dtype=torch.float32).ge_(p).div_(1 - p).to(x.dtype)
-    return x.mul_(mask) if inplace else x * mask
-
-
-def _dropout_layer(layer: nn.Dropout, input: torch.Tensor) -> Any:
-    return _dropout(input, layer.p, layer.training, layer.inplace)
-
-
-def rand_dropout(model: nn.Module, x: Any) -> bool:
-    """On a CPU, uniform numbers are cheaper to draw than dropout's own Bernoulli ones."""
-
-    def replace(traced: fx.GraphModule, node: Any) -> bool:
-        if not _calls(node, (functional.dropout,)):
-            return False
-        if _argument(node, 1, "p") == 0 or _argument(node, 2, "training") is False:
-            return False
-        node.target = _dropout
-        return True
-
-    dropouts: list[Any] = [m for m in model.modules() if type(m) is nn.Dropout]
-    active = [layer for layer in dropouts if layer.training and layer.p]
-    layers = [layer for layer in active if layer.forward == MethodType(nn.Dropout.forward, layer)]
-    for layer in layers:
-        layer.forward = Replacement(layer.forward, partial(_dropout_layer, layer))
-    return edit_graphs(model, replace) or bool(layers)
 
 
 #: The taps and the output's size of each convolution that has run, or None if its map is large.

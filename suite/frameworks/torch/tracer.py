@@ -45,11 +45,7 @@ def _require(condition: object) -> None:
 class Replacement:
     """A module's `forward` that equals the original. A copy or a saved model gets the original."""
 
-    def __init__(self, original: Callable[..., Any], function: Callable[..., Any]) -> None:
-        self.__wrapped__, self.function = original, function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+    __wrapped__: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, ((self.__wrapped__,), 0)
