@@ -74,6 +74,20 @@ IMPLEMENTATION = Implementation(
             helps=(kinds.PRODUCTS, kinds.OTHER),
             advice={True: "enlarge maps by mixing shifted copies"},
         ),
+        Option(
+            "sliced_depthwise",
+            "depthwise convolutions as sums of slices",
+            devices=("cpu",),
+            helps=(kinds.CONVOLUTIONS,),
+            advice={True: "compute depthwise convolutions as sums of shifted slices"},
+        ),
+        Option(
+            "flat_matmul",
+            "dense layers and 1x1 convolutions on plain matrices",
+            devices=("cpu",),
+            helps=(kinds.PRODUCTS, kinds.ATTENTION, kinds.CONVOLUTIONS),
+            advice={True: "reshape inputs to matrices before dense layers and 1x1 convolutions"},
+        ),
         shared.SMALL_MAPS,
         shared.SPLIT_GROUPS,
         Option(
@@ -111,6 +125,7 @@ IMPLEMENTATION = Implementation(
         "cpu": Preset(
             shared.CONVOLUTIONS
             | {"planar_conv": True, "sliced_resize": True}
+            | {"sliced_depthwise": True, "flat_matmul": True}
             | {"bias_last": True, "sliced_pool": True, "rand_dropout": True, "ynn_conv": False},
             measured=True,
             variants=({"ynnpack": False}, {"ynn_conv": True}, {"small_maps": False}),

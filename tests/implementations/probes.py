@@ -153,3 +153,38 @@ class Compiled:
         first = len(seen)
         trainer.fit(1, Stopwatch(emit))
         return "".join(seen[:first]), seen[first:]
+
+
+@dataclass
+class SlicedDepthwise:
+    """For each layer and input shape, how far the rewrite changes its output and gradients."""
+
+    work: object
+    cases: list
+
+    def run(self, emit):
+        work = self.work
+        start(work.implementation, work.workload, work.device, work.options)
+        import jax
+        import keras
+
+        from keras_jax.depthwise import sliced_depthwise
+
+        def step(model, x):
+            def forward(weights, x):
+                return model.stateless_call(weights, [], x)[0]
+
+            y, backward = jax.vjp(forward, [w.value for w in model.weights], x)
+            return jax.tree.leaves([y, backward(jax.numpy.cos(y))])
+
+        errors = []
+        for settings, shape in self.cases:
+            x = np.random.default_rng(0).normal(size=shape).astype("float32")
+            model = keras.Sequential(
+                [keras.Input(shape[1:]), keras.layers.DepthwiseConv2D(**settings)]
+            )
+            wanted = jax.jit(lambda x, model=model: step(model, x))(x)
+            assert sliced_depthwise(model, x)
+            found = jax.jit(lambda x, model=model: step(model, x))(x)
+            errors.append(max(float(abs(a - b).max()) for a, b in zip(found, wanted, strict=True)))
+        return errors

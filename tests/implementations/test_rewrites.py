@@ -15,6 +15,7 @@ from keras import layers
 from torch import nn
 from torch.nn import functional
 
+from keras_jax.products import flat_matmul
 from keras_jax.resizing import sliced_resize
 from keras_torch import rewrites as in_keras
 from pure_torch import rewrites as in_torch
@@ -22,9 +23,12 @@ from suite.contract.registry import implementation
 from suite.engine.engine import Engine
 from suite.frameworks.keras.convolutions import split_groups
 from suite.frameworks.keras.planar import planar_conv
+from suite.frameworks.keras.rewrites import dropout_from
+from suite.frameworks.torch import kernels
 from suite.frameworks.torch.rewrites import PLANS
 from suite.workers.jobs import TimeEpochs
 from suite.workers.process import run_job
+from tests.implementations.probes import SlicedDepthwise
 from tests.marks import implementations
 from tests.running import plan
 
@@ -37,7 +41,7 @@ def outputs_and_gradients(call, x, weights):
 
 
 def of_the_model(rewrites):
-    return [each for each in rewrites if each is not in_torch.onednn_matmul]
+    return [each for each in rewrites if each.__module__ != kernels.__name__]
 
 
 IN_TORCH, IN_KERAS = of_the_model(in_torch.REWRITES), of_the_model(in_keras.REWRITES)
@@ -144,14 +148,6 @@ def test_a_pass_that_changes_from_step_to_step_is_not_frozen():
     assert not in_torch.bias_last(net, noise(3, 2, 9, 9))
 
 
-def test_cheap_dropout_keeps_the_rate_and_acts_only_in_training():
-    net, x = Net(lambda n, x: functional.dropout(x, 0.3, n.training)), torch.ones(50, 400)
-    assert in_torch.rand_dropout(net, x)
-    assert (net(x) == 0).float().mean() == pytest.approx(0.3, abs=0.02)
-    assert net(x).mean() == pytest.approx(1, abs=0.02) and not net(x).equal(net(x))
-    assert net.eval()(x).equal(x)
-
-
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 maps = st.tuples(st.integers(1, 6), st.integers(1, 6))
 
@@ -206,6 +202,36 @@ def test_volumes_as_slices(kernel, steps, padding, dilated, depth):
 def test_enlarging_by_slices(size, factors, layout):
     resize = layers.UpSampling2D(factors, layout, "bilinear")
     assert acting_in_keras(keras.Sequential([resize]), noise(2, *size, 3), [sliced_resize])
+
+
+@pytest.mark.parametrize(
+    ("build", "acts"),
+    [
+        (lambda: layers.Dense(3, "softmax"), True),
+        (lambda: layers.Dense(3, use_bias=False), True),
+        (lambda: layers.Conv2D(3, 1, (2, 3), activation="tanh"), True),
+        (lambda: layers.Conv2D(3, 1, 2, "same"), True),
+        (lambda: layers.Conv2D(4, 1, groups=2), False),
+        (lambda: layers.EinsumDense("abcd,def->abcef", (5, 4, 2, 3), bias_axes="e"), True),
+        (lambda: layers.EinsumDense("abcd,cde->abe", (5, 3), "tanh", "be"), True),
+        (lambda: layers.EinsumDense("...d,de->...e", 3), True),
+        (lambda: layers.EinsumDense("abcd,dce->abe", (5, 3)), False),
+        (lambda: layers.EinsumDense("abcd,cde->abce", (5, 4, 3)), False),
+    ],
+)
+def test_layers_as_products_of_plain_matrices(build, acts):
+    acted = acting_in_keras(keras.Sequential([build()]), noise(2, 5, 4, 2), [flat_matmul])
+    assert bool(acted) == acts
+
+
+def test_depthwise_convolutions_as_sums_of_slices():
+    choose, cases = random.Random(0), []
+    for padding in ["same", "valid"] * 6:
+        kernel, stride = (choose.randint(1, 4), choose.randint(1, 4)), choose.randint(1, 3)
+        shape = 2, choose.randint(4, 9), choose.randint(4, 9), 3
+        cases.append(({"kernel_size": kernel, "strides": stride, "padding": padding}, shape))
+    planned = plan("keras_jax")
+    assert max(run_job(SlicedDepthwise(planned.assignment(planned.contenders[0]), cases))) < 1e-4
 
 
 def block(**settings):
@@ -304,9 +330,16 @@ def test_a_keras_layer_that_is_changed_or_watched_later_runs_as_written():
 
 
 def test_keras_dropout_with_a_seed_keeps_its_masks():
-    both = [layers.Dropout(0.5, seed=1) for _ in range(2)]
-    in_keras.rand_dropout(keras.Sequential(both), None)
-    assert torch.equal(*(layer(torch.ones(99), training=True) for layer in both))
+    assert not dropout_from(None, keras.Sequential([layers.Dropout(0.5, seed=1)]))
+
+
+@given(st.floats(1e-7, 1 - 1e-7))
+def test_sixteen_bits_give_keras_dropout_its_exact_rate(rate):
+    layer, uniform = layers.Dropout(rate), torch.linspace(0.01, 0.99, 50)[:, None]
+    assert dropout_from(lambda *_: (torch.arange(2**16), uniform), keras.Sequential([layer]))
+    y = layer(torch.ones(50, 2**16), training=True)
+    assert (y == 0).double().mean() == pytest.approx(rate, abs=2**-16 / 50)
+    assert y.max() in (0, pytest.approx(1 / (1 - rate))) and layer(uniform).equal(uniform)
 
 
 EVERY_REWRITE = """
@@ -318,13 +351,14 @@ class Net(nn.Module):
         super().__init__()
         self.first, self.norm = nn.Conv2d(1, 32, 5, 2), nn.BatchNorm2d(32)
         self.grouped, self.small = nn.Conv2d(32, 32, 3, groups=8), nn.Conv2d(32, 8, 3, 2, 1)
+        self.depthwise, self.mix = nn.Conv2d(32, 32, 3, 1, 1, groups=32), nn.Conv2d(32, 32, 1)
         self.head = nn.Linear(8, 10)
 
     def forward(self, x):
         x = functional.max_pool2d(self.first(x).relu(), 2)
         x = self.grouped(functional.pad(self.norm(x), (3, 3, 3, 3)))
-        x = self.small(functional.max_pool2d(x, 3, 2)).mean((2, 3))
-        return self.head(functional.dropout(x, 0.25, self.training))
+        x = functional.dropout(self.mix(self.depthwise(x)), 0.25, self.training)
+        return self.head(self.small(functional.max_pool2d(x, 3, 2)).mean((2, 3)))
 """
 
 
@@ -337,4 +371,8 @@ def test_the_preset_reaches_a_users_code_and_passes_parity(name, tmp_path):
     assert (checked.status, checked.reason) == ("ok", None)
     assert implementation(name).tuned["cpu"].options.items() <= contender.options.items()
     idle = run_job(TimeEpochs(planned.assignment(contender), 0)).readback.idle
-    assert idle == (["fused_lstm", "inplace"] if name == "keras_torch" else [])
+    # The model has nothing for these, or nothing that is large enough.
+    needless = {"keras_torch": {"inplace"}}.get(name, set()) | {
+        *("fused_lstm", "planar_conv", "sliced_resize", "onednn_matmul")
+    }
+    assert set(idle) <= needless

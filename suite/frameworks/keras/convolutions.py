@@ -17,7 +17,7 @@ Convolve = Callable[[Any, Any], Any]
 _CHANNELS = 16
 
 
-def _convolutions(model: keras.Model) -> list[tuple[Any, tuple[int, ...], int]]:
+def unchanged_convolutions(model: keras.Model) -> list[tuple[Any, tuple[int, ...], int]]:
     """Each convolution that is not rewritten yet, with its input's shape and its groups."""
     found = []
     for layer in layers_of(model, layers.Conv2D, layers.DepthwiseConv2D):
@@ -36,7 +36,7 @@ def _call_depthwise(layer: Any, convolve: Convolve, inputs: Any) -> Any:
     return layer.activation(y + layer.bias if layer.use_bias else y)
 
 
-def _replace(layer: Any, convolve: Convolve) -> None:
+def replace_convolution(layer: Any, convolve: Convolve) -> None:
     if type(layer) is layers.Conv2D:
         layer.convolution_op = convolve
     else:
@@ -65,7 +65,7 @@ def _convolve_taps(layer: Any, size: Any, output: Any, taps: Taps, x: Any, kerne
 def small_maps(model: keras.Model, x: Any) -> bool:
     """Computes plain and depthwise convolutions on small maps from their taps."""
     changed = False
-    for layer, shape, groups in _convolutions(model):
+    for layer, shape, groups in unchanged_convolutions(model):
         *output, width = layer.compute_output_shape(shape)[1:]
         size, kernel, dilation = shape[1:3], layer.kernel_size, layer.dilation_rate
         plain = None not in size and (groups == 1 or groups == shape[3] == width)
@@ -75,7 +75,7 @@ def small_maps(model: keras.Model, x: Any) -> bool:
             ]
             padding = [max(0, reach[i] + 1 - size[i]) // 2 for i in (0, 1)]
             if taps := plan_taps(size, output, kernel, layer.strides, dilation, padding):
-                _replace(layer, partial(_convolve_taps, layer, size, output, taps))
+                replace_convolution(layer, partial(_convolve_taps, layer, size, output, taps))
                 changed = True
     return changed
 
@@ -95,9 +95,9 @@ def split_groups(model: keras.Model, x: Any) -> bool:
     XLA, through which TensorFlow sends it too, has no fast kernel for groups on a CPU. The plain
     kernels are zero wherever they would mix two groups.
     """
-    grouped = [each for each in _convolutions(model) if each[2] > 1]
+    grouped = [each for each in unchanged_convolutions(model) if each[2] > 1]
     for layer, shape, groups in grouped:
         most = max(1, _CHANNELS * groups // shape[3])
         merged = max(count for count in range(1, most + 1) if groups % count == 0)
-        _replace(layer, partial(_convolve_blocks, layer, groups, merged))
+        replace_convolution(layer, partial(_convolve_blocks, layer, groups, merged))
     return bool(grouped)
