@@ -17,6 +17,8 @@ from suite.engine.turns import has_room
 
 #: A lap is an epoch of the race's few batches. A heat has at least 3, and more if they are short.
 _FEWEST_LAPS, _MOST_LAPS, _LAPS_S = 3, 9, 1.5
+#: Laps of this length vary so little that each decision needs one fewer.
+_LONG_LAP_S = 0.75
 #: A challenger must be this many times as fast as the leader, since processes differ by luck.
 MARGIN = 1.03
 #: An entrant is stopped if its best of two laps takes this many times as long as the best one,
@@ -118,11 +120,12 @@ class Race:
                 if seconds := entrant.lap(_FAR_BEHIND * best_s() + 1, "dropped: far behind"):
                     times[entrant].append(seconds)
                     entrant.lap_s = statistics.median(times[entrant])
+            weight = lap + (best_s() > _LONG_LAP_S)
             for entrant in entrants:
-                if entrant.runner and lap > 1 and min(times[entrant]) > _BEHIND * best_s():
+                if entrant.runner and weight > 1 and min(times[entrant]) > _BEHIND * best_s():
                     entrant.stop()
             running = sum(bool(entrant.runner) for entrant in entrants)
-            if lap >= _FEWEST_LAPS and (running < 2 or lap * best_s() > _LAPS_S):
+            if weight >= _FEWEST_LAPS and (running < 2 or lap * best_s() > _LAPS_S):
                 break
 
 
