@@ -79,9 +79,15 @@ class Instrumented:
         return {}
 
     def _logits(self, x: Any) -> torch.Tensor:
+        """On CUDA, the fused Transformer layer that torch has for inference approximates GELU."""
         self.model.eval()
-        with torch.no_grad(), self.autocast:
-            return call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
+        fused = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(fused and self.workload.inference)
+        try:
+            with torch.no_grad(), self.autocast:
+                return call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fused)
 
     def set_weights(self, weights: Weights) -> None:
         for name, _, view in self.weight_views():
