@@ -47,3 +47,28 @@ class LSTM(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.head(self.lstm(x.flatten(1, 2))[0][:, -1])
+
+
+class Encoder(nn.Module):
+    """Three causal blocks of width 384 over ids, whose time goes to dense layers."""
+
+    def __init__(self, num_classes: int, width: int = 384) -> None:
+        super().__init__()
+        self.words, self.head = nn.Embedding(256, width), nn.Linear(width, num_classes)
+        block = nn.TransformerEncoderLayer(
+            width, 6, 4 * width, 0.1, "gelu", batch_first=True, norm_first=True
+        )
+        self.blocks = nn.TransformerEncoder(block, 3, enable_nested_tensor=False)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.head(self.blocks(self.words(ids)).mean(1))
+
+
+class WideMLP(nn.Sequential):
+    """Three hidden layers of 2,048 units over a 28x28 image."""
+
+    def __init__(self, num_classes: int) -> None:
+        layers: list[nn.Module] = [nn.Flatten()]
+        for inputs in (784, 2048, 2048):
+            layers += [nn.Linear(inputs, 2048), nn.ReLU()]
+        super().__init__(*layers, nn.Linear(2048, num_classes))
