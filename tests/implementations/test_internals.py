@@ -119,3 +119,17 @@ def test_a_missing_name_costs_only_its_option(name, option):
         WithoutAny([TimeEpochs(planned.assignment(each), 1) for each in planned.contenders])
     )
     assert stock == 2 and f"the option {option} needs" in asking and "_renamed" in asking
+
+
+def test_a_rewritten_keras_model_compiles_whole():
+    import keras
+    import torch
+
+    from suite.frameworks.keras.rewrites import bias_last
+
+    block = [keras.layers.Conv2D(4, 3, activation="relu"), keras.layers.MaxPooling2D(2)]
+    model, x = keras.Sequential([keras.Input((6, 6, 1)), *block]), torch.rand(2, 6, 6, 1)
+    wanted = model(x)
+    assert bias_last(model, x)
+    found = torch.compile(lambda x: model(x), backend="eager", fullgraph=True)(x)
+    torch.testing.assert_close(found, wanted)

@@ -29,7 +29,7 @@ def variant(layer: Any, **attributes: Any) -> Any:
     """Returns a layer that has these attributes, and shares all others with the given one."""
     kind = type(layer)
     own = {name: _constant(value) for name, value in attributes.items()}
-    own.setdefault("call", property(kind.call.__get__))
+    own.setdefault("call", property(lambda twin: partial(kind.call, twin)))
     twin: Any = object.__new__(type(kind.__name__, (kind,), own))
     object.__setattr__(twin, "__dict__", vars(layer))
     return twin
