@@ -79,7 +79,7 @@ class Instrumented:
         return {}
 
     def _logits(self, x: Any) -> torch.Tensor:
-        """On CUDA, the fused Transformer layer that torch has for inference approximates GELU."""
+        """A training never runs torch's fused Transformer layer, so that is kept out of it."""
         self.model.eval()
         fused = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(fused and self.workload.inference)
@@ -128,7 +128,13 @@ class Instrumented:
             replicas=replicas_of(self.forward),
             options=options | options_of(self.model),
             idle=[*dict.fromkeys(self.idle + found_no_small_maps(self.options) + unfused)],
+            approximates=self.device.startswith("cuda") and self._fuses_gelu(),
         )
+
+    def _fuses_gelu(self) -> bool:
+        """On CUDA, the fused Transformer layer that torch has for inference approximates GELU."""
+        layers = (m for m in self.model.modules() if isinstance(m, nn.TransformerEncoderLayer))
+        return self.predicts and any(layer.activation_relu_or_gelu == 2 for layer in layers)
 
     def _decayed(self) -> dict[str, bool]:
         groups = self.optimizer.param_groups

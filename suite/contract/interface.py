@@ -46,6 +46,8 @@ class Readback:
     trained_on: tuple[int, int] | None = None
     #: The API whose definition the live optimizer follows, if that may not be its own.
     convention: str = ""
+    #: Whether a kernel that the framework chooses by itself approximates an activation.
+    approximates: bool = False
 
 
 @dataclass(frozen=True)

@@ -85,16 +85,19 @@ def check_prediction(
     evidence: Prediction, reference: Reference, workload: Workload, api: str
 ) -> list[Check]:
     code = workload.code(api)
+    least = LOGITS["tf32"] if evidence.readback.approximates else 0.0
     return [
         *(_check(*agreement) for agreement in (code.agreements if code else ())),
-        _check_logits(evidence.logits, reference, workload),
+        _check_logits(evidence.logits, reference, workload, least),
         *check_settings(evidence.readback, workload, api),
     ]
 
 
-def _check_logits(logits: np.ndarray, reference: Reference, workload: Workload) -> Check:
+def _check_logits(
+    logits: np.ndarray, reference: Reference, workload: Workload, least: float = 0.0
+) -> Check:
     centred = map(workload.task.centred, (logits, reference.logits))
-    return _check("logits", _distance(*centred), LOGITS[workload.precision])
+    return _check("logits", _distance(*centred), max(least, LOGITS[workload.precision]))
 
 
 def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> Iterator[Check]:

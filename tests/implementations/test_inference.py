@@ -1,8 +1,11 @@
 """`--mode inference`: parity of the call that is timed, and its latencies."""
 
 from dataclasses import replace
+from unittest import mock
 
+import numpy as np
 import pytest
+import torch
 
 import suite
 from suite.contract.registry import implementation
@@ -92,3 +95,31 @@ def test_a_generated_port_is_checked_against_the_users_model():
     flags = ["--model", "torchvision:resnet18", "--data", "synthetic:32x32x3:10", "--device", "cpu"]
     done = epochbench("check", "pure_torch:tuned", "keras_tf:tuned", "--mode", "inference", *flags)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_outputs_may_be_further_off_where_torch_approximates_gelu():
+    planned = plan("pure_torch", model="mlp", mode="inference")
+    found = job(planned).run(lambda event: None)
+    found = replace(found, logits=found.logits * 1.001)
+    assert failures(planned, found) == {"logits"}
+    found = replace(found, readback=replace(found.readback, approximates=True))
+    assert not failures(planned, found)
+    assert failures(planned, replace(found, logits=found.logits * 1.01)) == {"logits"}
+
+
+@pytest.mark.parametrize("mode", ["training", "inference"])
+def test_torchs_fused_transformer_layer_counts_only_for_inference_on_cuda(mode):
+    from pure_torch.trainer import Trainer
+
+    data = {"data": "synthetic:8:2", "inputs": "tokens", "samples": 32}
+    planned, x = plan("pure_torch", model="transformer", mode=mode, **data), np.ones((2, 8), int)
+    trainer = Trainer(planned.workload, "cpu", planned.contenders[0].options)
+    name = "_transformer_encoder_layer_fwd"
+    with mock.patch.object(torch, name, wraps=getattr(torch, name)) as fused:
+        trainer.predict(x)
+    assert fused.called == (mode == "inference")
+    if fused.called:
+        trainer.request(x)
+    assert not trainer.readback().approximates
+    trainer.device, trainer._compute_type = "cuda:0", lambda: torch.float32
+    assert trainer.readback().approximates == fused.called
