@@ -60,7 +60,7 @@ def _backward(strides: Any, edges: Any, saved: Any, gradient: Array) -> tuple[Ar
     return by_input, jnp.stack(sums).sum((1, 2)).reshape(kernel.shape).astype(kernel.dtype)
 
 
-def _convolve(layer: Any, x: Array, kernel: Any) -> Array:
+def _convolve_depthwise(layer: Any, x: Array, kernel: Any) -> Array:
     size, strides = layer.kernel_size, layer.strides
     edges = lax.padtype_to_pads(x.shape[1:3], size, strides, layer.padding.upper())
     convolve = jax.custom_vjp(lambda x, kernel: _forward(strides, edges, x, kernel)[0])
@@ -76,6 +76,6 @@ def sliced_depthwise(model: keras.Model, x: Any) -> bool:
         one_each = 1 < groups == shape[3] == layer.compute_output_shape(shape)[3]
         compact = max(layer.dilation_rate) == 1 and math.prod(layer.kernel_size) <= _MOST_TAPS
         if one_each and compact:
-            replace_convolution(layer, partial(_convolve, layer))
+            replace_convolution(layer, partial(_convolve_depthwise, layer))
             changed = True
     return changed
