@@ -47,7 +47,8 @@ def test_results_have_the_promised_fields(default_run):
         assert [trial["round"] for trial in contender["trials"]] == [0, 1]
         trial = contender["trials"][0]
         assert trial["startup_s"] > 0 and trial["peak_rss_bytes"] > 1e8
-        assert trial["loss"][1] < trial["loss"][0] and 0.1 < trial["test_accuracy"] <= 1
+        assert trial["loss"][1] < trial["loss"][0] and trial["test_accuracy"] is None
+        assert 0.1 < contender["trials"][1]["test_accuracy"] <= 1
     assert len(results["comparisons"]) == 9 and results["schedule"] == "turns"
     assert results["workload"]["model"]["classes"] == 10
     assert (default_run[0] / "out" / "report.html").exists()

@@ -157,6 +157,7 @@ def test_a_mask_fills_only_its_view_and_an_own_generator_keeps_its_numbers():
 def test_a_profile_names_products_that_miss_a_faster_onednn(gain, monkeypatch):
     assert kernels.onednn_gain() > 0
     monkeypatch.setattr(profiler, "onednn_gain", lambda: gain)
+    monkeypatch.setattr(profiler, "_LARGE_PRODUCT_S", 0)
     planned = plan("pure_torch", "pure_torch:onednn_matmul", model="mlp", samples=64)
     for contender, misses in zip(planned.contenders, (gain > 1, False), strict=True):
         job = TimeEpochs(planned.assignment(contender), 0, profile=True)

@@ -23,7 +23,7 @@ TORCH = "threads=1,onednn=off,fused,rand_dropout,pipeline=tensor_dataset,workers
     ],
 )
 def test_each_option_is_read_back_as_it_was_set(contender):
-    planned = plan(contender, samples=8, batch_size=4)
+    planned = plan(contender, samples=16, batch_size=8)
     (contender,) = planned.contenders
     found = run_job(TimeEpochs(planned.assignment(contender), 1)).readback
     given = {name: value for name, value in contender.given.items() if name != "pipeline"}

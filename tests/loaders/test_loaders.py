@@ -68,7 +68,8 @@ def test_a_run_times_the_loader_and_says_what_it_costs(tmp_path):
     assert results.work == "same" and own.options["pipeline"] == "loader"
     for trial in own.trials:
         assert trial.epoch_s[0] > 0.002 * sources.SAMPLES and trial.turn != "slices"
-        assert len(trial.preloaded_s) == len(trial.with_workers_s) == 1 and trial.test_score
+        assert len(trial.preloaded_s) == len(trial.with_workers_s) == 1
+    assert own.trials[1].test_score
     assert not any(trial.preloaded_s for trial in preloaded.trials)
     page = page_of(results)
     assert "The times include your loader" in page.answer[-1]

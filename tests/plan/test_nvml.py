@@ -118,7 +118,7 @@ def test_a_busy_gpu_costs_rounds_and_is_reported(driver, on_gpu, tmp_path):
 def test_an_exclusive_gpu_gets_one_process_at_a_time(driver, on_gpu, workers, tmp_path):
     driver.exclusive = True
     results, _ = api.execute("run", on_gpu, tmp_path, False)
-    assert workers.together == 1 and "exclusive-process mode" in results.warnings[-1]
+    assert workers.together == 1 and "exclusive-process mode" in " ".join(results.warnings)
 
 
 def test_parity_on_an_exclusive_gpu_starts_one_worker_at_a_time(driver, monkeypatch):

@@ -126,6 +126,6 @@ def test_settings_in_the_environment_are_named_as_noise(monkeypatch):
     assert "MALLOC_TOP_PAD_" in machine.noise_sources()[-1]
 
 
-@pytest.mark.parametrize(("batch_size", "epochs"), [(128, 1), (2048, 3)])
+@pytest.mark.parametrize(("batch_size", "epochs"), [(128, 1), (2048, 1), (4096, 3)])
 def test_one_timed_epoch_is_enough_only_after_a_warm_up_of_several_steps(batch_size, epochs):
     assert plan(samples=4096, batch_size=batch_size).epochs == epochs
