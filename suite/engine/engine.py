@@ -107,9 +107,8 @@ class Engine:
         if stock_first:
             rounds.preview([e for e in self._unrefuted(state) if not e[0].tuned])
         self._tune(state, may_race=not plan.settings.load_only)
-        if checks and not stock_first:
-            rounds.preview(self._unrefuted(state))
         if checks:
+            rounds.preview(self._unrefuted(state))
             self._verify(state, reuse=True)
 
     def _unrefuted(self, state: RunState) -> list[Entry]:

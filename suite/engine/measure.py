@@ -33,14 +33,15 @@ class RoundScheduler:
 
     def preview(self, entries: list[Entry]) -> None:
         """Run the first trials of these contenders ahead of parity, and show their times."""
-        state, turn = self.state, self.policy.choose_turn()
+        state, turn, shown = self.state, self.policy.choose_turn(), [name for name, *_ in self.held]
+        entries = [entry for entry in entries if entry[1].name not in shown]
         if turn == "serial" or len(entries) < 2 or state.has_trials:
             return
         try:
-            self.held = self._attempt(0, self.policy.next_group(entries, turn), turn)
+            self.held += self._attempt(0, self.policy.next_group(entries, turn), turn)
         except Disturbed as disturbed:
             self.policy.on_disturbance(disturbed.cause, 0)
-        if self.held:
+        if len(self.held) > len(shown):
             copy = state.results.model_copy(deep=True)
             trial_run = replace(state, results=copy, on_save=lambda _: None, progress=Listener())
             for *_, record in self.held:

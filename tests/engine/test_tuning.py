@@ -228,7 +228,8 @@ def test_the_default_run_gives_both_answers(workers, tmp_path, capsys):
     assert (tmp_path / "keras_tf_tuned.py").exists() and len(results.comparisons) == 9
     progress = " ".join(capsys.readouterr().err.split())
     assert progress.index("Provisional epoch times (unchecked)") < progress.index("tuning")
-    assert progress.count("Provisional") == 2 and "fastest" not in progress
+    assert progress.count("Provisional") == progress.count("(unchecked)") == 2
+    assert "at their best, " in progress and "fastest" not in progress
 
 
 @pytest.mark.parametrize("noisy", ["stock_noise", "tuned_noise"])
