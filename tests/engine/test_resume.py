@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -129,3 +130,13 @@ def test_an_edit_in_a_file_that_the_model_reads_is_another_model(workers, tmp_pa
 def test_a_coarse_resolution_is_resumed(workers, tmp_path):
     api.execute("run", {"resolution": "50%", "device": "cpu"}, tmp_path, False)
     assert api.execute("run", {}, tmp_path, True)[0].resolution == 0.5
+
+
+def test_a_run_that_is_older_than_an_option_resumes_only_without_it(workers, tmp_path):
+    for given in ("pure_torch", "pure_torch:onednn_matmul"):
+        out = tmp_path / str(len(given))
+        stored, _ = api.execute("run", {"contenders": [given], "rounds": 1}, out, False)
+        was_on = stored.contenders[0].options.pop("onednn_matmul")
+        store.save(stored, out)
+        with pytest.raises(BadInput, match="onednn_matmul") if was_on else nullcontext():
+            assert api.execute("run", {"rounds": 2}, out, True)[0].contenders[0].trials[1]
