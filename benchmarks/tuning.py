@@ -28,6 +28,7 @@ from suite.workers.jobs import Assignment
 
 MODELS = Path(__file__).with_name("models.py")
 PHOTOS = {"data": "synthetic:64x64x3:10", "samples": 128}
+TOKENS = {"data": "synthetic:64:4", "inputs": "tokens", "samples": 64, "batch_size": 16}
 WORKLOADS: dict[str, dict[str, Any]] = {
     "convnet": {"samples": 2048},
     "mlp": {"model": "mlp"},
@@ -37,6 +38,8 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "mobilenet_v2": {"model": "torchvision:mobilenet_v2", **PHOTOS},
     "vit": {"torch_model": f"{MODELS}:ViT", "port": True, **PHOTOS, "data": "synthetic:32x32x3:10"},
     "lstm": {"torch_model": f"{MODELS}:LSTM", "port": True, "samples": 1024},
+    "encoder": {"torch_model": f"{MODELS}:Encoder", "port": True, **TOKENS},
+    "wide_mlp": {"torch_model": f"{MODELS}:WideMLP", "port": True, "samples": 1024},
 }
 
 
