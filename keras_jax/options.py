@@ -132,7 +132,7 @@ IMPLEMENTATION = Implementation(
         ),
         "cuda": Preset(
             {"bias_last": True, "steps_per_execution": 32},
-            measured=False,
+            measured=True,
             variants=({"steps_per_execution": 1},),
         ),
     },

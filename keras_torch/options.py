@@ -68,7 +68,7 @@ IMPLEMENTATION = Implementation(
         ),
         "cuda": Preset(
             _REWRITES | {"fused": True, "autotune": True, "graph": True, "steps_per_execution": 32},
-            measured=False,
+            measured=True,
             variants=({"call": "direct"}, {"graph": False}, {"compile": "on"}, {"fused": False}),
         ),
         "mps": Preset(_REWRITES | {"steps_per_execution": 32}, measured=False),

@@ -69,7 +69,7 @@ IMPLEMENTATION = Implementation(
         ),
         "cuda": Preset(
             _ANY_DEVICE | {"autotune": True, "graph": True},
-            measured=False,
+            measured=True,
             variants=({"layout": "channels_last"}, {"graph": False}, {"compile": "on"}),
         ),
         "mps": Preset(_ANY_DEVICE, measured=False, variants=({"layout": "channels_last"},)),

@@ -196,7 +196,7 @@ def test_a_choice_that_proves_slower_is_disowned_and_forgotten(workers, tmp_path
 
 
 def test_where_nothing_races_an_unmeasured_preset_says_so(workers):
-    planned = plan("pure_torch:tuned")
+    planned = plan("keras_tf:tuned")
     planned = replace(planned, device=replace(planned.device, id="cuda:0"))
     assert "has not been measured on cuda" in " ".join(Engine().check(planned).warnings)
     assert not workers.raced
