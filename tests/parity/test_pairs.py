@@ -127,15 +127,15 @@ def test_faithful_ports_are_the_same(pair):
 
 
 COMPARABLE = {
-    r"\(EinsumDense\), whose meaning is not known": small(
+    r"\(EinsumDense\)": small(
         lambda nn: [nn.Flatten(), nn.Linear(864, 8), function(lambda m, x: x * x.sigmoid())],
         lambda k: [k.Flatten(), k.EinsumDense("ab,bc->ac", 8, "silu", "c")],
     ),
-    r"qkv.0 \(Linear\).*attention \(MultiHeadAttention\).*divide their weights": (
+    r"qkv.0 \(Linear\).*attention \(MultiHeadAttention\).*differ in kind": (
         with_(r.torch_attention_by_hand, fused=True),
         r.keras_attention,
     ),
-    r"the parameter 1.w0 of layer 1 \(Custom\) in torch has no counterpart": small(
+    r"\(Custom\) in (torch|Keras)": small(
         lambda nn: [function(lambda m, x, w: x * w[0] + w[1], (2, 6, 1, 1))],
         lambda k: [custom(lambda _, m, x, t, a, b: x * a + b, (6,), (6,))],
     ),

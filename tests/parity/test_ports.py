@@ -54,13 +54,13 @@ def test_a_very_deep_network_is_not_failed_for_its_drift():
     [
         ("resnet_same", "layer3.0.conv1", "padding"),
         ("resnet_valid", "layer3.0.conv1", "padding"),
-        ("resnet_bias", "layer3.0.conv1", "missing bias in torch"),
+        ("resnet_bias", "layer3.0.conv1", "bias is 0 in torch"),
         ("resnet_epsilon", "layer3.0.bn1", "epsilon"),
         ("resnet_momentum", "layer3.0.bn1", "momentum"),
-        ("keras_dropout", "", "dropout rate"),
-        ("keras_no_bias", "hidden", "missing bias in Keras"),
-        ("keras_gelu", "", "different activations"),
-        ("keras_frozen", "depthwise", "frozen in Keras"),
+        ("keras_dropout", "", "rate=0.5"),
+        ("keras_no_bias", "hidden", "and 0 in Keras"),
+        ("keras_gelu", "", "gelu"),
+        ("keras_frozen", "depthwise", "frozen is False in torch"),
         ("keras_normed", "norm", "no counterpart"),
     ],
 )
@@ -106,7 +106,7 @@ def test_unchecked_times_a_port_that_failed(tmp_path):
     flags = ["--samples", 64, "--epochs", 1, "--rounds", 1, "--device", "cpu", "--out", tmp_path]
     done = epochbench("run", "keras_torch", *models, *flags, "--unchecked")
     text = " ".join(done.stdout.split())
-    assert text.startswith("UNCHECKED") and "dropout rate: 0.25 in torch and 0.5" in text
+    assert text.startswith("UNCHECKED") and "[rate=0.5]" in text
     assert (
         "keras_torch takes" in text and "not proven equal" in (tmp_path / "report.html").read_text()
     )

@@ -108,7 +108,7 @@ def test_a_layer_too_many_before_a_shortcut_is_named():
 
 def test_another_window_is_not_taken_for_a_layer_too_many():
     ours, theirs = ([(False, [("a_x", "conv", n), ("b_x", "conv", 0)])] for n in (0, 3))
-    assert "differ in the shape of their weights" in mismatch(ours, theirs).explanation
+    assert "differ: the shape is" in mismatch(ours, theirs).explanation
 
 
 @given(networks(), st.data())

@@ -42,48 +42,48 @@ def plain_conv(nn):
 
 
 DIFFERENT = {
-    r"^it \(MaxPooling2D\) in Keras.*no counterpart": small(
+    r"torch runs layer 1 \(GELU\).*Keras it \(MaxPooling2D\)": small(
         lambda nn: [nn.GELU()],
         lambda k: [k.MaxPooling2D(3, 1, "same", name="it"), k.Activation("gelu")],
     ),
-    r"\(ReLU6\).* it \(ReLU\).*different activations": small(
+    r"\(ReLU6\).* it \(ReLU\).*relu6 and relu": small(
         lambda nn: [nn.ReLU6()], lambda k: [k.ReLU(name="it")]
     ),
-    r"\(AlphaDropout\).*\(Dropout\).*drop differently": small(
+    r"torch runs layer 1 \(AlphaDropout\).*\(Dropout\)": small(
         lambda nn: [nn.AlphaDropout(0.2)], lambda k: [k.Dropout(0.2)]
     ),
-    r"\(ConvTranspose2d\).*padding.*Cropping2D": small(
+    r"\(ConvTranspose2d\).*padding is \(1, 1\) in torch and same": small(
         lambda nn: [nn.ConvTranspose2d(6, 4, 3, 2, 1, 1)],
         lambda k: [k.Conv2DTranspose(4, 3, 2, "same")],
     ),
-    r"^add in layer 1 \(Custom\) in torch, after layer 1.inner.*no counterpart": small(
+    r"after layer 1.inner.*add in layer 1 \(Custom\).*Keras nothing": small(
         shortcut, lambda k: conv(k, padding="same")
     ),
-    r"layer 1 \(GELU\).* it \(Activation\).*variants.*tanh": small(
+    r"layer 1 \(GELU\).*tanh.* it \(Activation\)": small(
         lambda nn: [nn.GELU("tanh")], lambda k: [k.Activation("gelu", name="it")]
     ),
-    r"\(LeakyReLU\).* it \(LeakyReLU\).*0\.01.*0\.3": small(
+    r"\(LeakyReLU\).*0\.01.* it \(LeakyReLU\).*0\.3": small(
         lambda nn: [nn.LeakyReLU()], lambda k: [k.LeakyReLU(name="it")]
     ),
-    r"layer 2 \(SiLU\).* it \(Conv2D's activation\).*different activations": small(
+    r"layer 2 \(SiLU\).* it \(Conv2D's activation\) \[relu": small(
         lambda nn: [*plain_conv(nn), nn.SiLU()], lambda k: conv(k, activation="relu")
     ),
-    r"^layer 1 \(Tanh\) in torch, after layer 0 \(Conv2d\), has no counterpart": small(
+    r"after layer 0 \(Conv2d\), torch runs layer 1 \(Tanh\)": small(
         lambda nn: [nn.Tanh(), nn.AvgPool2d(2)], lambda k: [k.AveragePooling2D(2)]
     ),
-    r"\(AvgPool2d\).* it \(MaxPooling2D\).*the average, and one the maximum": small(
+    r"\(AvgPool2d\).*Keras it \(MaxPooling2D\)": small(
         lambda nn: [nn.AvgPool2d(2)], lambda k: [k.MaxPooling2D(name="it")]
     ),
-    r"\(MaxPool2d\).* it \(MaxPooling2D\).*window, stride or padding": small(
+    r"kernel_size=2.* it \(MaxPooling2D\) \[pool_size=\(3, 3\)": small(
         lambda nn: [nn.MaxPool2d(2)], lambda k: [k.MaxPooling2D(3, name="it")]
     ),
-    r"\(AvgPool2d\).*\(ReLU\).*another order": small(
+    r"\(AvgPool2d\).*\(ReLU\).*Keras .*\(ReLU\).*\(AveragePooling2D\)": small(
         lambda nn: [nn.AvgPool2d(2), nn.ReLU()], lambda k: [k.ReLU(), k.AveragePooling2D(2)]
     ),
-    r"^it \(Rescaling\) in Keras.*no counterpart": small(
+    r"torch runs nothing, and Keras it \(Rescaling\)": small(
         nothing, lambda k: [k.Rescaling(0.5, name="it")]
     ),
-    r"^it \(ReLU\) in Keras, after last.*no counterpart": (
+    r"after last.*nothing, and Keras it \(ReLU\)": (
         in_torch(nothing, lambda nn: [nn.LogSoftmax(1)]),
         in_keras(nothing, lambda k: [k.ReLU(name="it")]),
     ),
@@ -102,15 +102,15 @@ DIFFERENT = {
     r"\(GroupNorm\).*\(BatchNormalization\).*differ in kind": small(
         lambda nn: [nn.GroupNorm(2, 6)], lambda k: [k.BatchNormalization()]
     ),
-    r"\(LayerNorm\).*epsilon: 1e-05 in torch and 0.001": small(
+    r"\(LayerNorm\).*epsilon is 1e-05 in torch and 0.001": small(
         lambda nn: [nn.Flatten(), nn.LayerNorm(864)],
         lambda k: [k.Flatten(), k.LayerNormalization()],
     ),
-    r"\(BatchNorm2d\).*only in torch does it normalise by the batch": small(
+    r"\(BatchNorm2d\).*mode is True in torch": small(
         lambda nn: [nn.BatchNorm2d(6, 1e-3, 0.01).requires_grad_(False)],
         lambda k: [k.BatchNormalization(trainable=False)],
     ),
-    r"it \(Conv2D\) in Keras has a regulariser on its bias \(L1\), which layer 1": small(
+    r"it \(Conv2D\) in Keras has a regulariser on its bias \(L1\)": small(
         plain_conv, lambda k: conv(k, bias_regularizer="l1")
     ),
     r"it \(Conv2D\).*activity regulariser": small(
@@ -141,54 +141,55 @@ DIFFERENT = {
     r"forward passes do different amounts of arithmetic": small(
         lambda nn: [function(lambda m, x: x + 0 * (x @ x))], nothing
     ),
-    r"first \(Conv2D\).*gradients.*layer 1 \(Custom\) stops them in torch": small(
+    r"first/bias in Keras get different gradients": small(
         lambda nn: [function(lambda m, x: x.detach())], nothing
     ),
-    r"\(Dropout2d\).* it \(Dropout\).*6 and 864.*whole channel": small(
+    r"96 .*\(Dropout2d\).* 13,824 .* it \(Dropout\)": small(
         lambda nn: [nn.Dropout2d(0.3)], lambda k: [k.Dropout(0.3, name="it")]
     ),
-    r"layer 1 \(Dropout\).* it \(Dropout\).*864 and 216.*changes the size": small(
+    r"13,824 .*layer 1 \(Dropout\).* 3,456 .* it \(Dropout\)": small(
         lambda nn: [nn.Dropout(0.3), nn.MaxPool2d(2)],
         lambda k: [k.MaxPooling2D(), k.Dropout(0.3, name="it")],
     ),
-    r"it \(Dropout\).*only in torch does it come before the activation": small(
+    r"\(Dropout\).*\(GELU\).*Keras .*\(Activation\).* it \(Dropout\)": small(
         lambda nn: [nn.Dropout(0.3), nn.GELU()],
         lambda k: [k.Activation("gelu"), k.Dropout(0.3, name="it")],
     ),
-    r"different places: after layer 0 \(Conv2d\) in torch and after it \(Conv2D\)": small(
+    r"after layer 0 \(Conv2d\), torch runs layer 1 \(Dropout\).*nothing": small(
         lambda nn: [nn.Dropout(0.3), *plain_conv(nn)], lambda k: [*conv(k), k.Dropout(0.3)]
     ),
-    r"it \(Dropout\).*dropout of layer 1 \(Custom\) in torch is never on": small(
+    r"torch runs nothing, and Keras it \(Dropout\)": small(
         lambda nn: [function(lambda m, x: F.dropout(x, 0.3, training=False))],
         lambda k: [k.Dropout(0.3, name="it")],
     ),
-    r"it \(RandomFlip\).*nothing in torch does": small(
-        nothing, lambda k: [k.RandomFlip("horizontal", name="it")]
-    ),
-    r"\(GaussianNoise\).*differ in strength": small(
+    r"it \(RandomFlip\)": small(nothing, lambda k: [k.RandomFlip("horizontal", name="it")]),
+    r"layer 1 \(Custom\).*\(GaussianNoise\)": small(
         lambda nn: [noise(0.1)], lambda k: [k.GaussianNoise(0.2)]
     ),
-    r"\(GaussianDropout\).*only Keras draws from a normal": small(
+    r"layer 1 \(Dropout\).*\(GaussianDropout\)": small(
         lambda nn: [nn.Dropout(0.3)], lambda k: [k.GaussianDropout(0.3)]
     ),
-    r"self_attn \(MultiheadAttention\).*dropout rate: 0.1 in torch and 0.2": (
+    r"self_attn \(MultiheadAttention\).*dropout": (
         r.torch_vit,
         with_(r.keras_vit, attention_dropout=0.2),
     ),
-    r"attention0.*heads: 4 in torch and 2": (r.torch_vit, with_(r.keras_vit, heads=2)),
-    r"attention0.*key_dim must be": (r.torch_vit, with_(r.keras_vit, key_dim=16)),
-    r"attention0.*a mask": (r.torch_vit, with_(r.keras_vit, causal=True)),
-    r"embeddings of .*\(Embedding\) in Keras has no counterpart.*parameters number": (
+    r"attention0.*heads is 4 in torch and 2": (r.torch_vit, with_(r.keras_vit, heads=2)),
+    r"attention0.*256 in torch and 1024": (r.torch_vit, with_(r.keras_vit, key_dim=16)),
+    r"attention0.*masks": (r.torch_vit, with_(r.keras_vit, causal=True)),
+    r"embedding.*\(Embedding\) in Keras.* has no counterpart.*parameters number": (
         with_(r.torch_vit, positions=False),
         r.keras_vit,
     ),
-    r"cat in the model \(Unet\).*join \(Concatenate\).*different orders": (
+    r"cat in the model \(Unet\).*join \(Concatenate\)": (
         r.torch_unet,
         with_(r.keras_unet, swapped=True),
     ),
-    r"\(PReLU\).*shared_axes": (r.torch_unet, with_(r.keras_unet, shared_axes=None)),
-    r"\(GroupNorm\).*groups: 2 in torch and 4": (r.torch_unet, with_(r.keras_unet, groups=4)),
-    r"upper \(LSTM\) in Keras has dropout, which torch cannot match": (
+    r"\(PReLU\).*shape is 4 in torch and 3136": (
+        r.torch_unet,
+        with_(r.keras_unet, shared_axes=None),
+    ),
+    r"\(GroupNorm\).*groups is 2 in torch and 4": (r.torch_unet, with_(r.keras_unet, groups=4)),
+    r"other random numbers.*upper \(LSTM\) in Keras": (
         r.torch_lstm,
         with_(r.keras_lstm, between=0.0, dropout=0.2),
     ),
@@ -196,18 +197,18 @@ DIFFERENT = {
         with_(r.torch_lstm, kind="GRU"),
         with_(r.keras_lstm, kind="GRU", reset_after=False),
     ),
-    r"lower \(LSTM\).*batch_first": (with_(r.torch_lstm, batch_first=False), r.keras_lstm),
-    r"^indexing in the model \(Reader\)": (with_(r.torch_lstm, step=0), r.keras_lstm),
+    r"lower \(LSTM\).*axes": (with_(r.torch_lstm, batch_first=False), r.keras_lstm),
+    r"torch runs indexing in the model \(Reader\)": (with_(r.torch_lstm, step=0), r.keras_lstm),
     # A layer that cannot be paired does not hide what can still be seen.
-    r"^layer 0 \(Tanh\) in torch, after the input, has no counterpart": (
+    r"after the input, torch runs layer 0 \(Tanh\)": (
         lambda: torch.nn.Sequential(torch.nn.Tanh(), r.torch_attention_by_hand(fused=True)),
         r.keras_attention,
     ),
-    r"hidden \(Dense's activation\).*elu\(alpha=1.0\) and relu": (
+    r"hidden \(Dense's activation\).*elu and relu": (
         with_(r.torch_attention_by_hand, fused=True, activation="elu"),
         r.keras_attention,
     ),
-    r"divide their weights differently, and the parameters number": (
+    r"differ in kind, and the parameters number": (
         with_(r.torch_attention_by_hand, fused=True, hidden=29),
         r.keras_attention,
     ),
@@ -215,6 +216,6 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize("wanted", DIFFERENT)
-def test_a_slip_is_named_at_its_own_layer_with_its_cause(wanted):
+def test_a_slip_is_refused_and_named_at_its_own_layer(wanted):
     found = verdict(*DIFFERENT[wanted])
     assert re.search(wanted, found) and not found.startswith("comparable"), found

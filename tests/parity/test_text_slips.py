@@ -65,8 +65,8 @@ def difference(torch, keras, data):
             "the Keras model sees later tokens, so it lacks the torch one's causal",
         ),
         ({"masked": False}, "the Keras model ignores its input attention_mask"),
-        ({"tied": False}, "head (Dense) in Keras has weights of its own, where torch ties them"),
-        ({"frozen": False}, "it is frozen in torch"),
+        ({"tied": False}, "which may use words.weight again"),
+        ({"frozen": False}, "frozen is True in torch"),
     ],
 )
 def test_a_slip_is_named_even_in_a_batch_without_padding(slip, words):

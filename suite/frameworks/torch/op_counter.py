@@ -67,6 +67,10 @@ def fixed_draws(value: float) -> Any:
         result, name = func(*args, **kwargs), func.overloadpacket.__name__.strip("_")
         if name == "bernoulli":
             return result.fill_(1)
+        if name == "randperm":
+            return result.copy_(torch.arange(len(result)))
+        if name in ("randint", "randint_like"):
+            return result.fill_(_by_name(func, args, kwargs).get("low", 0))
         if name in ("rand", "rand_like", "randn", "randn_like", "normal", "uniform"):
             given = _by_name(func, args, kwargs)
             low = given.get("mean", given.get("from", 0))

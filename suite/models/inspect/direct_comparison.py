@@ -1,32 +1,42 @@
-"""Compares a torch model with its generated Keras port, whose weights need no search for pairs.
+"""Compares two ports by the numbers of a training step, once it is said which weight goes where.
 
-The translator says where each weight comes from. That is only a claim: unless it is right, the two
-models give different values here.
+That is only a claim: unless it is right, the two models give different values here.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from suite.contract import Batch, Weights
 from suite.contract.code_model import GRADIENT, Mismatch, WeightOrigin, WeightPiece, WeightTensor
+from suite.frameworks.host_random import seeded_host_generators
 from suite.frameworks.patching import FIXED_DRAW
 from suite.frameworks.torch.op_counter import fixed_draws
 from suite.models.inspect import work_differences as work
-from suite.models.inspect.comparison import Outcome, design_notices
 from suite.models.inspect.examination import ExaminedModel
 from suite.models.inspect.graph import Trace, distance
-from suite.models.inspect.pairing import Pairing, both
+from suite.models.inspect.locating import TOLERANCE
+from suite.models.inspect.pairing import Pairing, Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.predictions import compare_predictions
 from suite.models.inspect.tracing import as_numpy
-from suite.models.inspect.value_differences import TOLERANCE, gradient_errors
+
+_GRADIENT_TOLERANCE = 10 * TOLERANCE
 
 #: For each layer of the port, the pieces of torch's tensors that make each of its weights.
 LayerWeights = Mapping[str, Sequence[Sequence[WeightPiece]]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: None if the ports are the same, `Unpaired` if they are comparable, and else the difference.
+    finding: Mismatch | Unpaired | None
+    #: The Keras model's tensors, cut from torch's wherever they were paired.
+    tensors: tuple[WeightTensor, ...]
+    #: The name, error and tolerance of each measure in which the ports agree.
+    agreements: tuple[tuple[str, float, float], ...] = ()
 
 
 def claimed_tensors(port: Any, claimed: LayerWeights) -> tuple[WeightTensor, ...]:
@@ -39,49 +49,66 @@ def claimed_tensors(port: Any, claimed: LayerWeights) -> tuple[WeightTensor, ...
 
 
 def compare_directly(
-    models: Mapping[str, ExaminedModel], origins: Mapping[str, WeightOrigin], batch: Batch[Any]
+    models: Mapping[str, ExaminedModel],
+    tensors: tuple[WeightTensor, ...],
+    origins: Mapping[str, WeightOrigin],
+    batch: Batch[Any],
 ) -> Outcome:
-    """Both take a training step in float64, with the same weights and the same noise."""
-    tensors = models["keras"].port.code.tensors
+    """`tensors` are the Keras port's."""
     ports = models["torch"].port, models["keras"].port
-    (a, a_state), (b, b_state) = (_step(port, origins, batch) for port in ports)
+    a = training_step(ports[0], ports[0].code.tensors, origins, batch)
+    b = training_step(ports[1], tensors, origins, batch)
     error = distance(a.centred_output, b.centred_output)
-    counted = Pairing(models["torch"].trace, models["keras"].trace)
-    finding: Mismatch | None
     if not error <= TOLERANCE:
-        finding = Mismatch("output", "", "their outputs differ", min(error, 1.0), TOLERANCE)
-    else:
-        finding = (
-            _compare_gradients(a, b, tensors)
-            or _compare_running_means(a_state, b_state, tensors, origins)
-            or _compare_draws(a, b)
-            or work.compare_flops(counted)
-            or compare_predictions(ports, tensors, origins, batch)
-        )
-    notices = design_notices(models["torch"].trace.groups.values())
-    flops = "port_arithmetic", work.flops_error(counted), work.FLOPS_TOLERANCE
-    return Outcome(finding, tensors, (("port_logits", error, TOLERANCE), flops), notices)
+        differ = Mismatch("output", "", "their outputs differ", min(error, 1.0), TOLERANCE)
+        return Outcome(differ, tensors)
+    counted = Pairing(models["torch"].trace, models["keras"].trace)
+    other = (
+        _compare_running_means(*map(_untrained, ports), tensors, origins)
+        or work.compare_draws(Pairing(a, b))
+        or work.compare_flops(counted)
+        or compare_predictions(ports, tensors, origins, batch)
+    )
+    # Other gradients alone may be the fault of Keras' torch backend, so the agreements stand.
+    agreed = () if other else (("port_logits", error, TOLERANCE), *work.agreements(counted))
+    return Outcome(_compare_gradients(a, b, tensors) or other, tensors, agreed)
 
 
-def _step(
-    port: Port, origins: Mapping[str, WeightOrigin], batch: Batch[Any]
-) -> tuple[Trace, Weights]:
-    """Returns a training step, and what that left of untrained state."""
-    port.set_test_weights(port.code.tensors, origins)
-    with fixed_draws(FIXED_DRAW):
-        trace = port.trace(batch, backward=True, float64=True)
+def training_step(
+    port: Port,
+    tensors: Sequence[WeightTensor],
+    origins: Mapping[str, WeightOrigin],
+    batch: Batch[Any],
+    checksums: bool = False,
+) -> Trace:
+    """Traces it in float64 with fixed noise, so that a dropout's rate and place show in values."""
+    port.set_test_weights(tensors, origins)
+    with fixed_draws(FIXED_DRAW), seeded_host_generators():
+        trace = port.trace(batch, backward=not checksums, float64=True, checksums=checksums)
     trace.gradients = {name: g.astype(np.float32) for name, g in trace.gradients.items()}
-    state = {name: as_numpy(t) for name, t in port.tensors().items() if not t.requires_grad}
-    return trace, state
+    return trace
+
+
+def _untrained(port: Port) -> Weights:
+    return {name: as_numpy(t) for name, t in port.tensors().items() if not t.requires_grad}
 
 
 def _compare_gradients(a: Trace, b: Trace, tensors: Sequence[WeightTensor]) -> Mismatch | None:
+    """Blames the last tensor that differs. Gradients flow backwards, so it is nearest the cause."""
     exempt = {f"torch:{name}" for g in a.groups.values() if g.caveat for name in g.tensor_names}
-    compared = [tensor for tensor in reversed(tensors) if tensor.pieces[0].origin not in exempt]
-    for tensor, error, tolerance in gradient_errors(a, b, compared):
-        name = tensor.pieces[0].origin.removeprefix("torch:")
-        text = f"{both(name, tensor.name)} get different gradients"
-        return Mismatch(GRADIENT, name, text, error, tolerance)
+    gradients = {f"torch:{name}": values for name, values in a.gradients.items()}
+    largest = max((np.linalg.norm(values.ravel()) for values in gradients.values()), default=0)
+    for tensor in (each for each in reversed(tensors) if each.pieces[0].origin not in exempt):
+        expected = zeros = np.zeros(tensor.shape, np.float32)
+        if all(piece.origin in gradients for piece in tensor.pieces):
+            expected = tensor.assemble(gradients.__getitem__)
+        # A bias before BatchNorm has no gradient but rounding.
+        size = max(np.linalg.norm(expected.ravel()), 1e-6 * largest) or 1
+        error = np.linalg.norm((expected - b.gradients.get(tensor.name, zeros)).ravel()) / size
+        if not error <= _GRADIENT_TOLERANCE:
+            name = tensor.pieces[0].origin.removeprefix("torch:")
+            text = f"{both(name, tensor.name)} get different gradients"
+            return Mismatch(GRADIENT, name, text, min(float(error), 1e9), _GRADIENT_TOLERANCE)
     return None
 
 
@@ -92,19 +119,8 @@ def _compare_running_means(
     for tensor in tensors:
         if origins[tensor.pieces[0].origin].role == "mean":
             name = tensor.pieces[0].origin.removeprefix("torch:")
-            if not (error := distance(a[name], b[tensor.name])) <= 1e-4:
-                text = f"{both(name, tensor.name)} keep other running statistics"
+            expected = tensor.assemble(lambda origin: a[origin.removeprefix("torch:")])
+            if not (error := distance(expected, b[tensor.name])) <= 1e-4:
+                text = f"{both(name, tensor.name)} differ after a step: check the momentum"
                 return Mismatch("momentum", name, text, min(error, 1.0), 1e-4)
     return None
-
-
-def _compare_draws(a: Trace, b: Trace) -> Mismatch | None:
-    """A single number is no work. A model may draw one to decide whether to skip a layer."""
-    counts = [
-        Counter((n.count, n.normal, round(n.rate or 0, 5)) for n in numbers if n.count > 1)
-        for numbers in ([draw.numbers for draw in trace.draws] for trace in (a, b))
-    ]
-    if counts[0] == counts[1]:
-        return None
-    totals = (f"{sum(count for count, _, _ in each.elements()):,}" for each in counts)
-    return Mismatch("random_draws", "", f"they draw other random numbers: {both(*totals)}")

@@ -66,11 +66,6 @@ class Checksum:
             total = flat.sum()
         return cls(float(total), float(np.abs(flat).sum()), float(np.einsum("i,i", flat, flat)))
 
-    @property
-    def positive(self) -> float:
-        """The sum of the positive values, which a ReLU does not change either."""
-        return (self.total + self.magnitude) / 2
-
     def distance(self, other: Checksum) -> float:
         sums = max(abs(self.total - other.total), abs(self.magnitude - other.magnitude))
         squares = abs(self.squares - other.squares) / (max(self.squares, other.squares) or 1)
@@ -123,9 +118,8 @@ class WeightGroup:
     any_layout: bool = False
     #: torch's tensors that start at zero, since Keras has nothing in their place.
     extra_biases: tuple[str, ...] = ()
-    #: For messages: how its update differs from Keras' by design, and why shapes often differ.
+    #: For messages: how its update differs from Keras' by design.
     caveat: str = ""
-    shape_hint: str = ""
 
     # The tracer fills in the rest.
     label: Label = WHOLE_MODEL
@@ -139,7 +133,6 @@ class WeightGroup:
     output: Checksum | None = None
     #: A sum for each feature of its input, which shows the features' order.
     features: np.ndarray | None = None
-    flops: int = 0
 
     def __str__(self) -> str:
         return f"the parameter {self.key} of {self.label}" if self.bare else str(self.label)
@@ -190,19 +183,17 @@ class Step:
         return f"{op} in {self.label}" if self.op and not self.label.leaf else str(self.label)
 
 
-@dataclass
+@dataclass(frozen=True)
 class RandomDraw:
-    """The random numbers of one operation, and where they first meet values from the batch."""
+    """The random numbers of one operation, and the layer that drew them."""
 
     label: Label
     numbers: RandomNumbers
-    #: The nearest weight groups before that place. With `inside`, the group that draws them.
-    after: frozenset[str]
-    inside: bool = False
-    #: The step whose result they are applied to.
-    applied_to: int | None = None
-    #: How far the drawing layer moved its input, relative to that input's size.
-    strength: float | None = None
+
+    def __str__(self) -> str:
+        kind = " normal ones" if self.numbers.normal else ""
+        rate = f" for a rate of {self.numbers.rate:.4g}" if self.numbers.rate else ""
+        return f"{self.numbers.count:,}{kind}{rate} in {self.label}"
 
 
 @dataclass

@@ -1,36 +1,33 @@
 """Examines the user's one or two models, compares two, and describes the result as a `CodeModel`.
 
 `examination.py` runs each model under the tracer of `tracing.py`. `comparison.py` then pairs their
-layers with `pairing.py`, and looks for the first difference with the `*_differences.py` modules.
+layers with `pairing.py`. `direct_comparison.py` judges, and `locating.py` names a difference.
 """
 
 import hashlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from suite.contract import Batch, CodeModel, Dataset
-from suite.contract.code_model import Mismatch, ModelSource, WeightedCall, WeightOrigin
+from suite.contract import CodeModel, Dataset
+from suite.contract.code_model import Mismatch, ModelSource, WeightedCall
 from suite.contract.network import Footprint
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput, DataNotice
 from suite.models.code.importing import own_text
 from suite.models.code.signature import LABELS, ReturnsLoss, WantsInputs, match_inputs
-from suite.models.inspect.comparison import Comparison, Outcome
-from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors, compare_directly
+from suite.models.inspect import comparison
+from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors
 from suite.models.inspect.examination import ExaminedModel, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace
 from suite.models.inspect.host_work import find_host_work
-from suite.models.inspect.mask_differences import compare_masks
 from suite.models.inspect.own_scaling import wanted_normalize
 from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
-from suite.models.inspect.predictions import PREDICTIONS
 from suite.models.inspect.torch_port import TorchPort
 from suite.models.inspect.weight_transfer import carry_back
 
@@ -100,8 +97,8 @@ def inspect_models(
         elif not blamed.code.mismatch:
             # Without `compare`, this still finds which weights are each other's.
             report("comparing the two models layer by layer")
-            outcome = _compare(models, origins, batch, bool(claimed))
-            notices += outcome.notices
+            outcome = comparison.compare(models, origins, batch, bool(claimed))
+            notices += _design_notices(models["torch"].trace)
             if compare and isinstance(outcome.finding, Mismatch):
                 blamed.update_code(mismatch=outcome.finding)
             elif compare and isinstance(outcome.finding, Unpaired):
@@ -159,21 +156,18 @@ def _note_counter(model: ExaminedModel, generated: Port | None) -> None:
     model.port.update_code(left_out=(*model.port.code.left_out, part))
 
 
-def _compare(
-    models: Mapping[str, ExaminedModel],
-    origins: Mapping[str, WeightOrigin],
-    batch: Batch[np.ndarray],
-    claimed: bool,
-) -> Outcome:
-    """Pairing the layers names a difference most exactly, unless a mask is its cause."""
-    direct = compare_directly(models, origins, batch) if claimed else None
-    if direct and getattr(direct.finding, "check", None) in (None, PREDICTIONS):
-        return direct  # They train alike, so pairing has nothing to add.
-    mask = compare_masks(models, origins, batch)
-    paired = Comparison(models, origins, batch).run()
-    if direct and not isinstance(paired.finding, Mismatch):
-        paired = direct
-    return replace(direct or paired, finding=mask or paired.finding)
+def _design_notices(trace: Trace) -> list[str]:
+    """Tells the user where torch's layers differ from Keras' by the frameworks' design."""
+    groups = trace.groups.values()
+    notices = [f"{a} differs a little from its port: {a.caveat}." for a in groups if a.caveat]
+    if doubled := [a for a in groups if a.extra_biases]:
+        count = sum(group.weights["bias"].size for group in doubled)
+        notices.append(
+            f"{doubled[0]} in torch has two biases for each gate where Keras has one, which "
+            f"makes {count:,} more parameters in all. Both get the gradient of Keras' one, so "
+            "their sum moves twice as fast. The arithmetic is the same."
+        )
+    return notices
 
 
 def _weighted_calls(model: ExaminedModel, samples: int) -> Iterator[WeightedCall]:

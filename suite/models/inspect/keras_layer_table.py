@@ -90,7 +90,11 @@ def _convolution(layer: Any, group: MakeGroup) -> list[WeightGroup]:
     first = groups[0]
     first.feature_axis = 1 if layer.data_format == "channels_first" else -1
     first.geometry = {"stride": layer.strides, "dilation": layer.dilation_rate}
-    first.geometry |= {"window": layer.kernel_size, "padding": layer.padding}
+    # As torch spells it. With a stride or an even window, "same" has no equal there.
+    sides = tuple(size // 2 * (layer.padding == "same") for size in layer.kernel_size)
+    is_even = {*layer.strides, *layer.dilation_rate, *(n % 2 for n in layer.kernel_size)} == {1}
+    padding = f"{sides}" if layer.padding == "valid" or is_even else layer.padding
+    first.geometry |= {"window": layer.kernel_size, "padding": padding}
     if isinstance(layer, layer_types.DEPTHWISE + layer_types.SEPARABLE) and first.weights:
         # A depthwise kernel has a grouped convolution's values in the same order and another shape.
         *window, channels, multiplier = first.main.shape

@@ -19,7 +19,7 @@ from suite.models.inspect.port import ExtraWork, Port
 from suite.models.inspect.tracing import Tracer
 
 _MODE_DEPENDENT = (keras.layers.Dropout, keras.layers.BatchNormalization)
-_SHOWN_SETTINGS = ("pool_size", "strides", "padding", "axis", "size", "interpolation")
+_SHOWN_SETTINGS = ("pool_size", "strides", "padding", "axis", "size", "interpolation", "rate")
 
 
 class KerasPort(Port):

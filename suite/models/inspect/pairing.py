@@ -61,6 +61,12 @@ class Pairing:
     def pairs(self) -> list[tuple[WeightGroup, WeightGroup]]:
         return [(self.torch.groups[a], self.keras.groups[b]) for a, b in self.partners.items()]
 
+    @property
+    def rivals(self) -> list[WeightGroup]:
+        """The Keras groups without a partner that stand where pairing stopped."""
+        parents = self.stuck and self.keras_keys(self.torch, self.stuck.parents)
+        return [self.keras.groups[b.key] for b in self.leftover if b.parents == parents]
+
     def other(self, trace: Trace) -> Trace:
         return self.keras if trace is self.torch else self.torch
 
@@ -107,7 +113,7 @@ def pair(torch: Trace, keras: Trace, choices: Mapping[str, int]) -> Pairing:
             pairing.stuck = a
             break
         if len(candidates) > 1:
-            candidates.sort(key=lambda b: children(keras, b) != children(torch, a))
+            candidates.sort(key=lambda b: _children(keras, b) != _children(torch, a))
         options = [(b, moves) for b in candidates for moves in _layouts(a, b)]
         if len(options) > 1:
             place = a.signature, a.parents
@@ -121,7 +127,7 @@ def pair(torch: Trace, keras: Trace, choices: Mapping[str, int]) -> Pairing:
     return pairing
 
 
-def children(trace: Trace, group: WeightGroup) -> Counter[object]:
+def _children(trace: Trace, group: WeightGroup) -> Counter[object]:
     """Counts the signatures of the groups that this one feeds."""
     return Counter(each.signature for each in trace.groups.values() if group.key in each.parents)
 

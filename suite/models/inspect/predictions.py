@@ -16,10 +16,10 @@ from suite.frameworks.patching import Patches
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code.signature import all_outputs
 from suite.models.inspect.graph import CASTS, REARRANGING, Checksum, Trace, distance
+from suite.models.inspect.locating import TOLERANCE
 from suite.models.inspect.port import Port
 from suite.models.inspect.to_float64 import in_float64
 from suite.models.inspect.tracing import as_array
-from suite.models.inspect.value_differences import TOLERANCE
 
 #: The check that a difference in inference mode is reported under.
 PREDICTIONS = "predictions"

@@ -88,13 +88,7 @@ def _table(m: Any, weight: MakeWeight) -> list[WeightGroup]:
             settings = {"epsilon": m.eps or 2**-23}
             return [_group("an RMSNorm", affine, settings=settings, any_layout=True)]
         case nn.PReLU():
-            best_effort = (
-                "torch has one slope, or one for each channel; Keras has one for each value, "
-                "unless shared_axes says otherwise"
-            )
-            return [
-                _group("a PReLU", {"slope": weight(main)}, feature_axis=1, shape_hint=best_effort)
-            ]
+            return [_group("a PReLU", {"slope": weight(main)}, feature_axis=1)]
         case nn.Embedding():
             group = _group(graph.EMBEDDING, {"table": weight(main)})
             group.settings = {"max_norm": m.max_norm}
@@ -115,8 +109,7 @@ def _attention(m: nn.MultiheadAttention, weight: MakeWeight) -> WeightGroup:
         weights[f"{name} bias"] = weight(m.in_proj_bias, third)
     weights["output kernel"] = weight(m.out_proj.weight, _TRANSPOSE)
     weights["output bias"] = weight(m.out_proj.bias)
-    best_effort = "torch divides the width among the heads, so key_dim must be width / num_heads"
-    return _group(graph.ATTENTION, weights, settings={"heads": m.num_heads}, shape_hint=best_effort)
+    return _group(graph.ATTENTION, weights, settings={"heads": m.num_heads})
 
 
 def _recurrent(m: nn.RNNBase | nn.RNNCellBase, weight: MakeWeight) -> list[WeightGroup]:

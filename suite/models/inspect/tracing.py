@@ -6,7 +6,7 @@ Layers report their calls, and a function mode sees what happens between them, s
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,8 @@ from suite.frameworks.torch.op_counter import OpCounter, RandomNumbers
 from suite.models.inspect import graph
 from suite.models.inspect.graph import Checksum, Label, RandomDraw, Step, Trace, Weight, WeightGroup
 
-
-@dataclass(frozen=True)
-class _SideInputs:
-    """The parameters and random numbers in a tensor that does not depend on the batch."""
-
-    #: The name of each, and the layer that used it.
-    parameters: tuple[tuple[str, Label], ...] = ()
-    draws: tuple[RandomDraw, ...] = ()
-
-    def __add__(self, other: "_SideInputs") -> "_SideInputs":
-        parameters = tuple(dict.fromkeys(self.parameters + other.parameters))
-        return _SideInputs(parameters, self.draws + other.draws)
+#: The parameters in a tensor that does not depend on the batch, each with the layer that used it.
+_SideInputs = dict[str, Label]
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -122,7 +112,7 @@ class Tracer(TorchFunctionMode):
         elif name == "to" or name.endswith("_as"):
             given = given[:1]
         inputs, side = self._sources(given)
-        side += _SideInputs(draws=self._record_draws())
+        self._record_draws()
         unchanged = given and made[0] is given[0] and not name.endswith("_")
         if unchanged and "dropout" not in name and not kwargs.get("inplace"):
             return result
@@ -148,8 +138,7 @@ class Tracer(TorchFunctionMode):
             groups = []  # Its weights are tied to an earlier layer's.
         self._record_draws()
         self.stack.append((label, next(self.call_numbers)))
-        first_draw, flops_before = len(self.trace.draws), self.counter.flops
-        was_paused = self.paused
+        flops_before, was_paused = self.counter.flops, self.paused
         self.paused |= bool(groups)
         try:
             result = run()
@@ -157,11 +146,9 @@ class Tracer(TorchFunctionMode):
             if was_paused:
                 return result
             self.paused = True
-            given, draws = list(tensors_in(arguments)), self.trace.draws[first_draw:]
             if groups:
-                self._add_layer(groups, given, result, draws, self.counter.flops - flops_before)
-            elif len(draws) == 1 and label.leaf:
-                draws[0].strength = _strength(given, result)
+                given = list(tensors_in(arguments))
+                self._add_layer(groups, given, result, self.counter.flops - flops_before)
             self.trace.calls += [(label, group, self.flops - counted) for group in known]
             return result
         finally:
@@ -169,24 +156,19 @@ class Tracer(TorchFunctionMode):
             self.stack.pop()
 
     def _add_layer(
-        self,
-        groups: list[WeightGroup],
-        given: list[torch.Tensor],
-        result: Any,
-        draws: list[RandomDraw],
-        flops: int,
+        self, groups: list[WeightGroup], given: list[torch.Tensor], result: Any, flops: int
     ) -> None:
         """Records the call of a known layer as one step."""
         label, made = self.stack[-1][0], list(tensors_in(result))
         inputs, side = self._sources(given)
         if not inputs:  # Such as an embedding of positions: its weights act as bare parameters.
             names = [name for g in groups for name in g.tensor_names if name in self.parameters]
-            side += _SideInputs(tuple((name, label) for name in names))
+            side |= dict.fromkeys(names, label)
             self.producers.update((tensor, side) for tensor in made)
             return
         number = self._add_step("", "", inputs, side, made[0])
         step = self.trace.steps[number]
-        parents, upstream, stages = step.nearest, step.upstream, []
+        parents, upstream = step.nearest, step.upstream
         for order, group in enumerate(groups):
             group.label, group.key, group.step = label, f"{label.place}:{order}", number
         for stage in sorted({group.stage for group in groups}):
@@ -196,17 +178,11 @@ class Tracer(TorchFunctionMode):
                 if group.key not in self.trace.groups:  # A shared layer counts once.
                     self._record_values(group, inputs, given[0], result)
                     self.trace.groups[group.key] = group
-            stages.append(parents := frozenset(group.key for group in members))
+            parents = frozenset(group.key for group in members)
             upstream |= parents
         if groups[0].kind in graph.RECURRENT:
             kernels = [w.size for g in groups for role, w in g.weights.items() if "kernel" in role]
-            needed = min(flops, 2 * sum(kernels) * math.prod(given[0].shape[:-1]))
-            self.trial_flops += flops - needed
-            flops = needed
-        self.trace.groups[groups[0].key].flops += flops
-        # torch's recurrent layers draw between their stages.
-        for draw, after in zip(draws, stages[:-1] or itertools.repeat(parents), strict=False):
-            draw.after, draw.inside = after, len(stages) == 1
+            self.trial_flops += max(0, flops - 2 * sum(kernels) * math.prod(given[0].shape[:-1]))
         self.trace.steps[number] = replace(step, nearest=parents, upstream=upstream)
         self.producers.update((tensor, number) for tensor in made)
 
@@ -226,11 +202,11 @@ class Tracer(TorchFunctionMode):
         inputs, side = [], _SideInputs()
         for tensor in given:
             if name := self.names.get(id(tensor)):
-                side += _SideInputs(((name, self.stack[-1][0]),))
+                side[name] = self.stack[-1][0]
             elif isinstance(producer := self.producers.get(tensor), int):
                 inputs.append(producer)
             elif producer:
-                side += producer
+                side |= producer
         return tuple(dict.fromkeys(inputs)), side
 
     def _add_step(
@@ -242,17 +218,14 @@ class Tracer(TorchFunctionMode):
         upstream = frozenset().union(*(steps[n].upstream for n in inputs))
         if y.dtype == torch.bool:  # Keras makes a mask inside a layer, where torch has a step.
             nearest -= {graph.INPUT}
-        for draw in side.draws:
-            if draw.applied_to is None:
-                draw.after, draw.applied_to = nearest, inputs[0]
-        for name, label in side.parameters:
+        for name, label in side.items():
             tensor = self.parameters[name]
             weights = {"parameter": Weight(tuple(tensor.shape), (WeightPiece(name),))}
             bare = WeightGroup("", weights, trainable=tensor.requires_grad, any_layout=True)
             bare.label, bare.key, bare.step = label, name, number
             bare.parents, bare.upstream = nearest, upstream
             self.trace.groups.setdefault(name, bare)
-        upstream |= {name for name, _ in side.parameters}
+        upstream |= {*side}
         dtype = str(y.dtype).removeprefix("torch.") if y.is_floating_point() else ""
         size, checksum = y.numel(), self._checksum(y)
         steps.append(
@@ -263,24 +236,15 @@ class Tracer(TorchFunctionMode):
     def _checksum(self, tensor: torch.Tensor) -> Checksum:
         return Checksum.of(as_array(tensor)) if self.checksums else Checksum()
 
-    def _record_draws(self) -> tuple[RandomDraw, ...]:
-        """Records and returns the draws since the last call, as those of the running layer."""
+    def _record_draws(self) -> None:
+        """Records the draws since the last call, as those of the running layer."""
         new = self.counter.draws[self.draws_seen :]
         self.draws_seen += len(new)
         if (state := host_random_state()) != self.host_state:
             new.append(RandomNumbers(1))
             self.host_state = state
             self.trace.may_branch = True
-        label, after = self.stack[-1][0], self.trace.steps[-1].nearest
-        draws = tuple(RandomDraw(label, numbers, after) for numbers in new)
-        self.trace.draws += draws
-        return draws
-
-
-def _strength(given: list[torch.Tensor], result: Any) -> float | None:
-    if not given or not torch.is_tensor(result) or result is given[0]:
-        return None
-    return graph.distance(as_array(given[0]), as_array(result))
+        self.trace.draws += [RandomDraw(self.stack[-1][0], numbers) for numbers in new]
 
 
 def _arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:

@@ -1,29 +1,30 @@
 """Finds differences in work that leave the values as they are, or nearly so."""
 
+from collections import Counter
+
 from suite.contract.code_model import Mismatch
-from suite.models.inspect.graph import CASTS, Step, Trace, WeightGroup
-from suite.models.inspect.layer_differences import compare_settings
-from suite.models.inspect.op_differences import activation, contrast, pooling
+from suite.models.inspect.graph import CASTS, RandomDraw, Step, Trace
+from suite.models.inspect.locating import contrast, differing_facts
 from suite.models.inspect.pairing import Pairing, Unpaired, both
 from suite.models.inspect.port import ExtraWork
 
 #: Equal models give equal counts. This allows for the products that one may do elementwise.
 FLOPS_TOLERANCE = 0.01
-_CAPPED_RELUS = ("relu6", "hardtanh")
+_ACTIVATIONS = frozenset(
+    {"celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "mish"}
+    | {"leaky_relu", "logsigmoid", "relu", "relu6", "selu", "sigmoid", "silu", "softplus"}
+    | {"softshrink", "softsign", "tanh", "tanhshrink"}
+)
 
 
-def compare_extra_work(a: list[ExtraWork], b: list[ExtraWork], pairing: Pairing) -> Mismatch | None:
+def compare_extra_work(a: list[ExtraWork], b: list[ExtraWork]) -> Mismatch | None:
     """Finds a regulariser, a constraint or the like that only one port has."""
     if any(each.portable for each in a) and any(each.portable for each in b):
         a, b = [], [each for each in b if not each.portable]
-    if a:
-        text = f"{a[0].label} in torch has {a[0].what}, which Keras lacks"
-        return Mismatch(a[0].check, a[0].label.name, text)
-    if b:
-        partners = {keras.label.place: f"{torch} in torch" for torch, keras in pairing.pairs}
-        lacking = partners.get(b[0].label.place, "torch")
-        text = f"{b[0].label} in Keras has {b[0].what}, which {lacking} lacks"
-        return Mismatch(b[0].check, b[0].label.name, text)
+    for work in a or b:
+        own, other = ("torch", "Keras") if a else ("Keras", "torch")
+        text = f"{work.label} in {own} has {work.what}, which {other} lacks"
+        return Mismatch(work.check, work.label.name, text)
     return None
 
 
@@ -54,31 +55,42 @@ def _dtype(step: Step) -> str:
     return next((t for t in (declared, actual) if "float" in t and t != "float32"), "float32")
 
 
-def compare_relu_caps(pairing: Pairing) -> Mismatch | None:
-    """Finds a ReLU6 against a ReLU, whose values are equal unless one in the batch exceeds 6."""
+def compare_draws(pairing: Pairing) -> Mismatch | None:
+    """A single number is no work. A model may draw one to decide whether to skip a layer."""
+    draws = [[draw for draw in trace.draws if draw.numbers.count > 1] for trace in pairing.traces]
+    # A mask that is made by hand from uniform numbers does not show its rate.
+    rated = all(d.numbers.rate is not None or d.numbers.normal for own in draws for d in own)
 
-    def relus(trace: Trace) -> list[tuple[frozenset[str], Step]]:
-        steps = [step for step in trace.steps if step.op in ("relu", *_CAPPED_RELUS)]
-        return [(pairing.keras_keys(trace, step.nearest), step) for step in steps]
+    def kind(draw: RandomDraw) -> tuple[bool, float]:
+        return draw.numbers.normal, round((draw.numbers.rate or 0) * rated, 5)
 
-    if not pairing.complete:
+    totals = [Counter[tuple[bool, float]](), Counter[tuple[bool, float]]()]
+    for total, own in zip(totals, draws, strict=True):
+        for draw in own:
+            total[kind(draw)] += draw.numbers.count
+    if totals[0] == totals[1]:
         return None
-    for a, b in pairing.buckets(relus):
-        a_capped, b_capped = ([s for s in steps if s.op in _CAPPED_RELUS] for steps in (a, b))
-        if len(a) == len(b) and len(a_capped) != len(b_capped):
-            step, other = (a_capped or a)[0], (b_capped or b)[0]
-            return Mismatch("output", step.label.name, contrast(step, other))
-    return None
+    odd = [
+        next((d for d in own if d.numbers not in [each.numbers for each in others]), None)
+        for own, others in (draws, draws[::-1])
+    ]
+    text = f"they draw other random numbers: {both(*(draw or 'no further ones' for draw in odd))}"
+    return Mismatch("random_draws", next((d.label.name for d in odd if d), ""), text)
 
 
-def flops_error(pairing: Pairing) -> float:
+def agreements(pairing: Pairing, finding: object = None) -> tuple[tuple[str, float, float], ...]:
+    measure = "port_arithmetic", _flops_error(pairing), FLOPS_TOLERANCE
+    return () if isinstance(finding, Mismatch) else (measure,)
+
+
+def _flops_error(pairing: Pairing) -> float:
     a, b = pairing.torch.flops, pairing.keras.flops
     return abs(a - b) / (max(a, b) or 1)
 
 
 def compare_flops(pairing: Pairing) -> Mismatch | None:
     torch, keras = pairing.traces
-    error = flops_error(pairing)
+    error = _flops_error(pairing)
     per_sample = both(*(f"{trace.flops / len(trace.output):,.0f}" for trace in pairing.traces))
     counts = f"The operations for one sample number {per_sample}"
     if bool(torch.recomputed) != bool(keras.recomputed):
@@ -92,36 +104,36 @@ def compare_flops(pairing: Pairing) -> Mismatch | None:
     if error <= FLOPS_TOLERANCE:
         return None
     forward = abs(torch.forward_flops - keras.forward_flops) / (torch.forward_flops or 1)
-    layer, where = "", f"the {'forward' if forward > FLOPS_TOLERANCE else 'backward'} passes"
-    for a, b in pairing.pairs:
-        if not layer and a.flops != b.flops and _whole_layer(a, torch) and _whole_layer(b, keras):
-            layer, where = a.label.name, both(a, b)
-    text = f"{where} do different amounts of arithmetic. {counts}"
-    return Mismatch("arithmetic", layer, text, error, FLOPS_TOLERANCE)
+    passes = "forward" if forward > FLOPS_TOLERANCE else "backward"
+    text = f"the {passes} passes do different amounts of arithmetic. {counts}"
+    return Mismatch("arithmetic", "", text, error, FLOPS_TOLERANCE)
 
 
-def _whole_layer(group: WeightGroup, trace: Trace) -> bool:
-    """Whether it is its layer's only group. Otherwise the first has the arithmetic of them all."""
-    return f"{group.label.place}:1" not in trace.groups
-
-
-def compare_despite_unpaired(pairing: Pairing, unpaired: Unpaired) -> Mismatch | None:
-    """Compares what can be compared although some weights cannot be carried over."""
+def compare_layers(pairing: Pairing, unpaired: Unpaired | None) -> Mismatch | None:
+    """Compares what the layers say of themselves. Values can be equal although that differs, as
+    with a bias before BatchNorm or a ReLU6 below 6, and `unpaired` layers have none to compare."""
     counts = [f"{_trained_parameters(trace):,}" for trace in pairing.traces]
-    if counts[0] != counts[1]:
+    if unpaired and counts[0] != counts[1]:
         text = f"{unpaired.why}, and the parameters number {both(*counts)}"
         return Mismatch("parameters", unpaired.layer, text)
-    by_signature = pairing.buckets(lambda t: ((g.signature, g) for g in t.groups.values()))
-    for groups, others in by_signature:
-        for position, group in enumerate(groups):
+    pairs = pairing.pairs
+    for groups, others in pairing.buckets(lambda t: ((g.signature, g) for g in t.groups.values())):
+        if unpaired and len(groups) == len(others):
             # Their order is in doubt, so a group differs only if it is like none of the others.
-            if len(groups) == len(others) and all(compare_settings(group, o) for o in others):
-                return compare_settings(group, others[position])
-    for selects in (activation, lambda step: "pool" in step.op):
-        a, b = (list(filter(selects, _without_gates(trace))) for trace in pairing.traces)
-        if len(a) == len(b) and sorted(map(_family, a)) != sorted(map(_family, b)):
-            x, y = next((x, y) for x, y in zip(a, b, strict=True) if _family(x) != _family(y))
-            return Mismatch("output", x.label.name, contrast(x, y))
+            pairs += [
+                (group, other)
+                for group, other in zip(groups, others, strict=True)
+                if all(differing_facts(group, each, geometry=False) for each in others)
+            ]
+    for a, b in pairs:
+        if not (a.bare or b.bare) and differing_facts(a, b, geometry=False):
+            return Mismatch("settings", a.label.name, contrast(a, b))
+    x, y = ([s for s in _without_gates(trace) if _family(s, unpaired)] for trace in pairing.traces)
+    families = [[_family(step, unpaired) for step in steps] for steps in (x, y)]
+    if len(x) == len(y) and sorted(families[0]) != sorted(families[1]):
+        at = next(n for n in range(len(x)) if families[0][n] != families[1][n])
+        text = f"{both(x[at], y[at])} differ: {families[0][at]} and {families[1][at]}"
+        return Mismatch("output", x[at].label.name, text)
     return None
 
 
@@ -136,7 +148,11 @@ def _without_gates(trace: Trace) -> list[Step]:
     return [step for number, step in enumerate(trace.steps) if number not in gates]
 
 
-def _family(step: Step) -> str:
-    """Names a step's function and GELU's variant. Other arguments differ between the frameworks."""
-    name = pooling(step) or ("relu6" if step.op == "hardtanh" else step.op)
-    return f"{name} tanh" if "tanh" in step.arguments else name
+def _family(step: Step, unpaired: Unpaired | None) -> str:
+    """Names an activation or a pooling, unless equal values have shown which it is."""
+    name = "relu6" if step.op == "hardtanh" else step.op
+    if not unpaired:
+        return name if name in ("relu", "relu6") else ""
+    if "pool" in name:
+        return "maximum" if "max" in name else "average"
+    return f"{name}{' tanh' * ('tanh' in step.arguments)}" if name in _ACTIVATIONS else ""
