@@ -55,7 +55,7 @@ def _in_torch(
         model = torch.nn.Sequential(case.torch(torch.nn))
         if options["layout"] == "channels_last" and x.ndim == 4:
             model.to(memory_format=torch.channels_last)
-        rewrite(model, x, rewrites, options)
+        rewrite(model, rewrites, options)
         sources = [*model.parameters(), *[x] * x.requires_grad]
     else:
         loss, sources = torch_loss(_task(case)), [x]
@@ -89,7 +89,7 @@ def _in_keras(
         loss, y = keras_loss(_task(case)), keras.ops.convert_to_tensor(y)
         outputs = keras.layers.Lambda(lambda x: loss(y, x)[None], output_shape=())(inputs)
     model = keras.Model(inputs, outputs)
-    rewrite(model, x[:2], rewrites, options)
+    rewrite(model, rewrites, options)
     x = keras.ops.cast(keras.ops.convert_to_tensor(x), dtype)
     result = model(x, training=True)
     from_above = keras.ops.cast(keras.random.normal(result.shape), result.dtype)

@@ -69,7 +69,7 @@ def _convolve_depthwise(layer: Any, x: Array, kernel: Any) -> Array:
     return y
 
 
-def sliced_depthwise(model: keras.Model, x: Any) -> bool:
+def sliced_depthwise(model: keras.Model) -> bool:
     """Sums shifted slices of the map. On a CPU, XLA has no fast depthwise kernel."""
     changed = False
     for layer, shape, groups in unchanged_convolutions(model):

@@ -51,7 +51,7 @@ def _pool(layer: Any, inputs: jax.Array) -> jax.Array:
     return pool(x)
 
 
-def sliced_pool(model: keras.Model, x: Any) -> bool:
+def sliced_pool(model: keras.Model) -> bool:
     """Compares slices of each window. On a CPU, XLA's own pooling has a far slower gradient."""
     changed = False
     for layer in layers_of(model, keras.layers.MaxPooling2D):

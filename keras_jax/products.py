@@ -30,7 +30,7 @@ def _convolve_points(layer: Any, x: Any, kernel: Any) -> Any:
     return _multiply(x[:, :: layer.strides[0], :: layer.strides[1]], kernel[0, 0], 1)
 
 
-def flat_matmul(model: keras.Model, x: Any) -> bool:
+def flat_matmul(model: keras.Model) -> bool:
     """With more axes, XLA finds a kernel's gradient on a CPU only after a slow transposition."""
     changed = False
     for layer in layers_of(model, layers.Dense):

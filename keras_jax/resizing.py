@@ -24,7 +24,7 @@ def _call(layer: Any, inputs: Any) -> Any:
     return _enlarge(_enlarge(inputs, rows, layer.size[0]), rows + 1, layer.size[1])
 
 
-def sliced_resize(model: keras.Model, x: Any) -> bool:
+def sliced_resize(model: keras.Model) -> bool:
     """Mixes shifted copies of the map. JAX multiplies it by matrices that are mostly zeros."""
     found = layers_of(model, keras.layers.UpSampling2D)
     bilinear = [layer for layer in found if layer.interpolation == "bilinear"]

@@ -21,7 +21,7 @@ def _draw(layer: Any, like: jax.Array) -> tuple[jax.Array, jax.Array]:
     return bits.reshape(like.shape), words[0] / 2.0**32
 
 
-def rand_dropout(model: keras.Model, x: Any) -> bool:
+def rand_dropout(model: keras.Model) -> bool:
     """Draws with Philox, which is four times as fast on a CPU as JAX's default generator."""
     return dropout_from(_draw, model)
 

@@ -16,7 +16,7 @@ def _draw(layer: Any, like: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(bits, tf.int32), tf.random.uniform(())
 
 
-def rand_dropout(model: keras.Model, x: Any) -> bool:
+def rand_dropout(model: keras.Model) -> bool:
     return dropout_from(_draw, model)
 
 
@@ -26,7 +26,7 @@ def _normalize(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tuple[A
     return y, mean, variance
 
 
-def fused_norm(model: keras.Model, x: Any) -> bool:
+def fused_norm(model: keras.Model) -> bool:
     return batch_norm_from(_normalize, model)
 
 

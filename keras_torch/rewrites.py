@@ -28,7 +28,7 @@ def _overwriting(layer: Any, in_place: Any, *args: Any, **kwargs: Any) -> Any:
     return type(layer).call(in_place if _ends_in_relu(layer) else layer, *args, **kwargs)
 
 
-def inplace(model: keras.Model, x: Any) -> bool:
+def inplace(model: keras.Model) -> bool:
     """ReLU may overwrite a new tensor that nothing else reads, not even a backward pass.
 
     That leaves out most layers' outputs, which are views: torch copies to differentiate those.
@@ -59,7 +59,7 @@ def _group_norm(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     return y.movedim(1, -1).to(getattr(torch, layer.compute_dtype))
 
 
-def fused_norm(model: keras.Model, x: Any) -> bool:
+def fused_norm(model: keras.Model) -> bool:
     grouped = layers_of(model, layers.GroupNormalization)
     grouped = [layer for layer in grouped if layer.scale and layer.center and layer.axis == -1]
     grouped = [layer for layer in grouped if layer.compute_dtype != "float64"]
@@ -98,7 +98,7 @@ def _recur(
     return states[0][0], outputs, [state[0] for state in states]
 
 
-def fused_lstm(model: keras.Model, x: Any) -> bool:
+def fused_lstm(model: keras.Model) -> bool:
     """Gives an LSTM or a GRU torch's own kernel. On a CPU, Keras loops over the steps in Python."""
     recurrent = layers_of(model, layers.LSTM, layers.GRU)
     found = [layer for layer in recurrent if _is_usual(layer) and "inner_loop" not in vars(layer)]

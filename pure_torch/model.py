@@ -13,7 +13,6 @@ from suite.frameworks.rewriting import rewrite
 from suite.frameworks.torch import weights
 from suite.frameworks.torch.replicas import share_batch_norm
 from suite.frameworks.torch.rewrites import PLANS
-from suite.frameworks.torch.tensors import to_tensors
 from suite.frameworks.torch.weights import View
 from suite.models.code import torch_model
 from suite.models.code.loading import load_text
@@ -35,8 +34,7 @@ def build_model(
         model.to(memory_format=torch.channels_last)
     if workload.replicas.sync_batch_norm:
         model = share_batch_norm(model, device)
-    x = to_tensors(workload.data.split("train").take([0, 0]), True, device).x
-    idle = rewrite(model, x, REWRITES, options)
+    idle = rewrite(model, REWRITES, options)
     if options["layout"] == "channels_last" and all(p.ndim != 4 for p in model.parameters()):
         idle.append("layout")
     return model, views, idle

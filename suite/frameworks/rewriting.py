@@ -5,11 +5,10 @@ from typing import Any
 
 from suite.contract import Options
 
-#: It takes a model and a batch of inputs, returns whether it changed anything, and has the name
-#: of its option.
-Rewrite = Callable[[Any, Any], bool]
+#: It takes a model, returns whether it changed anything, and has the name of its option.
+Rewrite = Callable[[Any], bool]
 
 
-def rewrite(model: Any, x: Any, rewrites: Sequence[Rewrite], options: Options) -> list[str]:
+def rewrite(model: Any, rewrites: Sequence[Rewrite], options: Options) -> list[str]:
     """Returns the options that found nothing to change."""
-    return [each.__name__ for each in rewrites if options[each.__name__] and not each(model, x)]
+    return [each.__name__ for each in rewrites if options[each.__name__] and not each(model)]

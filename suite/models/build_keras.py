@@ -24,4 +24,4 @@ def build_model(
         model = keras_model.load(workload.model, workload.data)
     else:
         model = load_text(keras_source(workload.model, options["layout"])).build()
-    return model, rewrite(model, workload.data.split("train").take([0, 0]).x, rewrites, options)
+    return model, rewrite(model, rewrites, options)

@@ -184,7 +184,7 @@ class SlicedDepthwise:
                 [keras.Input(shape[1:]), keras.layers.DepthwiseConv2D(**settings)]
             )
             wanted = jax.jit(lambda x, model=model: step(model, x))(x)
-            assert sliced_depthwise(model, x)
+            assert sliced_depthwise(model)
             found = jax.jit(lambda x, model=model: step(model, x))(x)
             errors.append(max(float(abs(a - b).max()) for a, b in zip(found, wanted, strict=True)))
         return errors

@@ -130,6 +130,6 @@ def test_a_rewritten_keras_model_compiles_whole():
     block = [keras.layers.Conv2D(4, 3, activation="relu"), keras.layers.MaxPooling2D(2)]
     model, x = keras.Sequential([keras.Input((6, 6, 1)), *block]), torch.rand(2, 6, 6, 1)
     wanted = model(x)
-    assert bias_last(model, x)
+    assert bias_last(model)
     found = torch.compile(lambda x: model(x), backend="eager", fullgraph=True)(x)
     torch.testing.assert_close(found, wanted)

@@ -29,7 +29,7 @@ def with_and_without(function):
     kernels.restore_kernels()
     with OpCounter() as before:
         wanted = function()
-    assert kernels.onednn_matmul(None, None) and kernels.idle_kernels() == ["onednn_matmul"]
+    assert kernels.onednn_matmul(None) and kernels.idle_kernels() == ["onednn_matmul"]
     with OpCounter() as after:
         found = function()
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4, check_stride=True)
@@ -127,7 +127,7 @@ def test_the_option_is_idle_until_a_product_is_large(batch_size, idle):
 )
 def test_quick_masks_keep_the_rate_and_follow_torchs_seed(drop):
     x = torch.ones(4, 10, 50, 50)
-    assert kernels.rand_dropout(None, None)
+    assert kernels.rand_dropout(None)
     with torch.random.fork_rng(devices=[]):
         y = drop(x)
     assert kernels.SERVED["rand_dropout"] == 1 and y.equal(drop(x)) and not y.equal(drop(x))
@@ -136,7 +136,7 @@ def test_quick_masks_keep_the_rate_and_follow_torchs_seed(drop):
 
 
 def test_a_checkpoint_draws_the_same_mask_again():
-    kernels.rand_dropout(None, None)
+    kernels.rand_dropout(None)
     x = torch.ones(20_000, requires_grad=True)
     y = checkpoint(nn.Dropout(), x, use_reentrant=False)
     assert torch.autograd.grad(y.sum(), x)[0].equal(y) and kernels.SERVED["rand_dropout"] == 2
@@ -147,7 +147,7 @@ def test_a_mask_fills_only_its_view_and_an_own_generator_keeps_its_numbers():
         return torch.empty(20_000).bernoulli_(0.5, generator=torch.Generator().manual_seed(1))
 
     wanted, whole = own(), torch.zeros(300, 300)
-    kernels.rand_dropout(None, None)
+    kernels.rand_dropout(None)
     assert own().equal(wanted) and not kernels.SERVED
     assert whole[:, ::2].bernoulli_(0.5).mean() == pytest.approx(0.5, abs=0.02)
     assert kernels.SERVED and not whole[:, 1::2].any()

@@ -49,7 +49,7 @@ IN_TORCH, IN_KERAS = of_the_model(in_torch.REWRITES), of_the_model(in_keras.REWR
 
 def acting_in_torch(model, x, rewrites=IN_TORCH):
     before = copy.deepcopy(model)
-    acted = {each.__name__ for each in rewrites if each(model, x)}
+    acted = {each.__name__ for each in rewrites if each(model)}
     wanted, found = (outputs_and_gradients(m, x, list(m.parameters())) for m in (before, model))
     torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
     return acted
@@ -67,7 +67,7 @@ def acting_in_keras(model, x, rewrites=IN_KERAS):
         return found + [weight.value.clone() for weight in model.non_trainable_weights]
 
     wanted = step()
-    acted = {each.__name__ for each in rewrites if each(model, x.numpy())}
+    acted = {each.__name__ for each in rewrites if each(model)}
     for found, expected in zip(step(), wanted, strict=True):
         torch.testing.assert_close(
             found, expected, rtol=0, atol=2e-4 * (1 + expected.abs().max().item())
@@ -145,7 +145,7 @@ def test_a_model_that_cannot_be_traced_has_its_parts_rewritten():
 def test_a_pass_that_changes_from_step_to_step_is_not_frozen():
     steps = itertools.count(1)
     net = Net(lambda n, x: n.pool(n.relu(n.conv(x))) * next(steps))
-    assert not in_torch.bias_last(net, noise(3, 2, 9, 9))
+    assert not in_torch.bias_last(net)
 
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
@@ -306,7 +306,7 @@ def test_keras_models_are_rewritten_only_where_that_is_safe(build, acted):
 def rewritten_in_keras(*chain):
     model = keras.Sequential([keras.Input((9, 9, 2)), *chain])
     wanted = model(x := noise(3, 9, 9, 2))
-    assert sum(each(model, x.numpy()) for each in IN_KERAS)
+    assert sum(each(model) for each in IN_KERAS)
     return model, x, wanted
 
 

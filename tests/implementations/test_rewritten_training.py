@@ -205,7 +205,7 @@ def trained(seed, rewrites):
     optimizer, counter = torch.optim.SGD(model.parameters(), 0.01), OpCounter()
     for change in changes[-1]:
         change()
-    acted = [each(model, x) for each in rewrites]
+    acted = [each(model) for each in rewrites]
     for step in range(STEPS):
         for change in changes[step]:
             change()
@@ -247,7 +247,7 @@ X = torch.linspace(-1, 1, 200).view(2, 1, 10, 10).sin()
 
 def rewritten(model):
     for each in REWRITES:
-        each(model, X)
+        each(model)
     return model
 
 
@@ -327,7 +327,7 @@ def test_a_chain_may_change_and_its_pooled_maps_may_be_overwritten():
     model = rewritten(nn.Sequential(*stem, nn.Dropout(inplace=True), nn.Identity()))
     model[-1].register_forward_hook(lambda *_: None)
     chain = nn.Sequential(*stem, model[-2], model[-1])
-    assert bias_last(chain, X) and pools_first(chain)
+    assert bias_last(chain) and pools_first(chain)
     chain(X).sum().backward()
     assert chain.append(nn.Flatten())(X).shape == model.append(nn.Flatten())(X).shape == (2, 512)
 

@@ -62,7 +62,7 @@ def _convolve_taps(layer: Any, size: Any, output: Any, taps: Taps, x: Any, kerne
     return ops.reshape(y, (-1, *output, kernel.shape[3]))
 
 
-def small_maps(model: keras.Model, x: Any) -> bool:
+def small_maps(model: keras.Model) -> bool:
     """Computes plain and depthwise convolutions on small maps from their taps."""
     changed = False
     for layer, shape, groups in unchanged_convolutions(model):
@@ -89,7 +89,7 @@ def _convolve_blocks(layer: Any, groups: int, merged: int, x: Any, kernel: Any) 
     return ops.concatenate([_native(layer, *pair) for pair in pairs], -1)
 
 
-def split_groups(model: keras.Model, x: Any) -> bool:
+def split_groups(model: keras.Model) -> bool:
     """Computes a grouped convolution as several plain ones, each for a few groups.
 
     XLA, through which TensorFlow sends it too, has no fast kernel for groups on a CPU. The plain

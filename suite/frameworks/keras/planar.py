@@ -60,7 +60,7 @@ def _call_transposed(layer: Any, inputs: Any) -> Any:
     return layer.activation(y + layer.bias if layer.use_bias else y)
 
 
-def planar_conv(model: keras.Model, x: Any) -> bool:
+def planar_conv(model: keras.Model) -> bool:
     """On a CPU, XLA has fast kernels only for ordinary convolutions of one or two axes."""
     changed = False
     for layer in layers_of(model, layers.Conv3D):

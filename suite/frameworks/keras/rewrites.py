@@ -58,15 +58,15 @@ def _move_behind(pool: Call, move_bias: bool) -> bool:
     return True
 
 
-def pool_first(model: keras.Model, x: Any, move_bias: bool = False) -> bool:
+def pool_first(model: keras.Model, move_bias: bool = False) -> bool:
     """A maximum commutes with ReLU, which then has a map several times smaller to work on."""
     pools = [call for call in calls_of(model) if type(call.layer) is layers.MaxPooling2D]
     return sum(_move_behind(pool, move_bias) for pool in pools) > 0
 
 
-def bias_last(model: keras.Model, x: Any) -> bool:
+def bias_last(model: keras.Model) -> bool:
     """A maximum also commutes with adding a convolution's bias."""
-    return pool_first(model, x, move_bias=True)
+    return pool_first(model, move_bias=True)
 
 
 #: For a Dropout layer and a tensor, it draws 16 random bits for each value and a uniform number.

@@ -95,7 +95,7 @@ def _bmm(a: Tensor, b: Tensor) -> Tensor | None:
 MATMUL: dict[str, Kernel] = {"mm": _mm, "addmm": _addmm, "bmm": _bmm}
 
 
-def onednn_matmul(model: Any, x: Any) -> bool:
+def onednn_matmul(model: Any) -> bool:
     """MKL, which multiplies float32 matrices for torch, runs at half speed on some processors."""
     if available := bool(torch.backends.mkldnn.is_available()):
         replace_kernels("onednn_matmul", MATMUL)
@@ -124,7 +124,7 @@ def _bernoulli_(mask: Tensor, p: float = 0.5, *, generator: Any = None) -> Tenso
     return mask.copy_(drawn.as_strided(mask.shape, in_memory_order))
 
 
-def rand_dropout(model: Any, x: Any) -> bool:
+def rand_dropout(model: Any) -> bool:
     """On a CPU, torch draws dropout's masks ten times as slowly as NumPy can."""
     replace_kernels("rand_dropout", {"bernoulli_.float": _bernoulli_})
     return True

@@ -44,7 +44,7 @@ def _pooled(pool: Any, targets: tuple[Any, ...]) -> Any:
     return source if adjacent and _calls(source, targets) else None
 
 
-def pool_first(model: nn.Module, x: Any) -> bool:
+def pool_first(model: nn.Module) -> bool:
     """A maximum commutes with ReLU, which then has a map several times smaller to work on."""
 
     def swap(traced: fx.GraphModule, pool: fx.Node) -> bool:
@@ -66,7 +66,7 @@ def _add_bias(x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     return x.add_(bias.to(x.dtype)[:, None, None])
 
 
-def bias_last(model: nn.Module, x: Any) -> bool:
+def bias_last(model: nn.Module) -> bool:
     """A maximum also commutes with adding a convolution's bias."""
 
     def move(traced: fx.GraphModule, pool: fx.Node) -> bool:
@@ -80,10 +80,10 @@ def bias_last(model: nn.Module, x: Any) -> bool:
         conv.update_arg(2, None)
         return True
 
-    return pool_first(model, x) | edit_graphs(model, move)
+    return pool_first(model) | edit_graphs(model, move)
 
 
-def inplace(model: nn.Module, x: Any) -> bool:
+def inplace(model: nn.Module) -> bool:
     """ReLU may overwrite a new tensor that nothing else reads."""
 
     def overwrite(traced: fx.GraphModule, relu: Any) -> bool:
@@ -142,7 +142,7 @@ def _conv2d(x: torch.Tensor, weight: torch.Tensor, bias: Any, *settings: Any) ->
     return torch.conv2d(x, weight, bias, *settings)
 
 
-def small_maps(model: nn.Module, x: Any) -> bool:
+def small_maps(model: nn.Module) -> bool:
     """Computes plain and depthwise convolutions from their taps, whenever their map is small."""
 
     def replace(traced: fx.GraphModule, node: Any) -> bool:

@@ -63,9 +63,9 @@ def value_checks(pairing: Pairing) -> Iterator[ValueCheck]:
     stuck, rivals = pairing.stuck, pairing.rivals
     if pairing.complete:
         yield check_logits(pairing)
-    elif stuck and rivals and len(stuck.inputs) == len(rivals[0].inputs) == 1:
-        if isinstance(explain_incomplete(pairing), Unpaired):  # Those two must get equal inputs.
-            yield _check_inputs(pairing, len(pairing.partners), stuck, rivals[0])
+    elif stuck and rivals and isinstance(explain_incomplete(pairing), Unpaired):
+        alike = [b for b in rivals[:1] if len(stuck.inputs) == len(b.inputs) == 1]
+        yield from (_check_inputs(pairing, len(pairing.partners), stuck, b) for b in alike)
 
 
 def check_logits(pairing: Pairing) -> ValueCheck:
