@@ -3,7 +3,9 @@
 import importlib
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from operation_cases import Case
@@ -138,17 +140,15 @@ def _on_jax(model: Any, x: Any, from_above: Any, by_input: bool, options: Option
 def _keras_update(values: np.ndarray, workload: Workload, options: Options) -> Step:
     import keras
 
-    from suite.frameworks.keras.training import build_optimizer
+    from suite.frameworks.program import run_program
 
-    backend, classes = keras.backend.backend(), None
-    if backend != "jax":
-        module = "keras_torch" if backend == "torch" else "keras_tf"
-        classes = importlib.import_module(f"{module}.optimizers").optimizer_classes(
-            options, workload
-        )
+    backend = keras.backend.backend()
+    name = {"torch": "keras_torch", "tensorflow": "keras_tf", "jax": "keras_jax"}[backend]
+    lines = partial(importlib.import_module(f"{name}.program").training, workload, "cpu", options)
+    unused = {"model": mock.Mock(), "batches": mock.Mock(), "criterion": None}
     weights = [keras.Variable(each.copy()) for each in values]
     gradients = [keras.ops.convert_to_tensor(each) for each in values]
-    optimizer = build_optimizer(None, workload, classes)
+    optimizer = run_program(lines, keras=keras, **unused).optimizer
     optimizer.build(weights)
     if backend == "torch":
         import torch

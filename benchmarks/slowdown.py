@@ -14,17 +14,17 @@ from suite.contract.registry import DEFAULTS
 
 SLOW_PYTHON = """\
 import runpy, sys, time
-from pure_torch.trainer import Trainer
+from pure_torch import training
 
-train_epoch = Trainer.train_epoch
+mean_loss = training.mean_loss
 
-def slowed(self, epoch):
+def slowed(step, batches):
     began = time.thread_time()  # The wall clock would count the others' turns.
-    loss = train_epoch(self, epoch)
+    loss = mean_loss(step, batches)
     time.sleep(0.15 * (time.thread_time() - began))
     return loss
 
-Trainer.train_epoch = slowed
+training.mean_loss = slowed
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """

@@ -45,14 +45,16 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 
 #: Runs a script unchanged, except that it waits after each line that it prints.
 PAUSING = """
-import runpy, sys
+import builtins, os, runpy, sys
 
-def pause(*text):
-    print(*text, flush=True)
-    input()
+def pause(*text, write=print, **where):
+    write(*text, **where | {"flush": True})
+    if str(text[:1]).startswith("('epoch"):
+        input()
 
-sys.argv = sys.argv[1:]
-runpy.run_path(sys.argv[0], {"print": pause}, "__main__")
+builtins.print, sys.argv = pause, sys.argv[1:]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from suite.contract import Batch, Workload
+from suite.contract import Batch
+from suite.contract.sampler import Sampler
 
 
-def batch_augmenter(workload: Workload) -> Callable[[Batch[Any], Any], Batch[Any]]:
+def batch_augmenter(sampler: Sampler) -> Callable[[Batch[Any], Any], Batch[Any]]:
     """Returns a function of a batch and its moves."""
-    augmentation = workload.augmentation
+    augmentation = sampler.augmentation
 
     def moved(image: jax.Array, move: jax.Array, fill: Any) -> jax.Array:
         if pad := augmentation.padding:
@@ -25,7 +26,7 @@ def batch_augmenter(workload: Workload) -> Callable[[Batch[Any], Any], Batch[Any
     @jax.jit
     @jax.vmap
     def augment(sample: dict[str, jax.Array], move: jax.Array) -> dict[str, jax.Array]:
-        fills = workload.padding_values.items()
+        fills = sampler.fills.items()
         return sample | {name: moved(sample[name], move, fill) for name, fill in fills}
 
     return lambda batch, moves: batch.updated(augment(batch.arrays, moves))

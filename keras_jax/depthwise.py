@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import keras
-from jax import Array, lax
+from jax import lax
 
 from suite.frameworks.keras.convolutions import replace_convolution, unchanged_convolutions
 
@@ -16,7 +16,7 @@ from suite.frameworks.keras.convolutions import replace_convolution, unchanged_c
 _MOST_TAPS = 49
 
 
-def _windows(x: Array, size: Any, strides: Any) -> list[Array]:
+def _windows(x: jax.Array, size: Any, strides: Any) -> list[jax.Array]:
     """Returns what each place of the kernel sees, of one map or of a batch."""
     rows, columns = (x.shape[-3 + i] - size[i] + 1 for i in (0, 1))
     return [
@@ -25,32 +25,34 @@ def _windows(x: Array, size: Any, strides: Any) -> list[Array]:
     ]
 
 
-def _padded(x: Array, edges: Any) -> Array:
+def _padded(x: jax.Array, edges: Any) -> jax.Array:
     """Without the barrier, XLA would compute its input anew for every place of the kernel."""
     padding = [(0, 0, 0), *edges, (0, 0, 0)]
-    padded: Array = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), padding))
+    padded: jax.Array = lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), padding))
     return padded
 
 
-def _correlate(x: Array, kernel: Array, strides: Any) -> Array:
+def _correlate(x: jax.Array, kernel: jax.Array, strides: Any) -> jax.Array:
     taps = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.promote_types(x.dtype, "float32"))
     pairs = zip(_windows(x, kernel.shape[:2], strides), taps, strict=True)
     return jnp.asarray(sum(window * tap for window, tap in pairs), x.dtype)
 
 
-def _forward(strides: Any, edges: Any, x: Array, kernel: Array) -> Any:
+def _forward(strides: Any, edges: Any, x: jax.Array, kernel: jax.Array) -> Any:
     padded = _padded(x, [(*edge, 0) for edge in edges])
     return _correlate(padded, kernel, strides), (padded, kernel)
 
 
-def _backward(strides: Any, edges: Any, saved: Any, gradient: Array) -> tuple[Array, Array]:
+def _backward(
+    strides: Any, edges: Any, saved: Any, gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     (x, kernel), spread = saved, []
     for i, (before, after) in enumerate(edges):
         covered = (gradient.shape[1 + i] - 1) * strides[i] + 1
         spread += [(kernel.shape[i] - 1 - before, x.shape[1 + i] - after - covered, strides[i] - 1)]
     by_input = _correlate(_padded(gradient, spread), kernel[::-1, ::-1], (1, 1))
 
-    def add_sample(sums: list[Array], sample: Any) -> tuple[list[Array], None]:
+    def add_sample(sums: list[jax.Array], sample: Any) -> tuple[list[jax.Array], None]:
         windows, own = _windows(sample[0], kernel.shape[:2], strides), sample[1].astype(wide)
         return [each + window * own for each, window in zip(sums, windows, strict=True)], None
 
@@ -60,12 +62,12 @@ def _backward(strides: Any, edges: Any, saved: Any, gradient: Array) -> tuple[Ar
     return by_input, jnp.stack(sums).sum((1, 2)).reshape(kernel.shape).astype(kernel.dtype)
 
 
-def _convolve_depthwise(layer: Any, x: Array, kernel: Any) -> Array:
+def _convolve_depthwise(layer: Any, x: jax.Array, kernel: Any) -> jax.Array:
     size, strides = layer.kernel_size, layer.strides
     edges = lax.padtype_to_pads(x.shape[1:3], size, strides, layer.padding.upper())
     convolve = jax.custom_vjp(lambda x, kernel: _forward(strides, edges, x, kernel)[0])
     convolve.defvjp(partial(_forward, strides, edges), partial(_backward, strides, edges))
-    y: Array = convolve(x, keras.ops.convert_to_tensor(kernel))
+    y: jax.Array = convolve(x, keras.ops.convert_to_tensor(kernel))
     return y
 
 

@@ -10,7 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from keras_jax.augmentation import batch_augmenter
 from suite.contract import Batch, Options, Workload
-from suite.loaders.feeding import Arrays, Feed
+from suite.contract.sampler import Sampler
+from suite.loaders.feeding import Feed
 
 #: Reads the batch with these row numbers.
 Read = Callable[[np.ndarray], Batch[Any]]
@@ -22,55 +23,67 @@ def _gather(arrays: list[jax.Array], rows: np.ndarray) -> list[jax.Array]:
     return [array[rows] for array in arrays]
 
 
-class Pipeline(keras.utils.PyDataset):
-    """Has one method for each choice of the option `pipeline`, which returns a `Read`."""
-
+class Sampled(keras.utils.PyDataset):
     feed = None
 
-    def __init__(self, workload: Workload, options: Options, devices: Sequence[jax.Device]) -> None:
-        """`devices` are those of the replicas, and empty if there is only one."""
+    def __init__(self, read: Read, sampler: Sampler) -> None:
         super().__init__()
-        self.workload, self.data = workload, workload.data
-        # The arrays besides `x` are small. They are kept in memory, in JAX's 32-bit types.
-        _, *others = self.data.split("train").arrays.values()
-        self.others = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in others]
-        self.own = [each for each in devices if each.process_index == jax.process_index()]
-        per_sample = options["pipeline"] in ("per_sample", "files")
-        self.augment = workload.augmented_batch if per_sample else batch_augmenter(workload)
-        self.read: Read = getattr(self, options["pipeline"])()
+        self.read, self.sampler, self.augment = read, sampler, batch_augmenter(sampler)
         self.begin_epoch(0)
 
     @property
-    def dataset(self) -> "Pipeline":
+    def dataset(self) -> "Sampled":
         return self
 
     def begin_epoch(self, epoch: int) -> None:
-        self.order = self.workload.order(epoch)
-        self.moves = self.workload.moves(epoch) if self.workload.augmentation else None
+        self.order = self.sampler.order(epoch)
+        self.moves = self.sampler.moves(epoch) if self.sampler.augmentation else None
 
     def draw(self) -> int:
         return sum(1 for step in range(len(self)) if jax.device_put(self[step]))
 
     def __len__(self) -> int:
-        return self.workload.steps_per_epoch
+        return self.sampler.steps
 
     def __getitem__(self, step: int) -> tuple[Any, Any]:
-        size = self.workload.step_rows
-        here = slice(step * size, (step + 1) * size)
+        here = slice(step * self.sampler.batch_size, (step + 1) * self.sampler.batch_size)
         batch = self.read(self.order[here])
         return (batch if self.moves is None else self.augment(batch, self.moves[here])).pair
 
+
+def on_device(samples: Batch[np.ndarray], place: Any = None) -> Read:
+    """Gathers each batch on the device."""
+    arrays = jax.device_put([*map(np.array, samples.arrays.values())], place)
+    names = [*samples.inputs], [*samples.targets]
+    return lambda rows: Batch.named(*names, _gather(arrays, rows))
+
+
+def preload(samples: Batch[Any], sampler: Sampler, device: str, options: Options) -> Sampled:
+    return Sampled(on_device(samples), sampler)
+
+
+class Pipeline(Sampled):
+    """Has one method for each choice of the option `pipeline`, which returns a `Read`."""
+
+    def __init__(self, workload: Workload, options: Options, devices: Sequence[jax.Device]) -> None:
+        """`devices` are those of the replicas, and empty if there is only one."""
+        self.data = workload.data
+        # The arrays besides `x` are small. They are kept in memory, in JAX's 32-bit types.
+        _, *others = self.data.split("train").arrays.values()
+        self.others = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in others]
+        self.own = [each for each in devices if each.process_index == jax.process_index()]
+        super().__init__(getattr(self, options["pipeline"])(), workload.sampler)
+        if options["pipeline"] in ("per_sample", "files"):
+            self.augment = workload.augmented_batch
+
     def preload(self) -> Read:
-        """Gathers each batch on the device."""
-        arrays = [np.array(self.data.array("x_train")), *self.others]
         if not self.own:
-            arrays = jax.device_put(arrays)
-            return lambda rows: self.data.batch_of(_gather(arrays, rows))
+            return on_device(self.data.split("train"))
         # Every device holds all samples, and gathers its own rows.
         mesh = Mesh(np.array(self.own), "batch")
-        arrays = jax.device_put(arrays, NamedSharding(mesh, PartitionSpec()))
+        read = on_device(self.data.split("train"), NamedSharding(mesh, PartitionSpec()))
         divided = NamedSharding(mesh, PartitionSpec("batch"))
-        return lambda rows: self.data.batch_of(_gather(arrays, jax.device_put(rows, divided)))
+        return lambda rows: read(jax.device_put(rows, divided))
 
     def host(self) -> Read:
         """Gathers each batch in NumPy, as `fit(x, y)` does. Keras copies it to the device."""
@@ -104,9 +117,9 @@ class Pipeline(keras.utils.PyDataset):
 class FromLoader(keras.utils.PyDataset):
     """The pipeline for the user's loader. Keras asks for its batches in their order."""
 
-    def __init__(self, workload: Workload, options: Options) -> None:
+    def __init__(self, feed: Feed) -> None:
         super().__init__()
-        self.feed, self.epoch = Feed(workload, options, Arrays()), 0
+        self.feed, self.epoch = feed, 0
 
     @property
     def dataset(self) -> "FromLoader":
@@ -119,9 +132,13 @@ class FromLoader(keras.utils.PyDataset):
         return sum(1 for batch in self.feed.batches(self.epoch) if jax.device_put(batch))
 
     def __len__(self) -> int:
-        return self.feed.workload.steps_per_epoch
+        return self.feed.steps
 
     def __getitem__(self, step: int) -> tuple[Any, Any]:
         if not step:
             self.batches = self.feed.batches(self.epoch)
         return next(self.batches)
+
+
+def from_loader(feed: Feed, device: str, options: Options) -> FromLoader:
+    return FromLoader(feed)

@@ -74,15 +74,19 @@ def distribute(workload: Workload, device: str) -> list[jax.Device]:
     return found
 
 
-def configure(workload: Workload, device: str, options: Options) -> None:
-    keep_tensorflow_out()
-    if device == "cpu":
+def apply_settings(devices: list[str], precision: str, options: Options, varies: bool) -> None:
+    if devices[0] == "cpu":
         jax.config.update("jax_platforms", "cpu")
     else:
-        jax.config.update("jax_default_device", _gpus()[device])
+        jax.config.update("jax_default_device", _gpus()[devices[0]])
     # By default JAX allows TF32 wherever the GPU has it.
-    precision = "tensorfloat32" if workload.precision == "tf32" else "float32"
-    jax.config.update("jax_default_matmul_precision", precision)
+    products = "tensorfloat32" if precision == "tf32" else "float32"
+    jax.config.update("jax_default_matmul_precision", products)
+
+
+def configure(workload: Workload, device: str, options: Options) -> None:
+    keep_tensorflow_out()
+    apply_settings([device], workload.precision, options, workload.data.varies)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
 
 

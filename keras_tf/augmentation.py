@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from suite.contract import Batch, Workload
+from suite.contract import Batch
+from suite.contract.sampler import Sampler
 
 
 class Augmenter:
-    def __init__(self, workload: Workload) -> None:
-        self.workload, self.augmentation = workload, workload.augmentation
-        self.size = workload.data.shape[:2]
+    def __init__(self, sampler: Sampler, size: tuple[int, ...]) -> None:
+        self.fills, self.augmentation, self.size = sampler.fills, sampler.augmentation, size
 
     def batch(self, batch: Batch[tf.Tensor], moves: tf.Tensor) -> Batch[tf.Tensor]:
         height, width = self.size
@@ -45,7 +45,7 @@ class Augmenter:
         self, batch: Batch[tf.Tensor], move: Callable[[tf.Tensor], tf.Tensor], height_axis: int
     ) -> Batch[tf.Tensor]:
         moved = {}
-        for name, fill in self.workload.padding_values.items():
+        for name, fill in self.fills.items():
             images = batch.arrays[name]
             if pad := self.augmentation.padding:
                 widths = np.zeros((len(images.shape), 2), int)

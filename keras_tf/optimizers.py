@@ -5,7 +5,6 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from suite.contract import Options, Unavailable, Workload
 from suite.frameworks.keras.internals import MOMENTUMS, VARIABLE_INDEX, VELOCITIES
 from suite.frameworks.keras.optimizers import AdamAsInTorch, RMSpropAsInTorch, SGDAsInTorch
 
@@ -112,20 +111,3 @@ class FusedTorchSGD(TorchSGD):
             momentum=self.momentum,
             use_nesterov=self.nesterov,
         )
-
-
-def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
-    if workload.replicas and (workload.optimizer.clip_norm or workload.optimizer.accumulate > 1):
-        raise Unavailable(
-            "Keras on TensorFlow clips and accumulates gradients before its replicas exchange "
-            "them, which gives another update"
-        )
-    plain: dict[str, type]
-    fused: dict[str, type]
-    if workload.optimizer.convention == "torch":
-        plain = {"Adam": TorchAdam, "SGD": TorchSGD, "RMSprop": TorchRMSprop}
-        fused = {"Adam": FusedTorchAdam, "SGD": FusedTorchSGD}
-    else:
-        plain = {"Adam": Adam, "SGD": SGD, "RMSprop": RMSprop}
-        fused = {"Adam": FusedAdam, "SGD": FusedSGD}
-    return plain | fused if options["fused"] else plain

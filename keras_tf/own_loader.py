@@ -6,43 +6,43 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from suite.contract import Batch, Options, Workload
+from keras_tf.preload import autotuning
+from suite.contract import Batch
 from suite.contract.loader import Variant
 from suite.errors import BadInput, abort
-from suite.loaders.feeding import Arrays, Feed
+from suite.loaders.conversion import Arrays
 
 
 class FromLoader:
     """It counts in the step, since a tf.data pipeline hands nothing to Python."""
 
-    def __init__(self, workload: Workload, options: Options) -> None:
-        self.workload, self.options, self.epoch = workload, options, 0
-        self.source, self.feed = Feed(workload, options, Arrays()), self
+    def __init__(self, source: Any, autotune: bool) -> None:
+        self.source, self.feed, self.epoch = source, self, 0
         self.counts = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
-        self.dataset = self.on_host = self._dataset()
+        batches = self._dataset(autotune)
+        length = tf.data.experimental.assert_cardinality(source.steps)
+        self.dataset = self.on_host = batches.apply(length)
 
-    def _dataset(self) -> tf.data.Dataset:
-        data, source, steps = self.workload.data, self.source, self.workload.steps_per_epoch
-        if data.loader and data.loader.library == "tensorflow" and not data.loader.pads:
+    def _dataset(self, autotune: bool) -> tf.data.Dataset:
+        opened, how = self.source.opened, self.source.conversion
+        if opened and opened.library == "tensorflow" and not how.pads:
             tensors = Arrays(tf.experimental.numpy, tf.convert_to_tensor)
 
             @tf.autograph.experimental.do_not_convert
-            def convert(*parts: Any) -> tuple[Any, Any]:
-                return source.converted(parts if parts[1:] else parts[0], tensors)
+            def convert(*parts: Any) -> Any:
+                return how.pair(parts if parts[1:] else parts[0], tensors)
 
-            batches = source.opened.loader.take(steps).map(convert)
-        else:  # This is how `fit` itself reads a DataLoader.
+            return opened.loader.take(self.source.steps).map(convert)
 
-            def spec(like: Any) -> tf.TensorSpec:
-                free = 2 if data.varies and like.shape[1:2] == data.shape[:1] else 1
-                return tf.TensorSpec((None,) * free + like.shape[free:], like.dtype)
+        def spec(_: str, shape: tuple[int, ...], dtype: str) -> tf.TensorSpec:
+            free = how.varies and shape[:1] == how.inputs["x"][1][:1]
+            return tf.TensorSpec((None, None, *shape[1:]) if free else (None, *shape), dtype)
 
-            specs = data.batch_of(map(spec, source.like.values())).pair
-            batches = tf.data.Dataset.from_generator(self._batches, output_signature=specs)
-            tuning = tf.data.Options()
-            tuning.autotune.enabled = self.options["data_autotune"]
-            batches = batches.with_options(tuning)
-        return batches.apply(tf.data.experimental.assert_cardinality(steps))
+        # This is how `fit` itself reads a DataLoader.
+        specs = (spec(*each) for each in (how.inputs | how.targets).values())
+        signature = Batch.named(how.inputs, how.targets, specs).pair
+        batches = tf.data.Dataset.from_generator(self._batches, output_signature=signature)
+        return batches.with_options(autotuning(autotune))
 
     def _batches(self) -> Iterator[tuple[Any, Any]]:
         try:
@@ -75,9 +75,7 @@ class FromLoader:
 
     def vary(self, variant: Variant) -> None:
         if variant == "preloaded":
-            tuning = tf.data.Options()
-            tuning.autotune.enabled = False
-            self.dataset = self.on_host.cache().with_options(tuning)
+            self.dataset = self.on_host.cache().with_options(autotuning(False))
             self.draw()
         else:
             self.source.vary(variant)

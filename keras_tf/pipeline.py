@@ -9,46 +9,32 @@ import numpy as np
 import tensorflow as tf
 
 from keras_tf import replicas
-from keras_tf.augmentation import Augmenter
 from keras_tf.image_files import decoder
+from keras_tf.own_loader import FromLoader
+from keras_tf.preload import EpochOrder, OnDevice, autotuning, prefetched
 from suite.contract import Batch, Options, Workload
+from suite.contract.sampler import Sampler
+from suite.loaders.feeding import Feed
 
 AUTOTUNE = tf.data.AUTOTUNE
 #: Marks a function for tf.data to trace as it is. None of ours branches on a tensor's value.
 traced = tf.autograph.experimental.do_not_convert
 
 
-class OnDevice:
-    """Keeps all samples where the model is. tf.data runs on the host, and cannot do that."""
-
-    def __init__(self, workload: Workload) -> None:
-        self.augmenter = Augmenter(workload) if workload.augmentation else None
-        # They are variables, because XLA would compile constants into the step.
-        self.samples = workload.data.split("train").map(partial(tf.Variable, trainable=False))
-        self.order, self.moves = _epoch_variables(workload)
-
-    @tf.function(reduce_retracing=True, autograph=False)
-    def gather(self, positions: tf.Tensor) -> tuple[Any, Any]:
-        """Takes positions in the epoch's order."""
-
-        def take(variable: tf.Variable, rows: tf.Tensor) -> tf.Tensor:
-            # Once a variable itself has been gathered from, TensorFlow copies it for other reads.
-            return tf.gather(variable.value(), rows)
-
-        batch = self.samples.map(partial(take, rows=take(self.order, positions)))
-        if self.augmenter:
-            batch = self.augmenter.batch(batch, take(self.moves, positions))
-        return batch.pair
+def preload(samples: Batch[Any], sampler: Sampler, device: str, options: Options) -> OnDevice:
+    own = OnDevice(samples, sampler)
+    with tf.device("CPU:0"):
+        positions = own.positions().with_options(autotuning(options["data_autotune"]))
+    own.dataset = prefetched(positions, None if device == "cpu" else "GPU:0")
+    return own
 
 
-def _epoch_variables(workload: Workload) -> tuple[tf.Variable, tf.Variable | None]:
-    """Returns variables for an epoch's order and, with augmentation, for its moves."""
-    moves = tf.Variable(workload.moves(0), trainable=False) if workload.augmentation else None
-    return tf.Variable(workload.order(0), trainable=False), moves
+def from_loader(feed: Feed, device: str, options: Options) -> FromLoader:
+    return FromLoader(feed, options["data_autotune"])
 
 
 class Pipeline:
-    """Has one method for each choice of the option `pipeline`, which returns its dataset."""
+    """Has one method for each `pipeline` but `preload`, which returns its dataset."""
 
     feed = None
 
@@ -61,9 +47,10 @@ class Pipeline:
         for_parity: bool = False,
     ) -> None:
         self.workload, self.data, self.for_parity = workload, workload.data, for_parity
-        self.augmenter = Augmenter(workload) if workload.augmentation else None
-        with replicas.scope(strategy):
-            self.on_device = OnDevice(workload) if options["pipeline"] == "preload" else None
+        self.on_device = None
+        if options["pipeline"] == "preload":
+            with replicas.scope(strategy):
+                self.on_device = OnDevice(self.data.split("train"), workload.sampler)
         self.gather = gather = self.on_device and self.on_device.gather
         if gather and strategy:
             everywhere = partial(strategy.run, lambda rows: gather(rows))
@@ -71,41 +58,27 @@ class Pipeline:
                 lambda rows: everywhere((rows,)), reduce_retracing=True, autograph=False
             )
         with tf.device("CPU:0"):  # tf.data runs on the host.
-            own = self.on_device
-            self.order, self.moves = (own.order, own.moves) if own else _epoch_variables(workload)
-            batches = getattr(self, options["pipeline"])()
-        # The autotuner's thread can miss the signal to end. Keras then waits for it at the start
-        # of the next epoch, for up to as long as the last one took: see docs/method.md.
-        tuning = tf.data.Options()
-        tuning.autotune.enabled = options["data_autotune"]
+            self.epoch = own = self.on_device or EpochOrder(workload.sampler, self.data.shape)
+            self.order, self.moves, self.augmenter = own.order, own.moves, own.augmenter
+            choice = options["pipeline"]
+            batches = self.on_device.positions() if self.on_device else getattr(self, choice)()
+        tuning = autotuning(options["data_autotune"])
         self.on_host = batches = batches.with_options(tuning)
         if strategy:
             self.dataset = replicas.distributed(batches.prefetch(AUTOTUNE), strategy, tuning)
-        elif prefetch_to:
-            self.dataset = batches.apply(tf.data.experimental.prefetch_to_device(prefetch_to))
         else:
-            self.dataset = batches.prefetch(AUTOTUNE)
+            self.dataset = prefetched(batches, prefetch_to)
 
     def begin_epoch(self, epoch: int) -> None:
-        self.order.assign(self.workload.order(epoch))
-        if self.moves is not None:
-            self.moves.assign(self.workload.moves(epoch))
+        self.epoch.begin_epoch(epoch)
 
     def draw(self) -> int:
         batches = map(self.gather, self.dataset) if self.gather else self.dataset
         return sum(1 for _ in batches)
 
     def adapt_train_step(self, model: keras.Model) -> None:
-        """With `preload`, `fit` gets only positions, so its step must gather the samples."""
-        if samples := self.on_device:
-            train_step = model.train_step
-            model.train_step = lambda index: train_step(samples.gather(index))
-
-    def preload(self) -> tf.data.Dataset:
-        """Yields what `OnDevice.gather` takes. A `map` would be set up anew in every epoch."""
-        positions = tf.data.Dataset.from_tensors(np.arange(self.workload.epoch_rows))
-        batches = positions.rebatch(self.workload.step_rows)
-        return batches.apply(tf.data.experimental.assert_cardinality(self.workload.steps_per_epoch))
+        if self.on_device:
+            self.on_device.adapt_train_step(model)
 
     def host(self) -> tf.data.Dataset:
         """Gathers each batch from samples that are scaled and in the host's memory."""

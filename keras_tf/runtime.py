@@ -45,16 +45,22 @@ def try_device(device: str) -> int | None:
     return limits.get(name) or None
 
 
-def configure(workload: Workload, device: str, options: Options) -> None:
+def apply_settings(devices: list[str], precision: str, options: Options, varies: bool) -> None:
+    if lacking := {*devices} - {"cpu", *_gpus()}:
+        raise Unavailable(f"TensorFlow does not find {min(lacking)}. It may lack its GPU libraries")
     # With only the chosen devices visible, TensorFlow cannot pick another one.
-    chosen = local_devices(device, workload.own_replicas)
-    visible = [] if device == "cpu" else [_gpus()[each] for each in chosen]
+    visible = [_gpus()[each] for each in devices if each != "cpu"]
     tf.config.set_visible_devices(visible, "GPU")
     for gpu in visible:
         tf.config.experimental.set_memory_growth(gpu, True)
-    tf.config.experimental.enable_tensor_float_32_execution(workload.precision == "tf32")
+    tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
     tf.config.threading.set_intra_op_parallelism_threads(options["threads"])
     tf.config.threading.set_inter_op_parallelism_threads(options["inter_threads"])
+
+
+def configure(workload: Workload, device: str, options: Options) -> None:
+    chosen = local_devices(device, workload.own_replicas)
+    apply_settings(chosen, workload.precision, options, workload.data.varies)
     replicas.strategy_for(workload, device)
     random.seed(workload.seed)  # Keras draws its layers' seeds from it.
     tf.random.set_seed(workload.seed)

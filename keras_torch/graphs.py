@@ -5,7 +5,6 @@ from collections.abc import Callable
 import keras
 import torch
 
-from suite.contract import Workload
 from suite.frameworks.torch.graphs import GraphedStep
 
 
@@ -18,10 +17,10 @@ def capturable(loss: keras.Loss) -> Callable[[torch.Tensor, torch.Tensor], torch
     return mean_loss
 
 
-def replay_train_step(model: keras.Model, workload: Workload) -> GraphedStep:
+def replay_train_step(model: keras.Model, samples: int, batch_size: int) -> None:
     """From now on, `fit` replays a graph for each batch."""
     model.make_train_function()
     eager = model.train_function
-    step = GraphedStep(lambda x, y: eager([(x, y)]), workload)
+    step = GraphedStep(lambda x, y: eager([(x, y)]), samples, batch_size)
     model.train_function = lambda batches: [step(*batch) for batch in batches][-1]
-    return step
+    vars(model)["graphs"] = step  # As an attribute, Keras would track it.

@@ -8,7 +8,6 @@ import torch
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from suite.contract import Options, Workload
 from suite.frameworks.keras.internals import (
     ADD_TO_ACCUMULATORS,
     MOMENTUMS,
@@ -18,7 +17,6 @@ from suite.frameworks.keras.internals import (
     VELOCITIES,
 )
 from suite.frameworks.keras.optimizers import CoupledDecay
-from suite.frameworks.recipes import keras_torch_fuses
 from suite.frameworks.torch.updates import TensorList, Updates
 
 
@@ -177,13 +175,3 @@ class FusedTorchSGD(CoupledDecay, FusedSGD):
             self.torch_update(
                 [gradients[p] for p in group], [variables[p] for p in group], rate, decay
             )
-
-
-def optimizer_classes(options: Options, workload: Workload) -> dict[str, type]:
-    """The optimizers that take the place of Keras' own under these options."""
-    as_torch = workload.optimizer.convention == "torch"
-    if not keras_torch_fuses(workload.optimizer, options):
-        return {"Adam": TorchAdam, "SGD": TorchSGD, "RMSprop": TorchRMSprop} if as_torch else {}
-    if as_torch:
-        return {"Adam": FusedTorchAdam, "SGD": FusedTorchSGD}
-    return {"Adam": FusedAdam, "SGD": FusedSGD}

@@ -1,22 +1,23 @@
 """Batches as (N, H, W, C) tensors on the device, in the DataLoader that `fit` expects."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from suite.contract import Options, Workload
-from suite.frameworks.torch.loaders import batch_source
+from suite.contract import Batch, Options
+from suite.contract.sampler import Sampler
+from suite.frameworks.torch.preload import Preloaded
 from suite.frameworks.torch.tensors import Pair
-from suite.loaders.feeding import Feed, torch_arrays
+from suite.loaders.conversion import torch_arrays
+from suite.loaders.feeding import Feed
 
 
 class Pipeline(IterableDataset[Pair]):
-    def __init__(self, workload: Workload, device: str, options: Options) -> None:
-        self.feed = None
-        if options["pipeline"] == "loader":
-            self.feed = Feed(workload, options, torch_arrays(device, channels_first=False))
-        self.source = self.feed or batch_source(workload, device, options, channels_first=False)
-        self.epoch = 0
+    feed: Any = None
+
+    def __init__(self, source: Any, steps: int) -> None:
+        self.source, self.steps, self.epoch = source, steps, 0
         self.dataset = DataLoader(self, batch_size=None)
 
     def begin_epoch(self, epoch: int) -> None:
@@ -26,9 +27,19 @@ class Pipeline(IterableDataset[Pair]):
         return sum(1 for _ in self.dataset)
 
     def __len__(self) -> int:
-        return self.source.workload.steps_per_epoch
+        return self.steps
 
     def __iter__(self) -> Iterator[Pair]:
         # A generator, because Keras makes iterators that it never reads: those cost nothing,
         # start no DataLoader workers, and cannot take the wrong epoch's order.
         yield from self.source.batches(self.epoch)
+
+
+def preload(samples: Batch[Any], sampler: Sampler, device: str, options: Options) -> Pipeline:
+    return Pipeline(Preloaded(samples, sampler, device, channels_first=False), sampler.steps)
+
+
+def from_loader(feed: Feed, device: str, options: Options) -> Pipeline:
+    pipeline = Pipeline(feed, feed.steps)
+    pipeline.feed, feed.arrays = feed, torch_arrays(device, channels_first=False)
+    return pipeline

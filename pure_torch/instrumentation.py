@@ -1,9 +1,10 @@
 """What epochbench asks of a trainer besides training: weights, outputs and read-backs."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 from unittest import mock
 
 import numpy as np
@@ -30,17 +31,18 @@ class Instrumented:
     model: nn.Module
     weight_views: Callable[[], Iterator[View]]
     idle: list[str]
-    forward: nn.Module
-    optimizer: torch.optim.Optimizer
-    autocast: AbstractContextManager[object]
-    loss: Callable[..., torch.Tensor]
-    step: Callable[..., torch.Tensor]
-    inference_step: Callable[..., np.ndarray]
+    #: The variables that the two programs of `program.py` have left.
+    program: Any
+    predictor: Any
 
     def __init__(self, workload: Workload, device: str, options: Options) -> None:
         self.workload, self.device, self.options = workload, device, options
         self.steps = self.loaded = 0
         self.predicts = False
+
+    @property
+    def optimizer(self) -> Any:
+        return self.program.optimizer
 
     def load(self, epochs: int, clock: Clock) -> None:
         for epoch in range(epochs):
@@ -60,7 +62,7 @@ class Instrumented:
         clip = scopes.around(UPDATE, nn.utils.clip_grad_norm_)
         with (
             marking_modules(self.model, self.workload, scopes),
-            mock.patch.object(self, "loss", scopes.around(LOSS, self.loss)),
+            mock.patch.object(self.program, "loss_of", scopes.around(LOSS, self.program.loss_of)),
             mock.patch.object(nn.utils, "clip_grad_norm_", clip),
         ):
             yield
@@ -71,9 +73,14 @@ class Instrumented:
     def predict(self, x: Any) -> np.ndarray:
         return channels_last(self._logits(x)).float().cpu().numpy()
 
+    @contextmanager
+    def predicting(self) -> Iterator[None]:
+        with torch.inference_mode(), self.predictor.autocast:
+            yield
+
     def request(self, x: Any) -> Callable[[], np.ndarray]:
-        self.predicts = True
-        return partial(self.inference_step, to_tensors(Batch.of(x, {}), channels_first=True).x)
+        self.predicts, tensors = True, to_tensors(Batch.of(x, {}), channels_first=True).x
+        return partial(self.predictor.answer, tensors)
 
     def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
         return {}
@@ -84,7 +91,7 @@ class Instrumented:
         fused = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(fused and self.workload.inference)
         try:
-            with torch.no_grad(), self.autocast:
+            with torch.no_grad(), self.predictor.autocast:
                 return call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)
@@ -99,6 +106,9 @@ class Instrumented:
             for name, shape, view in self.weight_views()
         }
 
+    def save_weights(self, file: BinaryIO) -> None:
+        torch.save({name: each.cpu() for name, each in self.model.state_dict().items()}, file)
+
     def replica_weights(self) -> list[Weights]:
         return [self.get_weights()]
 
@@ -107,7 +117,8 @@ class Instrumented:
 
     def readback(self) -> Readback:
         group, has_run = self.optimizer.param_groups[0], self.steps > 0 or self.predicts
-        options = runtime.options_in_effect(self.options, self.pipeline.source, self.step, has_run)
+        graphs = inspect.unwrap(self.program.step)
+        options = runtime.options_in_effect(self.options, self.pipeline.source, graphs, has_run)
         if "fused" in group and not self.options["graph"]:  # A graph is fused in any case.
             options["fused"] = bool(group["fused"])
         unfused = ["fused"] if self.options["fused"] and "fused" not in group else []
@@ -125,7 +136,7 @@ class Instrumented:
             steps=self.steps,
             loaded=self.loaded,
             trained_on=getattr(self.pipeline.source, "trained_on", None),
-            replicas=replicas_of(self.forward),
+            replicas=replicas_of(self.program.model),
             options=options | options_of(self.model),
             idle=[*dict.fromkeys(self.idle + found_no_small_maps(self.options) + unfused)],
             approximates=self.device.startswith("cuda") and self._fuses_gelu(),

@@ -45,18 +45,6 @@ def found_no_small_maps(options: Options) -> list[str]:
     return ["small_maps"] if options["small_maps"] and not any(PLANS.values()) else []
 
 
-def data_parallel(model: nn.Module, workload: Workload) -> nn.Module:
-    return nn.parallel.DistributedDataParallel(model) if workload.replicas else model
-
-
-def compiled(function: Callable[..., Any], options: Options) -> Callable[..., Any]:
-    """Applies `torch.compile` as the option `compile` says."""
-    if options["compile"] == "off":
-        return function
-    mode = "reduce-overhead" if options["compile"] == "cudagraphs" else None
-    return torch.compile(function, mode=mode)
-
-
 def options_of(model: nn.Module) -> dict[str, Any]:
     """Reads back the options that show in the model's layers."""
     found: dict[str, Any] = {}

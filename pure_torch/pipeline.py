@@ -7,9 +7,21 @@ import numpy as np
 import torch
 
 from suite.contract import Batch, Options, Workload, digest_weights
+from suite.contract.sampler import Sampler
 from suite.frameworks.torch.loaders import batch_source
+from suite.frameworks.torch.preload import Preloaded
 from suite.frameworks.torch.tensors import Pair, channels_last
-from suite.loaders.feeding import Feed, torch_arrays
+from suite.loaders.conversion import torch_arrays
+from suite.loaders.feeding import Feed, TimedFeed
+
+
+def preload(samples: Batch[Any], sampler: Sampler, device: str, options: Options) -> Preloaded:
+    return Preloaded(samples, sampler, device, channels_first=True)
+
+
+def from_loader(feed: Feed, device: str, options: Options) -> Feed:
+    feed.arrays = torch_arrays(device, channels_first=True)
+    return feed
 
 
 class Pipeline:
@@ -17,7 +29,7 @@ class Pipeline:
 
     def __init__(self, workload: Workload, device: str, options: Options, record: bool) -> None:
         self.source: Any = (
-            Feed(workload, options, torch_arrays(device, channels_first=True))
+            from_loader(TimedFeed(workload, options), device, options)
             if options["pipeline"] == "loader"
             else batch_source(workload, device, options, channels_first=True)
         )

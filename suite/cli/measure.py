@@ -9,7 +9,6 @@ from suite import cache
 from suite.cli.exits import FAILED, INTERRUPTED, exit_with
 from suite.cli.flags import parse_fail_slower
 from suite.cli.progress import Progress
-from suite.contract import CodeModel
 from suite.engine.engine import Engine
 from suite.engine.record import now
 from suite.errors import BadInput
@@ -76,7 +75,7 @@ def check(contenders: list[str] | None, flags: dict[str, Any], as_json: bool) ->
     else:
         print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
     models = (plan.workload.model for plan in plans.values())
-    if any(isinstance(model, CodeModel) and model.untranslated for model in models):
+    if any(model.untranslated for model in models):
         exit_with(FAILED, "FAILED: no port could be written, so there was none to check.")
     sys.exit(0 if commands.succeeded(document) else FAILED)
 

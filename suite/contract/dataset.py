@@ -1,4 +1,4 @@
-"""A prepared dataset as workers see it: NumPy files in a folder, and each epoch's order."""
+"""A prepared dataset as workers see it: NumPy files in a folder."""
 
 from __future__ import annotations
 
@@ -19,11 +19,6 @@ INPUTS = ("images", "table", "sequence", "tokens")
 
 def sample_type(inputs: str) -> str:
     return "int64" if inputs == "tokens" else "float32"
-
-
-def epoch_order(seed: int, epoch: int, samples: int) -> np.ndarray:
-    """Shuffles the rows for one epoch. Every contender gets this order, and none shuffles."""
-    return np.random.default_rng([seed, 0, epoch]).permutation(samples)
 
 
 @dataclass(frozen=True)

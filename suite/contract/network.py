@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from suite.contract.layers import Layer, Shape
 
@@ -42,6 +43,11 @@ class Network:
     sha256: str
     input_shape: Shape
     layers: tuple[Layer, ...]
+
+    # As a `CodeModel` would answer that has no code of the user's.
+    code: ClassVar[Mapping[str, Any]] = {}
+    notices: ClassVar[tuple[str, ...]] = ()
+    generated = unpaired = untranslated = fingerprint = None
 
     @property
     def outputs(self) -> int:

@@ -10,11 +10,12 @@ import numpy as np
 from suite.contract.augmentation import Augmentation
 from suite.contract.batch import Batch
 from suite.contract.code_model import Code, CodeModel, WeightedCall
-from suite.contract.dataset import Dataset, epoch_order
+from suite.contract.dataset import Dataset
 from suite.contract.network import Network, walk
 from suite.contract.optimizer import Optimizer
 from suite.contract.own_loss import OwnLoss
 from suite.contract.replicas import ProcessRank, Replicas, positions
+from suite.contract.sampler import Sampler
 from suite.contract.task import Task
 
 Model = Network | CodeModel
@@ -75,12 +76,11 @@ class Workload:
 
     @property
     def epoch_rows(self) -> int:
-        full, rest = divmod(self.data.samples, self.batch_size)
-        return full * self.step_rows + self.replicas.padded_size(rest) // self.place.processes
+        return self.sampler.rows
 
     def code(self, api: str) -> Code | None:
         """The model's port in this API, or None if a model file describes it."""
-        return self.model.code[api] if isinstance(self.model, CodeModel) else None
+        return self.model.code[api] if self.model.code else None
 
     def weighted_calls(self, api: str) -> Sequence[WeightedCall]:
         if isinstance(self.model, CodeModel):
@@ -103,18 +103,19 @@ class Workload:
         origins = {t.name: model.origins[t.pieces[0].origin] for t in model.code[api].tensors}
         return {name for name, origin in origins.items() if not origin.is_matrix}
 
+    @property
+    def sampler(self) -> Sampler:
+        """It gives this process's rows."""
+        samples, replicas = self.data.samples, self.replicas
+        own = positions(samples, self.batch_size, replicas, self.place) if replicas else None
+        fills = self.padding_values if self.augmentation else {}
+        return Sampler(samples, self.step_rows, self.seed, self.augmentation, fills, own)
+
     def order(self, epoch: int) -> np.ndarray:
-        """This process's rows, to be cut into batches of `step_rows`."""
-        return self._own_rows(epoch_order(self.seed, epoch, self.data.samples))
+        return self.sampler.order(epoch)
 
     def moves(self, epoch: int) -> np.ndarray:
-        """The crop and flip of each row in `order`: the crop's top, its left, and 1 for a flip."""
-        return self._own_rows(self.augmentation.moves(self.seed, epoch, self.data.samples))
-
-    def _own_rows(self, epoch: np.ndarray) -> np.ndarray:
-        if not self.replicas:
-            return epoch
-        return epoch[positions(self.data.samples, self.batch_size, self.replicas, self.place)]
+        return self.sampler.moves(epoch)
 
     @property
     def padding_values(self) -> dict[str, np.ndarray]:

@@ -70,10 +70,10 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             flops_per_sample=workload.flops_per_sample,
             sha256=model.sha256,
             classes=len(data.classes) if workload.task.has_classes else None,
-            traced=isinstance(model, CodeModel),
-            fingerprint=model.fingerprint if isinstance(model, CodeModel) else None,
-            traced_with=_packages() if isinstance(model, CodeModel) else None,
-            generated=model.generated if isinstance(model, CodeModel) else None,
+            traced=bool(model.code),
+            fingerprint=model.fingerprint,
+            traced_with=_packages() if model.code else None,
+            generated=model.generated,
         ),
         optimizer=_recipe(plan),
         batch_size=workload.batch_size,
@@ -186,7 +186,7 @@ def _unpaired(plan: Plan) -> str | None:
     """Return why the user's two models could not be paired, if both take part in the run."""
     model = plan.workload.model
     apis = {implementation(c.implementation).api for c in plan.contenders if not c.unavailable}
-    if isinstance(model, CodeModel) and model.unpaired and len(apis) > 1:
+    if model.unpaired and len(apis) > 1:
         return scrub(model.unpaired)
     return None
 

@@ -2,29 +2,33 @@
 
 import itertools
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from suite.contract import CodeModel
 from suite.contract.registry import implementation
+from suite.contract.replicas import Replicas
 from suite.engine.state import RunState
 from suite.plan.candidates import effective
-from suite.plan.contenders import format_option
+from suite.plan.contenders import Contender, format_option
 from suite.plan.plan import Plan
 from suite.plan.resolve_options import stock_options
 from suite.results.schema import ContenderResult
 from suite.results.sharing import shareable_name
+from suite.scripts.request import Request
 from suite.scripts.writing import script
-from suite.storage import atomic_write, write_text
+from suite.storage import atomic_write
 
 
 def save_generated_port(plan: Plan, folder: Path) -> dict[str, str]:
     """Save a translated model and loss. Return each file's name by its usual one."""
     model, loss, texts = plan.workload.model, plan.workload.loss, {}
-    if isinstance(model, CodeModel) and model.generated:
+    if model.generated:
         texts[f"{model.generated}_port"] = model.code[model.generated].source.text
     if loss:
         texts |= {f"{api}_loss": source.text for api, source in loss.sources.items()}
-    return {f"{stem}.py": _save_code(folder, stem, text) for stem, text in texts.items() if text}
+    files = {f"{stem}.py": text.encode() for stem, text in texts.items() if text}
+    return {name: save_file(folder, name, content) for name, content in files.items()}
 
 
 def add_advice_and_scripts(state: RunState) -> None:
@@ -44,12 +48,37 @@ def add_advice_and_scripts(state: RunState) -> None:
             implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
             for key, value in changes.items()
         ]
-        if not folder or plan.workload.inference:
+        if not (folder and (start := start_file(state, contender))):
             continue
-        python = contender.python
-        if text := script(name, plan.workload, plan.device.id, options, folder, python, generated):
-            result.script = _save_code(folder, _stem(result), text)
+        request = Request(
+            name,
+            replace(plan.assignment(contender).workload, replicas=Replicas()),
+            plan.device.id,
+            options,
+            folder,
+            partial(save_file, folder),
+            start.name,
+            "speedups" if contender == _first_in_users_api(state) else f"speedups_{name}",
+            contender.python,
+            generated,
+            plan.left_out,
+        )
+        if text := script(request):
+            result.script = save_file(folder, f"{_stem(result)}.py", text.encode())
     state.save()
+
+
+def _first_in_users_api(state: RunState) -> Contender:
+    generated = state.plan.workload.model.generated
+    tuned = (contender for contender, result in state.active() if result.choice)
+    return min(tuned, key=lambda each: implementation(each.implementation).api == generated)
+
+
+def start_file(state: RunState, contender: Contender) -> Path | None:
+    """Return the file with the weights that this run's scripts start from. A trial writes it."""
+    api = implementation(contender.implementation).api
+    name = f"{api}_start_{state.results.id[:8]}.{'pt' if api == 'torch' else 'npz'}"
+    return state.folder and state.folder.absolute() / name
 
 
 def save_trace(result: ContenderResult, trace: bytes, folder: Path) -> None:
@@ -63,18 +92,16 @@ def _stem(result: ContenderResult) -> str:
     return re.sub(r"\W", "_", shareable_name(result.name))[:200]
 
 
-def _save_code(folder: Path, stem: str, text: str) -> str:
-    """Return the name of a file that holds this very text.
+def save_file(folder: Path, name: str, content: bytes) -> str:
+    """Return the name of a file that holds this very content.
 
-    One with other contents may be an earlier run's or the user's own, and is left alone.
+    One with another may be an earlier run's or the user's own, and is left alone.
     """
-    file, numbers = folder / f"{stem}.py", itertools.count(2)
-    while file.exists() and not _holds(file, text):
-        file = folder / f"{stem}_{next(numbers)}.py"
+    usual = file = folder / name
+    numbers = itertools.count(2)
+    while file.exists() and not (file.is_file() and file.read_bytes() == content):
+        file = usual.with_stem(f"{usual.stem}_{next(numbers)}")
     if not file.exists():
-        write_text(file, text)
+        with atomic_write(file) as opened:
+            opened.write(content)
     return file.name
-
-
-def _holds(file: Path, text: str) -> bool:
-    return file.is_file() and file.read_bytes().splitlines() == text.encode().splitlines()

@@ -11,7 +11,7 @@ from suite.engine.disturbance import DisturbanceMonitor
 from suite.engine.record import cannot_resume
 from suite.engine.runner import TrialOutcome, TrialSpec
 from suite.engine.state import Entry, RunState
-from suite.engine.take_home import save_trace
+from suite.engine.take_home import save_trace, start_file
 from suite.parity import checks as parity
 from suite.plan.contenders import Contender, format_option
 from suite.plan.resolve_options import quota_options
@@ -35,6 +35,7 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
         profile=plan.profile,
         # The provisional times wait for the first trial, so the second scores if there is one.
         score=not plan.timed_steps and len(result.trials) == min(1, plan.rule.required_rounds - 1),
+        start_file=start_file(state, contender) if result.script else None,
     )
     timeout_s = plan.timeout_s
     if result.trials and not plan.settings.timeout:

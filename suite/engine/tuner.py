@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import replace
 from pathlib import Path
 
-from suite.contract import CodeModel
 from suite.contract.options import device_kind
 from suite.contract.registry import implementation
 from suite.engine.cache_keys import CacheKeys
@@ -88,7 +87,7 @@ def _facts(plan: Plan, contender: Contender) -> str:
     workload = plan.assignment(contender).workload
     model, data = workload.model, workload.data
     step = (
-        (model.sha256, model.fingerprint if isinstance(model, CodeModel) else None),
+        (model.sha256, model.fingerprint),
         (data.shape, data.inputs, workload.task, min(workload.batch_size, data.samples)),
         replace(workload.optimizer, learning_rate=0, decay_steps=0),
         (workload.precision, workload.augmentation, workload.loss and workload.loss.sha256),

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from suite.contract import COMPUTE_TYPES, CodeModel, Workload
+from suite.contract import COMPUTE_TYPES, Workload
 from suite.contract.code_model import Mismatch
 from suite.contract.registry import implementation
 from suite.engine.cache_keys import CacheKeys
@@ -216,7 +216,7 @@ class Verifier:
         keys = {api: (brief, api, jitter) for api in apis}
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
-        if missing and (brief.loss or isinstance(brief.model, CodeModel)):
+        if missing and (brief.loss or brief.model.code):
             # In float64, the weights, gradients and moments take 24 bytes for each parameter.
             # A large model stays in float32, unless there is twice that room.
             fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()
@@ -253,8 +253,7 @@ def _job(plan: Plan, contender: Contender) -> TrainBriefly:
 def _reference_api(plan: Plan, contender: Contender) -> str:
     """Two ports were compared in training mode only, so in inference one is the other's test."""
     model = plan.workload.model
-    paired = isinstance(model, CodeModel) and len(model.code) == 2 and not model.unpaired
-    if isinstance(model, CodeModel) and paired and plan.workload.inference:
+    if len(model.code) == 2 and not model.unpaired and plan.workload.inference:
         return "keras" if model.generated == "torch" else "torch"
     return _api(contender)
 

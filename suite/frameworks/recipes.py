@@ -35,7 +35,8 @@ def torch_arguments(wanted: Optimizer, fused: bool, graph: bool) -> dict[str, An
         own["fused"] = True
     if graph and wanted.name != "sgd":
         own["capturable"] = True
-    return own | {"weight_decay": wanted.weight_decay}
+    decays = wanted.weight_decay or wanted.name == "adamw"  # AdamW's default is not 0.
+    return own | ({"weight_decay": wanted.weight_decay} if decays else {})
 
 
 def keras_arguments(wanted: Optimizer) -> dict[str, Any]:

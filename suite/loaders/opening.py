@@ -103,22 +103,31 @@ def with_settings(loader: Any, **settings: Any) -> Any:
     return other
 
 
-def open_loaders(source: ModelSource, batch_size: int) -> list[OpenLoader]:
+def loaders_of(
+    function: Callable[..., Any], batch_size: int, context: Any = contextlib.nullcontext
+) -> list[OpenLoader]:
     """Returns the training loader, and the test loader if there is one."""
-    # The loader's own framework must leave the GPU to the one that trains.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("KERAS_BACKEND", "torch")
-    function = find_function(source)
     if "batch_size" in arguments_of(function):
         function = partial(function, batch_size=batch_size)
-    remedy = "Every worker calls it, so give a function that only creates the loader."
 
     def create() -> list[Any]:
-        seed_everything(source.seed)
-        if tensorflow := sys.modules.get("tensorflow"):
-            tensorflow.random.set_seed(source.seed)
-        with standing(Guard(f"Calling {source.name}", remedy, may_save=True)):
+        with context():
             made = function()
         return [each for each in (made if type(made) is tuple else [made]) if each is not None]
 
     return [OpenLoader(each, batch_size, lambda: create()[0]) for each in create()[:2]]
+
+
+def open_loaders(source: ModelSource, batch_size: int) -> list[OpenLoader]:
+    # The loader's own framework must leave the GPU to the one that trains.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("KERAS_BACKEND", "torch")
+    remedy = "Every worker calls it, so give a function that only creates the loader."
+
+    def seeded_and_guarded() -> contextlib.AbstractContextManager[None]:
+        seed_everything(source.seed)
+        if tensorflow := sys.modules.get("tensorflow"):
+            tensorflow.random.set_seed(source.seed)
+        return standing(Guard(f"Calling {source.name}", remedy, may_save=True))
+
+    return loaders_of(find_function(source), batch_size, seeded_and_guarded)

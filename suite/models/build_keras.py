@@ -11,15 +11,18 @@ from suite.models.code.loading import load_text
 from suite.models.files.source import keras_source
 
 
-def build_model(
-    workload: Workload, options: Options, rewrites: Sequence[Rewrite]
-) -> tuple[keras.Model, list[str]]:
-    """Builds it at the workload's precision. Also returns the options that changed nothing."""
-    compute_type = COMPUTE_TYPES[workload.precision]
+def set_policy(compute_type: str) -> None:
     keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
     keras.config.set_dtype_policy(
         "float32" if compute_type == "float32" else f"mixed_{compute_type}"
     )
+
+
+def build_model(
+    workload: Workload, options: Options, rewrites: Sequence[Rewrite]
+) -> tuple[keras.Model, list[str]]:
+    """Builds it at the workload's precision. Also returns the options that changed nothing."""
+    set_policy(COMPUTE_TYPES[workload.precision])
     if isinstance(workload.model, CodeModel):
         model = keras_model.load(workload.model, workload.data)
     else:

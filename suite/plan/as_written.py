@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from suite.contract import CodeModel, Dataset, Model
+from suite.contract import Dataset, Model
 from suite.contract.options import API_NAMES, Implementation, Setting, Value
 from suite.contract.registry import implementation
 from suite.plan.contenders import Contender
@@ -17,7 +17,7 @@ _INPUTS = {"unit": "pixels from 0 to 1", "none": "the values as they are stored"
 
 
 def written_settings(model: Model, api: str) -> list[Setting]:
-    code = model.code.get(api) if isinstance(model, CodeModel) else None
+    code = model.code.get(api)
     text = code.compiled_with if code else ""
     return [*json.loads(text)["settings"].items()] if text else []
 
@@ -42,8 +42,7 @@ def with_models_flags(
         if setting in _PRECISIONS and "precision" not in given:
             settings = settings.replace(precision=_PRECISIONS[setting])
             notices.append(f"The model's {_text(setting)} gives --precision {settings.precision}.")
-    ports = model.code.values() if isinstance(model, CodeModel) else ()
-    wanted = next((code.normalize for code in ports if code.normalize), None)
+    wanted = next((code.normalize for code in model.code.values() if code.normalize), None)
     if wanted and "normalize" not in given and not data.loader:
         settings = settings.replace(normalize=wanted)
         notices.append(
@@ -55,7 +54,7 @@ def with_models_flags(
 def left_out(model: Model, contenders: Sequence[Contender], precision: str) -> list[str]:
     """Name what the user wrote and the contenders of that framework do not run."""
     clauses: list[str] = []
-    for api, code in model.code.items() if isinstance(model, CodeModel) else ():
+    for api, code in model.code.items():
         clauses += () if code.source.text else code.left_out
         own = {
             contender.implementation: contender.written

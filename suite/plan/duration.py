@@ -8,7 +8,7 @@ the rest on more rounds.
 import math
 from dataclasses import dataclass
 
-from suite.contract import CodeModel, Device, Model, Workload
+from suite.contract import Device, Model, Workload
 from suite.plan.settings import Settings
 from suite.workers import limits
 
@@ -46,7 +46,7 @@ class Duration:
         layers = len(self.model.footprints)
         start_s = 3 + 0.04 * layers
         # Parity builds the model twice, and trains a reference.
-        reference_s = 0.1 * layers if isinstance(self.model, CodeModel) else 0
+        reference_s = 0.1 * layers if self.model.code else 0
         parity_s = self.contenders * (2 * start_s + reference_s)
         epochs_s = self.epochs * self.step_s() * samples / self.batch_size
         return parity_s + rounds * self.contenders * (start_s + epochs_s)

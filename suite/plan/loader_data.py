@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from suite.cache import cache_entry, cache_folder
-from suite.contract import CodeModel, Dataset, Model
+from suite.contract import Dataset, Model
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.data.sources import names_function
@@ -133,7 +133,7 @@ def fitted(data: Dataset, model: Model, settings: Settings) -> tuple[Dataset, li
             f"Your loader makes batches of {loader.batch_size:,}. Leave out --batch-size, or give "
             "a function with a parameter batch_size."
         )
-    fixed = data.inputs == "images" or not isinstance(model, CodeModel) or model.generated
+    fixed = data.inputs == "images" or not model.code or model.generated
     if not (loader.varies and fixed):
         return data, []
     return replace(data, loader=replace(loader, pads=True)), [

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
-from suite.contract import CodeModel, Dataset, Workload
+from suite.contract import Dataset, Workload
 from suite.contract.code_model import ModelSource
 from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput
@@ -61,7 +61,7 @@ def with_own_loss(
 
 def _activation(workload: Workload, api: str) -> str:
     """Return the function that was taken off the model's end, which its loss expects."""
-    if not isinstance(model := workload.model, CodeModel):
+    if not (model := workload.model).code:
         return ""
     code = model.code.get(api) or next(iter(model.code.values()))
     if code.removed_activation is None and not code.inverted_activation:

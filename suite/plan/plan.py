@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from suite.contract import CodeModel, Device, Options, Workload
+from suite.contract import Device, Options, Workload
 from suite.contract.registry import implementation
 from suite.plan import energy, nvml
 from suite.plan.contenders import Contender
@@ -53,9 +53,7 @@ class Plan:
 
     @property
     def compared_as_logits(self) -> bool:
-        model = self.workload.model
-        ports = model.code.values() if isinstance(model, CodeModel) else ()
-        return any(code.compared_as_logits for code in ports)
+        return any(code.compared_as_logits for code in self.workload.model.code.values())
 
     @property
     def epochs(self) -> int:

@@ -137,7 +137,7 @@ class Planner:
         apis = {implementation(contender.implementation).api for contender in contenders}
         workload = with_own_loss(workload, settings, apis, self.examine)
         notices += implied + _check_workload(workload, settings, choice, contenders)
-        if own_recipe and isinstance(model, CodeModel):
+        if own_recipe and model.code:
             taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
             notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
         fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
@@ -219,9 +219,7 @@ def _check_workload(
 ) -> list[str]:
     """Refuse a workload that cannot run. Return the notices about one that can."""
     data, model = workload.data, workload.model
-    notices = list(data.notices)
-    if isinstance(model, CodeModel):
-        notices += model.notices
+    notices = [*data.notices, *model.notices]
     notices += recipe_notices(workload.optimizer)
     notices += validation.check_task(model, data, settings)
     notices += validation.check_augmentation(workload.augmentation, data)

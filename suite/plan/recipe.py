@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.contract import CodeModel, Dataset, Optimizer, Task, Workload
+from suite.contract import Dataset, Optimizer, Task, Workload
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.plan.model_flags import code_sources
@@ -33,7 +33,7 @@ _DECAY_EPOCHS = 10
 def with_recipe(workload: Workload, own: Mapping[str, Any], settings: Settings) -> Workload:
     """`own` has the model's settings, with its `optimizer`'s name if it has one."""
     own, data = dict(own), workload.data
-    is_compiled = isinstance(workload.model, CodeModel) and "optimizer" in own
+    is_compiled = workload.model.code and "optimizer" in own
     if (name := own.pop("optimizer", "adam")) != (settings.optimizer or name):
         name = settings.optimizer
         own = {k: own[k] for k in own.keys() - {*_OWNERS, "learning_rate", "weight_decay"}}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.contract import CodeModel, Dataset, Device, Workload
+from suite.contract import Dataset, Device, Workload
 from suite.contract.options import (
     Implementation,
     Option,
@@ -36,7 +36,7 @@ def resolve_options(
     described = implementation(contender.implementation)
     workload = replace(workload, replicas=contender.replicas)
     model = workload.model
-    if isinstance(model, CodeModel) and described.api not in model.code:
+    if model.code and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     if workload.loss and described.api not in workload.loss.sources:
         why = workload.loss.untranslated

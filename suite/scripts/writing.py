@@ -1,110 +1,97 @@
-"""Fills an implementation's `script.py.jinja` with a workload and a contender's options."""
+"""Writes a take-home script: the model, the trainer's own source, and the contender's program."""
 
-import importlib.util
-import os
+import ast
+import importlib
 import re
-from collections.abc import Mapping
-from pathlib import Path
+import textwrap
 
-import jinja2
-import platformdirs
+from suite.contract.registry import BUILT_IN
+from suite.frameworks.codegen import block, escape, literal
+from suite.frameworks.program import Use
+from suite.scripts.building import build_function, criterion_lines, model_lines
+from suite.scripts.bundling import Bundle, import_lines
+from suite.scripts.request import HELPERS, Request
+from suite.scripts.speedups import speedups_text
 
-from suite.cache import cache_folder
-from suite.contract import COMPUTE_TYPES, LOSS_SCALE, CodeModel, Options, Workload, allocator
-from suite.contract.registry import implementation, package_of
-from suite.frameworks import recipes
-from suite.models.files.source import keras_source, torch_source
-from suite.plan.as_written import written_settings
-from suite.results.privacy import scrub
-from suite.scripts.bundling import Bundle, names_in
-from suite.workers.process import MAIN_PACKAGES
-
-_TEMPLATE = "script.py.jinja"
-#: Stands for the bundled definitions until the template has asked for them all.
-_BUNDLE = "\0"
+_TRAINERS = {"torch": "pure_torch.training", "keras": "suite.frameworks.keras.training"}
+#: What the generated lines may use, with the import that gives it.
+_IMPORTS = {name: ("", name) for name in ("sys", "time", "torch", "keras")} | {
+    "np": ("", "numpy as np"),
+    "nn": ("torch", "nn"),
+    "layers": ("keras", "layers"),
+    "Path": ("pathlib", "Path"),
+    "SimpleNamespace": ("types", "SimpleNamespace"),
+}
+_OF_SPEEDUPS = ("DEVICE", "apply", "in_order", "training_batches")
+_END = 'if __name__ == "__main__":\n    main(int(sys.argv[1]) if sys.argv[1:] else 5)\n'
 
 
-def script(
-    name: str,
-    workload: Workload,
-    device: str,
-    options: Options,
-    folder: Path,
-    python: str | None = None,
-    generated: Mapping[str, str] | None = None,
-) -> str | None:
-    """Return a script for this folder, or None if the implementation has no template.
-
-    `python` is the contender's own interpreter, and `generated` maps the usual name of a translated
-    loss's file to the one that it has in the folder.
-    """
-    spec, described = importlib.util.find_spec(package_of(name)), implementation(name)
-    assert spec and spec.origin
-    if not (package := Path(spec.origin).parent).joinpath(_TEMPLATE).exists():
+def script(request: Request) -> str | None:
+    """Return the script, and save the files that it needs. Only our implementations have one."""
+    if request.name not in BUILT_IN:
         return None
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([package, Path(__file__).parent]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    # Users' text enters a script only through this filter, which makes it a literal.
-    templates.filters["py"] = ascii
-    bundle, code, data = Bundle(), workload.code(described.api), workload.data
-    if isinstance(workload.model, CodeModel):
-        model_text = code and code.source.text
-    elif described.api == "torch":
-        model_text = torch_source(workload.model)
+    bundle = Bundle([_TRAINERS[request.api]], rest := Bundle())
+    build = re.sub(r"\A((from|import) .*\n|\n)*", "", build_function(request, bundle.use)).rstrip()
+    lines = (_inference if request.workload.inference else _training)(request, bundle.use)
+    main = f"def main(epochs):\n{block([*model_lines(request, bundle.use), *lines], 4)}"
+    trainer = bundle.text()
+    tree = ast.parse("\n".join([build, trainer, main, _END]))
+    words = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    imports = import_lines(bundle.imports | {_IMPORTS[word] for word in words & _IMPORTS.keys()})
+    text = speedups_text(request, rest).encode()
+    module = request.save(f"{request.speedups}.py", text).removesuffix(".py")
+    own = import_lines((module, name) for name in words & {*bundle.borrowed, *_OF_SPEEDUPS})
+    head = f"{_docstring(request)}\n\n{own}\n\n# isort: split\n{imports}"
+    return "\n\n\n".join(filter(None, [head, build, trainer, main, _END]))
+
+
+def _docstring(request: Request) -> str:
+    verb = "Runs" if request.workload.inference else "Trains"
+    notes = [f"It leaves out {escape(part, 400)}." for part in request.left_out]
+    if request.python:
+        notes.append("It needs the interpreter that this contender had, with its libraries.")
+    title = f"{verb} the model as {request.name} does at its best. Its argument is the epochs."
+    return '"""' + "\n\n".join([title, *(textwrap.fill(note, 88) for note in notes)]) + '"""'
+
+
+def _training(request: Request, use: Use) -> list[str]:
+    workload, trainer = request.workload, _TRAINERS[request.api]
+    program = importlib.import_module(f"{request.name}.program")
+    lines = ["batches = training_batches()", *criterion_lines(request, use)]
+    lines += program.training(workload, request.device, request.options, use)
+    validate = "validate" if workload.data.test_samples else ""
+    if validate and request.api == "torch":
+        lines += ["", "@torch.no_grad()", "def validate():", "    model.eval()"]
+        lines += [f"    return {use(f'{trainer}:mean_loss')}(loss_of, in_order())", ""]
+    elif validate:
+        validate = f"lambda: {use(f'{HELPERS}:evaluate')}(model, in_order())"
+    progress = f"{use(f'{HELPERS}:Progress')}({validate})"
+    if request.api == "torch":
+        lines.append(f"{use(f'{trainer}:train')}(model, step, batches, epochs, {progress})")
+        lines.append('torch.save(model.cpu().state_dict(), __file__.removesuffix(".py") + ".pt")')
     else:
-        model_text = keras_source(workload.model, options["layout"])
-    loss = workload.loss and workload.loss.sources[described.api]
-    variables = described.environment(options, device)
-    text = templates.get_template(_TEMPLATE).render(
-        name=name,
-        workload=workload,
-        device=device,
-        options=options,
-        compute_type=COMPUTE_TYPES[workload.precision],
-        loss_scale=LOSS_SCALE,
-        environment={key: scrub(value) for key, value in variables.items()},
-        allocator=list(allocator.STEADY.values()) if options["malloc"] == "keep" else [],
-        cache=scrub(str(platformdirs.user_cache_path("epochbench"))),
-        arrays=Path(os.path.relpath(data.folder, cache_folder())).as_posix(),
-        several=len(data.input_names) > 1,
-        inputs=data.split("train").inputs,
-        x=data.split("train").inputs["x"],
-        y=data.split("train").y,
-        code=code,
-        model_text=model_text,
-        model_path=_path_from(folder, code.source.path or code.source.folder) if code else "",
-        recipes=recipes,
-        files=tuple(map(data.stored_as, data.array_names)),
-        loss=loss,
-        loss_path=_path_from(folder, loss.path or loss.folder) if loss else "",
-        generated=generated or {},
-        written=dict(written_settings(workload.model, described.api)),
-        exempt=workload.exempt_from_decay(described.api),
-        python=python,
-        python_in_cache=python and _in_cache(Path(python)),
-        main_packages=MAIN_PACKAGES,
-        use=bundle.use,
-        names_in=names_in,
-        bundle=_BUNDLE,
-    )
-    return re.sub(r"\n{4,}", "\n\n\n", text.replace(_BUNDLE, bundle.text(), 1))
+        lines.append(f"{use(f'{trainer}:train')}(model, batches, epochs, {progress})")
+        lines.append(f"{use(f'{HELPERS}:save_copy')}(model, build(), __file__)")
+    return [line for line, before in zip(lines, ["", *lines], strict=False) if line or before]
 
 
-def _in_cache(path: Path) -> str | None:
-    """Any other interpreter's path is private, as it is in a contender's name."""
-    cache = cache_folder()
-    return path.relative_to(cache).as_posix() if path.is_relative_to(cache) else None
-
-
-def _path_from(folder: Path, path: str) -> str:
-    """Name a file without the user's name: relative to the script, or else to the home folder."""
-    try:
-        relative = os.path.relpath(path or ".", folder.resolve())
-    except ValueError:  # It is on another drive.
-        return scrub(path)
-    return relative if scrub(f"/{relative}") == f"/{relative}" else scrub(path)
+def _inference(request: Request, use: Use) -> list[str]:
+    program = importlib.import_module(f"{request.name}.program")
+    given, answering = (request.workload, request.device, request.options, use), []
+    if request.api == "torch":
+        lines = ["model.eval()", *program.inference(*given)]
+        answering = ["    with torch.inference_mode(), autocast:"]
+    else:  # How it is compiled decides how it predicts.
+        lines = ["batches = training_batches()", *criterion_lines(request, use)]
+        ways = f"{use(f'{_TRAINERS[request.api]}:ways_to_predict')}(model)"
+        lines += [*program.training(*given), f"answer = {ways}[{literal(request.options['call'])}]"]
+    return [
+        *lines,
+        'requests = [x for x, _ in in_order("train")]',
+        "for epoch in range(1, epochs + 1):",
+        "    began = time.perf_counter()",
+        *answering,
+        f"{'    ' * (1 + len(answering))}outputs = [answer(x) for x in requests]",
+        '    print(f"epoch {epoch}: {time.perf_counter() - began:.4f} s")',
+        'np.save(__file__.removesuffix(".py") + ".npy", np.concatenate(outputs))',
+    ]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import timeit
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar, cast
+from pathlib import Path
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -126,6 +128,8 @@ class TimeEpochs:
     score: bool = True
     #: Its start-up is not reported, and so need not be like a script's.
     hurries: bool = False
+    #: At the end, save the weights that it started from in this file, for a take-home script.
+    start_file: Path | None = None
 
     @property
     def all_epochs(self) -> int:
@@ -207,6 +211,9 @@ class TimeEpochs:
             raise RuntimeError(f"the trainer timed {clock.epochs} epochs, not {self.all_epochs}")
         if self.variants:
             emit(Waiting())
+        if self.start_file and not (self.start_file.exists() or workload.place.rank):
+            trainer.set_weights(initial_weights(workload.model, workload.seed, api))
+            _save_weights(trainer, self.start_file)
         return Measurement(
             readback,
             versions(implementation(work.implementation)),
@@ -221,6 +228,13 @@ class TimeEpochs:
             trace,
             needed_bytes,
         )
+
+
+def _save_weights(trainer: Any, path: Path) -> None:
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    with partial.open("wb") as file:
+        trainer.save_weights(file)
+    partial.replace(path)
 
 
 def _with_idle_kernels(readback: Readback, runtime: Runtime) -> Readback:

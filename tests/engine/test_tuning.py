@@ -117,12 +117,13 @@ def test_workers_that_do_not_fit_together_race_one_after_another(raced, monkeypa
 
 def test_a_planted_slow_option_loses_with_real_workers(tmp_path):
     slowed = """
-    from pure_torch.trainer import Trainer
-    train_epoch = Trainer.train_epoch
-    def slowed(self, epoch):
-        time.sleep(0.3 if self.options["fused"] else 0.15)
-        return train_epoch(self, epoch)
-    Trainer.train_epoch = slowed
+    from pure_torch.pipeline import Pipeline
+    build, batches = Pipeline.__init__, Pipeline.batches
+    def noting(self, workload, device, options, record):
+        build(self, workload, device, options, record)
+        self.pause = 0.3 if options["fused"] else 0.15
+    Pipeline.__init__ = noting
+    Pipeline.batches = lambda self, epoch: time.sleep(self.pause) or batches(self, epoch)
     """
     python = interpreter(tmp_path / "python", slowed)
     planned = plan(f"pure_torch:tuned,python={python}", model="mlp", samples=32)

@@ -1,6 +1,7 @@
 """`graph`, with a double in place of CUDA."""
 
 import contextlib
+import inspect
 import random
 from dataclasses import replace
 
@@ -55,7 +56,8 @@ def trained(planned, epochs, **options):
     def note(event):
         if isinstance(event, Epoch):
             losses.append(event.loss)
-            logs.append(list(trainer.step.capturer.log) if options["graph"] else [])
+            graphs = vars(trainer.model).get("graphs") or vars(trainer.program).get("step")
+            logs.append(list(inspect.unwrap(graphs).capturer.log) if options["graph"] else [])
 
     trainer.fit(epochs, Stopwatch(note))
     assert trainer.readback().steps == epochs * workload.steps_per_epoch
@@ -140,9 +142,7 @@ def eager():
 
 def test_an_epsilon_that_is_frozen_on_the_host_shows(monkeypatch):
     """This is why Keras' `fused` Adam is not used in a graph."""
-    from keras_torch.optimizers import FusedAdam
-
-    monkeypatch.setattr("keras_torch.trainer.optimizer_classes", lambda *_: {"Adam": FusedAdam})
+    monkeypatch.setattr("keras_torch.program.keras_torch_fuses", lambda *_: True)
     planned = graphed("keras_torch:graph", model="mlp")
     optimizer = replace(planned.workload.optimizer, epsilon=1e-3)
     planned = replace(planned, workload=replace(planned.workload, optimizer=optimizer))
@@ -172,7 +172,7 @@ def test_a_dropout_mask_that_is_frozen_fails_parity(monkeypatch):
 
 
 def test_keras_own_reduction_cannot_be_captured_and_the_reason_is_given(monkeypatch):
-    monkeypatch.setattr("keras_torch.trainer.capturable", lambda loss: loss)
+    monkeypatch.setattr("keras_torch.graphs.capturable", lambda loss: loss)
     with pytest.raises(Unavailable, match=r"copies values from the host.*Add graph=off"):
         trained(graphed("keras_torch:graph", model="mlp"), 1)
 

@@ -42,10 +42,10 @@ def test_every_way_to_call_gives_the_references_outputs(name):
 
 @pytest.mark.parametrize("model", ["convnet", "resnet20"])  # They have dropout and BatchNorm.
 def test_a_call_in_training_mode_fails(model, monkeypatch):
-    from pure_torch.trainer import Trainer
+    from pure_torch import training
 
-    planned, step = plan("pure_torch", model=model, mode="inference"), Trainer.inference_step
-    monkeypatch.setattr(Trainer, "inference_step", lambda t, b: t.model.train() and step(t, b))
+    planned, predict = plan("pure_torch", model=model, mode="inference"), training.predict
+    monkeypatch.setattr(training, "predict", lambda net, *given: predict(net.train(), *given))
     assert failures(planned, job(planned).run(lambda event: None)) == {"logits"}
 
 

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from pure_torch.trainer import Trainer
+from pure_torch.training import mean_loss
 from suite.errors import Unavailable
 from suite.frameworks.torch import runtime
 from suite.models.weights import initial_weights
@@ -15,12 +16,16 @@ def trainer(contender, device, **flags):
     return Trainer(planned.workload, device, planned.contenders[0].options)
 
 
+def one_epoch(built):
+    return mean_loss(built.program.step, built.pipeline.batches(0))
+
+
 @pytest.mark.parametrize(
     "options", ["", "tuned,fused=off", "pipeline=per_sample", "pipeline=batch_sampler"]
 )
 def test_an_epoch_neither_reads_the_device_nor_leaves_a_tensor_on_the_host(options):
     """On the meta device both raise, as they would stall or fail on a GPU."""
-    loss = trainer(f"pure_torch:{options}", "meta").train_epoch(0)
+    loss = one_epoch(trainer(f"pure_torch:{options}", "meta"))
     assert loss.is_meta
     with pytest.raises(RuntimeError):
         loss.item()
@@ -41,7 +46,7 @@ def test_the_epochs_loss_is_weighted_by_batch_size():
     built.set_weights(initial_weights(built.workload.model, 0))
     x, y = built.workload.data.read_batch(np.arange(33)).arrays.values()
     wanted = torch.nn.functional.cross_entropy(torch.tensor(built.predict(x)), torch.tensor(y))
-    assert built.train_epoch(0).item() == pytest.approx(wanted.item(), rel=1e-5)
+    assert one_epoch(built).item() == pytest.approx(wanted.item(), rel=1e-5)
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("tf32", True), ("float32", False)])

@@ -75,10 +75,10 @@ def test_a_schedule_that_is_one_step_off_fails(flags, shift, monkeypatch):
 
 
 def test_a_keras_schedule_that_counts_batches_fails(monkeypatch):
-    def by_batches(*arguments):
-        return schedules.keras_schedule(*arguments[:-1], 1)
+    def by_batches(*arguments, make=schedules.keras_schedule):
+        return make(*arguments[:-1], 1)
 
-    monkeypatch.setattr("suite.frameworks.keras.training.keras_schedule", by_batches)
+    monkeypatch.setattr(schedules, "keras_schedule", by_batches)
     assert "update_norm" in slip_fails("keras_torch", lr_schedule="linear", accumulate=2)
 
 
@@ -96,18 +96,15 @@ def test_other_clipping_fails(optimizer, slip, monkeypatch):
 
 @pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])
 def test_decay_on_a_bias_fails_and_is_named(name, monkeypatch):
-    from suite.parity.jobs import TrainBriefly
+    from suite.frameworks import program
 
-    planned, run = plan(name, model="mlp", weight_decay=0.01, no_bias_decay=True), TrainBriefly.run
+    def forgetting_a_bias(text, run=program.run_text, **variables):
+        return run(text.replace("ndim < 2", "ndim < 2 and each.shape[0] > 10"), **variables)
 
-    def forgetting_a_bias(job, emit):
-        with monkeypatch.context() as patch:
-            patch.setattr("suite.contract.Workload.exempt_from_decay", lambda *_: {"dense1/bias"})
-            return run(job, emit)
-
-    monkeypatch.setattr(TrainBriefly, "run", forgetting_a_bias)
+    planned = plan(name, model="mlp", weight_decay=0.01, no_bias_decay=True)
+    monkeypatch.setattr(program, "run_text", forgetting_a_bias)
     (wrong,) = (c for c in checks_here(planned) if c.check == "decayed_weights")
-    assert not wrong.passed and wrong.where == "dense2/bias"
+    assert not wrong.passed and wrong.where == "dense3/bias"
 
 
 @pytest.mark.parametrize("flags", [{"label_smoothing": 0.05}, {"class_weights": WEIGHTS}], ids=str)
@@ -126,14 +123,13 @@ def test_another_setting_of_the_optimizer_fails(flags, slip, monkeypatch):
     def with_slip(*arguments):
         return recipes.torch_arguments(*arguments) | slip
 
-    monkeypatch.setattr("pure_torch.optimizers.torch_arguments", with_slip)
+    monkeypatch.setattr("pure_torch.program.torch_arguments", with_slip)
     assert "optimizer" in slip_fails("pure_torch", **flags)
 
 
 def test_an_update_after_every_batch_fails_accumulation(monkeypatch):
-    from pure_torch.trainer import Trainer
-
-    monkeypatch.setattr(Trainer, "accumulate", property(lambda _: 1, lambda *_: None), False)
+    every_batch = property(lambda _: 1, lambda *_: None)
+    monkeypatch.setattr("pure_torch.training.Descent.accumulate", every_batch)
     assert "update_norm" in slip_fails("pure_torch", accumulate=4)
 
 

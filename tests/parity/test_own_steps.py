@@ -79,9 +79,12 @@ def test_parity_misses_no_work_that_a_contender_skips(monkeypatch):
 
     planned = plan_here("pure_torch", torch=build)
     assert not failed(checks_here(planned))
-    from pure_torch import trainer
+    from suite.frameworks import program
 
-    monkeypatch.setattr(trainer, "call_model", nn.Sequential.forward)
+    def without_recomputing(text, run=program.run_text, **variables):
+        return run(text.replace("model(x)", "torch.nn.Sequential.forward(model, x)"), **variables)
+
+    monkeypatch.setattr(program, "run_text", without_recomputing)
     assert failed(checks_here(planned)) == {"step_arithmetic"}
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from suite.contract.dataset import epoch_order
+from suite.contract.sampler import epoch_order
 from suite.engine.engine import Engine
 from suite.plan.rounds import StoppingRule, rotation
 from suite.results.intervals import compare, compare_unpaired, summarize

@@ -157,5 +157,6 @@ def test_augmented_batches_keep_the_memory_layout(channels):
         plan("pure_torch", channels=channels, augment=how).workload
         for how in (None, "flip", "crop", "flip,crop")
     ]
-    plain, *others = (next(Preloaded(w, "cpu", True).batches(0))[0] for w in workloads)
+    pipelines = (Preloaded(w.data.split("train"), w.sampler, "cpu", True) for w in workloads)
+    plain, *others = (next(each.batches(0))[0] for each in pipelines)
     assert all(x.stride() == plain.stride() and not np.array_equal(x, plain) for x in others)

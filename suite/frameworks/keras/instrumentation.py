@@ -6,58 +6,80 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, BinaryIO, Protocol
 
 import keras
 import numpy as np
 
-from suite.contract import Batch, Clock, Options, Readback, Weights, Workload
+from suite.contract import Clock, Options, Readback, Weights, Workload
 from suite.contract.loader import Variant
 from suite.frameworks.keras import internals
 from suite.frameworks.keras.recorder import BatchRecorder
-from suite.frameworks.keras.training import EpochTimer, Pipeline
+from suite.frameworks.keras.training import train, ways_to_predict
 from suite.frameworks.keras.weights import all_layers, variables_of
+from suite.frameworks.program import Use, run_program
+from suite.frameworks.waiting import WaitingClock
 
 #: Our name for each of an optimizer's attributes.
 _SETTINGS = {key: key for key in ("momentum", "nesterov", "epsilon", "rho")}
 _SETTINGS |= {"beta_1": "beta1", "beta_2": "beta2"}
 
 
+class Pipeline(Protocol):
+    """What each backend's `pipeline.py` provides."""
+
+    #: What `fit` is given, once for all epochs and without `steps_per_epoch`. With that, Keras
+    #: carries one iterator across epochs, and can train on too few or too many batches.
+    dataset: Any
+    #: With the user's own loader, what reads and counts its batches.
+    feed: Any
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Sets the order in which `dataset` next gives its samples."""
+
+    def draw(self) -> int:
+        """Brings an epoch's batches to the device without training, and counts them."""
+
+
 class KerasInstrumented(ABC):
     """Each backend's `instrumentation.py` adds its knowledge of devices."""
 
-    # The trainer builds these, and then calls `instrument`.
+    # The trainer builds these, and then calls `compile`.
     model: keras.Model
     idle: list[str]
     pipeline: Pipeline
 
-    def instrument(self, workload: Workload, device: str, options: Options, record: bool) -> None:
+    def __init__(self, workload: Workload, device: str, options: Options, record: bool) -> None:
         self.workload, self.device, self.options = workload, device, options
         self.loaded = 0
-        self.predicts = False
-        self.variables = variables_of(self.model, workload.model)
-        self.recorder = BatchRecorder(self.model, workload) if record else None
+        self.predicts, self.record = False, record
+
+    def compile(self, lines: Callable[[Use], list[str]], criterion: Any) -> None:
+        variables = {"model": self.model, "criterion": criterion, "batches": self.pipeline}
+        self.program = run_program(lines, keras=keras, **variables)
+        self.variables = variables_of(self.model, self.workload.model)
+        self.recorder = BatchRecorder(self.model, self.workload) if self.record else None
+
+    def fit(self, epochs: int, clock: Clock) -> None:
+        train(self.model, self.pipeline, epochs, WaitingClock(clock, self.synchronize))
 
     @abstractmethod
     def synchronize(self) -> None:
         """Waits until the device has finished its work."""
 
     def load(self, epochs: int, clock: Clock) -> None:
-        timer = EpochTimer(clock, self.pipeline, self.synchronize)
         for epoch in range(epochs):
-            timer.on_epoch_begin(epoch)
+            clock.start()
+            self.pipeline.begin_epoch(epoch)
             self.loaded += self.pipeline.draw()
-            timer.on_epoch_end(epoch, {})
+            self.synchronize()
+            clock.stop(None)
 
     def vary_loader(self, variant: Variant) -> None:
         self.pipeline.feed.vary(variant)
 
     def predict(self, x: Any) -> np.ndarray:
-        return self.call_directly(keras.tree.map_structure(np.array, x))
-
-    def call_directly(self, x: Any) -> np.ndarray:
-        outputs = self.model(x, training=False)
-        return keras.ops.convert_to_numpy(outputs).astype(np.float32, copy=False)
+        return ways_to_predict(self.model)["direct"](keras.tree.map_structure(np.array, x))
 
     def predicting(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -67,12 +89,7 @@ class KerasInstrumented(ABC):
         return self.alternatives(x)[self.options["call"]]
 
     def alternatives(self, x: Any) -> dict[str, Callable[[], np.ndarray]]:
-        size = Batch.of(x, {}).size
-        return {
-            "predict_on_batch": partial(self.model.predict_on_batch, x),
-            "direct": partial(self.call_directly, x),
-            "predict": partial(self.model.predict, x, batch_size=size, verbose=0),
-        }
+        return {name: partial(way, x) for name, way in ways_to_predict(self.model).items()}
 
     def set_weights(self, weights: Weights) -> None:
         for name, (_, variable) in self.variables.items():
@@ -81,6 +98,9 @@ class KerasInstrumented(ABC):
     def get_weights(self) -> Weights:
         variables = self.variables.items()
         return {name: np.array(each.numpy()).reshape(shape) for name, (shape, each) in variables}
+
+    def save_weights(self, file: BinaryIO) -> None:
+        np.savez(file, *self.model.get_weights())
 
     def batches_seen(self) -> list[tuple[np.ndarray, ...]]:
         return self.recorder.seen(self.replica_values) if self.recorder else []

@@ -75,6 +75,3 @@ class AdamAsInTorch(keras.optimizers.Adam):
             super().update_step(gradient, variable, learning_rate)
         finally:
             self.epsilon = own
-
-
-AS_IN_TORCH = {"Adam": AdamAsInTorch, "SGD": SGDAsInTorch, "RMSprop": RMSpropAsInTorch}

@@ -7,17 +7,17 @@ import keras
 from suite.contract import CodeModel, Model, Workload
 from suite.contract.layers import Shape
 from suite.contract.network import walk
-from suite.frameworks.keras import internals
+from suite.frameworks.keras.internals import FLATTEN_LAYERS, OWN_NON_TRAINABLE, OWN_TRAINABLE
 
 
-def layers(model: keras.Model) -> list[keras.layers.Layer]:
+def nested_layers(model: keras.Model) -> list[keras.layers.Layer]:
     """The model and every layer in it, however deeply nested."""
-    return internals.FLATTEN_LAYERS.of(model)()
+    return FLATTEN_LAYERS.of(model)()
 
 
 def all_layers(model: keras.Model, described: Model) -> list[keras.layers.Layer]:
     """A model file's layers are not nested, so finding them needs no private name of Keras."""
-    return layers(model) if isinstance(described, CodeModel) else model.layers
+    return nested_layers(model) if isinstance(described, CodeModel) else model.layers
 
 
 def batch_norms_to_sync(model: keras.Model, workload: Workload) -> list[keras.layers.Layer]:
@@ -33,12 +33,17 @@ def tensors(model: keras.Model) -> dict[str, keras.Variable]:
     Keras numbers the names of layers as a process makes them."""
     found: dict[int, tuple[str, keras.Variable]] = {}
     uses: Counter[str] = Counter()
-    for layer in layers(model):
-        for variable in internals.OWN_TRAINABLE.of(layer) + internals.OWN_NON_TRAINABLE.of(layer):
+    for layer in nested_layers(model):
+        for variable in OWN_TRAINABLE.of(layer) + OWN_NON_TRAINABLE.of(layer):
             if id(variable) not in found and "float" in variable.dtype:
                 uses[name := f"{layer.name}/{variable.name}"] += 1
                 found[id(variable)] = f"{name} #{uses[name]}" if uses[name] > 1 else name, variable
     return dict(found.values())
+
+
+def weights_at(model: keras.Model, places: list[int]) -> list[keras.Variable]:
+    found = [*tensors(model).values()]
+    return [found[place] for place in places]
 
 
 def variables_of(model: keras.Model, described: Model) -> dict[str, tuple[Shape, keras.Variable]]:

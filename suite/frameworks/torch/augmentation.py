@@ -4,27 +4,28 @@ from collections.abc import Iterator
 
 import torch
 
-from suite.contract import Augmentation, Batch, Workload
+from suite.contract import Augmentation, Batch
+from suite.contract.sampler import Sampler
 from suite.frameworks.torch.tensors import Pair
 
 
 def augmented(
     batches: Iterator[Batch[torch.Tensor]],
-    workload: Workload,
+    sampler: Sampler,
     epoch: int,
     device: str,
     channels_first: bool,
 ) -> Iterator[Pair]:
-    """Yields the epoch's batches, cropped and flipped if the workload asks for that."""
-    if not (augmentation := workload.augmentation):
+    """Yields the epoch's batches, cropped and flipped if the sampler asks for that."""
+    if not (augmentation := sampler.augmentation):
         yield from (batch.pair for batch in batches)
         return
-    fills = {name: torch.tensor(v, device=device) for name, v in workload.padding_values.items()}
+    fills = {name: torch.tensor(v, device=device) for name, v in sampler.fills.items()}
     height_axes = dict.fromkeys(fills, 1)
     if channels_first:
         height_axes["x"], fills["x"] = 2, fills["x"][:, None, None]
-    all_moves = torch.from_numpy(workload.moves(epoch)).to(device)
-    for batch, moves in zip(batches, all_moves.split(workload.step_rows), strict=True):
+    all_moves = torch.from_numpy(sampler.moves(epoch)).to(device)
+    for batch, moves in zip(batches, all_moves.split(sampler.batch_size), strict=True):
         moved = {
             name: _moved(batch.arrays[name], augmentation, moves, height_axes[name], fill)
             for name, fill in fills.items()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from suite.contract import Batch, Unavailable, Workload
+from suite.contract import Batch, Unavailable
 from suite.errors import describe_error
 
 Step = Callable[..., Any]
@@ -103,13 +103,13 @@ class Replayer:
 class GraphedStep(Replayer):
     """Replays `step(x, y)`, where either may be a dictionary of tensors."""
 
-    def __init__(self, step: Step, workload: Workload) -> None:
-        data = workload.data
+    def __init__(self, step: Step, samples: int, batch_size: int) -> None:
         super().__init__(
-            lambda *flat: step(*data.batch_of(flat).pair), data.samples, workload.batch_size
+            lambda *flat: step(*Batch.named(*self.names, flat).pair), samples, batch_size
         )
-        self.names = data.array_names
+        self.names: tuple[list[str], list[str]] = [], []
 
     def __call__(self, x: Any, y: Any) -> Any:
-        arrays = Batch.of(x, y).arrays
-        return self.run(*(arrays[name] for name in self.names))
+        batch = Batch.of(x, y)
+        self.names = [*batch.inputs], [*batch.targets]
+        return self.run(*batch.arrays.values())

@@ -72,7 +72,7 @@ class Loader:
         order = self.workload.order(epoch)
         if not self.per_sample:
             loaded = self._load(order)
-            return augmented(loaded, self.workload, epoch, self.device, self.channels_first)
+            return augmented(loaded, self.workload.sampler, epoch, self.device, self.channels_first)
         if self.workload.augmentation:
             order = np.column_stack([order, self.workload.moves(epoch)])
         return (batch.pair for batch in self._load(order))
@@ -94,5 +94,5 @@ def batch_source(
 ) -> Preloaded | Loader:
     """The source of batches that the option `pipeline` names."""
     if options["pipeline"] == "preload":
-        return Preloaded(workload, device, channels_first)
+        return Preloaded(workload.data.split("train"), workload.sampler, device, channels_first)
     return Loader(workload, device, options, channels_first)

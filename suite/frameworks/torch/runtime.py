@@ -14,6 +14,7 @@ from suite.frameworks.gpu_errors import raise_unless_out_of_memory
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.cpu_only import hide_gpus
 from suite.frameworks.torch.graphs import GraphedStep
+from suite.frameworks.torch.internals import DYNAMIC_SHAPES, DYNAMO_CONFIG
 from suite.frameworks.torch.kernels import idle_kernels, restore_kernels
 from suite.frameworks.torch.loaders import Loader
 from suite.frameworks.torch.op_counter import OpCounter
@@ -45,13 +46,27 @@ def try_device(device: str) -> int | None:
         return None
 
 
+def set_up_torch(devices: list[str], precision: str, options: Options, varies: bool) -> None:
+    """`varies` says whether batches differ in more than their number of samples."""
+    if devices[0].startswith("cuda"):
+        torch.cuda.set_device(devices[0])
+    if options["compile"] != "off":
+        # With dynamic shapes, the short last batch would replace the step by one for any size.
+        DYNAMIC_SHAPES.set(DYNAMO_CONFIG.get(), varies)
+    # By default torch allows TF32 in convolutions and forbids it in matrix products.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = options["autotune"]
+    torch.backends.mkldnn.enabled = options["onednn"]
+    if options["threads"]:
+        torch.set_num_threads(options["threads"])
+
+
 def configure(workload: Workload, device: str, options: Options) -> None:
+    set_up_torch([device], workload.precision, options, workload.data.varies)
     if device.startswith("cuda"):
-        torch.cuda.set_device(device)
         try_device(device)
     elif device == "cpu":
         hide_gpus()
-    tf32 = workload.precision == "tf32"
     if options["compile"] != "off":
         compilers = (os.environ["CXX"],) if "CXX" in os.environ else ("g++", "clang++", "cl")
         if device == "cpu" and not any(map(shutil.which, compilers)):
@@ -60,17 +75,8 @@ def configure(workload: Workload, device: str, options: Options) -> None:
         # would run the later ones eagerly.
         torch.compiler.reset()
         _dynamo_counts().clear()
-        # With dynamic shapes, the short last batch would replace the step by one for any size.
-        internals.DYNAMIC_SHAPES.set(internals.DYNAMO_CONFIG.get(), workload.data.varies)
-    # By default torch allows TF32 in convolutions and forbids it in matrix products.
-    torch.backends.cuda.matmul.allow_tf32 = tf32
-    torch.backends.cudnn.allow_tf32 = tf32
-    torch.backends.cudnn.benchmark = options["autotune"]
-    torch.backends.mkldnn.enabled = options["onednn"]
     restore_kernels()  # An earlier job in this process may have replaced some.
-    if options["threads"]:
-        torch.set_num_threads(options["threads"])
-    else:
+    if not options["threads"]:
         share = max(1, _ALL_THREADS // (workload.replicas.per_node if device == "cpu" else 1))
         if share < torch.get_num_threads():
             torch.set_num_threads(share)

@@ -38,7 +38,7 @@ def _resolve(catalog: str, name: str, names: Iterable[str], shape: Shape) -> str
     return spellings[name.lower()]
 
 
-def _torchvision(name: str, input_shape: Shape, num_classes: int) -> Any:
+def torchvision_model(name: str, input_shape: Shape, num_classes: int) -> Any:
     models, nn = _library("torchvision").models, _library("torch").nn
     name, _, tag = name.partition(".")
     name = _resolve("torchvision", name, models.list_models(models), input_shape)
@@ -82,7 +82,7 @@ def _load_torchvision_weights(model: Any, name: str, tag: str) -> None:
             raise BadInput(f"The weights of torchvision:{name} need --image-size {size}. Add it.")
 
 
-def _timm(name: str, input_shape: Shape, num_classes: int, folder: str) -> Any:
+def timm_model(name: str, input_shape: Shape, num_classes: int, folder: str) -> Any:
     timm, (family, dot, tag) = _library("timm"), name.partition(".")
     name = _resolve("timm", family, timm.list_models(), input_shape) + dot + tag
     settings: dict[str, Any] = {
@@ -99,7 +99,7 @@ def _timm(name: str, input_shape: Shape, num_classes: int, folder: str) -> Any:
         return timm.create_model(name, **settings)
 
 
-def _keras(name: str, input_shape: Shape, num_classes: int) -> Any:
+def keras_model(name: str, input_shape: Shape, num_classes: int) -> Any:
     applications = _library("keras").applications
     builders = dict(inspect.getmembers(applications, inspect.isfunction))
     build = builders[_resolve("keras", name, builders, input_shape)]
@@ -109,7 +109,7 @@ def _keras(name: str, input_shape: Shape, num_classes: int) -> Any:
     return build(**settings)
 
 
-def _hf(name: str, input_shape: Shape, num_classes: int, task: str, folder: str) -> Any:
+def hf_model(name: str, input_shape: Shape, num_classes: int, task: str, folder: str) -> Any:
     """Builds the library's own class for the task, and never code that comes with the model."""
     transformers, float32 = _library("transformers"), _library("torch").float32
     transformers.logging.set_verbosity_error()
@@ -143,7 +143,9 @@ def _hf(name: str, input_shape: Shape, num_classes: int, task: str, folder: str)
         ) from None
 
 
-def _builtin(name: str, input_shape: Shape, num_classes: int, vocab_size: int, task: str) -> Any:
+def builtin_model(
+    name: str, input_shape: Shape, num_classes: int, vocab_size: int, task: str
+) -> Any:
     from suite.models.code.transformer import Transformer
 
     if not vocab_size:
@@ -151,7 +153,7 @@ def _builtin(name: str, input_shape: Shape, num_classes: int, vocab_size: int, t
     return Transformer(vocab_size, input_shape[0], num_classes, task)
 
 
-def _saved(path: str) -> Any:
+def saved_model(path: str) -> Any:
     keras = _library("keras")
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
@@ -168,12 +170,12 @@ def _saved(path: str) -> Any:
 
 
 CATALOGS: dict[str, Callable[..., Any]] = {
-    "torchvision": _torchvision,
-    "timm": _timm,
-    "keras": _keras,
-    "hf": _hf,
-    "builtin": _builtin,
-    "saved": _saved,
+    "torchvision": torchvision_model,
+    "timm": timm_model,
+    "keras": keras_model,
+    "hf": hf_model,
+    "builtin": builtin_model,
+    "saved": saved_model,
 }
 #: The API of each catalog's models.
 APIS = {name: "keras" if name in ("keras", "saved") else "torch" for name in CATALOGS}

@@ -11,7 +11,7 @@ from suite.contract import Batch, CodeModel, Dataset
 from suite.contract.code_model import SIGMOID_MARGIN, Code, ModelSource
 from suite.frameworks.keras.compiled import build_noting_settings
 from suite.frameworks.keras.internals import INNER_LAYERS
-from suite.frameworks.keras.weights import layers
+from suite.frameworks.keras.weights import nested_layers
 from suite.frameworks.patching import Patches
 from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
@@ -69,7 +69,7 @@ def freeze(model: keras.Model, patterns: str) -> None:
 
 def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
     """Calls the model once if it has no weights yet, as happens without an Input."""
-    if not all(layer.built for layer in layers(model)) or not model.weights:
+    if not all(layer.built for layer in nested_layers(model)) or not model.weights:
         model(example.take([0, 0]).map(np.zeros_like).x, training=False)
 
 
@@ -86,15 +86,19 @@ def giving_logits(forward: Callable[..., Any], activation: str) -> Callable[...,
     return logits
 
 
+def remove_activation(model: keras.Model, place: int, assign: Any = setattr) -> None:
+    layer = nested_layers(model)[place]
+    if hasattr(layer, "activation"):
+        assign(layer, "activation", keras.activations.linear)
+    else:
+        assign(layer, "call", lambda inputs, mask=None: inputs)
+
+
 def adapt(model: keras.Model, code: Code, deterministic: bool) -> Patches:
     """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
-    patches, found = Patches(), layers(model)
-    if code.removed_activation is not None and hasattr(
-        found[code.removed_activation], "activation"
-    ):
-        patches.set(found[code.removed_activation], "activation", keras.activations.linear)
-    elif code.removed_activation is not None:
-        patches.set(found[code.removed_activation], "call", lambda inputs, mask=None: inputs)
+    patches, found = Patches(), nested_layers(model)
+    if code.removed_activation is not None:
+        remove_activation(model, code.removed_activation, patches.set)
     if code.returns_structure:
         patches.set(model, "call", first_output(model.call))
     if code.inverted_activation:

@@ -1,33 +1,22 @@
 """Finds and calls the function that builds a model, wherever its `ModelSource` says that it is."""
 
 import contextlib
-import linecache
-import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput, describe_error
 from suite.frameworks.host_random import seeded_host_generators
+from suite.frameworks.program import run_text
 from suite.models.code import importing
 from suite.models.code.catalogs import CATALOGS
 from suite.models.code.guard import Guard, standing
 from suite.models.code.serialization import unpack
 from suite.models.code.signature import building_arguments
 
-
-@cache
-def load_text(text: str) -> ModuleType:
-    name = f"generated_port_{len(sys.modules)}"
-    module = sys.modules[name] = ModuleType(name)
-    # With its lines in the cache, tracebacks and the frameworks' compilers can read it.
-    module.__file__ = file = f"{name}.py"
-    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    exec(compile(text, file, "exec"), vars(module))
-    return module
+load_text = cache(run_text)
 
 
 def find_function(source: ModelSource) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Takes a function or a model from a notebook's cell to the workers, which cannot import it.
 
-The bytes go from the parent to its own children, and are never stored.
+The bytes go from the parent to its own children. Only a take-home script keeps a copy.
 """
 
 import importlib
@@ -12,7 +12,6 @@ import site
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from numbers import Number
 from pathlib import Path
 from typing import Any
@@ -104,11 +103,8 @@ def unpack(source: ModelSource) -> Callable[[], Any]:
 
 
 def returning(value: Any) -> Callable[[], Any]:
-    return partial(_itself, value)
-
-
-def _itself(model: Any) -> Any:
-    return model
+    """Unlike our other functions, a nested one is pickled whole, and so loads without us."""
+    return lambda: value
 
 
 def _keras_builder(model: Any) -> Callable[[], Any]:
@@ -139,7 +135,7 @@ def _keras_builder(model: Any) -> Callable[[], Any]:
         if entry.get("class_name") == "Lambda" and (name := entry["config"]["name"]) in lambdas:
             custom[key := f"lambda {name}"] = lambdas[name]
             entry["config"]["function"] = {"class_name": "function", "config": key}
-    return partial(_rebuild, config, custom, compile_arguments(model))
+    return _rebuilder(config, custom, compile_arguments(model))
 
 
 def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
@@ -150,15 +146,18 @@ def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
             yield from _dictionaries(item)
 
 
-def _rebuild(config: dict[str, Any], custom: dict[str, Any], compiled_with: str) -> Any:
-    saving = importlib.import_module("keras").saving
-    try:
-        with saving.custom_object_scope(custom):
-            model = saving.deserialize_keras_object(config, custom, safe_mode=False)
-    except (TypeError, ValueError) as error:
-        raise BadInput(
-            "keras_model cannot be rebuilt from its get_config(): "
-            f"{str(error).splitlines()[-1][-200:]}. Give a function that builds it."
-        ) from None
-    model.compiled_with = compiled_with
-    return model
+def _rebuilder(config: Any, custom: dict[str, Any], compiled_with: str) -> Callable[[], Any]:
+    def rebuild() -> Any:
+        saving = importlib.import_module("keras").saving
+        try:
+            with saving.custom_object_scope(custom):
+                model = saving.deserialize_keras_object(config, custom, safe_mode=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                "keras_model cannot be rebuilt from its get_config(): "
+                f"{str(error).splitlines()[-1][-200:]}. Give a function that builds it"
+            ) from None
+        model.compiled_with = compiled_with
+        return model
+
+    return rebuild

@@ -84,11 +84,15 @@ def giving_logits(forward: Callable[..., Any], activation: str) -> Callable[...,
     return logits
 
 
+def remove_activation(model: nn.Module, place: int, assign: Any = setattr) -> None:
+    assign([*model.modules()][place], "forward", lambda x: x)
+
+
 def adapt(model: nn.Module, code: Code, deterministic: bool) -> Patches:
     """Patches the model to give logits and, if `deterministic`, to draw no random numbers."""
     patches, modules = Patches(), list(model.modules())
     if code.removed_activation is not None:
-        patches.set(modules[code.removed_activation], "forward", lambda x: x)
+        remove_activation(model, code.removed_activation, patches.set)
     if code.returns_structure:
         patches.set(model, "forward", first_output(model.forward))
     if code.inverted_activation:

@@ -9,6 +9,7 @@ from textwrap import indent
 from suite.contract import Layer, Network
 from suite.contract.layers import ACTIVATIONS
 from suite.contract.network import walk
+from suite.frameworks.codegen import block
 
 _RESIDUAL = """class Residual(nn.Module):
     def __init__(self, body, shortcut):
@@ -20,6 +21,10 @@ _RESIDUAL = """class Residual(nn.Module):
 
 
 """
+
+
+def source_of(network: Network, api: str, layout: str) -> str:
+    return torch_source(network) if api == "torch" else keras_source(network, layout)
 
 
 def torch_source(network: Network) -> str:
@@ -70,7 +75,7 @@ def keras_source(network: Network, data_format: str) -> str:
     if data_format == "channels_first" and len(network.input_shape) == 3:
         lines.append("x = layers.Permute((3, 1, 2))(x)")
     lines += [*_statements(network.layers, data_format), "return keras.Model(inputs, x)"]
-    body = indent("\n".join(lines), "    ")
+    body = block(lines, 4)
     return f"import keras\nfrom keras import layers\n\n\ndef build():\n{body}\n"
 
 

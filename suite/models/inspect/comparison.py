@@ -36,6 +36,7 @@ def compare(
         return direct
     mask, best = compare_masks(models, origins, batch), _Search(models, origins, batch).best()
     pairing = replace(best.pairing, torch=models["torch"].trace, keras=models["keras"].trace)
+    found: Mismatch | Unpaired | None
     found = work.compare_extra_work(*(models[api].port.extra_work() for api in ("torch", "keras")))
     if not found and not isinstance(best.finding, Mismatch):
         found = work.compare_layers(pairing, best.finding) or work.compare_dtypes(pairing)

@@ -64,7 +64,7 @@ def compare_directly(
         return Outcome(differ, tensors)
     counted = Pairing(models["torch"].trace, models["keras"].trace)
     other = (
-        _compare_running_means(*map(_untrained, ports), tensors, origins)
+        _compare_running_means(_untrained(ports[0]), _untrained(ports[1]), tensors, origins)
         or work.compare_draws(Pairing(a, b))
         or work.compare_flops(counted)
         or compare_predictions(ports, tensors, origins, batch)

@@ -40,7 +40,9 @@ class KerasPort(Port):
         return {name: v.value for name, v in weights.tensors(self.model).items()}
 
     def layers(self) -> list[tuple[Label, Any]]:
-        return [(_label(n, layer), layer) for n, layer in enumerate(weights.layers(self.model))]
+        return [
+            (_label(n, layer), layer) for n, layer in enumerate(weights.nested_layers(self.model))
+        ]
 
     def arguments(self, required: bool = False) -> list[str]:
         declared = keras_model.input_names(self.model)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from suite.contract import CodeModel
-from suite.models.translate.codegen import Code, call
+from suite.frameworks.codegen import Code, call
 
 #: The deviation of a standard normal distribution that is cut off at 2.
 _TRUNCATED = 0.8796

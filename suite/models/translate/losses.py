@@ -17,13 +17,13 @@ from suite.contract.code_model import ModelSource
 from suite.contract.options import API_NAMES
 from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput, describe_error
+from suite.frameworks.codegen import escape
 from suite.frameworks.keras.internals import keep_tensorflow_out
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code import own_loss
 from suite.models.inspect.graph import distance
 from suite.models.inspect.pairing import both
 from suite.models.inspect.work_differences import FLOPS_TOLERANCE
-from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Obstacles
 from suite.models.translate.translating import OTHER_API, translate
 

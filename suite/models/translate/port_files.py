@@ -11,7 +11,7 @@ import keras
 from torch import nn
 
 from suite.contract.layers import Shape, describe
-from suite.models.translate.codegen import (
+from suite.frameworks.codegen import (
     Body,
     Code,
     Names,

@@ -10,11 +10,11 @@ from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput, describe_error
+from suite.frameworks.codegen import escape
 from suite.models.code.loading import call
 from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.inspection import inspect_models
 from suite.models.inspect.predictions import PREDICTIONS
-from suite.models.translate.codegen import escape
 from suite.models.translate.graph import Obstacles
 from suite.models.translate.initializers import initializers
 from suite.models.translate.port_files import KerasFile, PortFile, TorchFile

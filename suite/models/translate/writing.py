@@ -5,7 +5,7 @@ cost nothing, and one is written only where the next operation needs another ord
 """
 
 from suite.contract.layers import Shape
-from suite.models.translate.codegen import literal
+from suite.frameworks.codegen import literal
 from suite.models.translate.graph import (
     Axes,
     ChannelOp,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from suite.frameworks.codegen import call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import call, unless
 from suite.models.translate.graph import ChannelOp, Node, Operation
 from suite.models.translate.operations.convolution import Conv
 from suite.models.translate.operations.elementwise import (

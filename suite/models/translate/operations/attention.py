@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from suite.frameworks.codegen import Code, call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call, unless
 from suite.models.translate.graph import Axes, Node, Operation, Weight
 from suite.models.translate.operations.activations import Softmax
 from suite.models.translate.operations.elementwise import (

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from suite.contract.layers import Shape
+from suite.frameworks.codegen import Code, call, one_or_all, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call, one_or_all, unless
 from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
 from suite.models.translate.operations.elementwise import arithmetic
 from suite.models.translate.operations.padding import Padding, keras_padding, torch_pad

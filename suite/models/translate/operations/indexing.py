@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import call
 from suite.models.translate.graph import (
     Axes,
     Node,

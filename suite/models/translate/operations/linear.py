@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from suite.frameworks.codegen import Code, call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call, unless
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
 from suite.models.translate.operations.elementwise import arithmetic
 from suite.models.translate.operations.indexing import take

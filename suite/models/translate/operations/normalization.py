@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from suite.frameworks.codegen import unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import unless
 from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable, move_last
 from suite.models.translate.operations.convolution import per_channel
 from suite.models.translate.operations.elementwise import Function, arithmetic, elementwise

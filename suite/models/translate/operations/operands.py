@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.models.translate.codegen import Code, call
+from suite.frameworks.codegen import Code, call
 from suite.models.translate.graph import Operation, Untranslatable
 from suite.models.translate.port_files import TORCH_TYPES, PortFile, Step, TorchFile
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.frameworks.codegen import one_or_all, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import one_or_all, unless
 from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
 from suite.models.translate.operations.activations import Activation
 from suite.models.translate.operations.convolution import Window, per_spatial_axis

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from suite.frameworks.codegen import Code, call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
 from suite.models.translate.operations.elementwise import arithmetic, number_in
 from suite.models.translate.operations.shapes import constant, expand

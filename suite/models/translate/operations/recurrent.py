@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from suite.contract.code_model import LayoutStep
+from suite.frameworks.codegen import Code, call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call, unless
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable, Weight, drop_axes
 from suite.models.translate.operations.elementwise import number_in
 from suite.models.translate.operations.indexing import index

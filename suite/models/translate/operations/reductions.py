@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import call
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable, drop_axes
 from suite.models.translate.operations.elementwise import Function, arithmetic, cast, elementwise
 from suite.models.translate.operations.shapes import expand

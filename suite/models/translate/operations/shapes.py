@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from suite.contract.layers import Shape
+from suite.frameworks.codegen import Code, call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.codegen import Code, call, unless
 from suite.models.translate.graph import (
     BATCH_SIZE,
     Axes,

@@ -30,7 +30,7 @@ def escape(text: str, limit: int = 60) -> str:
 def literal(value: Any) -> str:
     match value:
         case str():
-            return f'"{value}"'
+            return '"' + value.encode("unicode_escape").decode().replace('"', r"\x22") + '"'
         case tuple():
             return f"({', '.join(map(literal, value))}{',' if len(value) == 1 else ''})"
         case list():
@@ -108,7 +108,8 @@ def _wrap(line: str, indent: int) -> list[str]:
 
 
 def block(lines: Iterable[str], indent: int) -> str:
-    return "\n".join(part for line in lines for part in _wrap(line, indent))
+    depths = ((line.lstrip(), indent + len(line) - len(line.lstrip())) for line in lines)
+    return "\n".join(part for line, depth in depths for part in _wrap(line, depth))
 
 
 @dataclass
