@@ -15,6 +15,10 @@ class BadInput(ValueError):
     """The request cannot be carried out. The message gives the cause and the remedy."""
 
 
+class WrongPart(BadInput):
+    """The remedy is to give a file or a folder within or around the one that was given."""
+
+
 class Unavailable(Exception):
     """This machine cannot run a contender. The message gives the reason."""
 

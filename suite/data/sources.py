@@ -15,7 +15,7 @@ from suite.data.readers.mask_pairs import IMAGE_WORDS
 from suite.data.readers.tree import Folder, entries, scan
 from suite.data.splits import split_named, words
 from suite.data.table import Part, Table
-from suite.errors import BadInput
+from suite.errors import BadInput, WrongPart
 from suite.storage import user_path
 
 #: Fewer images than this in one folder, beside a table or arrays, are figures.
@@ -181,12 +181,8 @@ def _read_archive(path: Path, start: bytes, reading: Reading) -> list[Part]:
     try:
         return _folder(folder, reading.flags.encoding, packed=True).read(reading)
     except BadInput as error:
-        advice = (
-            f" To give a part of {path.name}, unpack it first."
-            if "ive --data" in str(error)
-            else ""
-        )
-        raise BadInput(" ".join([f"{error}{advice}", *reading.notices])) from None
+        unpack = f" To give a part of {path.name}, unpack it first." * isinstance(error, WrongPart)
+        raise BadInput(" ".join([f"{error}{unpack}", *reading.notices])) from None
 
 
 def _label_file(path: Path, encoding: str | None) -> Source | None:
@@ -240,7 +236,7 @@ def _folder(
         return _pictures(tree, tables)
     if files:
         return _data_files(tree, files, encoding, packed)
-    raise BadInput(
+    raise WrongPart(
         f"{folder} holds no images, IDX files, arrays or tables. Arrange images as CLASS/FILE, or "
         f"give --data {'one of its folders' if tree.folders else 'the file itself'}."
     )
@@ -285,7 +281,7 @@ def _torchvision_root(folder: Path) -> Source | None:
     choices = [each for each in roots if each.torchvision] or list(roots)
     if len(choices) > 1:
         paths = " or ".join(map(str, roots.values()))
-        raise BadInput(f"{folder} holds several datasets. Give --data one of them: {paths}")
+        raise WrongPart(f"{folder} holds several datasets. Give --data one of them: {paths}")
     if not choices:
         return None
     found = _known(roots.pop(choices[0]), choices[0])

@@ -41,6 +41,10 @@ class WorkerFailed(Exception):
         self.summary = scrub(summary or reason, words=True)
 
 
+class WorkerHung(WorkerFailed):
+    pass
+
+
 class WorkerHandle(ABC):
     """A worker does one job after another, and has hung if `wait` hears nothing for `timeout_s`."""
 
@@ -96,7 +100,7 @@ class WorkerHandle(ABC):
             except queue.Empty:
                 self.silent_s += step_s
                 if self.silent_s >= timeout_s:
-                    raise WorkerFailed(
+                    raise WorkerHung(
                         "failed",
                         f"hung: no progress within the time limit of {timeout_s:.0f} s. "
                         "If it is only slow, raise --timeout",

@@ -11,7 +11,7 @@ import psutil
 
 from suite.contract.replicas import ProcessRank
 from suite.workers.events import Epoch, Finished, Waiting
-from suite.workers.handle import TIMEOUT_S, WorkerFailed, WorkerHandle
+from suite.workers.handle import TIMEOUT_S, WorkerFailed, WorkerHandle, WorkerHung
 from suite.workers.jobs import Assignment, Job
 from suite.workers.network import interface_of
 from suite.workers.process import Worker
@@ -134,7 +134,7 @@ class ReplicaGroup(WorkerHandle):
             except WorkerFailed as further:
                 if further.died and not failure.died:
                     culprit, failure = member, further
-        name = self._name(self.members.index(culprit), failure.reason)
+        name = self._name(self.members.index(culprit), failure)
 
         def placed(text: str) -> str:
             for node, (host, _) in enumerate(self.places[0].addresses):
@@ -144,8 +144,8 @@ class ReplicaGroup(WorkerHandle):
         reason, summary = placed(failure.reason), placed(failure.summary)
         return WorkerFailed(failure.status, reason, failure.out_of_memory, failure.died, summary)
 
-    def _name(self, rank: int, reason: str) -> str:
-        if reason.startswith("hung"):
+    def _name(self, rank: int, failure: WorkerFailed) -> str:
+        if isinstance(failure, WorkerHung):
             return "a replica"  # The others wait for it, so all are equally silent.
         node = f"node {rank // self.per_node}"
         if len(self.members) < self.job.assignment.workload.replicas.count:

@@ -1,9 +1,9 @@
 """`graph`, with a double in place of CUDA."""
 
 import contextlib
-import inspect
 import random
 from dataclasses import replace
+from inspect import unwrap
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,7 @@ def trained(planned, epochs, **options):
         if isinstance(event, Epoch):
             losses.append(event.loss)
             graphs = vars(trainer.model).get("graphs") or vars(trainer.program).get("step")
-            logs.append(list(inspect.unwrap(graphs).capturer.log) if options["graph"] else [])
+            logs.append(list(unwrap(graphs).capturer.log) if options["graph"] else [])
 
     trainer.fit(epochs, Stopwatch(note))
     assert trainer.readback().steps == epochs * workload.steps_per_epoch

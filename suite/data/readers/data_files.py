@@ -15,7 +15,7 @@ from suite.data.readers.tables import header_names, read_table
 from suite.data.readers.tree import Folder, entries
 from suite.data.splits import HELD_OUT, split_named, split_of_path
 from suite.data.table import Part, Table
-from suite.errors import BadInput
+from suite.errors import WrongPart
 from suite.text import abridged
 
 _TABLES = tuple(
@@ -69,7 +69,7 @@ def choose(folder: Path, paths: list[Path]) -> dict[Path, str]:
         if len({subject(path.stem) for path in parts}) == 1 < len(parts):
             return dict.fromkeys(parts, "train")
     packed = own[0].name.lower().endswith(archives.SUFFIXES)
-    raise BadInput(
+    raise WrongPart(
         f"{folder} holds several data files ({abridged((p.relative_to(folder) for p in own), 6)}). "
         f"Give --data one of them{', or unpack them if they belong together' if packed else ''}."
     )

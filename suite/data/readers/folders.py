@@ -18,7 +18,7 @@ from suite.data.readers.mask_pairs import IMAGE_WORDS, Pairs, find_pairs, names_
 from suite.data.readers.tree import Folder, unused
 from suite.data.splits import HELD_OUT, other_words, split_named, words
 from suite.data.table import Part, Table
-from suite.errors import BadInput
+from suite.errors import BadInput, WrongPart
 from suite.text import abridged
 
 _PORTIONS = {"part", "batch", "shard", "chunk", "fold", "folder", *IMAGE_WORDS}
@@ -131,7 +131,7 @@ def _nothing_labels(folder: Folder, label_files: list[Path]) -> BadInput:
             f"the name of one, such as {folder.all_pictures()[0].name}, and a label. Give the "
             "table a column for each."
         )
-    return BadInput(
+    return WrongPart(
         f"Nothing labels the images in {folder.path}, so they are a single class. Sort them into "
         "a folder for each class, name them like cat.1.jpg, or add a CSV file of their names and "
         "labels or masks of the same names. If those lie further up, give --data the folder that "

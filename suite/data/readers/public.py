@@ -22,7 +22,7 @@ from suite.data.raw import Reading, Rows
 from suite.data.readers.archives import copy_array, head, refuse_web_page, unpacked
 from suite.data.splits import split_named
 from suite.data.table import Part, Table
-from suite.errors import BadInput
+from suite.errors import BadInput, WrongPart
 from suite.text import abridged
 
 PICKLE = (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")
@@ -102,7 +102,7 @@ def read_idx(paths: list[Path], reading: Reading) -> list[Part]:
             raise BadInput(f"{other[0]} has no IDX {what} file beside it. Add that file.")
         # An archive and its unpacked copy start alike; two datasets do not.
         if len({head(path, 4096) for path in files}) > 1:
-            raise BadInput(
+            raise WrongPart(
                 f"{files[0].parent} holds {what} files of several datasets "
                 f"({abridged((path.name for path in files), 6)}). Give --data the training images' "
                 "file of one of them."
