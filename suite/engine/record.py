@@ -18,7 +18,7 @@ from suite.plan import machine
 from suite.plan.candidates import with_choice
 from suite.plan.plan import Plan
 from suite.plan.replicas import has_batch_norm
-from suite.plan.settings import command_line, storable
+from suite.plan.settings import command_line, object_flags, storable
 from suite.results.facts import (
     DataFacts,
     Example,
@@ -149,6 +149,7 @@ def new_results(plan: Plan) -> Results:
         created=now(),
         command=command_line("run", given),
         flags=storable(given),
+        object_flags=object_flags(given),
         complete=False,
         machine=machine_of(plan),
         workload=workload_facts(plan),

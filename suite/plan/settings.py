@@ -215,7 +215,7 @@ def _json_value(value: Any) -> Any:
     return _path_as_text(value)
 
 
-def _in_memory(given: Mapping[str, Any]) -> list[str]:
+def object_flags(given: Mapping[str, Any]) -> list[str]:
     """Return the flags whose values are Python objects, such as arrays or models."""
     keys = [key for key in ("data", *CODE_FLAGS) if given.get(key) is not None]
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
@@ -228,9 +228,9 @@ def storable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: _json_value(value)
         for key, value in given.items()
-        if value is not None and key not in (*_in_memory(given), *_NOT_STORED)
+        if value is not None and key not in (*object_flags(given), *_NOT_STORED)
     }
 
 
 def command_line(command: str, given: Mapping[str, Any]) -> str:
-    return format_command(command, storable(given), _in_memory(given))
+    return format_command(command, storable(given), object_flags(given))

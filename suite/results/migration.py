@@ -18,6 +18,7 @@ def migrate(document: Stored) -> None:
     if "id" not in document:
         _migrate_without_id(document)
     for run in document["runs"].values() if "kind" in document else [document]:
+        run.setdefault("object_flags", re.findall(r"(\w+)=YOUR_", run.get("command", "")))
         _add_convention(run)
         _add_freeze_and_quotes(run)
 

@@ -246,6 +246,8 @@ class Document(Record):
     flags: dict[str, Any] = {}
     #: The flags that are stored with a placeholder, because they are private.
     hidden_flags: list[str] = []
+    #: The flags whose values were Python objects, and so are not stored.
+    object_flags: list[str] = []
     complete: bool = True
     machine: Machine
 

@@ -1,7 +1,6 @@
 """Carries out the commands that start workers, for the command line and for Python alike."""
 
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -130,7 +129,7 @@ def _explained_flags(stored: Results, given: Mapping[str, Any]) -> dict[str, Any
     given = {key: value for key, value in given.items() if key != "contenders"}
     if contenders or stored.has_two_answers:
         given["contenders"] = contenders or [contender.name for contender in stored.contenders]
-    if missing := [key for key in re.findall(r"(\w+)=YOUR_", stored.command) if key not in given]:
+    if missing := [key for key in stored.object_flags if key not in given]:
         raise BadInput(
             f"That run's {missing[0]} was a Python object. Call suite.explain(FOLDER, "
             f"{missing[0]}=...) with it."
