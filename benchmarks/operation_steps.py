@@ -11,8 +11,9 @@ import numpy as np
 from operation_cases import Case
 
 from suite.contract import Optimizer, Options, Workload
+from suite.contract.optimizer import USUAL
 from suite.contract.task import Task
-from suite.frameworks.recipes import CLASS_NAMES, torch_arguments
+from suite.frameworks.recipes import class_name, torch_arguments
 from suite.frameworks.rewriting import rewrite
 
 Step = Callable[[], object]
@@ -42,12 +43,14 @@ def _in_torch(
     from suite.frameworks.losses import torch_loss
 
     x, y, half = torch.from_numpy(x), torch.from_numpy(y), workload.precision == "bfloat16"
-    if case.name in CLASS_NAMES:
+    if case.name in USUAL:
         weights = [torch.nn.Parameter(each.clone()) for each in x]
         for weight, gradient in zip(weights, x, strict=True):
             weight.grad = gradient
         arguments = torch_arguments(workload.optimizer, options["fused"], graph=False)
-        return getattr(torch.optim, CLASS_NAMES[case.name])(weights, 1e-3, **arguments).step
+        return getattr(torch.optim, class_name(workload.optimizer, "torch"))(
+            weights, 1e-3, **arguments
+        ).step
     if case.maps:
         x = x.movedim(-1, 1)
         x = x if options["layout"] == "channels_last" and x.ndim == 4 else x.contiguous()
@@ -81,7 +84,7 @@ def _in_keras(
 
     half = workload.precision == "bfloat16"
     keras.config.set_dtype_policy("mixed_bfloat16" if half else "float32")
-    if case.name in CLASS_NAMES:
+    if case.name in USUAL:
         return _keras_update(x, workload, options)
     dtype = "int32" if x.dtype.kind == "i" else workload.precision
     inputs = keras.Input(case.shape[1:], dtype=dtype)
@@ -173,5 +176,5 @@ def _keras_update(values: np.ndarray, workload: Workload, options: Options) -> S
 
 
 def recipe(case: Case) -> Optimizer:
-    name = case.name if case.name in CLASS_NAMES else "adam"
+    name = case.name if case.name in USUAL else "adam"
     return Optimizer(name, momentum=0.9 * (name == "sgd"), weight_decay=0.01 * (name == "adamw"))

@@ -20,8 +20,8 @@ import operation_steps
 from operation_cases import MODELS, Case
 
 from suite.contract import allocator
+from suite.contract.optimizer import USUAL
 from suite.contract.registry import BUILT_IN
-from suite.frameworks.recipes import CLASS_NAMES
 from suite.workers.bootstrap import start
 from suite.workers.jobs import Assignment
 
@@ -57,8 +57,8 @@ class Gap:
 
 def gaps(title: str, names: list[str], times: dict[Case, list[float]]) -> Iterator[Gap]:
     for case, seconds in times.items():
-        optimizer = case.name if case.name in CLASS_NAMES else "adam"  # A step has only one.
-        step = [c for c in times if c.name not in CLASS_NAMES or c.name == optimizer]
+        optimizer = case.name if case.name in USUAL else "adam"  # A step has only one.
+        step = [c for c in times if c.name not in USUAL or c.name == optimizer]
         best_s = sum(c.count * min(times[c]) for c in step)
         for number, name in enumerate(names):
             ratio = seconds[number] / min(seconds)

@@ -10,6 +10,7 @@ from keras_jax.runtime import distribute
 from suite.contract import Options, Workload
 from suite.loaders.feeding import TimedFeed
 from suite.models.build_keras import build_model
+from suite.models.code.loading import find_function
 from suite.models.code.own_loss import keras_criterion
 
 
@@ -25,4 +26,4 @@ class Trainer(Instrumented):
         else:
             self.pipeline = Pipeline(workload, options, replica_devices)
         self.model, self.idle = build_model(workload, options, REWRITES)
-        self.compile(lines, keras_criterion(workload, workload.replicas.count))
+        self.compile(lines, find_function, keras_criterion(workload, workload.replicas.count))

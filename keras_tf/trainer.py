@@ -10,6 +10,7 @@ from keras_tf.rewrites import REWRITES
 from suite.contract import Options, Workload
 from suite.loaders.feeding import TimedFeed
 from suite.models.build_keras import build_model
+from suite.models.code.loading import find_function
 from suite.models.code.own_loss import keras_criterion
 
 
@@ -27,6 +28,6 @@ class Trainer(Instrumented):
             self.pipeline = Pipeline(workload, options, prefetch_to, strategy, record)
         with replicas.scope(strategy):
             self.model, self.idle = build_model(workload, options, REWRITES)
-            self.compile(lines, keras_criterion(workload))
+            self.compile(lines, find_function, keras_criterion(workload))
         if strategy:
             replicas.prepare_model(self.model, workload)

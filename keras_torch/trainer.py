@@ -11,6 +11,7 @@ from suite.contract import Options, Workload
 from suite.frameworks.torch.loaders import batch_source
 from suite.loaders.feeding import TimedFeed
 from suite.models.build_keras import build_model
+from suite.models.code.loading import find_function
 from suite.models.code.own_loss import keras_criterion
 
 
@@ -27,4 +28,4 @@ class Trainer(Instrumented):
             self.pipeline = Pipeline(source, workload.steps_per_epoch)
         self.model, self.idle = build_model(workload, options, REWRITES)
         sync_batch_norm(self.model, workload)
-        self.compile(lines, keras_criterion(workload))
+        self.compile(lines, find_function, keras_criterion(workload))

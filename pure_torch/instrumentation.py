@@ -41,8 +41,14 @@ class Instrumented:
         self.predicts = False
 
     @property
+    def optimizers(self) -> list[Any]:
+        """Those of the step's updates, in their order."""
+        found = vars(self.program).values()
+        return [each for each in found if isinstance(each, torch.optim.Optimizer)]
+
+    @property
     def optimizer(self) -> Any:
-        return self.program.optimizer
+        return self.optimizers[0]
 
     def load(self, epochs: int, clock: Clock) -> None:
         for epoch in range(epochs):
@@ -121,14 +127,17 @@ class Instrumented:
         options = runtime.options_in_effect(self.options, self.pipeline.source, graphs, has_run)
         if "fused" in group and not self.options["graph"]:  # A graph is fused in any case.
             options["fused"] = bool(group["fused"])
+        wanted = self.workload.optimizer
+        decay = 0.0 if wanted.own_class else _decay(group)
         unfused = ["fused"] if self.options["fused"] and "fused" not in group else []
         return Readback(
             device=runtime.device_of(next(self.model.parameters())),
             learning_rate=float(group["lr"]),
-            optimizer=_settings(group),
+            optimizer=_settings(group) if wanted.is_usual else {},
+            groups=self._groups() if wanted.others else {},
             convention=getattr(self.optimizer, "convention", ""),
-            decayed=self._decayed() if group["weight_decay"] else {},
-            weight_decay=group["weight_decay"],
+            decayed=self._decayed() if decay and not wanted.others else {},
+            weight_decay=decay,
             dropout_rates=[m.p for m in self.model.modules() if isinstance(m, nn.Dropout) and m.p],
             compute_type=str(self._compute_type()).removeprefix("torch."),
             tf32=runtime.tf32_allowed(),
@@ -147,11 +156,17 @@ class Instrumented:
         layers = (m for m in self.model.modules() if isinstance(m, nn.TransformerEncoderLayer))
         return self.predicts and any(layer.activation_relu_or_gelu == 2 for layer in layers)
 
+    def _groups(self) -> dict[str, list[tuple[int, float, float]]]:
+        names = {view.data_ptr(): name for name, _, view in self.weight_views() if view.numel()}
+        found: dict[str, list[tuple[int, float, float]]] = {}
+        for update, optimizer in enumerate(self.optimizers):
+            for group in optimizer.param_groups:
+                for name in filter(None, (names.get(each.data_ptr()) for each in group["params"])):
+                    found.setdefault(name, []).append((update, float(group["lr"]), _decay(group)))
+        return found
+
     def _decayed(self) -> dict[str, bool]:
-        groups = self.optimizer.param_groups
-        rates = {p.data_ptr(): g["weight_decay"] for g in groups for p in g["params"]}
-        views = ((name, view.data_ptr()) for name, _, view in self.weight_views() if view.numel())
-        return {name: rates[address] > 0 for name, address in views if address in rates}
+        return {name: decay > 0 for name, ((_, _, decay), *_) in self._groups().items()}
 
     def _compute_type(self) -> torch.dtype:
         """The type of most of the arithmetic or, where that cannot be counted, of the outputs."""
@@ -161,6 +176,10 @@ class Instrumented:
             if counter.flops:
                 return counter.flops_by_type.most_common(1)[0][0]
         return self._logits(x).dtype
+
+
+def _decay(group: dict[str, Any]) -> float:
+    return float(group.get("shrinking", group.get("weight_decay", 0.0)))
 
 
 def _settings(group: dict[str, Any]) -> dict[str, float]:

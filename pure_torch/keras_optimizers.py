@@ -100,3 +100,18 @@ class KerasAdam(_AsKeras, torch.optim.Adam):
             eps=group["eps"],
             maximize=False,
         )
+
+
+def decay_as_keras(optimizer: Any) -> None:
+    """Makes any optimizer shrink the weights, where it would add their decay to the gradient."""
+
+    @torch.no_grad()
+    def shrink(*_: Any) -> None:
+        for group in optimizer.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                updates.each.mul_(weights, 1 - group["shrinking"] * group["lr"])
+
+    for group in optimizer.param_groups:
+        group["shrinking"], group["weight_decay"] = group["weight_decay"], 0.0
+    optimizer.convention, updates = "keras", Updates("keras")
+    optimizer.register_step_pre_hook(shrink)

@@ -12,6 +12,7 @@ from suite.contract import Clock, Options, Workload
 from suite.frameworks.program import run_program
 from suite.frameworks.torch.runtime import synchronize
 from suite.frameworks.waiting import WaitingClock
+from suite.models.code.loading import find_function
 from suite.models.code.own_loss import torch_criterion
 
 
@@ -25,6 +26,7 @@ class Trainer(Instrumented):
         parallel = torch.nn.parallel.DistributedDataParallel
         self.program = run_program(
             partial(program.training, workload, device, options),
+            find_function,
             model=parallel(self.model) if workload.replicas else self.model,
             criterion=torch_criterion(workload, device),
             torch=torch,

@@ -36,26 +36,35 @@ def train(model: Any, step: Any, batches: Any, epochs: int, clock: Any) -> None:
 
 @dataclass
 class Descent:
-    """`descend` for a recipe that accumulates, clips or scales its gradients."""
+    """`descend` for a recipe that accumulates, clips or scales, or for one of several updates."""
 
     #: It acts only in float16.
     scaler: torch.amp.GradScaler
     accumulate: int = 1
     clip_norm: float = 0.0
+    #: Whether other updates need their own weights' gradients, and parts of this graph.
+    shares_the_step: bool = False
     batches: int = 0
 
     def __call__(self, loss: torch.Tensor, optimizer: Any) -> torch.Tensor:
-        self.scaler.scale(loss / self.accumulate).backward()
+        weights = [each for group in optimizer.param_groups for each in group["params"]]
+        only = {"inputs": weights, "retain_graph": True} if self.shares_the_step else {}
+        self.scaler.scale(loss / self.accumulate).backward(**only)
         self.batches += 1
         if self.batches % self.accumulate == 0:
             if self.clip_norm:
                 self.scaler.unscale_(optimizer)
-                weights = [each for group in optimizer.param_groups for each in group["params"]]
                 torch.nn.utils.clip_grad_norm_(weights, self.clip_norm)
             self.scaler.step(optimizer)
             self.scaler.update()
             optimizer.zero_grad()
         return loss.detach()
+
+
+def within(model: Any, names: list[str]) -> list[torch.Tensor]:
+    """Returns the trained weights that have these names, or lie in modules that do."""
+    starts, named = tuple(f"{name}." for name in names), model.named_parameters()
+    return [each for name, each in named if each.requires_grad and f"{name}.".startswith(starts)]
 
 
 def scheduled(step: Callable[..., Any], schedule: Any, every: int = 1) -> Callable[..., Any]:

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from suite.cli.progress import Progress
+from suite.contract.code_model import Declared
 from suite.errors import BadInput
+from suite.models.code.own_optimizer import declared_by
 from suite.models.code.ownership import is_installed
 from suite.models.code.serialization import pack
 from suite.plan.settings import CODE_FLAGS
@@ -88,8 +90,13 @@ def measure(
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
     if given.get("node_rank"):
         raise BadInput("A node after the first has no results to return. Use the command there.")
-    for key in CODE_FLAGS:
-        if given.get(key) is not None and not isinstance(given[key], str):
+    optimizer, schedule = given.get("optimizer"), given.get("lr_schedule")
+    if not isinstance(schedule, str | None):
+        optimizer = optimizer or getattr(schedule, "optimizer", None), given.pop("lr_schedule")
+    if not (isinstance(optimizer, str | None) or inspect.isfunction(optimizer)):
+        given["optimizer"] = declared_by(optimizer, given.get("torch_model"))
+    for key in (*CODE_FLAGS, "optimizer"):
+        if not isinstance(given.get(key), str | Declared | None):
             given[key] = _importable_name(given[key]) or pack(key, given[key])
     return execute(command, given, out, resume)[0]
 

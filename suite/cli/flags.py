@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from suite.contract.optimizer_kinds import OPTIMIZERS
 from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.task import TASKS
 from suite.errors import BadInput
@@ -45,7 +46,7 @@ READING = (
     Flag("seed", "N", "For the subset, the weights and the order. Default 0.", int),
 )
 RECIPE = (
-    Flag("optimizer", "NAME", "adam (default), adamw, sgd or rmsprop."),
+    Flag("optimizer", "NAME", f"{', '.join(OPTIMIZERS)} or FILE.py:FUNCTION. Default adam."),
     Flag("learning_rate", "RATE", "Default 0.001, 0.01 for sgd, and 5e-5 for hf: models.", float),
     Flag("momentum", "SHARE", "Default 0.9 for sgd, and 0 for rmsprop.", float),
     Flag("nesterov", "", "Nesterov momentum, for sgd.", bool),

@@ -52,6 +52,11 @@ class ModelSource:
     freeze: str = ""
     #: "model" if the model's own loss is trained, "task" if it must not be, and "" if it may be.
     loss: str = ""
+    #: How a batch is put together of its named arrays, as a Python literal, for a model's own step.
+    batch: str = ""
+    #: The code of the step that was lifted out of it, and how many losses that gives.
+    step: str = field(default="", repr=False)
+    updates: int = 1
     #: Whether only its predictions are timed.
     inference: bool = False
     #: Turns what the function stands for into the model, for one that is no model's builder.
@@ -82,6 +87,16 @@ class ModelSource:
             return self.function
         place = file or self.module or self.catalog
         return f"{place}:{self.function}" if place else self.function
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the user's code says of its optimizers."""
+
+    api: str = "torch"
+    #: For each group of weights, a dictionary of `Optimizer`'s fields.
+    recipes: tuple[dict[str, Any], ...] = field(default=(), hash=False)
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -232,6 +247,8 @@ class CodeModel:
     imports: str = ""
     #: The part of `flops_per_sample` that is the forward pass.
     forward_flops: int = 0
+    #: The optimizers that its own training step was seen to use.
+    declared: Declared | None = field(default=None, compare=False, repr=False)
 
     @property
     def differs_only_in_gradient(self) -> bool:

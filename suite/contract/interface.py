@@ -42,6 +42,8 @@ class Readback:
     optimizer: dict[str, float] = field(default_factory=dict)
     #: For each of the `Weights` that is trained, whether weight decay applies to it.
     decayed: dict[str, bool] = field(default_factory=dict)
+    #: With several groups: each weight's update, learning rate and decay, in each that holds it.
+    groups: dict[str, list[tuple[int, float, float]]] = field(default_factory=dict)
     #: With the user's loader, the samples and the tokens that the latest `fit` trained on.
     trained_on: tuple[int, int] | None = None
     #: The API whose definition the live optimizer follows, if that may not be its own.

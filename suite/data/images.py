@@ -19,7 +19,7 @@ from suite.contract.layers import describe
 from suite.data.pixels import ALPHA_NOTICE, check_channels, fit, nearest, packed
 from suite.data.raw import Reading, Rows, refuse_oversized
 from suite.data.table import Samples
-from suite.errors import BadInput
+from suite.errors import BadInput, WrongPart
 
 # Named because Pillow would hand some other formats, EPS among them, to an outside program.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -48,7 +48,7 @@ class Embedded:
 
     def open(self, mode: str) -> IO[bytes]:
         if not self.content.is_valid:
-            raise BadInput(
+            raise WrongPart(
                 f"{self}: the image is missing, or is only a path. Export the table with its "
                 "images embedded, or give --data the folder of images."
             )

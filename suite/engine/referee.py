@@ -22,6 +22,10 @@ _UNCHECKED = (
     "The contenders were compared with the gradient that torch computes, which finite differences "
     "could not confirm: the model is too deep for them, or too large for float64 in this memory."
 )
+_SEVERAL = (
+    "The contenders were compared with the gradients that torch computes. Finite differences "
+    "cannot confirm those, since each update follows only its own loss."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Referee:
         own, model = self.slopes(api), self.brief.model
         if self.brief.inference or not isinstance(model, CodeModel):
             return Ruling()
+        if self.brief.optimizer.updates[1:]:
+            return Ruling(notice=_SEVERAL)
         if not own:
             return Ruling(notice=_UNCHECKED)
         if not own.disagree:

@@ -216,7 +216,8 @@ class Verifier:
         keys = {api: (brief, api, jitter) for api in apis}
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
-        if missing and (brief.loss or brief.model.code):
+        is_usual = all(group.is_usual for group in brief.optimizer.groups)
+        if missing and (brief.loss or brief.model.code or not is_usual):
             # In float64, the weights, gradients and moments take 24 bytes for each parameter.
             # A large model stays in float32, unless there is twice that room.
             fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()

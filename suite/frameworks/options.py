@@ -36,6 +36,8 @@ def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
         return "graph cannot replay --accumulate, whose steps differ"
     if (context.workload.optimizer.name, context.workload.precision) == ("rmsprop", "float16"):
         return "graph cannot replay RMSprop's loss scaling in float16, which decides on the host"
+    if not all(group.is_usual for group in context.workload.optimizer.groups):
+        return "graph replays only plain Adam, AdamW, SGD and RMSprop"
     work = context.code and context.code.host_work
     return f"graph cannot replay your model, which {work}" if work else None
 

@@ -9,10 +9,15 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
-#: Takes "module:name" of one of our definitions, and returns what the program must call it.
-Use = Callable[[str], str]
+
+class Use(Protocol):
+    def __call__(self, thing: Any, /) -> str:
+        """Returns what the program must call this.
+
+        It is "module:name" of one of our definitions, a `ModelSource` of the user's, or a list.
+        """
 
 
 def run_text(text: str, **variables: Any) -> ModuleType:
@@ -27,11 +32,15 @@ def run_text(text: str, **variables: Any) -> ModuleType:
     return module
 
 
-def run_program(write: Callable[[Use], list[str]], **variables: Any) -> Any:
-    """Returns the module in which the program has left its own variables."""
+def run_program(write: Callable[[Use], list[str]], find: Any = None, **variables: Any) -> Any:
+    """Returns the module with the program's variables. `find` loads a `ModelSource`."""
 
-    def use(place: str) -> str:
-        variables[name := place.partition(":")[2]] = pkgutil.resolve_name(place)
+    def use(thing: Any) -> str:
+        if isinstance(thing, str):
+            variables[name := thing.partition(":")[2]] = pkgutil.resolve_name(thing)
+        else:
+            name = f"given_{len(variables)}"
+            variables[name] = thing if isinstance(thing, list) else find(thing)
         return name
 
     text = "\n".join(write(use))

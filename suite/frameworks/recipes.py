@@ -1,22 +1,24 @@
-"""The optimizer's class and arguments in torch and in Keras, for trainers and scripts alike."""
+"""The optimizer's class and arguments in torch and in Keras. This file imports neither."""
 
 from typing import Any
 
 from suite.contract.optimizer import Optimizer
+from suite.contract.optimizer_kinds import KINDS
 from suite.contract.options import Options
 
-#: The class has the same name in `torch.optim` and in `keras.optimizers`.
-CLASS_NAMES = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "rmsprop": "RMSprop"}
+
+def class_name(wanted: Optimizer, api: str) -> str:
+    return KINDS[wanted.name].classes[api == "keras"]
 
 
-def base_name(wanted: Optimizer) -> str:
-    """Names the class that a replacement extends. Keras' AdamW is its Adam with a decay."""
-    return CLASS_NAMES[wanted.name].removesuffix("W")
+def fuses(wanted: Optimizer) -> bool:
+    """Whether torch and TensorFlow have one kernel for its whole update."""
+    return wanted.is_usual and wanted.name != "rmsprop"
 
 
 def keras_torch_fuses(wanted: Optimizer, options: Options) -> bool:
     """Whether the option `fused` gives Keras one of torch's fused kernels."""
-    if not options["fused"] or wanted.name == "rmsprop":
+    if not (options["fused"] and fuses(wanted)):
         return False
     if options["compile"] != "off":  # The compiler fuses the update, and cannot trace those.
         return False
@@ -24,14 +26,18 @@ def keras_torch_fuses(wanted: Optimizer, options: Options) -> bool:
     return wanted.name == "sgd" or not options["graph"]
 
 
+def _arguments(wanted: Optimizer, api: str) -> dict[str, Any]:
+    kind, values = KINDS[wanted.name], vars(wanted) | {"betas": (wanted.beta1, wanted.beta2)}
+    own = {names[api == "keras"]: values[key] for key, names in kind.settings.items()}
+    return own | {key: v for key, v in kind.shared.items() if v is not False} | dict(wanted.more)
+
+
 def torch_arguments(wanted: Optimizer, fused: bool, graph: bool) -> dict[str, Any]:
     """Returns all but the learning rate. Without `fused`, the choice of kernels is torch's."""
-    by_name: dict[str, dict[str, Any]] = {
-        "sgd": {"momentum": wanted.momentum, "nesterov": wanted.nesterov},
-        "rmsprop": {"alpha": wanted.rho, "eps": wanted.epsilon, "momentum": wanted.momentum},
-    }
-    own = by_name.get(wanted.name, {"betas": (wanted.beta1, wanted.beta2), "eps": wanted.epsilon})
-    if (fused or graph) and wanted.name != "rmsprop":
+    if wanted.own_class:
+        return dict(wanted.more)
+    own = _arguments(wanted, "torch")
+    if (fused or graph) and fuses(wanted):
         own["fused"] = True
     if graph and wanted.name != "sgd":
         own["capturable"] = True
@@ -40,15 +46,14 @@ def torch_arguments(wanted: Optimizer, fused: bool, graph: bool) -> dict[str, An
 
 
 def keras_arguments(wanted: Optimizer) -> dict[str, Any]:
-    """Returns all but the learning rate. RMSprop's epsilon is under the root, unlike torch's."""
-    by_name: dict[str, dict[str, Any]] = {
-        "sgd": {"momentum": wanted.momentum, "nesterov": wanted.nesterov},
-        "rmsprop": {"rho": wanted.rho, "epsilon": wanted.epsilon**2, "momentum": wanted.momentum},
+    """Returns all but the learning rate, the clipping and the accumulation."""
+    if wanted.own_class:
+        return dict(wanted.more)
+    kind, own = KINDS[wanted.name], _arguments(wanted, "keras")
+    own |= zip(("beta_1", "beta_2"), own.pop("betas", ()), strict=False)
+    if kind.squares_epsilon:
+        own["epsilon"] **= 2
+    own = {
+        key: value for key, value in own.items() if (key, value) not in kind.fixed_in_keras.items()
     }
-    adam = {"beta_1": wanted.beta1, "beta_2": wanted.beta2, "epsilon": wanted.epsilon}
-    shared = {
-        "weight_decay": wanted.weight_decay,
-        "global_clipnorm": wanted.clip_norm,
-        "gradient_accumulation_steps": wanted.accumulate if wanted.accumulate > 1 else None,
-    }
-    return by_name.get(wanted.name, adam) | {key: value for key, value in shared.items() if value}
+    return own | ({"weight_decay": wanted.weight_decay} if wanted.weight_decay else {})

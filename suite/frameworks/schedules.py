@@ -45,3 +45,30 @@ def keras_schedule(
             return {}
 
     return Schedule()
+
+
+def torch_table(optimizer: Any, tables: list[list[float]], lasting: int) -> Any:
+    """Each group follows a table of its rate's shares, each of which lasts so many updates."""
+    from torch.optim.lr_scheduler import LambdaLR
+
+    def following(shares: list[float]) -> Any:
+        return lambda step: shares[min(step // lasting, len(shares) - 1)]
+
+    return LambdaLR(optimizer, [*map(following, tables)])
+
+
+def keras_table(peak: float, shares: list[float], lasting: int) -> Any:
+    """Here `lasting` counts batches."""
+    from keras import ops, optimizers
+
+    rates = ops.convert_to_tensor([peak * share for share in shares], "float32")
+
+    class Table(optimizers.schedules.LearningRateSchedule):
+        def __call__(self, batches: Any) -> Any:
+            place = ops.minimum(ops.floor_divide(batches, lasting), len(shares) - 1)
+            return ops.take(rates, ops.reshape(ops.cast(place, "int32"), (1,)))[0]
+
+        def get_config(self) -> dict[str, Any]:
+            return {}
+
+    return Table()

@@ -45,11 +45,14 @@ UPDATES = ("tensor_update_norm", "update_norm", "update_vector", "tensor_update_
 _CAUSES = {
     "step_arithmetic": "work in the loss or the step that one side lacks, or a skipped layer",
     GRADIENT: "a wrong backward pass in its framework, which finite differences contradict",
+    "updates": "an update that is missing from the step",
+    "trained_weights": "an optimizer that holds another update's weights, or lacks its own",
+    "group_settings": "another learning rate or weight decay for that group of weights",
     "batches": "another order, other scaling, other augmentation or a dropped batch",
     "logits": "other layers, padding or flatten order, or a layer that is in training mode",
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
     "replicas": "a model that is not spread over its devices",
-    "loss": "another loss function, or a sum in place of a mean",
+    "loss": "another loss function, a dropped term, or a sum in place of a mean",
     "options": "this version of the framework ignores that option, or cannot apply it here",
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
@@ -75,6 +78,8 @@ def check_all(
     return [
         *(_check(*agreement) for agreement in agreements),
         *_check_randomness(evidence.randomness, workload.model.randomness(api)),
+        *_check_groups(evidence.readback, workload, api),
+        *_check_each_update(evidence.weights, reference, workload, api),
         *check_training(evidence, reference, brief_workload(workload)),
         *_check_arithmetic(evidence, reference),
         *check_settings(evidence.readback, workload, api),
@@ -108,6 +113,43 @@ def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> It
         yield _check("randomness", not probe.loss_varies, 0.0)
     if probe.drawn is not None and (draws := expected.in_batch(probe.samples)) is not None:
         yield _check("random_draws", _relative_error(probe.drawn, draws), 0.0)
+
+
+def _check_groups(readback: Readback, workload: Workload, api: str) -> Iterator[Check]:
+    """Checks which updates train each weight, and with what learning rate and decay."""
+    optimizer, code = workload.optimizer, workload.code(api)
+    if not optimizer.others:
+        return
+    wanted = {(n, group.update): group for group in optimizer.groups for n in group.trained(code)}
+    found = {(n, update): rest for n, own in readback.groups.items() for update, *rest in own}
+    errors: dict[str, dict[str, float]] = {"trained_weights": {}, "group_settings": {"": 0.0}}
+    for name, update in sorted(wanted.keys() | found.keys()):
+        key, where = (name, update), f"{name} in update {update + 1}"
+        errors["trained_weights"][where] = float((key in wanted) != (key in found))
+        if (group := wanted.get(key)) and key in found:
+            rate, decay = found[key]
+            expected = group.rate(readback.steps // optimizer.accumulate)
+            errors["group_settings"][where] = max(
+                _relative(rate - expected, group.learning_rate),
+                0 if group.own_class else _relative_error(decay, group.weight_decay),
+            )
+    yield from (_check_worst(check, own, SETTING) for check, own in errors.items())
+
+
+def _check_each_update(
+    weights: Weights, reference: Reference, workload: Workload, api: str
+) -> Iterator[Check]:
+    """Checks that each of several updates has moved its weights at all."""
+    errors, code = {}, workload.code(api)
+    for number, groups in enumerate(workload.optimizer.updates, 1):
+        names = [name for group in groups for name in group.trained(code)]
+        moved = {
+            any(reference.change(name, own).any() for name in names)
+            for own in (weights, reference.after)
+        }
+        errors[f"update {number}"] = float(len(moved) > 1)
+    if len(errors) > 1:
+        yield _check_worst("updates", errors, 0.0)
 
 
 def _check_arithmetic(evidence: TrainingResult, reference: Reference) -> Iterator[Check]:
@@ -200,7 +242,7 @@ def check_settings(
         "weight_decay": _relative_error(readback.weight_decay, wanted.weight_decay),
         "compute_type": not right_type or readback.tf32 != (workload.precision == "tf32"),
     }
-    if wanted.convention:
+    if wanted.convention and (wanted.disagreements or wanted.is_usual):
         errors["convention"] = (readback.convention or api) != wanted.convention
     if workload.replicas:
         errors["replicas"] = readback.replicas != workload.replicas.count

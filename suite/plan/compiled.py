@@ -1,16 +1,18 @@
 """Takes over the optimizer and the loss of a compiled Keras model, from Keras' JSON for them."""
 
 import json
+import math
 from typing import Any
 
 from suite.contract import CodeModel, Dataset, Task
+from suite.contract.code_model import ModelSource
+from suite.contract.optimizer_kinds import recipe_of
 from suite.errors import BadInput
 from suite.plan.settings import Settings
 
-#: Our name for each of an optimizer's arguments.
-_ARGUMENTS = {key: key for key in ("momentum", "nesterov", "epsilon", "rho", "weight_decay")}
-_ARGUMENTS |= {"global_clipnorm": "clip_norm", "gradient_accumulation_steps": "accumulate"}
-_REFUSED = ("amsgrad", "centered", "clipnorm", "clipvalue", "use_ema", "other_decay_exclusions")
+_STEP = {"global_clipnorm": "clip_norm", "gradient_accumulation_steps": "accumulate"}
+_REFUSED = ("use_ema", "other_decay_exclusions")
+_NO_ARGUMENTS = ("name", "ema_momentum", "learning_rate", "no_bias_decay", *_STEP, *_REFUSED)
 #: Our name for each schedule, with the values that it must have for its other arguments.
 _SCHEDULES: dict[str, tuple[str, dict[str, Any]]] = {
     "CosineDecay": ("cosine", {"alpha": 0}),
@@ -30,7 +32,7 @@ def compiled_recipe(model: CodeModel, task: Task, settings: Settings) -> dict[st
         return {}
     config, found = json.loads(text), dict[str, Any]()
     if config.get("optimizer") and not settings.optimizer:
-        found = _optimizer(*_parts(config["optimizer"]), settings)
+        found = keras_recipe(config["optimizer"], settings)
     if config.get("loss") and not (settings.loss or settings.own_losses()):
         found |= _loss(*_parts(config["loss"]), task)
     return found
@@ -66,50 +68,49 @@ def _refuse(what: str, remedy: str) -> BadInput:
     )
 
 
-def _optimizer(name: str, config: dict[str, Any], settings: Settings) -> dict[str, Any]:
+def keras_recipe(serialized: Any, settings: Settings) -> dict[str, Any]:
+    (name, config), remedy = _parts(serialized), "Choose another with --optimizer."
     if name == "LossScaleOptimizer":
-        return _optimizer(*_parts(config["inner_optimizer"]), settings)
-    remedy = "Choose another with --optimizer."
-    if name not in ("Adam", "AdamW", "SGD", "RMSprop"):
+        return keras_recipe(config["inner_optimizer"], settings)
+    if "learning_rate" not in config or name == "MultiOptimizer" or name.startswith("your own"):
         raise _refuse(f"the optimizer {name}", remedy)
     if refused := [key for key in _REFUSED if config.get(key)]:
         raise _refuse(f"{name} and {' and '.join(refused)}", remedy)
-    found = {ours: config[key] for key, ours in _ARGUMENTS.items() if config.get(key) is not None}
-    if "beta_1" in config:
-        found["betas"] = config["beta_1"], config["beta_2"]
-    if name == "RMSprop":
-        found["epsilon"] **= 0.5  # Keras adds it under the root.
+    arguments = {k: v for k, v in config.items() if k not in _NO_ARGUMENTS and v is not None}
+    found = recipe_of("keras", ModelSource(name, module="keras.optimizers"), arguments)
+    found |= {ours: config[key] for key, ours in _STEP.items() if config.get(key) is not None}
     if config.get("no_bias_decay"):
         found["no_bias_decay"] = True
-    if not isinstance(rate := config["learning_rate"], dict):
+    if isinstance(rate := config["learning_rate"], float):
         found["learning_rate"] = float(f"{rate:.6g}")  # Keras keeps it in float32.
     elif not settings.lr_schedule:
-        found |= _schedule(*_parts(rate), found.get("accumulate", 1))
-    return {"optimizer": name.lower(), **found}
+        found |= _schedule(*_parts(rate), serialized.get("rates"), found.get("accumulate", 1))
+    return found
 
 
-def _schedule(name: str, config: dict[str, Any], accumulate: int) -> dict[str, Any]:
+def _schedule(name: str, config: Any, rates: list[float] | None, accumulate: int) -> dict[str, Any]:
+    """A Keras schedule counts batches, and ours count updates."""
     kind, required = _SCHEDULES.get(name, ("", {}))
-    peak = config.get("warmup_target")
-    if peak is not None:
+    if (peak := config.get("warmup_target")) is not None:
         required = required | {"initial_learning_rate": 0}
-    other = [f"{key}={config[key]}" for key, value in required.items() if config[key] != value]
-    if other or not kind:
-        what = f"the schedule {name}({', '.join(other)})" if other else f"the schedule {name}"
-        raise _refuse(what, "Choose another with --lr-schedule and --learning-rate.")
-    # A Keras schedule counts batches, and ours count updates.
-    return {
-        "lr_schedule": kind,
-        "learning_rate": peak or config["initial_learning_rate"],
-        "warmup_steps": int(config["warmup_steps"]) // accumulate if peak else 0,
-        "decay_steps": max(1, int(config["decay_steps"]) // accumulate),
-    }
+    if kind and all(config[key] == value for key, value in required.items()):
+        return {
+            "lr_schedule": kind,
+            "learning_rate": peak or config["initial_learning_rate"],
+            "warmup_steps": int(config["warmup_steps"]) // accumulate if peak else 0,
+            "decay_steps": max(1, int(config["decay_steps"]) // accumulate),
+        }
+    if not (rates and 0 < max(rates) < math.inf):
+        raise _refuse(f"the schedule {name}", "Choose another with --lr-schedule.")
+    peak = max(rates)
+    shares = tuple(rate / peak for rate in rates[accumulate - 1 :: accumulate])
+    return {"lr_schedule": "own", "learning_rate": peak, "shares": shares}
 
 
 def _loss(name: str, config: dict[str, Any], task: Task) -> dict[str, Any]:
-    remedy = "Give it as --keras-loss, or give --loss task for the task's usual loss."
-    if name.lower().replace("_", "") not in _LOSSES[task.loss]:
-        raise _refuse(f"the loss {name} for {task.name}", remedy)
-    if config.get("reduction") in ("sum", "none") or config.get("ignore_class") not in (None, -100):
-        raise _refuse(f"{name} and its reduction or ignore_class", remedy)
+    """Any other loss than the task's is trained as a part of the model."""
+    usual = config.get("reduction") not in ("sum", "none")
+    usual &= config.get("ignore_class") in (None, -100)
+    if not (usual and name.lower().replace("_", "") in _LOSSES[task.loss]):
+        return {"loss": "model"}
     return {"label_smoothing": config["label_smoothing"]} if config.get("label_smoothing") else {}

@@ -26,6 +26,7 @@ from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
 from suite.plan.own_loss import for_models_loss, with_own_loss
+from suite.plan.own_optimizer import declared_optimizer
 from suite.plan.plan import Plan
 from suite.plan.recipe import recipe_notices, with_recipe
 from suite.plan.replicas import check_nodes, check_replica_count, replica_notices, replicated
@@ -44,6 +45,7 @@ DEFAULT_MINUTES, TWO_ANSWERS_MINUTES = 5.75, 6.75
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
 _SAMPLES_ON_GPU = 60_000
+_OF_LOSS, _NOT_SHOWN = {"label_smoothing", "class_weights"}, {"shares", "own_class"}
 
 
 class Planner:
@@ -104,6 +106,8 @@ class Planner:
             plan = self.plan(original.replace(**own_recipe), chosen, two_answers)
             notice = "The model is compiled with binary cross-entropy, so the task is multilabel."
             return replace(plan, notices=(notice, *plan.notices))
+        if "loss" in own_recipe or not (data.target_names or settings.loss):
+            return self.plan(original.replace(loss="model"), chosen, two_answers)
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
             plan = self.plan(
@@ -130,20 +134,29 @@ class Planner:
             settings.seed,
             augmentation,
         )
+        declared = None if predicts else declared_optimizer(model, settings, self.examine)
         if predicts:
             workload, notices = inference.for_inference(workload, settings), []
+        elif declared and declared.recipes:
+            of_loss = {key: own_recipe[key] for key in own_recipe.keys() & _OF_LOSS}
+            recipes = [of_loss | recipe for recipe in declared.recipes]
+            workload = with_recipe(workload, recipes, declared.api, settings)
         else:
-            workload = with_recipe(workload, own_recipe, settings)
+            api = "keras" if model.code and "optimizer" in own_recipe else None
+            workload = with_recipe(workload, [own_recipe], api, settings)
         apis = {implementation(contender.implementation).api for contender in contenders}
         workload = with_own_loss(workload, settings, apis, self.examine)
         notices += implied + _check_workload(workload, settings, choice, contenders)
         if own_recipe and model.code:
-            taken = ", ".join(f"{key}={value}" for key, value in own_recipe.items())
+            taken = ", ".join(
+                f"{key}={value}" for key, value in own_recipe.items() if key not in _NOT_SHOWN
+            )
             notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
         fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
         notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
         rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
         left_out = tuple(as_written.left_out(model, fitted, settings.precision))
+        left_out += declared.left_out if declared else ()
         return Plan(
             settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu, left_out
         )

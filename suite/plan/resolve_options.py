@@ -16,6 +16,7 @@ from suite.data.built_in import is_public
 from suite.data.prepare import has_own_files, provide_files
 from suite.plan.as_written import options_for, written_settings
 from suite.plan.contenders import Contender, format_option
+from suite.plan.recipe import why_unavailable
 from suite.plan.settings import Settings
 from suite.results.command import flag
 from suite.text import format_bytes
@@ -39,7 +40,10 @@ def resolve_options(
     if model.code and described.api not in model.code:
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     if workload.loss and described.api not in workload.loss.sources:
-        why = workload.loss.untranslated
+        return replace(
+            contender, options=described.defaults(), unavailable=workload.loss.untranslated
+        )
+    if why := why_unavailable(workload.optimizer, described.api):
         return replace(contender, options=described.defaults(), unavailable=why)
     context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
     written = _written_options(described, context)
@@ -108,7 +112,7 @@ def _lacking_feature(
             return f"it cannot obey {flag(key)}"
     if workload.inference and not described.infers:
         return "it cannot obey --mode inference"
-    if workload.task.name not in described.tasks:
+    if workload.task.name not in described.tasks and not workload.task.model_gives_loss:
         return f"it has no loss for {workload.task.name}"
     if workload.augmentation and not described.augments:
         return "it cannot obey --augment"

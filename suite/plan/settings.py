@@ -19,8 +19,8 @@ from pydantic import (
 )
 
 from suite.contract.augmentation import AUGMENTATIONS, Augmentation
-from suite.contract.code_model import ModelSource
-from suite.contract.optimizer import OPTIMIZERS
+from suite.contract.code_model import Declared, ModelSource
+from suite.contract.optimizer_kinds import OPTIMIZERS
 from suite.contract.task import TASKS
 from suite.data.raw import Flags
 from suite.errors import BadInput
@@ -37,6 +37,7 @@ _NOT_STORED = ("node_rank", "rendezvous", "trusted_network")
 _WANTED = {
     "batch_size": "be a number from 1 up, or for run max",
     "encoding": "be an encoding that Python knows, such as utf-8, cp1252 or shift_jis",
+    "optimizer": f"be one of {', '.join(OPTIMIZERS)}, or FILE.py:FUNCTION",
     "memory_limit": "be a size with its unit, such as 4GB",
     "replicas": "be a number from 1 up, or several such as 1,2,4",
     "betas": "be two numbers from 0 to below 1, such as 0.9,0.95",
@@ -60,6 +61,12 @@ def _encoding(name: str) -> str:
     except LookupError:
         raise ValueError(name) from None
     return name
+
+
+def _optimizer(text: str) -> str:
+    if text not in OPTIMIZERS and ":" not in text:
+        raise ValueError(text)
+    return text
 
 
 def _path_as_text(value: Any) -> Any:
@@ -110,7 +117,12 @@ class Settings(Recipe):
     keras_model: str | InstanceOf[ModelSource] | None = None
     port: bool = False
     freeze: Columns | None = None
-    optimizer: Literal[OPTIMIZERS] | None = None  # type: ignore[valid-type]
+    optimizer: (
+        Annotated[str, AfterValidator(_optimizer)]
+        | InstanceOf[ModelSource]
+        | InstanceOf[Declared]
+        | None
+    ) = None
     loss: Literal["task", "model"] | None = None
     torch_loss: str | InstanceOf[ModelSource] | None = None
     keras_loss: str | InstanceOf[ModelSource] | None = None
@@ -149,7 +161,10 @@ class Settings(Recipe):
         """A Hugging Face model gets the batch size and learning rate of that library's Trainer."""
         if not str(given.get("model")).startswith("hf:"):
             return given
-        has_own = given.get("optimizer") == "sgd" or given.get("mode") == "inference"
+        has_own = (
+            given.get("optimizer") not in (None, "adam", "adamw", "rmsprop")
+            or given.get("mode") == "inference"
+        )
         rate = {} if has_own else {"learning_rate": 5e-5}
         return {"batch_size": 8, **rate, **given}
 
@@ -217,7 +232,7 @@ def _json_value(value: Any) -> Any:
 
 def object_flags(given: Mapping[str, Any]) -> list[str]:
     """Return the flags whose values are Python objects, such as arrays or models."""
-    keys = [key for key in ("data", *CODE_FLAGS) if given.get(key) is not None]
+    keys = [key for key in ("data", "optimizer", *CODE_FLAGS) if given.get(key) is not None]
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
 
 

@@ -252,7 +252,11 @@ def describe_workload(results: Results) -> str:
 
 def _describe_recipe(recipe: dict[str, str | float]) -> str:
     """Name the optimizer, with the settings that add work to a step."""
-    shown = [key for key in recipe if key not in BASIC or (key == "weight_decay" and recipe[key])]
+    shown = [
+        key
+        for key in recipe
+        if key not in (*BASIC, "digest") or (key == "weight_decay" and recipe[key])
+    ]
     settings = [
         key if key in ("nesterov", "no_bias_decay") else f"{key}={recipe[key]}".removesuffix(".0")
         for key in shown

@@ -1,6 +1,7 @@
 """What take-home scripts need and workers do not. It is copied into their `speedups.py`."""
 
 import importlib
+import json
 import os
 import pickle
 import runpy
@@ -48,6 +49,10 @@ def from_pickle(file: str, folder: str) -> Any:
     """What a notebook gave. Reading it needs cloudpickle and the same version of Python."""
     sys.path.append(str(HERE / Path(folder).expanduser()))
     return pickle.loads((HERE / file).read_bytes())
+
+
+def from_json(file: str) -> Any:
+    return json.loads((HERE / file).read_text())
 
 
 def read_arrays(folder: Path, files: list[str], split: str) -> list[np.ndarray]:

@@ -44,6 +44,8 @@ class Request:
         if source.pickled:
             file = self.save(f"{self.api}_{part}.pickle", pickle.loads(source.pickled).content)
             return call(use(f"{HELPERS}:from_pickle"), file, self.path(""))
+        if source.module in ("torch.optim", "keras.optimizers"):
+            return f"{source.module}.{source.function}"
         if source.module:
             folder = self.path(source.folder)
             return call(use(f"{HELPERS}:from_module"), source.module, source.function, folder)

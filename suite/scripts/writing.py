@@ -2,12 +2,15 @@
 
 import ast
 import importlib
+import json
 import re
 import textwrap
+from typing import Any
 
 from suite.contract.registry import BUILT_IN
-from suite.frameworks.codegen import block, escape, literal
+from suite.frameworks.codegen import block, call, escape, literal
 from suite.frameworks.program import Use
+from suite.plan.recipe import recipe_notices
 from suite.scripts.building import build_function, criterion_lines, model_lines
 from suite.scripts.bundling import Bundle, import_lines
 from suite.scripts.request import HELPERS, Request
@@ -31,9 +34,18 @@ def script(request: Request) -> str | None:
     if request.name not in BUILT_IN:
         return None
     bundle = Bundle([_TRAINERS[request.api]], rest := Bundle())
-    build = re.sub(r"\A((from|import) .*\n|\n)*", "", build_function(request, bundle.use)).rstrip()
-    lines = (_inference if request.workload.inference else _training)(request, bundle.use)
-    main = f"def main(epochs):\n{block([*model_lines(request, bundle.use), *lines], 4)}"
+
+    def use(thing: Any) -> str:
+        if isinstance(thing, str):
+            return bundle.use(thing)
+        if isinstance(thing, list):
+            file = request.save(f"{request.api}_schedule.json", json.dumps(thing).encode())
+            return call(bundle.use(f"{HELPERS}:from_json"), file)
+        return request.reference(thing, "optimizer", bundle.use)
+
+    build = re.sub(r"\A((from|import) .*\n|\n)*", "", build_function(request, use)).rstrip()
+    lines = (_inference if request.workload.inference else _training)(request, use)
+    main = f"def main(epochs):\n{block([*model_lines(request, use), *lines], 4)}"
     trainer = bundle.text()
     tree = ast.parse("\n".join([build, trainer, main, _END]))
     words = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -48,6 +60,7 @@ def script(request: Request) -> str | None:
 def _docstring(request: Request) -> str:
     verb = "Runs" if request.workload.inference else "Trains"
     notes = [f"It leaves out {escape(part, 400)}." for part in request.left_out]
+    notes += recipe_notices(request.workload.optimizer)
     if request.python:
         notes.append("It needs the interpreter that this contender had, with its libraries.")
     title = f"{verb} the model as {request.name} does at its best. Its argument is the epochs."

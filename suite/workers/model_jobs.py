@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from suite.contract import CodeModel, Dataset, Workload
-from suite.contract.code_model import ModelSource
+from suite.contract.code_model import Declared, ModelSource
 from suite.contract.own_loss import OwnLoss
 from suite.errors import BadInput
 from suite.loaders.recording import Recording
 from suite.models.code.importing import module_files, own_digest
-from suite.models.code.signature import ReturnsLoss, WantsInputs
+from suite.models.code.loading import find_function
+from suite.models.code.own_optimizer import declared_by
+from suite.models.code.signature import ReturnsLoss, WantsInputs, arguments_of
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
@@ -104,6 +106,22 @@ class InspectLoss:
         module = import_with_torch("suite.models.translate.losses")
         loss: OwnLoss = module.inspect_loss(self.loss, self.workload, self.apis)
         return replace(loss, imports=own_digest())
+
+
+@dataclass(frozen=True)
+class ReadOptimizer:
+    """Calls the user's function for the optimizer, with the model if it takes an argument."""
+
+    source: ModelSource
+    api: str
+    model: ModelSource
+
+    def run(self, emit: Emit) -> Declared:
+        emit(Stage("examining the optimizer"))
+        build = import_with_torch(f"suite.models.code.{self.api}_model").build
+        function = find_function(self.source)
+        given = [build(self.model)] if arguments_of(function, required=True) else []
+        return declared_by(function(*given), given[0] if given else None)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reads a Keras model's `compile` and dtype policy. Importing this file imports no framework."""
 
+import contextlib
 import functools
 import inspect
 import json
@@ -10,8 +11,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from suite.contract.code_model import ModelSource
-from suite.frameworks.keras.internals import FLATTEN_LAYERS, IS_EXEMPT_FROM_DECAY
+from suite.frameworks.keras.internals import FLATTEN_LAYERS, IS_EXEMPT_FROM_DECAY, RATE
+from suite.frameworks.patching import Patches
 
+#: A schedule of the user's is followed for so many updates or epochs, and then stays.
+MOST_RATES = 5000
 #: The policy that each model's code has set. A file does that only when it is first imported.
 _policies: dict[object, str] = {}
 
@@ -69,6 +73,10 @@ def compile_arguments(model: Any, file: str = "") -> str:
         with zipfile.ZipFile(file) as archive:
             config = json.loads(archive.read("config.json")).get("compile_config") or {}
         settings = _without_defaults(config)
+        if isinstance(saved := config.get("optimizer"), dict):
+            with contextlib.suppress(TypeError, ValueError):  # It is refused by its name.
+                loaded = sys.modules["keras"].optimizers.deserialize(saved)
+                config["optimizer"] = optimizer_config(getattr(loaded, "inner_optimizer", loaded))
     elif model.compiled:
         config, settings = _recipe(model), _settings(model)
     elif type(model).compile is not sys.modules["keras"].Model.compile:
@@ -78,9 +86,27 @@ def compile_arguments(model: Any, file: str = "") -> str:
     return json.dumps(config | {"settings": settings}, default=str)
 
 
+def optimizer_config(optimizer: Any, schedule: Any = None) -> Any:
+    """Returns Keras' JSON for it. A schedule also gets a table of its `rates`."""
+    keras = sys.modules["keras"]
+    if not isinstance(optimizer, keras.Optimizer):
+        return optimizer
+    if not callable(schedule := schedule or RATE.of(optimizer)):
+        return _serialized(optimizer)
+    with Patches() as patches:  # A schedule need have no config.
+        patches.set(optimizer, RATE.name, None)
+        config = _serialized(optimizer)
+    if isinstance(config, dict):
+        config["config"]["learning_rate"] = _serialized(schedule)
+        if isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+            steps = map(keras.ops.convert_to_tensor, range(MOST_RATES))
+            config["rates"] = [float(schedule(step)) for step in steps]
+    return config
+
+
 def _recipe(model: Any) -> dict[str, Any]:
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    config = {"optimizer": _serialized(optimizer), "loss": _serialized(model.loss)}
+    config = {"optimizer": optimizer_config(optimizer), "loss": _serialized(model.loss)}
     if isinstance(config["optimizer"], dict) and optimizer.weight_decay:  # These are in no config.
         exempt = [*map(IS_EXEMPT_FROM_DECAY.of(optimizer), model.trainable_weights)]
         usual = [v.name in ("bias", "gamma", "beta", "scale") for v in model.trainable_weights]

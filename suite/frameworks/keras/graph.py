@@ -58,9 +58,17 @@ class _Runner:
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs:  # Keras infers shapes, or clones the model.
             return self.run(inputs, *args, **kwargs)
-        valid = (g for g in self.groups if all(_settings(layer) == was for layer, was, _ in g))
-        variants = {id(layer): twin for group in valid for layer, _, twin in group}
+        variants = self.variants()
         return self.run(inputs, lambda op: variants.get(id(op), op))
+
+    def variants(self) -> dict[int, Any]:
+        valid = (g for g in self.groups if all(_settings(layer) == was for layer, was, _ in g))
+        return {id(layer): twin for group in valid for layer, _, twin in group}
+
+
+def variants_in(graph: Any) -> dict[int, Any]:
+    """Returns what runs in place of some of the graph's layers, by their ids."""
+    return runner.variants() if isinstance(runner := RUN_GRAPH.of(graph), _Runner) else {}
 
 
 @dataclass

@@ -54,9 +54,9 @@ class KerasInstrumented(ABC):
         self.loaded = 0
         self.predicts, self.record = False, record
 
-    def compile(self, lines: Callable[[Use], list[str]], criterion: Any) -> None:
+    def compile(self, lines: Callable[[Use], list[str]], find: Any, criterion: Any) -> None:
         variables = {"model": self.model, "criterion": criterion, "batches": self.pipeline}
-        self.program = run_program(lines, keras=keras, **variables)
+        self.program = run_program(lines, find, keras=keras, **variables)
         self.variables = variables_of(self.model, self.workload.model)
         self.recorder = BatchRecorder(self.model, self.workload) if self.record else None
 
@@ -115,8 +115,9 @@ class KerasInstrumented(ABC):
 
     @property
     def optimizer(self) -> keras.Optimizer:
-        """The optimizer itself, which in float16 is inside a LossScaleOptimizer."""
-        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        """The first optimizer itself. In float16, it is inside a LossScaleOptimizer."""
+        outer = self.model.optimizer
+        return getattr(outer, "optimizers", [getattr(outer, "inner_optimizer", outer)])[0]
 
     @property
     def steps(self) -> int:
@@ -133,22 +134,36 @@ class KerasInstrumented(ABC):
         """Returns the fields of a `Readback` that the optimizer knows."""
         own, trained = self.optimizer, set(map(id, self.model.trainable_weights))
         settings = {ours: getattr(own, key) for key, ours in _SETTINGS.items() if hasattr(own, key)}
+        if not (wanted := self.workload.optimizer).is_usual:
+            settings = {}
         if "rho" in settings:
             settings["epsilon"] **= 0.5
-        settings |= {"clip_norm": own.global_clipnorm or 0}
+        settings |= {} if wanted.others else {"clip_norm": own.global_clipnorm or 0}
         settings |= {"accumulate": own.gradient_accumulation_steps or 1}
+        decay = 0.0 if wanted.own_class else own.weight_decay or 0.0
         decayed = {
             name: not internals.IS_EXEMPT_FROM_DECAY.of(own)(variable)
             for name, (_, variable) in self.variables.items()
-            if own.weight_decay and id(variable) in trained
+            if decay and id(variable) in trained and not wanted.others
         }
         return {
             "learning_rate": float(keras.ops.convert_to_numpy(own.learning_rate)),
-            "weight_decay": own.weight_decay or 0.0,
+            "weight_decay": decay,
+            "groups": self._groups(),
             "optimizer": {key: float(value) for key, value in settings.items()},
             "decayed": decayed,
             "convention": getattr(own, "convention", ""),
         }
+
+    def _groups(self) -> dict[str, list[tuple[int, float, float]]]:
+        names = {id(variable): name for name, (_, variable) in self.variables.items()}
+        found: dict[str, list[tuple[int, float, float]]] = {}
+        for update, groups in enumerate(getattr(self.model.optimizer, "updates", ())):
+            for own, weights in groups:
+                rate = float(keras.ops.convert_to_numpy(own.learning_rate))
+                for name in (names[id(weight)] for weight in weights):
+                    found.setdefault(name, []).append((update, rate, own.weight_decay or 0.0))
+        return found
 
     def keras_readback(self, options: Options, compiled: bool, **fields: Any) -> Readback:
         """Completes a backend's own fields and options with what Keras knows."""

@@ -41,6 +41,7 @@ RESET_ACCUMULATORS = _name("_backend_reset_gradient_accumulators", _OWN_UPDATE)
 APPLY_DECAY = _name("_apply_weight_decay", _AS_IN_TORCH)
 USES_DECAY = _name("_use_weight_decay", _AS_IN_TORCH)
 IS_EXEMPT_FROM_DECAY = _name("_is_excluded_from_weight_decay", "weight decay")
+RATE = _name("_learning_rate", "a schedule of your own")
 BATCHES_SEEN = _name("_iterations", "--accumulate")
 
 # A variable's tensor. Its public `value` may be a cast copy.

@@ -36,6 +36,7 @@ def marking_layers(model: keras.Model, workload: Workload, scopes: Scopes) -> It
     operation_call = keras.Operation.__call__
     parts = [(model, "compute_loss", LOSS)]
     parts += [(model.optimizer, name, UPDATE) for name in ("apply", "stateless_apply")]
+    parts += [(model.optimizer, "descend", UPDATE)] * hasattr(model.optimizer, "descend")
     with Patches() as patches:
         for kind in (keras.Layer, keras.Operation):
             patches.enter_context(

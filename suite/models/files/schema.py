@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from suite.contract.layers import LAYER_TYPES, LayerType
-from suite.contract.optimizer import OPTIMIZERS
+from suite.contract.optimizer_kinds import OPTIMIZERS
 from suite.models.recipe import Recipe
 
 FORMAT_VERSION = 1

@@ -1,5 +1,6 @@
 """The `Port` for a user's Keras model, which runs on the torch backend here."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
 from suite.frameworks.keras.compiled import compile_arguments
+from suite.frameworks.keras.updates import Stages
 from suite.frameworks.patching import Patches
 from suite.models.code import keras_model
 from suite.models.code.signature import arguments_of
@@ -62,6 +64,10 @@ class KerasPort(Port):
         if training and not internals.TAKES_TRAINING.of(self.model):
             return self.model(x)  # `fit` calls such a model in the same way.
         return self.model(x, training=training)
+
+    def losses(self, x: Any) -> Iterator[torch.Tensor]:
+        names = self.code.source.inputs
+        return Stages(self.model, dict(zip(("x", *names[1:]), names, strict=True))).losses(x)
 
     def notices(self) -> list[str]:
         affected = [label for label, layer in self.layers() if isinstance(layer, _MODE_DEPENDENT)]

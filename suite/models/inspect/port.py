@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
@@ -76,6 +76,10 @@ class Port(ABC):
         """Calls the model with one tensor, or with a dictionary of several."""
 
     @abstractmethod
+    def losses(self, x: Any) -> Iterator[torch.Tensor]:
+        """Yields the loss of each of several updates. The weights may change between them."""
+
+    @abstractmethod
     def watch(self, tracer: Tracer, patches: Patches) -> None:
         """Makes every layer report its calls to the tracer."""
 
@@ -89,6 +93,8 @@ class Port(ABC):
     def forward(self, x: Any, training: bool) -> torch.Tensor:
         """Returns the tensor that the loss takes, and notes if the model returns more than that."""
         result, source = self.call(x, training), self.code.source
+        if source.updates > 1:
+            return torch.stack([*result])
         if not torch.is_tensor(result):
             self.returns_number |= any(each.requires_grad for each in scalars_in(result))
         if not (source.loss or source.text):

@@ -1,5 +1,6 @@
 """The `Port` for a user's torch model."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -70,6 +71,10 @@ class TorchPort(Port):
     def call(self, x: Any, training: bool) -> Any:
         self.model.train(training)
         return on_cpu(call_model)(self.model, x)
+
+    def losses(self, x: Any) -> Iterator[torch.Tensor]:
+        kept, updates = dict(Batch.of(x, {}).inputs), self.model.train().get_submodule("updates")
+        return (update(kept) for update in updates.children())
 
     def _unused_labels(self) -> str | None:
         """Returns the argument for the targets, if it has one and does not get them."""

@@ -80,7 +80,9 @@ def _checked_pair(
     except Exception as error:  # If the model is at fault, examining it alone will say how.
         return f"the translation stopped with {describe_error(error)}"
     title = escape(source.name)
-    port = ModelSource("build", text=file.text(title, {}), inputs=source.inputs)
+    port = ModelSource(
+        "build", text=file.text(title, {}), inputs=source.inputs, updates=source.updates
+    )
     sources = {each: source if each == api else port for each in ("torch", "keras")}
     try:
         claimed = file.weights if other == "keras" else None

@@ -1,6 +1,6 @@
 """The float64 reference for a model file, which runs each layer type's NumPy code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,9 @@ class NumpyModel:
         value, slope = loss(outputs)
         backward(slope)
         return value, state.gradients
+
+    def updates(self, x: np.ndarray, trained: list[list[str]]) -> Iterator[tuple[float, Weights]]:
+        raise TypeError("A model file has one update.")
 
     def constrain(self) -> None:
         """A model file has no constraints."""

@@ -1,15 +1,20 @@
 """The reference's optimizer, in NumPy, with both torch's definitions and Keras'."""
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from suite.contract import Optimizer, Weights
+from suite.contract.code_model import Code
 
 #: The most values of one tensor that are updated at a time.
 _CHUNK = 1 << 18
+
+
+#: Takes a group, its weights and their gradients, and the learning rate. It updates in place.
+Rule = Callable[[Optimizer, Weights, Weights, float], None]
 
 
 @dataclass
@@ -21,47 +26,68 @@ class NumpyOptimizer:
     exempt_from_decay: Container[str]
     #: Whether to round each weight to float32, as contenders must.
     rounds: bool
+    code: Code | None = None
+    #: For the optimizers that are not written out here.
+    other_rule: Rule | None = None
     batches: int = 0
-    sums: Weights = field(default_factory=dict)
-    moments: Weights = field(default_factory=dict)
+    sums: dict[int, Weights] = field(default_factory=dict)
+    moments: dict[tuple[int, str], np.ndarray] = field(default_factory=dict)
 
-    def apply(self, gradients: Weights) -> None:
+    def trained_by(self, update: int) -> list[str]:
+        """Lists the update's weights, or none if it trains all."""
+        return [
+            name for group in self.settings.updates[update] for name in group.trained(self.code)
+        ]
+
+    def apply(self, gradients: Weights, update: int = 0) -> None:
         """Takes one batch's gradients, and empties that dictionary to free their memory."""
-        o, self.batches = self.settings, self.batches + 1
+        self.batches += not update
+        groups, sums = self.settings.updates[update], self.sums.setdefault(update, {})
         while gradients:
             name, gradient = gradients.popitem()
-            self.sums[name] = self.sums[name] + gradient if name in self.sums else gradient
-        if self.batches % o.accumulate:
+            sums[name] = sums[name] + gradient if name in sums else gradient
+        if self.batches % self.settings.accumulate:
             return
-        scale = 1 / o.accumulate
-        if o.clip_norm:
-            norm = scale * math.hypot(*(np.linalg.norm(g.ravel()) for g in self.sums.values()))
-            scale *= o.clip_norm / max(norm, o.clip_norm)
-        while self.sums:
-            name, gradient = self.sums.popitem()
-            if name not in self.moments:
-                self.moments[name] = np.zeros((2, *gradient.shape), np.float32)
-            moments = self.moments[name][0, ...], self.moments[name][1, ...]
-            arrays = np.atleast_1d(self.weights[name], gradient, *moments)
-            parts = (np.array_split(each, 1 + gradient.size // _CHUNK) for each in arrays)
-            decay = 0 if name in self.exempt_from_decay else o.weight_decay
-            for weight, part, first, second in zip(*parts, strict=True):
-                self._update(weight, scale * part, first, second, decay)
-                if self.rounds:
-                    weight[...] = weight.astype(np.float32)
+        scale, step = 1 / self.settings.accumulate, self.batches // self.settings.accumulate
+        if most := groups[0].clip_norm:
+            norm = scale * math.hypot(*(np.linalg.norm(g.ravel()) for g in sums.values()))
+            scale *= most / max(norm, most)
+        for group in groups:
+            names = [name for name in group.trained(self.code) or [*sums] if name in sums]
+            if group.is_usual:
+                for name in names:
+                    self._in_chunks(group, name, sums.pop(name), scale, step)
+            else:
+                assert self.other_rule
+                own = {name: scale * sums.pop(name) for name in names}
+                self.other_rule(group, self.weights, own, group.rate(step - 1))
+            for name in names if self.rounds else ():
+                self.weights[name][...] = self.weights[name].astype(np.float32)
+
+    def _in_chunks(
+        self, group: Optimizer, name: str, gradient: np.ndarray, scale: float, step: int
+    ) -> None:
+        if (key := (group.update, name)) not in self.moments:
+            self.moments[key] = np.zeros((2, *gradient.shape), np.float32)
+        moments = self.moments[key][0, ...], self.moments[key][1, ...]
+        arrays = np.atleast_1d(self.weights[name], gradient, *moments)
+        parts = (np.array_split(each, 1 + gradient.size // _CHUNK) for each in arrays)
+        decay = 0 if name in self.exempt_from_decay else group.weight_decay
+        for weight, part, first, second in zip(*parts, strict=True):
+            self._update(group, step, weight, scale * part, (first, second), decay)
 
     def _update(
         self,
+        o: Optimizer,
+        step: int,
         weight: np.ndarray,
         gradient: np.ndarray,
-        first: np.ndarray,
-        second: np.ndarray,
+        moments: tuple[np.ndarray, np.ndarray],
         decay: float,
     ) -> None:
-        """Takes one step in place. `first` and `second` are the moments."""
-        o = self.settings
+        """Takes one step in place."""
+        first, second = moments
         keras = (o.convention or self.api) == "keras"
-        step = self.batches // o.accumulate
         rate = o.rate(step - 1)
         if keras or o.name == "adamw":
             weight *= 1 - rate * decay

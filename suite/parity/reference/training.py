@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,10 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from suite.contract import Batch, Network, Optimizer, Weights, WorkCounter, Workload
+from suite.contract.optimizer_kinds import KINDS
 from suite.contract.options import API_NAMES
 from suite.models.weights import initial_weights
 from suite.parity.reference.numpy_model import Loss, NumpyModel
-from suite.parity.reference.optimizer import NumpyOptimizer
+from suite.parity.reference.optimizer import NumpyOptimizer, Rule
 from suite.parity.reference.slopes import Slopes
 from suite.workers.events import Stage
 
@@ -27,6 +28,8 @@ _OUTPUT_BYTES = 1.2e9
 _MOST_VALUES = 1 << 18
 #: An untrained model's gradient is longer than this, so it is clipped in every update.
 _CLIP_NORM = 0.02
+#: The learning rate for an optimizer of which nothing is known.
+_OTHER_RATE = 5e-5
 
 
 class ReferenceModel(Protocol):
@@ -38,6 +41,9 @@ class ReferenceModel(Protocol):
     def logits(self, x: Any) -> np.ndarray: ...
 
     def gradients(self, x: Any, loss: Loss) -> tuple[float, Weights]: ...
+
+    def updates(self, x: Any, trained: list[list[str]]) -> Iterator[tuple[float, Weights]]:
+        """For a step with several updates: yields each one's loss, and its weights' gradients."""
 
     def constrain(self) -> None:
         """Applies the model's constraints to its weights, after each update."""
@@ -99,20 +105,21 @@ def brief_workload(workload: Workload, share: float = 1.0) -> Workload:
     data = workload.data.subsampled(min(2 * size + last_size, workload.data.samples))
     if data.task.label_smoothing:  # A little would hardly turn the gradient of an untrained model.
         data = replace(data, task=replace(data.task, label_smoothing=0.9))
-    optimizer = _brief_optimizer(workload, PARITY_EPOCHS * math.ceil(data.samples / size))
+    batches = PARITY_EPOCHS * math.ceil(data.samples / size)
+    groups = (_brief_optimizer(workload, each, batches) for each in workload.optimizer.groups)
+    first, *others = (replace(g, learning_rate=g.learning_rate * share) for g in groups)
     return replace(
         workload,
         data=data,
         model=workload.model.without_randomness(),
-        optimizer=replace(optimizer, learning_rate=optimizer.learning_rate * share),
+        optimizer=replace(first, others=tuple(others)),
         batch_size=size,
     )
 
 
-def _brief_optimizer(workload: Workload, batches: int) -> Optimizer:
+def _brief_optimizer(workload: Workload, own: Optimizer, batches: int) -> Optimizer:
     """Scales each part of the recipe so that it shows in a few updates."""
-    own = workload.optimizer
-    accumulate = min(own.accumulate, 2)
+    accumulate = min(workload.optimizer.accumulate, 2)
     updates = batches // accumulate
     warmup = updates // 2 if own.warmup_steps else 0
     decay = (updates - warmup + 1) // 2 if own.lr_schedule == "step" else 3 * updates // 2
@@ -120,14 +127,18 @@ def _brief_optimizer(workload: Workload, batches: int) -> Optimizer:
     shown = 1.0 if own.name == "adamw" else 0.3 / workload.model.parameters**0.25
     brief = replace(
         own,
-        learning_rate={"sgd": 1e-4, "rmsprop": 2e-6}.get(own.name, 1e-5),
+        learning_rate=_OTHER_RATE if own.own_class else KINDS[own.name].brief_rate,
         weight_decay=shown if own.weight_decay else 0.0,
         accumulate=accumulate,
         warmup_steps=warmup,
         decay_steps=decay if own.decay_steps else 0,
     )
+    if own.shares:
+        brief = replace(brief, shares=(0.25, 1.0, 0.5), decay_steps=max(1, updates // 4))
     if not own.clip_norm:
         return brief
+    if not own.is_usual:
+        return replace(brief, clip_norm=_CLIP_NORM)
     if own.name != "adamw":
         brief = replace(brief, weight_decay=brief.weight_decay * _CLIP_NORM)
     if own.name == "sgd":
@@ -169,6 +180,7 @@ def train_reference(
     jitter: float = 0.0,
     own_loss: Callable[..., tuple[float, np.ndarray]] | None = None,
     counter: WorkCounter | None = None,
+    other_rule: Rule | None = None,
 ) -> Reference:
     """Trains `model`, or else the workload's model file.
 
@@ -196,27 +208,38 @@ def train_reference(
     paths: Weights = {}
     batches, first_loss = brief_batches(brief), 0.0
     # Contenders store float32, which visibly rounds steps this small.
-    round_steps = brief.optimizer.learning_rate < 1e-5 or brief.optimizer.clip_norm > 0
+    round_steps = any(
+        each.learning_rate < 1e-5 or each.clip_norm or not each.is_usual
+        for each in brief.optimizer.groups
+    )
     exempt = brief.exempt_from_decay(api)
-    optimizer = NumpyOptimizer(brief.optimizer, api, weights, exempt, round_steps)
+    given = brief.optimizer, api, weights, exempt, round_steps, brief.code(api), other_rule
+    optimizer, count = NumpyOptimizer(*given), len(brief.optimizer.updates)
+
+    def updates(batch: Batch[np.ndarray]) -> Iterator[tuple[float, Weights]]:
+        if count > 1:
+            trained = [*map(optimizer.trained_by, range(count))]
+            yield from model.updates(float64_inputs(batch), trained)
+        else:
+            yield _mean_over_replicas(model, brief, batch, own_loss or brief.task.loss_and_gradient)
+
     for step, batch in enumerate(batches, 1):
-        in_last_epoch = step > len(batches) - brief.steps_per_epoch
-        with counter if counter and in_last_epoch else nullcontext():
-            loss, gradients = _mean_over_replicas(
-                model, brief, batch, own_loss or brief.task.loss_and_gradient
-            )
-        if step <= brief.steps_per_epoch:
-            first_loss += loss * batch.size / brief.epoch_rows
-        for name in gradients:
-            size = abs(sampled(gradients[name]))
-            peaks[name] = np.maximum(peaks.get(name, 0), size, dtype=np.float32)
-        followed = gradients if brief.precision != "float32" else ()
-        earlier = {name: np.array(sampled(weights[name])) for name in followed}
-        optimizer.apply(gradients)
-        model.constrain()
-        for name, values in earlier.items():
-            moved = abs(sampled(weights[name]) - values)
-            paths[name] = np.add(paths.get(name, 0), moved, dtype=np.float32)
+        in_last_epoch, found = step > len(batches) - brief.steps_per_epoch, updates(batch)
+        for update in range(count):
+            with counter if counter and in_last_epoch else nullcontext():
+                loss, gradients = next(found)
+            if step <= brief.steps_per_epoch:
+                first_loss += loss / count * batch.size / brief.epoch_rows
+            for name in gradients:
+                size = abs(sampled(gradients[name]))
+                peaks[name] = np.maximum(peaks.get(name, 0), size, dtype=np.float32)
+            followed = gradients if brief.precision != "float32" else ()
+            earlier = {name: np.array(sampled(weights[name])) for name in followed}
+            optimizer.apply(gradients, update)
+            model.constrain()
+            for name, values in earlier.items():
+                moved = abs(sampled(weights[name]) - values)
+                paths[name] = np.add(paths.get(name, 0), moved, dtype=np.float32)
         report(Stage(stage, step, len(batches)))
 
     after = {name: sampled(values) for name, values in weights.items()}

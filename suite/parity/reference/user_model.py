@@ -1,6 +1,6 @@
 """The float64 reference for a user's code: the model itself, trained with our own optimizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from suite.models.inspect.tracing import as_array, as_numpy
 from suite.models.translate.losses import differentiated
 from suite.models.weights import draw_tensors
 from suite.parity.reference.numpy_model import Loss
+from suite.parity.reference.other_optimizers import FrameworkRule
 from suite.parity.reference.slopes import (
     DIRECTIONS,
     Slopes,
@@ -39,8 +40,9 @@ def train_users_model(
 ) -> Reference:
     """Without `float64`, it stays in the model's own types, and needs what its training needs."""
     own_loss = differentiated(brief, brief.loss.given_api) if brief.loss else None
+    rule = FrameworkRule(brief.exempt_from_decay(api))
     if not isinstance(brief.model, CodeModel):
-        return train_reference(brief, api, None, report, jitter, own_loss, OpCounter())
+        return train_reference(brief, api, None, report, jitter, own_loss, OpCounter(), rule)
     model = _ReferenceModel(brief, api, float64)
     # A layer that the user put in 16 bits stays there: its rounding is part of the model.
     wider = (
@@ -48,8 +50,8 @@ def train_users_model(
     )
     with model.port.adapted(deterministic=True), wider:
         model.share_weights()
-        reference = train_reference(brief, api, model, report, jitter, own_loss, OpCounter())
-    if brief.inference or not (slopes and float64):
+        reference = train_reference(brief, api, model, report, jitter, own_loss, OpCounter(), rule)
+    if brief.inference or brief.optimizer.updates[1:] or not (slopes and float64):
         return reference
     step, criterion = one_plain_step(brief), own_loss or brief.task.loss_and_gradient
     with model.port.adapted(deterministic=True), in_float64(model.port.tensors().values()):
@@ -92,12 +94,14 @@ class _ReferenceModel:
         self._write_weights()
         return self._run(x, training)
 
-    def _run(self, x: Any, training: bool) -> torch.Tensor:
+    def _inputs(self, x: Any) -> Any:
         batch = Batch.of(x, {})
         if not self.float64:
             batch = batch.map(lambda a: a.astype(np.float32) if a.dtype.kind == "f" else a)
-        inputs = self.port.to_tensors(batch).x
-        return self.port.outputs(self.port.forward(inputs, training))
+        return self.port.to_tensors(batch).x
+
+    def _run(self, x: Any, training: bool) -> torch.Tensor:
+        return self.port.outputs(self.port.forward(self._inputs(x), training))
 
     def logits(self, x: Any) -> np.ndarray:
         with torch.no_grad():
@@ -107,6 +111,16 @@ class _ReferenceModel:
         value, grads = self.port.loss_and_gradients(self._forward(x, training=True), loss)
         self._read_weights()
         return value, {name: grads[own] for name, own in self.names.items() if own in grads}
+
+    def updates(self, x: Any, trained: list[list[str]]) -> Iterator[tuple[float, Weights]]:
+        self._write_weights()
+        tensors = self.port.tensors()
+        for names, loss in zip(trained, self.port.losses(self._inputs(x)), strict=True):
+            own = [tensors[self.names[name]] for name in names]
+            found = torch.autograd.grad(loss, own, retain_graph=True, allow_unused=True)
+            self._read_weights()
+            pairs = zip(names, found, strict=True)
+            yield loss.item(), {name: as_numpy(each) for name, each in pairs if each is not None}
 
     def differentiate(
         self, batch: Batch[np.ndarray], criterion: Callable[..., Any]
