@@ -39,8 +39,8 @@ class Batch(Generic[Array]):
 
     @property
     def y(self) -> Any:
-        """What a loss is called with: the only target, or a dictionary if there are several."""
-        return self.targets if len(self.targets) > 1 else self.targets["y"]
+        """What a loss is called with: the only target, or else a dictionary, which may be empty."""
+        return self.targets.get("y", self.targets)
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -75,3 +75,12 @@ def digest_weights(shape: tuple[int, ...]) -> np.ndarray:
     if not shape:
         return np.ones((), np.float32)
     return np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)
+
+
+def assembled(structure: Any, arrays: Mapping[str, Any]) -> Any:
+    """Puts the arrays in the place of their names, within lists and dictionaries."""
+    if isinstance(structure, dict):
+        return {key: assembled(part, arrays) for key, part in structure.items()}
+    if isinstance(structure, list | tuple):
+        return type(structure)(assembled(part, arrays) for part in structure)
+    return arrays[structure] if structure else None

@@ -78,6 +78,18 @@ class Dataset:
     aliases: tuple[tuple[str, str], ...] = ()
     #: The user's loader, if the arrays are one epoch that was recorded from it.
     loader: Loader | None = None
+    #: For arrays that a model gets as they are: their names as the user's batches nest them, in a
+    #: Python literal, and why no task of ours fits them, if that is the reason.
+    structure: str = ""
+    no_task: str = ""
+
+    @property
+    def nesting(self) -> str:
+        """The structure of a batch for a model's own step. By default it is (inputs, labels)."""
+        inputs = [name for name in self.input_names if name != "labels"]
+        named = dict(zip(self.argument_names, self.input_names, strict=True))
+        x = {key: name for key, name in named.items() if name in inputs} if inputs[1:] else "x"
+        return self.structure or repr([x, "labels"] if "labels" in self.input_names else [x])
 
     @property
     def argument_names(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ def export_arrays(data: Dataset, path: Path) -> None:
     for split in ("train", "test") if data.test_samples else ("train",):
         arrays |= {
             f"x_{split}": data.array(f"raw_{split}"),
-            f"y_{split}": data.array(f"{y}_{split}"),
+            **{f"y_{split}": data.array(f"{y}_{split}") for _ in data.target_names},
             **{f"{name}_{split}": data.array(f"{name}_{split}") for name in data.input_names[1:]},
         }
     with atomic_write(path) as file:
@@ -27,7 +27,7 @@ def export_arrays(data: Dataset, path: Path) -> None:
 
 def examples(data: Dataset, count: int) -> list[tuple[str, Image.Image]]:
     """Pictures of prepared images with their labels, taking the classes in turn."""
-    if data.inputs != "images" or data.loader:
+    if data.inputs != "images" or data.loader or data.structure:
         return []
     y, rows = data.array("y_train"), list(range(min(count, data.samples)))
     if not data.task.target_shape:

@@ -7,6 +7,7 @@ import numpy as np
 from suite.contract import IGNORED, Task
 from suite.contract.loader import LabelStep
 from suite.errors import BadInput
+from suite.loaders.batches import NoTask
 
 Batches = Sequence[np.ndarray]
 
@@ -66,13 +67,13 @@ def task_of(
     per_step = samples[0].ndim < 4 and y.shape == samples[0].shape[:2] and y.dtype.kind != "f"
     if y.ndim == 2 and not per_step:
         if not _are_ticks(targets):
-            raise BadInput("Your loader has a row of whole numbers as a label. Give --task.")
+            raise NoTask("Your loader has a row of whole numbers as a label. Give --task.")
         return Task("multilabel", shape[0])
     lowest, highest = min(y.min() for y in targets), int(max(y.max() for y in targets))
     if any(((y < 0) & (y != np.int64(IGNORED))).any() for y in targets) or (
         lowest < 0 and not shape
     ):
-        raise BadInput(
+        raise NoTask(
             "Your loader has negative labels. Number classes from 0, or give --task regression."
         )
     ignores = bool(lowest < 0) or len({y.shape[1:] for y in targets}) > 1

@@ -1,5 +1,6 @@
 """Finds whether `--data` is a loader of the user's, and has a worker record an epoch of it."""
 
+import contextlib
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +15,9 @@ from suite.contract import Dataset, Model
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.data.sources import names_function
+from suite.data.unlabelled import save_as_they_are
 from suite.errors import BadInput
+from suite.loaders.batches import at, find_places, structure_of, to_numpy
 from suite.loaders.opening import inner_loaders
 from suite.loaders.recording import Recording
 from suite.loaders.sending import pack_loader
@@ -23,7 +26,7 @@ from suite.plan.model_flags import parse_function
 from suite.plan.resolve_options import PRELOAD_SHARE
 from suite.plan.settings import Settings
 from suite.results.command import flag
-from suite.storage import writing
+from suite.storage import user_path, writing
 from suite.workers import limits
 from suite.workers.model_jobs import RecordLoader
 
@@ -83,18 +86,59 @@ def recorded(settings: Settings, run: Callable[[RecordLoader, float], Dataset]) 
         timeout_s,
         int(PRELOAD_SHARE / 2 * limits.available_bytes()),
         limits.cores(),
+        settings.loss == "model",
+        _may_lack_task(settings),
     )
+    made = _cached(lambda folder: run(RecordLoader(recording, folder), timeout_s + 30))
+    return replace(made, sha256=_identity(made, source))
+
+
+def _may_lack_task(settings: Settings) -> bool:
+    return any(settings.own_models().values()) and not (settings.loss or settings.own_losses())
+
+
+def _cached(save: Callable[[Path], Dataset]) -> Dataset:
     root = cache_folder() / "prepared"
     with writing(root):
         root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=root, suffix=".partial") as work:
-            made = run(RecordLoader(recording, Path(work)), timeout_s + 30)
+            made = save(Path(work))
             key = ascii((made.sha256, made.shape, made.task, sorted(made.possible_inputs)))
             folder = root / f"loader-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
             with cache_entry(folder) as partial:
                 for path in list(Path(work).iterdir()) if partial else ():
                     path.rename(f"{partial}/{path.name}")
-    return replace(made, folder=folder, sha256=_identity(made, source))
+    return replace(made, folder=folder)
+
+
+def without_task(settings: Settings, refusal: BadInput) -> Dataset:
+    """Take arrays that are no samples with one target as they are, or else raise the refusal."""
+    data = settings.data
+    if isinstance(data, str) and data.endswith((".npy", ".npz")):
+        with contextlib.suppress(Exception):
+            loaded = np.load(user_path(data))
+            (data,) = [loaded] if data.endswith(".npy") else loaded.values()
+    if not (_may_lack_task(settings) or settings.loss == "model") or isinstance(data, str):
+        raise refusal
+    try:
+        places = find_places(data, None, as_it_is=True)
+        arrays = {name: to_numpy(at(data, place)) for name, place in places.items()}
+    except BadInput:
+        raise refusal from None
+    is_finite = all(np.isfinite(array).all() for array in arrays.values())
+    if len({*map(len, arrays.values())}) > 1 or not is_finite:
+        raise refusal
+    if (x := arrays["x"]).ndim == 4 and x.shape[1] < x.shape[-1]:
+        arrays["x"] = np.moveaxis(x, 1, -1)
+    rows = np.sort(np.random.default_rng(settings.seed).permutation(len(x))[: settings.samples])
+    splits = {"train": {name: array[rows] for name, array in arrays.items()}}
+    structure = structure_of(data, places)
+    return replace(
+        _cached(lambda folder: save_as_they_are(folder, "arrays", splits)),
+        structure=repr(structure if isinstance(structure, list | dict) else [structure]),
+        no_task=str(refusal),
+        notices=("The model gets the arrays as they are, without any scaling.",),
+    )
 
 
 def _identity(data: Dataset, source: ModelSource) -> str:
@@ -110,6 +154,8 @@ def _identity(data: Dataset, source: ModelSource) -> str:
 
 def with_inputs(data: Dataset, settings: Settings) -> Dataset:
     """Keep the further arrays that the model asks for, and a mask of the padding."""
+    if not data.target_names:
+        return data
     asked = settings.data_flags().extra_names
     if unknown := [name for name in asked if name not in data.possible_inputs]:
         raise BadInput(f"Your loader's batches have no {unknown[0]}. Add it to them.")
@@ -134,9 +180,10 @@ def fitted(data: Dataset, model: Model, settings: Settings) -> tuple[Dataset, li
             "a function with a parameter batch_size."
         )
     fixed = data.inputs == "images" or not model.code or model.generated
-    if not (loader.varies and fixed):
+    if not (loader.varies and (fixed or any(code.source.step for code in model.code.values()))):
         return data, []
     return replace(data, loader=replace(loader, pads=True)), [
         f"Your loader's batches differ in shape, and every contender gets them padded to "
-        f"{describe(data.shape)}, because a generated port or a model of images takes one shape."
+        f"{describe(data.shape)}, because a generated port, a lifted step or a model of images "
+        "takes one shape."
     ]

@@ -22,7 +22,8 @@ from suite.engine.record import new_results
 from suite.engine.retry_policy import RetryPolicy
 from suite.engine.state import RunState
 from suite.loaders.batches import padded
-from suite.loaders.feeding import Arrays, Feed, torch_arrays
+from suite.loaders.conversion import Arrays, torch_arrays
+from suite.loaders.feeding import TimedFeed
 from suite.parity import checks as parity
 from suite.plan import planner
 from suite.plan.settings import parse_settings
@@ -44,6 +45,12 @@ def planned(loader, *contenders, **flags):
     settings = {"contenders": contenders or ["pure_torch"], "device": "cpu", "data": loader}
     model = {} if "torch_model" in flags else {"model": "mlp"}
     return planner.Planner().plan(parse_settings(settings | model | flags))
+
+
+def fed(workload, arrays):
+    feed = TimedFeed(workload, {})
+    feed.arrays = arrays
+    return feed.batches(0)
 
 
 def recorded(loader, **flags):
@@ -110,7 +117,7 @@ def test_a_generated_port_gets_them_padded_and_so_do_all_others():
     flags = {"torch_model": BAGS["torch_model"], "port": True, "batch_size": 16}
     plan = planned("texts", "pure_torch", "keras_torch", **flags)
     assert any("padded to 16" in notice for notice in plan.notices)
-    (x, _), *_ = Feed(plan.workload, {}, torch_arrays("cpu", True)).batches(0)
+    (x, _), *_ = fed(plan.workload, torch_arrays("cpu", True))
     assert x["x"].shape == x["attention_mask"].shape == (16, 16)
 
 
@@ -157,7 +164,7 @@ def test_live_batches_equal_the_recorded_ones(batch, task, shape, first_target):
     assert np.array_equal(own.array("y_train")[0], first_target)
     workload = replace(plan("pure_torch").workload, data=own)
     for arrays in Arrays(), torch_arrays("cpu", False):
-        ((x, y),) = Feed(workload, {}, arrays).batches(0)
+        ((x, y),) = fed(workload, arrays)
         live = [*x.values(), y] if isinstance(x, dict) else [x, y]
         for found, wanted in zip(live, own.split("train").arrays.values(), strict=True):
             assert np.array_equal(found, wanted) and np.asarray(found).dtype == wanted.dtype
@@ -183,7 +190,7 @@ def test_an_endless_loader_asks_for_its_steps():
     with pytest.raises(BadInput, match=r"endless.*sources\.py, line \d+: def endless.*--steps N"):
         recorded(sources.endless)
     own = recorded(sources.endless, steps=5)
-    feed = Feed(replace(plan("pure_torch").workload, data=own), {}, Arrays())
+    feed = TimedFeed(replace(plan("pure_torch").workload, data=own), {})
     assert [len([*feed.batches(epoch)]) for epoch in range(2)] == [5, 5] and own.samples == 20
     with pytest.raises(BadInput, match="--steps is for a loader"):
         plan("pure_torch", steps=5)
@@ -275,7 +282,7 @@ def test_a_wrapped_dataloader_is_a_loader(wrap):
     own = recorded(wrap(data.DataLoader(sources.Pictures(), 8)))
     assert own.loader.steps == 6 and own.samples == sources.SAMPLES
     if wrap is sources.Proxy:
-        feed = Feed(replace(plan("pure_torch").workload, data=own), {"workers": 2}, Arrays())
+        feed = TimedFeed(replace(plan("pure_torch").workload, data=own), {"workers": 2})
         assert feed.opened.loader.inner.num_workers == 2
 
 

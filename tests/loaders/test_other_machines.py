@@ -9,7 +9,8 @@ import torch
 from torch.utils import data
 
 from suite.frameworks.torch.internals import dispatch_mode
-from suite.loaders.feeding import Feed, torch_arrays
+from suite.loaders.conversion import torch_arrays
+from suite.loaders.feeding import TimedFeed
 from suite.loaders.sending import pack_loader
 from suite.models.code.loading import find_function
 from suite.workers import limits
@@ -55,7 +56,8 @@ def test_another_process_gets_a_notebooks_dataset():
 def test_no_float64_reaches_the_device():
     batch = torch.ones(4, 3, dtype=torch.float64), torch.arange(4, dtype=torch.float64) / 3
     own = recorded(data.DataLoader([batch], batch_size=None))
-    feed = Feed(replace(plan("pure_torch").workload, data=own), {}, torch_arrays("meta", True))
+    feed = TimedFeed(replace(plan("pure_torch").workload, data=own), {})
+    feed.arrays = torch_arrays("meta", True)
 
     def like_mps(operation, args, kwargs):
         result = operation(*args, **kwargs)
