@@ -38,7 +38,7 @@ READING = (
     Flag("decimal", "point|comma", "The decimal mark, if a table leaves it open."),
     Flag("encoding", "NAME", "Of text files, such as cp1252. By default it is detected."),
     Flag("quotes", "csv|text", "Whether quotation marks enclose cells, if a table leaves it open."),
-    Flag("task", "TASK", f"{', '.join(TASKS[:-1])} or {TASKS[-1]}. By default the targets decide."),
+    Flag("task", "TASK", f"{', '.join(TASKS)} or text_to_text. By default the targets decide."),
     Flag("inputs", "KIND", "images, table, sequence or tokens. By default the data decides."),
     Flag("extra_inputs", "NAMES", "Further arrays for the model. By default its arguments decide."),
     Flag("tokenizer", "hf:NAME", "For text. By default the model's own, or else characters."),

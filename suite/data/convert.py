@@ -26,6 +26,7 @@ from suite.data.samples import read_samples
 from suite.data.scaling import Statistics, choose_scaling, measure
 from suite.data.table import Part
 from suite.data.targets import TargetReader
+from suite.data.text_pairs import read_pairs
 from suite.errors import BadInput
 from suite.text import format_bytes
 
@@ -44,6 +45,8 @@ class Prepared:
 
 
 def convert(parts: Sequence[Part], name: str, reading: Reading, folder: Path) -> Prepared:
+    if pairs := read_pairs(parts, name, reading, folder):
+        return Prepared(pairs, measure([pairs.array("x_train")], name), "the target texts")
     samples = read_samples(with_next_tokens(parts, reading), reading)
     flags, notices = reading.flags, reading.notices
     inputs = read_inputs(samples, reading)
