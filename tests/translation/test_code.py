@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.contract.code_model import ModelSource
-from suite.models.translate import codegen
+from suite.frameworks import codegen
 from suite.models.translate.operations import activations
 from tests.data.files import read
 from tests.parity import realistic

@@ -29,7 +29,7 @@ TORCH_TYPES = {
 }
 _OUR_CLASSES = (
     *("AlwaysDropout", "ByMode", "Constant", "GroupedConv"),
-    *("Noise", "PerSample", "SharedDropout"),
+    *("Noise", "PerSample", "SampleCount", "SharedDropout"),
 )
 _BUILD_DOC = '"""`weights` is a safetensors file. Without one, the model starts at random."""'
 _KERAS_START = """

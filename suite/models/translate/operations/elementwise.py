@@ -8,8 +8,8 @@ import numpy as np
 
 from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import Node, Operation, Untranslatable, has_samples
-from suite.models.translate.operations.operands import Scalar
+from suite.models.translate.graph import BATCH_SIZE, Node, Operation, Untranslatable, has_samples
+from suite.models.translate.operations.operands import SampleCount, Scalar
 from suite.models.translate.operations.shapes import values_of, with_rank
 from suite.models.translate.port_files import TORCH_TYPES, Step
 
@@ -78,12 +78,35 @@ def elementwise(g: Builder, op: Operation, *operands: Any, dtype: str | None = N
     for operand, number in zip(operands, numbers, strict=True):
         if number is None:
             nodes.append(with_rank(g, operand, rank))
-        elif type(number) is int and has_samples(number):
-            raise Untranslatable("computing with the number of samples")
+        elif counted := _by_samples(g, number, rank):
+            if (dtype or g.dtype) != "float32":
+                raise Untranslatable("computing whole numbers with the number of samples")
+            nodes.append(counted)
         else:
             nodes.append(g.add(Scalar(number), shape=(1,) * rank, dtype=dtype))
     shape = np.broadcast_shapes(*(node.shape for node in nodes))
     return g.add(op, *nodes, shape=shape, dtype=dtype or g.dtype)
+
+
+def _by_samples(g: Builder, number: float, rank: int) -> Node | None:
+    """Returns a node for a multiple of the exported batch's size, or of its reciprocal."""
+
+    def is_round(value: float) -> bool:
+        return math.isclose(value, float(f"{value:.6g}"), rel_tol=1e-13)
+
+    if isinstance(number, int | float) and number % 1 == 0 and has_samples(int(number)):
+        symbol, factor = "*", number / BATCH_SIZE
+    elif math.isfinite(number) and is_round(number * BATCH_SIZE) and not is_round(number):
+        symbol, factor = "/", float(f"{number * BATCH_SIZE:.6g}")
+    else:
+        return None
+    shape = (1,) * rank
+    count, times = (
+        g.add(op, shape=shape, dtype="float32") for op in (SampleCount(), Scalar(factor))
+    )
+    if (symbol, factor) == ("*", 1):
+        return count
+    return g.add(Arithmetic(symbol), times, count, shape=shape, dtype="float32")
 
 
 def number_in(operand: Any) -> Any:

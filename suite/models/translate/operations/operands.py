@@ -44,6 +44,22 @@ class Parameter(layers.Layer):
     def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
         return ops.convert_to_tensor(self.value, self.compute_dtype)
 '''
+_KERAS_COUNT = '''
+
+class SampleCount(layers.Layer):
+    """The number of samples in a batch, in a tensor with so many axes."""
+
+    def __init__(self, rank: int, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.shape = (1,) * rank
+
+    def compute_output_spec(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(self.shape, "float32")
+
+    def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
+        # On a GPU, a number from the host would keep the step out of a CUDA graph.
+        return ops.reshape(ops.sum(ops.ones((ops.shape(batch)[0],), "float32")), self.shape)
+'''
 _UNPACK = """
 
 def unpack(text: str, dtype: str) -> np.ndarray:
@@ -94,6 +110,17 @@ def array_code(file: PortFile, values: np.ndarray) -> Code:
         file.helpers["unpack"] = _UNPACK
         text = call("unpack", Code(name), dtype)
     return Code(text if values.ndim == 1 else text + call(".reshape", values.shape))
+
+
+class SampleCount(Operation):
+    takes_layer_name = False
+
+    def to_keras(self, step: Step) -> str:
+        step.file.helpers["SampleCount"] = _KERAS_COUNT
+        return step.layer("SampleCount", len(step.shape))(step.file.batch)
+
+    def to_torch(self, step: Step) -> str:
+        return f"len({step.file.batch})"
 
 
 class SampleNumbers(Operation):
