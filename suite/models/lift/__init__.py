@@ -1,0 +1,1 @@
+"""Lifts the training step out of torch code, by watching it run. Start at `lifting.py`."""
