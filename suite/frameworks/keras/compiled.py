@@ -11,7 +11,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from suite.contract.code_model import ModelSource
-from suite.frameworks.keras.internals import FLATTEN_LAYERS, IS_EXEMPT_FROM_DECAY, RATE
+from suite.frameworks.keras.internals import (
+    COMPILED_LOSS,
+    FLATTEN_LAYERS,
+    IS_EXEMPT_FROM_DECAY,
+    LOSS_WEIGHTS,
+    RATE,
+)
 from suite.frameworks.patching import Patches
 
 #: A schedule of the user's is followed for so many updates or epochs, and then stays.
@@ -84,6 +90,14 @@ def compile_arguments(model: Any, file: str = "") -> str:
     if (policy := vars(model).get("own_policy", model.dtype_policy.name)) != "float32":
         settings["dtype_policy"] = policy
     return json.dumps(config | {"settings": settings}, default=str)
+
+
+def compiled_losses(model: Any) -> dict[str, Any]:
+    """Returns the arguments of `compile` that say what the model descends."""
+    if not model.compiled:
+        return {}
+    own = COMPILED_LOSS.of(model)
+    return {"loss": model.loss, "loss_weights": own and LOSS_WEIGHTS.of(own)}
 
 
 def optimizer_config(optimizer: Any, schedule: Any = None) -> Any:

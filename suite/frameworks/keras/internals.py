@@ -29,6 +29,8 @@ FUNCTIONAL = _name("_functional", _PORT)
 OPERATIONS = _name("_operations", _PORT)
 NODES = _name("_nodes_by_depth", "a rewrite")
 RUN_GRAPH = _name("_run_through_graph", "a rewrite")
+COMPILED_LOSS = _name("_compile_loss", "a compiled model from a notebook")
+LOSS_WEIGHTS = _name("_user_loss_weights", "a compiled model from a notebook")
 SYMBOLIC_BUILD = _name("_maybe_symbolic_build", "--replicas")
 
 # Attributes of an optimizer.

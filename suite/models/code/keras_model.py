@@ -1,5 +1,6 @@
 """A user's Keras model. `torch_model.py` has the same functions."""
 
+import ast
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,20 +16,42 @@ from suite.frameworks.keras.weights import nested_layers
 from suite.frameworks.patching import Patches
 from suite.models.code.freezing import frozen_names
 from suite.models.code.keras_disable_dropout import disable_dropout
+from suite.models.code.keras_loss_model import LossOf
 from suite.models.code.loading import call
-from suite.models.code.own_step import set_aside
-from suite.models.code.signature import first_output, match_inputs, only_loss
+from suite.models.code.own_step import has_own_keras_loss, set_aside
+from suite.models.code.signature import LABELS, first_output, match_inputs, only_loss
 
 
 def build(source: ModelSource) -> keras.Model:
     model = build_noting_settings(source, lambda: call(source, keras.Model, "keras.Model"))
+    if source.freeze:
+        freeze(model, source.freeze)
+    if source.loss == "model" and _has_compiled_loss(model):
+        return with_its_loss(model, ast.literal_eval(source.batch), source.task)
     if source.loss == "model":
         model.call = only_loss(model.call)
     if source.inputs[1:]:
         connect(model, source.inputs)
-    if source.freeze:
-        freeze(model, source.freeze)
     return model
+
+
+def _has_compiled_loss(model: keras.Model) -> bool:
+    """A model that takes the targets as an input computes its loss when it is called."""
+    takes_targets = {*input_names(model)} & {*LABELS}
+    return has_own_keras_loss(model) or bool(model.compiled and not takes_targets)
+
+
+def with_its_loss(model: keras.Model, structure: Any, task: str) -> keras.Model:
+    """A `compute_loss` that builds on Keras' own gets the task's loss, if none is compiled."""
+    losses = {
+        "regression": keras.losses.MeanSquaredError(),
+        "binary": (binary := keras.losses.BinaryCrossentropy(from_logits=True)),
+        "multilabel": binary,
+    }
+    if not model.compiled and task != "own_loss":
+        usual = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        keras.Model.compile(model, optimizer=None, loss=losses.get(task, usual))
+    return LossOf(model, structure)
 
 
 def input_names(model: keras.Model) -> list[str]:
