@@ -30,7 +30,7 @@ def step_with_updates(model: keras.Model, names: dict[str, str]) -> Any:
             known = stages.start(x)
             return [within(then | own, stages.loss, n, known) for n, then in enumerate(history)][-1]
 
-        for update in range(len(groups.updates)):
+        for update in range(len(groups.by_update)):
             history.append(values)
             own = {id(weight): values[id(weight)] for weight in groups.weights_of(update)}
             (loss, values), gradients = jax.value_and_grad(latest_loss, has_aux=True)(own)

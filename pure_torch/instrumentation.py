@@ -98,7 +98,8 @@ class Instrumented:
         torch.backends.mha.set_fastpath_enabled(fused and self.workload.inference)
         try:
             with torch.no_grad(), self.predictor.autocast:
-                return call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
+                outputs = call_model(self.model, to_tensors(Batch.of(x, {}), True, self.device).x)
+                return torch.stack(outputs) if isinstance(outputs, list) else outputs
         finally:
             torch.backends.mha.set_fastpath_enabled(fused)
 

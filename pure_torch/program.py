@@ -118,7 +118,8 @@ def _optimizer(
         ]
         weights = Code("groups")
     elif first.weights and code:
-        names, within = [tensor.name for tensor in code.tensors], use("pure_torch.training:within")
+        names = [name for group in workload.optimizer.groups for name in group.trained(code)]
+        within = use("pure_torch.training:within")
         lines.append("groups = []")
         for group, own in zip(groups, [arguments, *others], strict=True):
             chosen = Code(call(within, Code(model), _prefixes(group.trained(code), names)))

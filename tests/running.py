@@ -47,7 +47,7 @@ def checks_here(planned, number=0):
     contender, brief = planned.contenders[number], brief_workload(planned.workload)
     evidence = TrainBriefly(planned.assignment(contender), brief).run(lambda event: None)
     api = implementation(contender.implementation).api
-    if brief.code(api) or brief.loss:
+    if brief.code(api) or brief.loss or not brief.optimizer.is_usual:
         reference = train_users_model(brief, api, lambda stage: None)
     else:
         reference = train_reference(brief, api)

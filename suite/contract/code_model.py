@@ -208,6 +208,8 @@ class Code:
     layer_with_fixed_dtype: str | None = None
     #: JSON with a Keras model's `optimizer` and `loss`, and any model's other `settings`.
     compiled_with: str = ""
+    #: Whether the user's Keras model lies inside one whose call gives its own loss.
+    wrapped: bool = False
     #: The parts of the user's training that no contender runs, such as "its own training_step".
     left_out: tuple[str, ...] = ()
     #: Its outputs equal the other port's only as logits, without a last softmax or the like.

@@ -92,6 +92,7 @@ def recipe_of(api: str, kind: ModelSource, arguments: Mapping[str, Any]) -> dict
     if name == "adam" and decay and (side or rest.pop("decoupled_weight_decay", False)):
         name = "adamw"
     recipe = {key: rest.pop(theirs[side]) for key, theirs in known.settings.items()}
+    recipe |= {"momentum": float(recipe["momentum"])} if "momentum" in recipe else {}
     if side and known.squares_epsilon:
         recipe["epsilon"] **= 0.5
     rest |= known.fixed_in_keras if side else {}

@@ -78,7 +78,7 @@ def record(
     trained = 0 if plan.workload.inference else stepped
     _check_readback(state, entry, measured.readback, trained, end - stepped)
     losses = [epoch.loss for epoch in epochs if epoch.loss is not None]
-    is_accuracy = SCORES[plan.workload.task.name] == "accuracy"
+    is_accuracy = SCORES.get(plan.workload.task.name) == "accuracy"
     first_s, *timed_s = (epoch.seconds for epoch in epochs)
     trial = Trial(
         round=round,

@@ -17,7 +17,7 @@ def torch_loss(task: Task, device: Any = "cpu") -> Callable[[Any, Any], Any]:
     from suite.frameworks.torch.tensors import channels_last
 
     if task.loss == "models_own":
-        return lambda loss, y: loss.mean()
+        return lambda loss, y: (torch.stack(loss) if isinstance(loss, list) else loss).mean()
     by_class = torch.tensor(task.class_weights, device=device) if task.class_weights else None
     spread = task.label_smoothing
 

@@ -19,7 +19,8 @@ _INPUTS = {"unit": "pixels from 0 to 1", "none": "the values as they are stored"
 def written_settings(model: Model, api: str) -> list[Setting]:
     code = model.code.get(api)
     text = code.compiled_with if code else ""
-    return [*json.loads(text)["settings"].items()] if text else []
+    settings = json.loads(text)["settings"].items() if text else ()
+    return [each for each in settings if not (code and code.wrapped and each[0] == "loss_weights")]
 
 
 def options_for(setting: Setting, described: Implementation) -> dict[str, Value]:

@@ -170,12 +170,17 @@ def source_for_data(source: ModelSource, api: str, data: Dataset) -> ModelSource
         vocabulary=data.vocabulary,
         task=data.task.name,
         inputs=data.argument_names,
+        batch=data.nesting if data.task.model_gives_loss else "",
     )
 
 
 def examination_job(
-    sources: Mapping[str, ModelSource], data: Dataset, translate: bool, compare: bool
+    sources: Mapping[str, ModelSource],
+    data: Dataset,
+    translate: bool,
+    compare: bool,
+    steps: int = 1,
 ) -> InspectCode:
     """Return the job that builds these models, and with `translate` writes the missing port."""
     filled = {api: source_for_data(source, api, data) for api, source in sources.items()}
-    return (Translate if translate else InspectCode)(filled, data, compare)
+    return (Translate if translate else InspectCode)(filled, data, compare, steps)

@@ -16,7 +16,7 @@ from suite.workers.model_jobs import InspectLoss
 
 def for_models_loss(data: Dataset, settings: Settings) -> Dataset:
     """Give the model the targets as `labels`. A language model shifts its own, so it gets ids."""
-    if settings.loss != "model":
+    if settings.loss != "model" or not data.target_names:
         return data
     if settings.augment and data.task.places:
         raise BadInput("--augment cannot move the masks that a model's own loss takes. Remove it.")
@@ -25,6 +25,7 @@ def for_models_loss(data: Dataset, settings: Settings) -> Dataset:
         data,
         task=replace(data.task, model_gives_loss=True),
         input_names=(*data.input_names, "labels"),
+        target_names=(),
         aliases=(*data.aliases, ("labels", "x" if shifts else "y")),
     )
 

@@ -1,5 +1,6 @@
 """Turns settings into a Plan. Bad input is found here, before any trial."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,8 @@ class Planner:
 
     def __init__(self, listener: Listener | None = None) -> None:
         self.listener = listener or Listener()
+        #: Why no task fits the data, in case the model turns out to have no loss either.
+        self.no_task = ""
         self.devices: dict[str, DeviceChoice] = {}
         self.datasets: dict[object, Dataset] = {}
         self.examined: dict[object, CodeModel | OtherInputKind] = {}
@@ -91,6 +94,13 @@ class Planner:
         if needs_size:
             settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
         data = self.dataset(settings, "cpu")
+        if not (data.target_names or from_file or settings.loss == "model" or predicts):
+            if settings.loss or settings.own_losses():
+                raise BadInput(f"{data.name} has no targets for that loss. Leave the loss out.")
+            self.no_task = data.no_task
+            return self.plan(original.replace(loss="model"), chosen, two_answers)
+        if from_file and not data.target_names:
+            raise BadInput(f"{data.name} needs a model with a loss of its own. Give one from code.")
         if from_file and not settings.model and data.inputs == "tokens":
             return self.plan(original.replace(model="transformer"), chosen, two_answers)
         if from_file:
@@ -106,7 +116,7 @@ class Planner:
             plan = self.plan(original.replace(**own_recipe), chosen, two_answers)
             notice = "The model is compiled with binary cross-entropy, so the task is multilabel."
             return replace(plan, notices=(notice, *plan.notices))
-        if "loss" in own_recipe or not (data.target_names or settings.loss):
+        if "loss" in own_recipe:
             return self.plan(original.replace(loss="model"), chosen, two_answers)
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
@@ -168,7 +178,8 @@ class Planner:
         source, flags = settings.data, settings.data_flags()
         if loader_data.is_loader(settings):
             name = source if isinstance(source, str) else id(source)
-            asked = name, settings.batch_size, settings.steps, replace(flags, extra_inputs=None)
+            reading = replace(flags, extra_inputs=None), settings.loss == "model"
+            asked = name, settings.batch_size, settings.steps, reading
             if asked not in self.datasets:
                 record = partial(self.examine, subject="loader")
                 self.datasets[asked] = loader_data.recorded(settings, record)
@@ -178,7 +189,10 @@ class Planner:
             source, flags = SAMPLE, replace(flags, samples=samples, repeat=samples is not None)
         key = (source if isinstance(source, str) else id(source), flags)
         if key not in self.datasets:
-            self.datasets[key] = prepare(source, flags).dataset
+            try:
+                self.datasets[key] = prepare(source, flags).dataset
+            except BadInput as refusal:
+                self.datasets[key] = loader_data.without_task(settings, refusal)
         return self.datasets[key]
 
     def examine(
@@ -207,9 +221,14 @@ class Planner:
                 data.vocabulary,
                 data.possible_inputs,
                 data.input_names,
+                data.structure,
             )
             if key not in self.examined:
-                job = examination_job(sources, data, translate, compare)
+                steps = math.ceil(data.samples / settings.batch_size)
+                steps = data.loader.steps if data.loader else steps
+                job = examination_job(
+                    sources, replace(data, no_task=self.no_task), translate, compare, steps
+                )
                 found = self.examine(job, settings.timeout)
                 if isinstance(found, CodeModel):
                     found = with_stored_weights(found)

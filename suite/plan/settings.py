@@ -106,7 +106,7 @@ class Settings(Recipe):
     decimal: Literal["point", "comma"] | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     quotes: Literal["csv", "text"] | None = None
-    task: Literal[TASKS] | None = None  # type: ignore[valid-type]
+    task: Literal[*TASKS, "text_to_text"] | None = None  # type: ignore[valid-type]
     inputs: Literal["images", "table", "sequence", "tokens"] | None = None
     extra_inputs: Columns | None = None
     tokenizer: Text | None = None

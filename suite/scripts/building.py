@@ -1,5 +1,7 @@
 """Writes the lines with which a script builds the model and the loss, as its contender did."""
 
+import ast
+
 from suite.contract import COMPUTE_TYPES, Network
 from suite.frameworks.codegen import Code, block, call, literal
 from suite.frameworks.program import Use
@@ -34,7 +36,7 @@ def build_function(request: Request, use: Use) -> str:
             call(use("suite.loaders.opening:seed_everything"), source.seed),
             f"return function(**{arguments})",
         ]
-    return f"def build():\n{block(lines, 4)}"
+    return f"{source.step}\n\ndef build():\n{block(lines, 4)}".lstrip()
 
 
 def model_lines(request: Request, use: Use) -> list[str]:
@@ -55,14 +57,20 @@ def model_lines(request: Request, use: Use) -> list[str]:
         policy = use("suite.models.build_keras:set_policy")
         lines.append(call(policy, COMPUTE_TYPES[workload.precision]))
         change("suite.frameworks.keras.compiled:replace_policy", written["dtype_policy"])
-    if code and api == "keras" and code.left_out:
+    if code and api == "keras" and code.left_out and not code.wrapped:
         change(f"{_CODE}.own_step:set_aside")
-    if code and code.source.loss == "model":
-        wrap(f"{_CODE}.signature:only_loss")
-    if code and code.source.inputs[1:]:
-        change(f"{module}:connect", code.source.inputs)
     if code and code.source.freeze:
         change(f"{module}:freeze", code.source.freeze)
+    if code and code.source.step:
+        lines.append("model = Step(model)")
+    elif code and code.wrapped:
+        given = Code("model"), ast.literal_eval(code.source.batch), code.source.task
+        lines.append(f"model = {call(use(f'{module}:with_its_loss'), *given)}")
+    elif code:
+        if code.source.loss == "model":
+            wrap(f"{_CODE}.signature:only_loss")
+        if code.source.inputs[1:]:
+            change(f"{module}:connect", code.source.inputs)
     if code and not code.source.text:
         change(f"{module}:materialize", _example(request, use))
     if code and code.removed_activation is not None:

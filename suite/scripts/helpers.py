@@ -93,6 +93,8 @@ def save_copy(model: Any, plain: Any, script: str) -> None:
 
     Keras could not load a whole model with classes or functions of its author's.
     """
+    if not plain.built:
+        plain.build_from_config(model.get_build_config())
     plain.set_weights(model.get_weights())
     kinds = {type(layer) for layer in FLATTEN_LAYERS.of(plain)()}
     if all(kind.__module__.startswith("keras.") and kind.__name__ != "Lambda" for kind in kinds):

@@ -78,13 +78,15 @@ def _training(request: Request, use: Use) -> list[str]:
         lines += [f"    return {use(f'{trainer}:mean_loss')}(loss_of, in_order())", ""]
     elif validate:
         validate = f"lambda: {use(f'{HELPERS}:evaluate')}(model, in_order())"
+    code = workload.code(request.api)
+    own = "model.model" if code and (code.wrapped or code.source.step) else "model"
     progress = f"{use(f'{HELPERS}:Progress')}({validate})"
     if request.api == "torch":
         lines.append(f"{use(f'{trainer}:train')}(model, step, batches, epochs, {progress})")
-        lines.append('torch.save(model.cpu().state_dict(), __file__.removesuffix(".py") + ".pt")')
+        lines.append(f'torch.save({own}.cpu().state_dict(), __file__.removesuffix(".py") + ".pt")')
     else:
         lines.append(f"{use(f'{trainer}:train')}(model, batches, epochs, {progress})")
-        lines.append(f"{use(f'{HELPERS}:save_copy')}(model, build(), __file__)")
+        lines.append(f"{use(f'{HELPERS}:save_copy')}({own}, build(), __file__)")
     return [line for line, before in zip(lines, ["", *lines], strict=False) if line or before]
 
 

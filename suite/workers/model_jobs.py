@@ -16,7 +16,7 @@ from suite.loaders.recording import Recording
 from suite.models.code.importing import module_files, own_digest
 from suite.models.code.loading import find_function
 from suite.models.code.own_optimizer import declared_by
-from suite.models.code.signature import ReturnsLoss, WantsInputs, arguments_of
+from suite.models.code.signature import NoLoss, ReturnsLoss, WantsInputs, arguments_of
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
 
@@ -53,6 +53,8 @@ class InspectCode:
     sources: Mapping[str, ModelSource]
     data: Dataset
     compare: bool
+    #: The batches in an epoch, which a model's own schedule may ask for.
+    steps: int = 1
     #: Copies of the weights come and go, and glibc would keep the smaller ones' memory.
     environment: ClassVar = {"MALLOC_MMAP_THRESHOLD_": str(1 << 21)}
 
@@ -65,9 +67,15 @@ class InspectCode:
         if not certain and (kind := other_kind(self.sources, data)):
             return OtherInputKind(kind)
         try:
-            return replace(self.examine(lambda text: emit(Stage(text))), imports=own_digest())
+            lift = import_with_torch("suite.models.lift.lifting").with_lifted_step
+            sources, declared = lift(self.sources, data, self.steps)
+            model = replace(self, sources=sources).examine(lambda text: emit(Stage(text)))
+            return replace(model, imports=own_digest(), declared=declared)
         except WantsInputs as error:
             return OtherInputKind(extra_inputs=error.names)
+        except NoLoss as error:
+            other = data.no_task and f"{data.no_task} Or let the model return its loss."
+            raise BadInput(other or str(error)) from None
         except ReturnsLoss:
             return OtherInputKind(returns_loss=True)
         except BadInput:

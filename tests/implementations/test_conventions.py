@@ -13,7 +13,7 @@ import torch
 
 import suite
 from pure_torch.keras_optimizers import KerasAdam, KerasSGD
-from suite.contract.registry import BUILT_IN
+from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.engine import Engine
 from suite.engine.race import Race
 from suite.engine.record import workload_facts
@@ -58,7 +58,9 @@ class Losses:
         work = self.work
         _, build = start(work.implementation, work.workload, "cpu", work.options)
         trainer = build(work.workload, "cpu", work.options)
-        trainer.set_weights(initial_weights(work.workload.model, 0))
+        trainer.set_weights(
+            initial_weights(work.workload.model, 0, implementation(work.implementation).api)
+        )
         return trainer
 
     def run(self, emit):

@@ -279,7 +279,7 @@ def trained_here(file, epochs=1, **replacements):
         mock.patch.dict(os.environ),
         mock.patch("ctypes.CDLL"),
         mock.patch.object(sys, "path", [str(file.parent), *sys.path]),
-        mock.patch.object(sys, "argv", []),
+        mock.patch.object(sys, "argv", [str(file)]),
         torch.random.fork_rng([]),
     ):
         try:

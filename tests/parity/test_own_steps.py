@@ -51,7 +51,7 @@ class Autoencoder(Linear):
         return torch.optim.Adadelta(self.parameters())
 
 
-@pytest.mark.parametrize("method", ["compute_loss", "train_step", "compute_metrics", "fit"])
+@pytest.mark.parametrize("method", ["make_train_function", "fit"])
 def test_a_keras_models_own_step_is_refused_by_name(method):
     with pytest.raises(BadInput, match=f"its own {method}, .* add --loss task"):
         plan_here("keras_torch", keras=keras_with(method))
@@ -88,9 +88,7 @@ def test_parity_misses_no_work_that_a_contender_skips(monkeypatch):
     assert failed(checks_here(planned)) == {"step_arithmetic"}
 
 
-def test_a_training_step_is_refused_by_name_unless_it_plays_no_part():
-    with pytest.raises(BadInput, match="its own training_step"):
-        plan_here("pure_torch", torch=Autoencoder)
+def test_a_training_step_plays_no_part_in_inference():
     predicting = plan_here("pure_torch", torch=Autoencoder, mode="inference")
     assert not predicting.workload.model.code["torch"].left_out
 

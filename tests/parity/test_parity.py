@@ -79,7 +79,7 @@ FAULTS = {
     "learning rate 5% off": (learning_rate, {"update_norm", "learning_rate"}),
     "flatten order": (flatten_order, {"logits"}),
     "dropped last batch": (
-        in_pipeline(lambda batches, epoch: list(batches(epoch))[:-1]),
+        in_pipeline(lambda batches, epoch: list(batches(epoch))[:2]),
         {"batches", "update_norm"},
     ),
     "same order": (in_pipeline(lambda batches, epoch: batches(0)), {"batches", "update_vector"}),

@@ -158,7 +158,7 @@ class KerasInstrumented(ABC):
     def _groups(self) -> dict[str, list[tuple[int, float, float]]]:
         names = {id(variable): name for name, (_, variable) in self.variables.items()}
         found: dict[str, list[tuple[int, float, float]]] = {}
-        for update, groups in enumerate(getattr(self.model.optimizer, "updates", ())):
+        for update, groups in enumerate(getattr(self.model.optimizer, "by_update", ())):
             for own, weights in groups:
                 rate = float(keras.ops.convert_to_numpy(own.learning_rate))
                 for name in (names[id(weight)] for weight in weights):

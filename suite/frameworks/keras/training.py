@@ -25,7 +25,9 @@ def ways_to_predict(model: keras.Model) -> dict[str, Any]:
 
     def direct(x: Any) -> Any:
         with no_grad():
-            return keras.ops.convert_to_numpy(model(x, training=False)).astype("f4", copy=False)
+            outputs = model(x, training=False)
+        outputs = keras.ops.stack(outputs) if isinstance(outputs, list) else outputs
+        return keras.ops.convert_to_numpy(outputs).astype("f4", copy=False)
 
     def predict(x: Any) -> Any:
         return model.predict(x, batch_size=len(keras.tree.flatten(x)[0]), verbose=0)

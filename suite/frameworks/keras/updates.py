@@ -32,16 +32,16 @@ class Groups(keras.optimizers.MultiOptimizer):
     def __init__(self, updates: list[list[tuple[Any, Any]]], clip_norms: list[float]) -> None:
         super().__init__(dict(enumerate(each for groups in updates for each, _ in groups)))
         # As attributes, the model's weights would count as the optimizer's own.
-        self.__dict__.update(updates=updates, clip_norms=clip_norms)
+        self.__dict__.update(by_update=updates, clip_norms=clip_norms)
 
     def build(self, variables: Any) -> None:
-        for optimizer, weights in (pair for groups in self.updates for pair in groups):
+        for optimizer, weights in (pair for groups in self.by_update for pair in groups):
             optimizer.build(weights)
         self.__dict__["all_weights"] = [*variables]
         keras.Optimizer.build(self, variables)
 
     def weights_of(self, update: int) -> list[Any]:
-        return [weight for _, weights in self.updates[update] for weight in weights]
+        return [weight for _, weights in self.by_update[update] for weight in weights]
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         by_weight = dict(zip(map(id, trainable_variables or self.all_weights), grads, strict=True))
@@ -54,7 +54,7 @@ class Groups(keras.optimizers.MultiOptimizer):
         if most := self.clip_norms[update]:
             norm = ops.sqrt(sum(ops.sum(ops.square(each)) for each in own.values()))
             own = {key: each * (most / ops.maximum(norm, most)) for key, each in own.items()}
-        for optimizer, weights in self.updates[update]:
+        for optimizer, weights in self.by_update[update]:
             if reached := [weight for weight in weights if id(weight) in own]:
                 optimizer.apply([own[id(weight)] for weight in reached], reached)
 

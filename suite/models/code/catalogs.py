@@ -3,10 +3,13 @@
 The libraries are imported by name, because the parent imports this file too.
 """
 
+import contextlib
 import difflib
 import importlib
 import inspect
+import json
 import statistics
+import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -115,6 +118,7 @@ def hf_model(name: str, input_shape: Shape, num_classes: int, task: str, folder:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     kinds = {"next_token": "CausalLM", "segmentation": "TokenClassification"}
+    kinds |= {"text_to_text": "Seq2SeqLM"}
     kind = "ImageClassification" if input_shape[1:] else kinds.get(task, "SequenceClassification")
     auto = getattr(transformers, f"AutoModelFor{kind}")
     safely = {"trust_remote_code": False}
@@ -123,7 +127,7 @@ def hf_model(name: str, input_shape: Shape, num_classes: int, task: str, folder:
         config.use_cache = False
         if task == "next_token":
             config.is_decoder = True  # An encoder such as BERT would see the tokens to predict.
-        else:
+        elif num_classes:
             config.num_labels = num_classes
         if getattr(config, "pad_token_id", 0) is None:  # Such a tokenizer pads with this.
             ends = getattr(config, "eos_token_id", None)
@@ -163,6 +167,10 @@ def saved_model(path: str) -> Any:
             f"{path} cannot be loaded in Keras' safe mode: {cause}. For a model with code of its "
             "own, give --keras-model a function that builds it."
         ) from None
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(TypeError, ValueError):
+        compiled = json.loads(archive.read("config.json")).get("compile_config") or {}
+        if losses := {key: compiled[key] for key in ("loss", "loss_weights") if compiled.get(key)}:
+            model.compile(optimizer=None, **keras.saving.deserialize_keras_object(losses))
     # --precision must reach the layers that followed the global policy when it was saved.
     leaves = [layer for layer in FLATTEN_LAYERS.of(model)() if not INNER_LAYERS.of(layer)]
     replace_policy(model, statistics.mode(layer.dtype_policy.name for layer in leaves))

@@ -98,13 +98,18 @@ def _in_order(function: Callable[..., Any], args: Any, kwargs: Any) -> Iterable[
     return given.arguments.values()
 
 
-def _stop(deed: str) -> NoReturn:
-    guard, created = _guards[-1], _guards[0].created
-    line = ownership.users_line((f.filename, f.lineno or 0) for f in traceback.extract_stack())
-    while created:
+def remove_created() -> None:
+    """Removes the files that guarded code has made, other than in a cache."""
+    while created := _guards[0].created:
         with contextlib.suppress(OSError):
             path = created.pop()
             path.rmdir() if path.is_dir() else path.unlink()
+
+
+def _stop(deed: str) -> NoReturn:
+    guard = _guards[-1]
+    line = ownership.users_line((f.filename, f.lineno or 0) for f in traceback.extract_stack())
+    remove_created()
     abort(f"{guard.subject} would {deed}{line}, so it was stopped there. {guard.remedy}")
 
 

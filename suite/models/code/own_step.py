@@ -1,10 +1,11 @@
-"""Finds the methods with which a model trains in a way of its own, which we cannot examine."""
+"""Finds the methods with which a model trains in a way of its own."""
 
 from types import MethodType
 from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
+from suite.models.code.signature import ReturnsLoss
 
 _METHODS = {
     "torch": ("training_step", "train_step"),
@@ -19,6 +20,9 @@ _METHODS = {
         "compute_metrics",
     ),
 }
+#: The methods that are timed, and those that only report.
+_TAKEN = {"torch": _METHODS["torch"], "keras": ("compute_loss", "compute_metrics")}
+_NOT_OWN = "keras.src."
 
 
 def own_methods(model: Any, api: str) -> list[str]:
@@ -26,19 +30,32 @@ def own_methods(model: Any, api: str) -> list[str]:
     return [
         name
         for name, method in methods.items()
-        if callable(method) and not str(getattr(method, "__module__", "")).startswith("keras.src.")
+        if callable(method) and not str(getattr(method, "__module__", "")).startswith(_NOT_OWN)
     ]
 
 
-def refuse_own_step(model: Any, api: str, source: ModelSource) -> None:
-    """Such a model is trained only if the user has said which loss takes its step's place."""
-    if (own := own_methods(model, api)) and not (source.loss or source.inference):
+def has_own_keras_loss(model: Any) -> bool:
+    """Whether it needs more than one loss of one output."""
+    loss = getattr(model, "loss", None)
+    several = isinstance(loss, dict) or (isinstance(loss, list | tuple) and len(loss) > 1)
+    only_added = bool(model.compiled) and loss is None
+    return several or only_added or "compute_loss" in own_methods(model, "keras")
+
+
+def check_own_step(model: Any, api: str, source: ModelSource) -> None:
+    """Has the model examined again for its own step, unless the user has named another loss."""
+    if source.inference or source.loss == "task" or source.text:
+        return
+    own = own_methods(model, api)
+    if unseen := [name for name in own if name not in _TAKEN[api]]:
         raise BadInput(
-            f"{source} trains with its own {' and '.join(own)}, which epochbench can neither check "
-            "nor give to the other contenders. Give a model that computes its whole loss when it "
-            "is called, and returns it. To time another job, which is this model's outputs under "
-            "the task's usual loss, add --loss task."
+            f"{source} trains with its own {' and '.join(unseen)}, which epochbench can neither "
+            "check nor give to the other contenders. Compute its whole loss in compute_loss. To "
+            "time another job, which is this model's outputs under the task's usual loss, add "
+            "--loss task."
         )
+    if not source.loss and (has_own_keras_loss(model) if api == "keras" else own):
+        raise ReturnsLoss
 
 
 def set_aside(model: Any) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 from suite.contract.code_model import ModelSource
 from suite.errors import BadInput
-from suite.frameworks.keras.compiled import compile_arguments
+from suite.frameworks.keras.compiled import compile_arguments, compiled_losses
 from suite.frameworks.keras.internals import FLATTEN_LAYERS
 from suite.frameworks.torch.compiled import uncompiled_copy
 from suite.models.code.importing import UNPICKLED_CODE
@@ -135,7 +135,7 @@ def _keras_builder(model: Any) -> Callable[[], Any]:
         if entry.get("class_name") == "Lambda" and (name := entry["config"]["name"]) in lambdas:
             custom[key := f"lambda {name}"] = lambdas[name]
             entry["config"]["function"] = {"class_name": "function", "config": key}
-    return _rebuilder(config, custom, compile_arguments(model))
+    return _rebuilder(config, custom, compile_arguments(model), compiled_losses(model))
 
 
 def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
@@ -146,7 +146,9 @@ def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
             yield from _dictionaries(item)
 
 
-def _rebuilder(config: Any, custom: dict[str, Any], compiled_with: str) -> Callable[[], Any]:
+def _rebuilder(
+    config: Any, custom: dict[str, Any], compiled_with: str, losses: Any
+) -> Callable[[], Any]:
     def rebuild() -> Any:
         saving = importlib.import_module("keras").saving
         try:
@@ -157,6 +159,8 @@ def _rebuilder(config: Any, custom: dict[str, Any], compiled_with: str) -> Calla
                 "keras_model cannot be rebuilt from its get_config(): "
                 f"{str(error).splitlines()[-1][-200:]}. Give a function that builds it"
             ) from None
+        if losses:
+            importlib.import_module("keras").Model.compile(model, optimizer=None, **losses)
         model.compiled_with = compiled_with
         return model
 

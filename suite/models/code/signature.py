@@ -9,6 +9,12 @@ from suite.errors import BadInput
 
 #: The names under which a model that computes its own loss may take the targets.
 LABELS = ("labels", "label", "targets", "target", "y")
+#: Begins the name of an array that has none in its batch.
+UNNAMED = "array_"
+
+
+class NoLoss(BadInput):
+    """The model was to compute its own loss, and does not."""
 
 
 class WantsInputs(BadInput):
@@ -42,7 +48,9 @@ def building_arguments(function: Callable[..., Any], facts: Mapping[str, Any]) -
     return {key: facts[key] for key in facts.keys() & wanted}
 
 
-def match_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+def match_inputs(
+    arguments: Sequence[str], names: Sequence[str], required: Sequence[str] = ()
+) -> dict[str, str]:
     """Returns the argument for each key of a batch. An input that has none is left out.
 
     The first of the `names` is that of `x`, which otherwise goes to the first free argument.
@@ -51,7 +59,11 @@ def match_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, st
     if "labels" in names[1:] and (taken := [name for name in LABELS if name in arguments[1:]]):
         matched["labels"] = taken[0]
     free = [argument for argument in arguments if argument not in matched.values()]
-    return {"x": names[0] if names[0] in free or not free else free[0], **matched}
+    matched = {"x": names[0] if names[0] in free or not free else free[0], **matched}
+    # Arrays without a name of their own fill the `required` arguments that are left.
+    unnamed = [name for name in names if name.startswith(UNNAMED)] + [*{"labels"} & {*names}]
+    left = [argument for argument in required if argument not in matched.values()]
+    return matched | dict(zip((n for n in unnamed if n not in matched), left, strict=False))
 
 
 def all_outputs(result: Any) -> list[Any]:
@@ -101,7 +113,7 @@ def only_loss(forward: Callable[..., Any]) -> Callable[..., Any]:
         if (found := loss_in(result)) is not None:
             return found
         if not (scalars := scalars_in(result)):
-            raise ValueError("it returns no loss, which would be a tensor without axes")
+            raise NoLoss("The model returns no loss, which would be a tensor without axes.")
         if scalars[1:]:
             raise ValueError("it returns several tensors without axes, and none is first or `loss`")
         return scalars[0]

@@ -15,7 +15,7 @@ from suite.frameworks.patching import Patches
 from suite.frameworks.torch.compiled import build_uncompiled
 from suite.frameworks.torch.tensors import call_model, to_tensors
 from suite.models.code.freezing import frozen_names
-from suite.models.code.loading import call
+from suite.models.code.loading import call, load_text
 from suite.models.code.signature import arguments_of, first_output, match_inputs, only_loss
 from suite.models.code.torch_disable_dropout import disable_dropout
 
@@ -26,19 +26,21 @@ def build(source: ModelSource) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(source.seed)
         model: nn.Module = build_uncompiled(lambda: call(source, nn.Module, "torch.nn.Module"))
-    if source.loss == "model":
-        model.forward = only_loss(model.forward)
-    if source.inputs[1:]:
-        connect(model, source.inputs)
     if source.freeze:
         freeze(model, source.freeze)
+    if source.step:
+        model = load_text(source.step).Step(model)
+    elif source.loss == "model":
+        model.forward = only_loss(model.forward)
+    if source.inputs[1:] and not source.step:
+        connect(model, source.inputs)
     return model.cpu()
 
 
 def connect(model: nn.Module, names: Sequence[str]) -> None:
     """Lets the model be called with a batch's inputs as keywords, whatever its arguments are."""
     arguments = arguments_of(model.forward)
-    matched = match_inputs(arguments, names)
+    matched = match_inputs(arguments, names, arguments_of(model.forward, required=True))
 
     def rename(_: nn.Module, args: Any, batch: dict[str, Any]) -> Any:
         named = {argument: batch[key] for key, argument in matched.items()}

@@ -41,7 +41,7 @@ def load_port(api: str, source: ModelSource, possible_inputs: Sequence[str] = ()
         from suite.models.inspect.keras_port import KerasPort
 
         port = KerasPort(source)
-    matched = match_inputs(port.arguments(), source.inputs).values()
+    matched = match_inputs(port.arguments(), source.inputs, port.arguments(required=True)).values()
     if wanted := [name for name in port.arguments() if name in {*possible_inputs} - {*matched}]:
         raise WantsInputs(wanted)
     if len(required := port.arguments(required=True)) > 1 and {*required} - {*matched}:
@@ -71,7 +71,7 @@ def inspect_models(
     torch.manual_seed(0)
     values = max(math.prod(data.shape), math.prod(data.task.output_shape))
     if data.inputs == "tokens":
-        values = max(values, 2000 * data.shape[0])  # Each id becomes a long vector.
+        values = max(values, 2000 * math.prod(data.shape))  # Each id becomes a long vector.
     samples = min(data.samples, max(2, min(16, 600_000 // values)))
     batch = data.subsampled(samples).read_batch(np.arange(samples))
     models: dict[str, ExaminedModel] = {}
@@ -115,8 +115,9 @@ def inspect_models(
         model.port.update_code(normalize=wanted_normalize(model, data))
         if model.counter and "keras" in ports:
             _note_counter(model, ports[generated] if generated and compare else None)
-        arguments = model.port.arguments()
-        if ignored := [n for n in data.input_names[1:] if n not in (*arguments, "labels")]:
+        arguments = model.port.arguments(), data.argument_names, model.port.arguments(True)
+        matched = match_inputs(*arguments)
+        if ignored := [n for n in data.input_names[1:] if n not in (*matched, "labels")]:
             text = f"The {model.trace.framework} model takes no {' or '.join(ignored)}."
             notices.append(DataNotice(text))
     for port in ports.values():

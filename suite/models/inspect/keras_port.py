@@ -14,6 +14,8 @@ from suite.frameworks.keras.compiled import compile_arguments
 from suite.frameworks.keras.updates import Stages
 from suite.frameworks.patching import Patches
 from suite.models.code import keras_model
+from suite.models.code.keras_loss_model import LossOf
+from suite.models.code.own_step import check_own_step, own_methods
 from suite.models.code.signature import arguments_of
 from suite.models.inspect.graph import Label
 from suite.models.inspect.keras_layer_table import function_name, weight_groups
@@ -35,8 +37,13 @@ class KerasPort(Port):
         keras.config.set_floatx("float32")  # Whatever the user's keras.json says.
         keras.config.set_dtype_policy("float32")
         super().__init__(source)
+        #: The model as the user's code built it.
+        self.own = self.model.model if isinstance(self.model, LossOf) else self.model
+        check_own_step(self.own, "keras", source)
         file = source.path if source.catalog == "saved" else ""
-        self.update_code(compiled_with=compile_arguments(self.model, file))
+        self.update_code(
+            compiled_with=compile_arguments(self.own, file), wrapped=self.own is not self.model
+        )
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {name: v.value for name, v in weights.tensors(self.model).items()}
@@ -68,6 +75,10 @@ class KerasPort(Port):
     def losses(self, x: Any) -> Iterator[torch.Tensor]:
         names = self.code.source.inputs
         return Stages(self.model, dict(zip(("x", *names[1:]), names, strict=True))).losses(x)
+
+    def left_out(self) -> list[str]:
+        reports = self.code.wrapped and "compute_metrics" in own_methods(self.own, "keras")
+        return super().left_out() + ["the model's own compute_metrics"] * reports
 
     def notices(self) -> list[str]:
         affected = [label for label, layer in self.layers() if isinstance(layer, _MODE_DEPENDENT)]
@@ -124,7 +135,8 @@ class KerasPort(Port):
                 added.append(
                     ExtraWork(label, "constraint", "spectral normalisation", portable=True)
                 )
-        return added
+        # A wrapped model's call computes its added losses, as any other operation.
+        return [each for each in added if not (self.code.wrapped and each.check == "regulariser")]
 
     def can_leave_out(self, layer: Any, function: str) -> bool:
         fused = getattr(layer, "activation", None) is getattr(keras.activations, function)

@@ -26,6 +26,7 @@ from suite.text import abridged
 #: For float64 values. A constant that one port rounds to float32 gives 3e-8, GELU's variants 1e-4.
 TOLERANCE = 1e-6
 _NOISE = 1e-9
+_RESHAPING = {"flatten", "reshape", "view"}
 #: The numbers of some steps in torch's trace, and of some in Keras'.
 Ends = tuple[tuple[int, ...], tuple[int, ...]]
 
@@ -63,7 +64,7 @@ def value_checks(pairing: Pairing) -> Iterator[ValueCheck]:
     stuck, rivals = pairing.stuck, pairing.rivals
     if pairing.complete:
         yield check_logits(pairing)
-    elif stuck and rivals and isinstance(explain_incomplete(pairing), Unpaired):
+    elif stuck and rivals and (pairing.is_even or type(explain_incomplete(pairing)) is Unpaired):
         alike = [b for b in rivals[:1] if len(stuck.inputs) == len(b.inputs) == 1]
         yield from (_check_inputs(pairing, len(pairing.partners), stuck, b) for b in alike)
 
@@ -153,7 +154,7 @@ def _unmatched_steps(pairing: Pairing, ends: Ends) -> list[list[int]]:
         return unmatched
     # The ports have the same values in different orders.
     return [
-        ([n for n in own if trace.steps[n].op in REARRANGING] or [*own])[-1:]
+        ([n for n in own if trace.steps[n].op in REARRANGING - _RESHAPING] or [*own])[-1:]
         for trace, own in zip(pairing.traces, sums, strict=True)
     ]
 
@@ -198,6 +199,6 @@ def explain_incomplete(pairing: Pairing) -> Mismatch | Unpaired:
     divided = len(here) != len(rivals) and sizes[0] == sizes[1]
     if divided or any(each.bare or each.kind == ATTENTION for each in (group, *here, *rivals)):
         return Unpaired(group.label.name, contrast(a, rivals[0]) if a and rivals else text)
-    if a and rivals and len(left) == len(pairing.leftover):
+    if a and rivals and pairing.is_even:
         text = contrast(a, rivals[0])
     return Mismatch("pairing", group.label.name, text)

@@ -62,6 +62,11 @@ class Pairing:
         return [(self.torch.groups[a], self.keras.groups[b]) for a, b in self.partners.items()]
 
     @property
+    def is_even(self) -> bool:
+        """Whether neither port has a layer too many."""
+        return len(self.torch.groups) - len(self.partners) == len(self.leftover)
+
+    @property
     def rivals(self) -> list[WeightGroup]:
         """The Keras groups without a partner that stand where pairing stopped."""
         parents = self.stuck and self.keras_keys(self.torch, self.stuck.parents)

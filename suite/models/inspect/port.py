@@ -17,7 +17,7 @@ from suite.contract.layers import Shape
 from suite.contract.options import API_NAMES
 from suite.errors import BadInput
 from suite.frameworks.patching import Patches
-from suite.models.code.own_step import own_methods, refuse_own_step
+from suite.models.code.own_step import check_own_step, own_methods
 from suite.models.code.signature import ReturnsLoss, loss_in, outputs_first, scalars_in
 from suite.models.inspect import to_float64
 from suite.models.inspect.graph import Label, Trace
@@ -53,7 +53,7 @@ class Port(ABC):
         #: What is known about the model so far. Workers get this.
         self.code = Code(source)
         self.model = self.builder.build(source)
-        refuse_own_step(self.model, self.api, source)
+        check_own_step(self.model, self.api, source)
 
     @abstractmethod
     def tensors(self) -> dict[str, torch.Tensor]:

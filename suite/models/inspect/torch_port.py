@@ -80,7 +80,7 @@ class TorchPort(Port):
         """Returns the argument for the targets, if it has one and does not get them."""
         names = self.code.source.inputs
         # A Hugging Face model's own loss is its task's usual one.
-        if "labels" in names or hasattr(self.model, "save_pretrained"):
+        if self.code.source.loss == "model" or hasattr(self.model, "save_pretrained"):
             return None
         return match_inputs(self.arguments(), (*names, "labels")).get("labels")
 
