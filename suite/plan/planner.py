@@ -117,7 +117,13 @@ class Planner:
             notice = "The model is compiled with binary cross-entropy, so the task is multilabel."
             return replace(plan, notices=(notice, *plan.notices))
         if "loss" in own_recipe:
-            return self.plan(original.replace(loss="model"), chosen, two_answers)
+            try:
+                return self.plan(original.replace(loss="model"), chosen, two_answers)
+            except BadInput as error:
+                raise BadInput(
+                    f"The Keras model is compiled with another loss than that for "
+                    f"{data.task.name}, which --loss task would take. With its own, {error}"
+                ) from None
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
             plan = self.plan(

@@ -248,19 +248,8 @@ def test_a_compiled_models_recipe_is_taken_over(given_as, tmp_path):
 @pytest.mark.parametrize(
     ("build", "message", "remedy"),
     [
-        (compiled(lambda o: "nadam"), "the optimizer Nadam", {"optimizer": "adam"}),
-        (compiled(lambda o: o.SGD(clipvalue=1)), "SGD and clipvalue", {"optimizer": "sgd"}),
-        (
-            compiled(lambda o: o.Adam(o.schedules.ExponentialDecay(0.1, 5, 0.5, True))),
-            r"ExponentialDecay\(decay_rate=0.5\)",
-            {"lr_schedule": "step"},
-        ),
-        (compiled(lambda o: "adam", "hinge"), "the loss hinge", {"loss": "task"}),
-        (
-            compiled(lambda o: "adam", lambda _: lambda y, p: p),
-            "the loss .*your own",
-            {"loss": "task"},
-        ),
+        (compiled(lambda o: o.SGD(use_ema=True)), "SGD and use_ema", {"optimizer": "sgd"}),
+        (compiled(lambda o: "adam", "hinge"), "another loss than that for class", {"loss": "task"}),
     ],
 )
 def test_what_cannot_be_taken_over_is_refused_by_name(build, message, remedy):

@@ -6,6 +6,7 @@ import keras
 
 from suite.contract.batch import assembled
 from suite.frameworks.keras.internals import TAKES_TRAINING
+from suite.models.code.own_step import has_own_keras_loss
 
 
 class LossOf(keras.Model):
@@ -21,7 +22,10 @@ class LossOf(keras.Model):
         parts = assembled(self.structure, batch if isinstance(batch, dict) else {"x": batch})
         x, y, weights = keras.utils.unpack_x_y_sample_weight(parts)
         mode = {"training": training} if TAKES_TRAINING.of(self.model) else {}
-        return self.model.compute_loss(x, y, self.model(x, **mode), weights)
+        outputs = self.model(x, **mode)
+        if not (training or has_own_keras_loss(self.model) or self.model.loss or self.model.losses):
+            return keras.ops.zeros(())  # While it builds a model, Keras drops the added losses.
+        return self.model.compute_loss(x, y, outputs, weights)
 
     @property
     def losses(self) -> list[Any]:

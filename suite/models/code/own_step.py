@@ -38,8 +38,7 @@ def has_own_keras_loss(model: Any) -> bool:
     """Whether it needs more than one loss of one output."""
     loss = getattr(model, "loss", None)
     several = isinstance(loss, dict) or (isinstance(loss, list | tuple) and len(loss) > 1)
-    only_added = bool(model.compiled) and loss is None
-    return several or only_added or "compute_loss" in own_methods(model, "keras")
+    return several or "compute_loss" in own_methods(model, "keras")
 
 
 def check_own_step(model: Any, api: str, source: ModelSource) -> None:

@@ -41,7 +41,7 @@ def examine(port: Port, data: Dataset, batch: Batch[np.ndarray]) -> ExaminedMode
     try:
         port.materialize(batch)
         initial = {name: as_numpy(t).astype(np.float32) for name, t in port.tensors().items()}
-        if not (source.loss or source.inference) and port.returns_loss_for_labels(batch):
+        if not (source.loss or source.inference) and port.has_further_loss(batch):
             raise ReturnsLoss
         first = port.trace(batch)
     except (BadInput, ReturnsLoss):

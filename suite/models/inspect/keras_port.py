@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 
+from suite.contract import Batch
 from suite.contract.code_model import ModelSource
 from suite.frameworks.keras import internals, layer_types, weights
 from suite.frameworks.keras.compiled import compile_arguments
@@ -109,6 +111,13 @@ class KerasPort(Port):
 
         for label, layer in self.layers():
             patches.set(layer, "call", partial(report, label, layer, layer.call))
+
+    def has_further_loss(self, batch: Batch[np.ndarray]) -> bool:
+        """If it is compiled without a loss, those that its layers add are its whole loss."""
+        if not (self.model.compiled and self.model.loss is None):
+            return False
+        self.trace(batch)
+        return any(internals.OWN_LOSSES.of(layer) for _, layer in self.layers())
 
     def added_loss(self) -> torch.Tensor | float:
         return sum((loss.sum() for loss in self.model.losses), 0.0)

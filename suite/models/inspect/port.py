@@ -140,8 +140,8 @@ class Port(ABC):
         """Returns what the model adds to the loss of its latest forward pass."""
         return 0.0
 
-    def returns_loss_for_labels(self, batch: Batch[np.ndarray]) -> bool:
-        """Whether it returns a loss once it is given the targets, which it can do without."""
+    def has_further_loss(self, batch: Batch[np.ndarray]) -> bool:
+        """Whether it trains on a loss of its own that a plain call does not return."""
         return False
 
     def left_out(self) -> list[str]:

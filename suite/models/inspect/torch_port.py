@@ -84,7 +84,7 @@ class TorchPort(Port):
             return None
         return match_inputs(self.arguments(), (*names, "labels")).get("labels")
 
-    def returns_loss_for_labels(self, batch: Batch[np.ndarray]) -> bool:
+    def has_further_loss(self, batch: Batch[np.ndarray]) -> bool:
         if not self._unused_labels():
             return False
         tensors = self.to_tensors(batch)

@@ -52,3 +52,8 @@ def test_its_losses_are_those_of_its_own_fit_and_of_its_script(tmp_path):
 def test_a_finished_model_from_a_notebook_keeps_its_losses():
     own = plan_here("keras_torch", keras=two_heads(), data=CASES[two_heads], samples=None)
     assert own.workload.optimizer.name == "nadam" and not failed(checks_here(own))
+
+
+def test_labels_do_not_give_a_loss_to_a_model_that_is_compiled_without_one():
+    own = plan_here("keras_torch", keras=adding, data=(X, np.arange(48) % 6), samples=None)
+    assert own.workload.task.model_gives_loss and not failed(checks_here(own))
