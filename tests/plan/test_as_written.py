@@ -156,6 +156,13 @@ def compiled_in_place(torch, model):
     return model
 
 
+def compiled_under_lightning(torch, model):
+    """Importing it puts a wrapper around torch.compile."""
+    import lightning  # noqa: F401
+
+    return torch.compile(model)
+
+
 def head_compiled(torch, model):
     model.head = torch.compile(model.head)
     return model
@@ -165,6 +172,7 @@ def head_compiled(torch, model):
     ("finish", "options", "left_out"),
     [
         (lambda torch, model: torch.compile(model), {"compile": "on"}, ()),
+        (compiled_under_lightning, {"compile": "on"}, ()),
         (compiled_in_place, {"compile": "on"}, ()),
         (
             lambda torch, model: torch.compile(model, mode="reduce-overhead"),

@@ -1,6 +1,7 @@
 """Reads where a user's code applies torch.compile. Importing this file imports no framework."""
 
 import copy
+import inspect
 import json
 import sys
 from collections.abc import Callable
@@ -21,7 +22,8 @@ def build_uncompiled(build: Callable[[], Any]) -> Any:
         module = getattr(model, "__self__", model)  # `Module.compile` passes a method.
         if not isinstance(module, torch.nn.Module) or arguments.get("disable"):
             return original(model, **arguments)
-        usual = original.__kwdefaults__ | {"mode": "default", "backend": "inductor"}
+        usual = {key: each.default for key, each in inspect.signature(original).parameters.items()}
+        usual |= {"mode": "default", "backend": "inductor"}
         vars(module)["compile_settings"] = {
             key: value if isinstance(value, bool | int | str) else None
             for key, value in arguments.items()
