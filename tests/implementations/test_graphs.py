@@ -98,7 +98,7 @@ def test_a_recipe_is_replayed_and_its_schedule_is_not_frozen(name, optimizer):
 
 def test_a_learning_rate_that_is_frozen_on_the_host_fails_parity(monkeypatch):
     create = torch.optim.Adam
-    monkeypatch.setattr(torch.optim, "Adam", lambda own, rate, **k: create(own, float(rate), **k))
+    monkeypatch.setattr(torch.optim, "Adam", lambda own, lr, **k: create(own, float(lr), **k))
     assert "update_norm" in failed(checks_here(graphed("pure_torch:graph", lr_schedule="cosine")))
 
 

@@ -65,8 +65,9 @@ def keras_objects():
     layers = [keras.layers.BatchNormalization(), keras.layers.SpatialDropout1D(0.5)]
     model, optimizer = keras.Sequential([keras.Input((2, 3)), *layers]), keras.optimizers.Adam()
     optimizer.build(model.trainable_weights)
-    functional = of_keras.FUNCTIONAL.of(model)
-    return [model, functional, *layers, optimizer, model.weights[0], of_keras.LAZY_TENSORFLOW.get()]
+    model.compile(loss="mse")
+    parts = of_keras.FUNCTIONAL.of(model), of_keras.COMPILED_LOSS.of(model)
+    return [model, *parts, *layers, optimizer, model.weights[0], of_keras.LAZY_TENSORFLOW.get()]
 
 
 def test_the_installed_torch_has_them():

@@ -174,7 +174,10 @@ def refusal(api, body, tmp_path):
         ("x = x.sort(1).values", "sort"),
         ("x = x if x.sum().item() else -x", "reading the value of a tensor"),
         ("x = torch.stack([each * 2 for each in x])", "a loop over the samples of a batch"),
-        ("x = x / len(x)", "computing with the number of samples"),
+        (
+            "x = x * (x.argmax(1, True) % len(x))",
+            "computing whole numbers with the number of samples",
+        ),
         ("x = x * x[x > 0].mean()", "a tensor whose shape depends on the data"),
         ("x = x.half().float()", "computing in float16"),
     ],
@@ -231,7 +234,8 @@ def test_a_wrong_translation_fails_the_generated_side_alone(api, monkeypatch):
     monkeypatch.setitem(activations._TORCH_MODULES, "silu", "Mish")
     build = getattr(random_models, f"in_{api}")
     pair = port_pair(api, lambda: build(([("activation", "silu")], "average")))
-    assert "different activations" in pair.code[pair.generated].mismatch.explanation
+    planted = {"torch": "[gelu()]", "keras": "(Mish)"}[api]
+    assert planted in pair.code[pair.generated].mismatch.explanation
     assert not pair.code[api].mismatch
 
 

@@ -147,7 +147,7 @@ def test_a_models_own_loss_is_trained(model):
 
 
 def test_a_model_without_a_loss_is_refused_for_it():
-    with pytest.raises(BadInput, match="it returns no loss"):
+    with pytest.raises(BadInput, match="model returns no loss"):
         plan_here("keras_torch", keras=in_keras(nothing), loss="model")
 
 
