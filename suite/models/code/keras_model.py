@@ -92,6 +92,9 @@ def freeze(model: keras.Model, patterns: str) -> None:
 
 def materialize(model: keras.Model, example: Batch[np.ndarray]) -> None:
     """Calls the model once if it has no weights yet, as happens without an Input."""
+    for layer in nested_layers(model):
+        if isinstance(layer, keras.Model):  # TensorFlow refuses the name of a class like `_Net`.
+            layer.name = layer.name.lstrip("_")
     if not all(layer.built for layer in nested_layers(model)) or not model.weights:
         model(example.take([0, 0]).map(np.zeros_like).x, training=False)
 

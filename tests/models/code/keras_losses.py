@@ -5,7 +5,7 @@ def distilled():
     import keras
     from keras import layers, ops
 
-    class Distilled(keras.Model):
+    class _Distilled(keras.Model):
         def __init__(self):
             super().__init__()
             self.student = layers.Dense(3)
@@ -19,7 +19,7 @@ def distilled():
             usual = super().compute_loss(x, y, y_pred, sample_weight, training)
             return usual + 0.1 * ops.mean(ops.square(y_pred - self.teacher(x)))
 
-    return Distilled()
+    return _Distilled()
 
 
 def two_heads():
