@@ -97,9 +97,10 @@ def _inference(request: Request, use: Use) -> list[str]:
         lines = ["model.eval()", *program.inference(*given)]
         answering = ["    with torch.inference_mode(), autocast:"]
     else:  # How it is compiled decides how it predicts.
-        lines = ["batches = training_batches()", *criterion_lines(request, use)]
+        lines = [*criterion_lines(request, use), *program.training(*given)]
+        lines = [line for line in lines if not line.startswith("batches.")]
         ways = f"{use(f'{_TRAINERS[request.api]}:ways_to_predict')}(model)"
-        lines += [*program.training(*given), f"answer = {ways}[{literal(request.options['call'])}]"]
+        lines.append(f"answer = {ways}[{literal(request.options['call'])}]")
     return [
         *lines,
         'requests = [x for x, _ in in_order("train")]',
