@@ -24,7 +24,7 @@ from suite.plan.devices import DeviceChoice
 from suite.workers.bootstrap import start
 from suite.workers.events import Epoch, Stopwatch
 from suite.workers.process import run_job
-from tests.implementations.graph_double import CpuCapturer
+from tests.frameworks.graph_double import CpuCapturer
 from tests.implementations.probes import Several
 from tests.parity.inspecting import nothing, plan_here, small
 from tests.running import GPU, checks_here, failed, plan

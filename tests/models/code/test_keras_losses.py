@@ -5,11 +5,11 @@ import pytest
 
 from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
-from tests.implementations.test_scripts import losses, written
 from tests.models.code.keras_losses import adding, distilled, two_heads
 from tests.models.lift.jobs import EpochLosses
 from tests.parity.inspecting import plan_here
 from tests.running import checks_here, failed
+from tests.scripts.test_scripts import losses, written
 
 X = np.random.default_rng(0).normal(size=(48, 6)).astype("f4")
 KINDS, PRICES = np.arange(48) % 3, X.sum(1, keepdims=True)

@@ -11,10 +11,10 @@ from suite.contract.optimizer import USUAL
 from suite.contract.optimizer_kinds import KINDS
 from suite.engine.engine import Engine
 from suite.models.code.own_optimizer import declared_by
-from tests.implementations.test_scripts import losses, written
 from tests.models.lift.jobs import EpochLosses
 from tests.parity.inspecting import plan_here
 from tests.running import checks_here, failed
+from tests.scripts.test_scripts import losses, written
 
 SMALL = {"data": "synthetic:6:3", "inputs": "table", "samples": 48, "batch_size": 16}
 ON_TORCH = ("pure_torch", "keras_torch")

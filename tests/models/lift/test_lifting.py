@@ -13,11 +13,11 @@ from suite.engine.engine import Engine
 from suite.frameworks import program
 from suite.parity.checks import explain
 from suite.workers.process import run_job
-from tests.implementations.test_scripts import losses, written
 from tests.models.lift import steps
 from tests.models.lift.jobs import EpochLosses
 from tests.parity.inspecting import plan_here
 from tests.running import checks_here, failed, plan
+from tests.scripts.test_scripts import losses, written
 
 STEPS = steps.__file__
 LOADERS = {"TwoHeads": "two_targets", "TwoTowers": "pairs_of_ids"}

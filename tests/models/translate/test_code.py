@@ -13,9 +13,15 @@ from suite.contract.code_model import ModelSource
 from suite.frameworks import codegen
 from suite.models.translate.operations import activations
 from tests.data.files import read
+from tests.models.translate import random_models
+from tests.models.translate.translating import (
+    assert_ruff_passes,
+    checked_port,
+    noise,
+    port_pair,
+    saved,
+)
 from tests.parity import realistic
-from tests.translation import random_models
-from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
 
 AWKWARD = 'it\'s "x" """\nimport os  # noqa \\'
 

@@ -10,7 +10,7 @@ from suite.data.prepare import prepare
 from suite.data.raw import Flags
 from suite.report.data_page import data_facts, data_page
 from tests.data.files import read
-from tests.tasks.data import arrays
+from tests.data.tasks import arrays
 
 
 def said(data, words):

@@ -2,8 +2,8 @@
 
 from functools import partial
 
+from tests.data.tasks import arrays
 from tests.parity.inspecting import plan_here
-from tests.tasks.data import arrays
 
 
 def torch_unet(num_classes, outputs=None, sigmoid=False):

@@ -4,6 +4,7 @@ import pytest
 
 from suite.engine.record import new_results
 from suite.report.subject import subject
+from tests.models.translate.translating import checked_port, noise, port_pair
 from tests.parity.inspecting import (
     function,
     in_keras,
@@ -13,7 +14,6 @@ from tests.parity.inspecting import (
     plan_here,
     verdict,
 )
-from tests.translation.translating import checked_port, noise, port_pair
 
 SHAPE = "28x28x1"
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 
 from suite.models.translate.translating import OTHER_API
-from tests.translation import random_models
-from tests.translation.translating import assert_ruff_passes, checked_port, saved
+from tests.models.translate import random_models
+from tests.models.translate.translating import assert_ruff_passes, checked_port, saved
 
 
 @pytest.mark.parametrize(

@@ -18,10 +18,10 @@ from suite.models.weights import initial_weights
 from suite.plan.devices import DeviceChoice
 from suite.workers.bootstrap import start
 from suite.workers.events import Epoch, Stopwatch
-from tests.implementations.graph_double import CpuCapturer
+from tests.frameworks.graph_double import CpuCapturer
+from tests.models.task_models import plan_task
 from tests.parity.inspecting import in_keras, in_torch, inspect, plan_here
 from tests.running import GPU, checks_here, failed, plan
-from tests.tasks.models import plan_task
 
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 both = pytest.mark.parametrize("name", ["pure_torch", "keras_torch"])

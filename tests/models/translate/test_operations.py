@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
 from tests.data.files import read
+from tests.models.translate.translating import assert_ruff_passes, checked_port, saved
 from tests.running import plan
-from tests.translation.translating import assert_ruff_passes, checked_port, saved
 
 
 class Branches(nn.Module):

@@ -4,10 +4,10 @@ import pytest
 
 from suite.models.translate.translating import OTHER_API
 from tests.data.files import read
+from tests.data.tasks import arrays
+from tests.models.task_models import PAIRS
+from tests.models.translate.translating import assert_ruff_passes, checked_port, port_pair, saved
 from tests.parity.inspecting import function
-from tests.tasks.data import arrays
-from tests.tasks.models import PAIRS
-from tests.translation.translating import assert_ruff_passes, checked_port, port_pair, saved
 
 FLAGS = {"tokens": {"inputs": "tokens"}, "tagged": {"inputs": "tokens", "task": "segmentation"}}
 

@@ -16,9 +16,15 @@ from suite.plan import planner
 from suite.plan.model_flags import parse_function
 from suite.report.study_page import page_of
 from suite.studies import commands
+from tests.models.translate.translating import (
+    assert_ruff_passes,
+    checked_port,
+    noise,
+    port_pair,
+    saved,
+)
 from tests.parity import realistic
 from tests.running import epochbench, plan
-from tests.translation.translating import assert_ruff_passes, checked_port, noise, port_pair, saved
 
 DATA = "synthetic:32x32x3:10"
 NET = """

@@ -13,8 +13,8 @@ from suite.parity.reference.user_model import train_users_model
 from suite.workers.process import run_job
 from tests.implementations.probes import Several
 from tests.marks import implementations
+from tests.models.task_models import plan_task
 from tests.running import checks_here, failed, plan
-from tests.tasks.models import plan_task
 
 KINDS = (
     *("binary", "multilabel", "regression", "two targets"),

@@ -15,11 +15,11 @@ from suite.engine.record import new_results
 from suite.report.rows import as_csv
 from suite.report.run_page import describe_workload, untimed_costs
 from suite.workers.jobs import TimeEpochs
+from tests.data.tasks import arrays
+from tests.models import task_models as models
+from tests.models.task_models import plan_task
 from tests.parity.inspecting import plan_here
 from tests.running import plan
-from tests.tasks import models
-from tests.tasks.data import arrays
-from tests.tasks.models import plan_task
 
 
 def keras_dense(shape, outputs=10, activation=None):

@@ -17,9 +17,9 @@ from suite.workers.process import run_job
 from suite.workers.replica_group import start_worker
 from tests.implementations.probes import IteratorThreads, Several
 from tests.marks import implementations
-from tests.replicas.faults import Planted
+from tests.models.task_models import plan_task
 from tests.running import failed, plan
-from tests.tasks.models import plan_task
+from tests.workers.faults import Planted
 
 EVERY_LAYER = "tests/fixtures/model-v1.toml"
 each = pytest.mark.parametrize("name", BUILT_IN)

@@ -12,12 +12,12 @@ from suite import BadInput
 from suite.engine.engine import Engine
 from suite.engine.take_home import save_generated_port
 from suite.models.code.serialization import pack
-from tests.implementations.test_scripts import losses, written
+from tests.data.tasks import arrays
 from tests.marks import implementations
+from tests.models.task_models import PAIRS
 from tests.parity.inspecting import in_keras, nothing, plan_here
 from tests.running import checks_here, failed, plan
-from tests.tasks.data import arrays
-from tests.tasks.models import PAIRS
+from tests.scripts.test_scripts import losses, written
 
 BOTH = ("pure_torch", "keras_torch")
 slow = pytest.mark.slow

@@ -28,10 +28,10 @@ from suite.scripts.bundling import Bundle
 from suite.scripts.request import Request
 from suite.scripts.writing import script
 from suite.workers.jobs import Assignment
-from tests.implementations.graph_double import CpuCapturer
+from tests.frameworks.graph_double import CpuCapturer
+from tests.frameworks.test_rewrites import EVERY_REWRITE
 from tests.implementations.test_conventions import Losses
 from tests.implementations.test_recipe import FULL, RMSPROP, SGD
-from tests.implementations.test_rewrites import EVERY_REWRITE
 from tests.marks import implementations
 from tests.parity.inspecting import plan_here
 from tests.running import interpreter, plan
