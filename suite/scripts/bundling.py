@@ -30,6 +30,7 @@ def _names(node: ast.AST, context: type, annotations: bool = False) -> list[str]
     return found + [name for child in children for name in _names(child, context, annotations)]
 
 
+@cache
 def _defined(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return [statement.name]
