@@ -14,7 +14,7 @@ _NO_XLA = "ran without XLA, because Keras cannot compile one of the model's laye
 
 class Instrumented(KerasInstrumented):
     def synchronize(self) -> None:
-        jax.block_until_ready(jax.live_arrays())
+        runtime.synchronize(self.device)
 
     def profiler(self) -> JaxProfiler:
         traced = bool(self.model.jit_compile) and self.options["call"] != "direct"

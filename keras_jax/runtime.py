@@ -116,4 +116,17 @@ def peak_device_bytes(device: str) -> int | None:
     return (counts or {}).get("peak_bytes_in_use")
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes, join=join)
+def synchronize(device: str) -> None:
+    jax.block_until_ready(jax.live_arrays())
+
+
+RUNTIME = Runtime(
+    devices,
+    try_device,
+    configure,
+    matmul,
+    peak_device_bytes,
+    join=join,
+    synchronize=synchronize,
+    device_of=device_of,
+)

@@ -16,8 +16,7 @@ class Instrumented(KerasInstrumented):
     pipeline: Pipeline | FromLoader
 
     def synchronize(self) -> None:
-        if self.device != "cpu":
-            tf.test.experimental.sync_devices()
+        runtime.synchronize(self.device)
 
     def profiler(self) -> TensorFlowProfiler:
         traced = self.options["call"] != "direct"

@@ -98,4 +98,17 @@ def peak_device_bytes(device: str) -> int | None:
     return int(tf.config.experimental.get_memory_info(f"GPU:{number}")["peak"])
 
 
-RUNTIME = Runtime(devices, try_device, configure, matmul, peak_device_bytes)
+def synchronize(device: str) -> None:
+    if device != "cpu":
+        tf.test.experimental.sync_devices()
+
+
+RUNTIME = Runtime(
+    devices,
+    try_device,
+    configure,
+    matmul,
+    peak_device_bytes,
+    synchronize=synchronize,
+    device_of=device_of,
+)

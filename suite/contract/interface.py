@@ -164,3 +164,7 @@ class Runtime:
     join: Callable[[Workload, str], None] = lambda workload, device: None
     #: After an epoch, it returns the options whose kernels have found no use in this process.
     idle_kernels: Callable[[], list[str]] = list
+    #: Waits until the device has finished its work.
+    synchronize: Callable[[str], None] = lambda device: None
+    #: Names the device that holds one of its tensors.
+    device_of: Callable[[Any], str] = lambda tensor: "cpu"

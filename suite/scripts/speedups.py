@@ -8,10 +8,10 @@ import platformdirs
 from suite.cache import cache_folder
 from suite.contract import COMPUTE_TYPES
 from suite.contract.registry import implementation
+from suite.frameworks.bundling import Bundle, import_lines, names_in
 from suite.frameworks.codegen import Code, block, call, literal
 from suite.loaders.conversion import conversion_for
 from suite.results.privacy import scrub
-from suite.scripts.bundling import Bundle, import_lines, names_in
 from suite.scripts.request import HELPERS, Request
 from suite.workers.process import MAIN_PACKAGES
 

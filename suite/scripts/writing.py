@@ -8,11 +8,11 @@ import textwrap
 from typing import Any
 
 from suite.contract.registry import BUILT_IN
+from suite.frameworks.bundling import Bundle, import_lines
 from suite.frameworks.codegen import block, call, escape, literal
 from suite.frameworks.program import Use
 from suite.plan.recipe import recipe_notices
 from suite.scripts.building import build_function, criterion_lines, model_lines
-from suite.scripts.bundling import Bundle, import_lines
 from suite.scripts.request import HELPERS, Request
 from suite.scripts.speedups import speedups_text
 

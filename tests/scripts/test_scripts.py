@@ -21,10 +21,10 @@ from suite import api
 from suite.contract.registry import BUILT_IN, implementation
 from suite.engine.engine import Engine
 from suite.engine.take_home import save_file, save_generated_port
+from suite.frameworks.bundling import Bundle
 from suite.frameworks.keras.internals import USES_DECAY
 from suite.models.code.serialization import pack
 from suite.models.weights import initial_weights
-from suite.scripts.bundling import Bundle
 from suite.scripts.request import Request
 from suite.scripts.writing import script
 from suite.workers.jobs import Assignment

@@ -150,5 +150,14 @@ def work_counter(device: str, options: Options) -> WorkCounter | None:
 
 
 RUNTIME = Runtime(
-    devices, try_device, configure, matmul, peak_device_bytes, work_counter, join, idle_kernels
+    devices,
+    try_device,
+    configure,
+    matmul,
+    peak_device_bytes,
+    work_counter,
+    join,
+    idle_kernels,
+    synchronize,
+    device_of,
 )
