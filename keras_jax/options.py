@@ -120,6 +120,7 @@ IMPLEMENTATION = Implementation(
             advice={False: "turn YNNPACK's convolutions off in XLA_FLAGS"},
         ),
         shared.XLA_AUTOTUNE,
+        shared.SCRIPT,
     ),
     tuned={
         "cpu": Preset(

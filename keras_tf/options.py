@@ -83,6 +83,7 @@ IMPLEMENTATION = Implementation(
             "tf.data's autotuner, which can stall an epoch",
             mode="training",
             search=(),
+            in_scripts=False,
             default_notice=(
                 "keras_tf runs with tf.data's autotuner off, because it can stall epochs for "
                 "seconds. Turn it off in your own code too, or time keras_tf:data_autotune."
@@ -93,7 +94,7 @@ IMPLEMENTATION = Implementation(
         shared.SMALL_MAPS,
         shared.SPLIT_GROUPS,
         replace(shared.FUSED_NORM, devices=("cpu",)),  # On a GPU, XLA fuses it.
-        shared.FUSED,
+        shared.KERAS_FUSED,
         replace(shared.STEPS_PER_EXECUTION, why_unusable=_one_call_for_each_step),
         shared.CALL,
         shared.THREADS,
@@ -102,6 +103,7 @@ IMPLEMENTATION = Implementation(
             "operations at a time; 0: the default",
             0,
             search=(0, 1),
+            in_scripts=False,
             whole_process=True,
             throttles=True,
         ),
@@ -131,6 +133,7 @@ IMPLEMENTATION = Implementation(
                 "off": "compile with jit_compile=False",
             },
         ),
+        shared.SCRIPT,
     ),
     tuned={
         "cpu": Preset(

@@ -45,12 +45,13 @@ IMPLEMENTATION = Implementation(
             helps=(kinds.RECURRENT, kinds.BETWEEN),
             advice={True: "call torch.lstm or torch.gru"},
         ),
-        shared.FUSED,
+        shared.KERAS_FUSED,
         shared.INPLACE,
         shared.STEPS_PER_EXECUTION,
         shared.CALL,
         *shared.TORCH_RUNTIME,
         replace(shared.GRAPH, why_unusable=_cannot_be_captured),
+        shared.SCRIPT,
     ),
     tuned={
         # On a CPU, steps_per_execution=32 gained only about 3%.

@@ -14,6 +14,7 @@ import numpy as np
 
 from suite.contract.layers import Shape
 from suite.contract.network import Footprint, Randomness
+from suite.contract.script import Script
 
 #: One step of rearranging an array. "reshape" and "transpose" are NumPy's. "blocks" cuts the
 #: first axis into as many blocks as its first number says, and keeps those that the others name.
@@ -251,6 +252,8 @@ class CodeModel:
     forward_flops: int = 0
     #: The optimizers that its own training step was seen to use.
     declared: Declared | None = field(default=None, compare=False, repr=False)
+    #: The user's own loop. If the model has no `code`, every contender runs that.
+    script: Script | None = None
 
     @property
     def differs_only_in_gradient(self) -> bool:

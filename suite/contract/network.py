@@ -47,7 +47,7 @@ class Network:
     # As a `CodeModel` would answer that has no code of the user's.
     code: ClassVar[Mapping[str, Any]] = {}
     notices: ClassVar[tuple[str, ...]] = ()
-    generated = unpaired = untranslated = fingerprint = None
+    generated = unpaired = untranslated = fingerprint = script = None
 
     @property
     def outputs(self) -> int:

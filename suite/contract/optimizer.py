@@ -66,6 +66,10 @@ class Optimizer:
         return [tensor.name for tensor in tensors if tensor.pieces[0].origin in self.weights]
 
     @property
+    def all_usual(self) -> bool:
+        return all(group.is_usual for group in self.groups)
+
+    @property
     def is_usual(self) -> bool:
         return self.name in USUAL and not (self.more or self.own_class)
 

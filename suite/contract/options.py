@@ -35,6 +35,8 @@ class OptionContext:
     device: str
     #: The user's code that builds the model, unless a file describes it.
     code: Code | None
+    #: Whether the contender runs the user's own loop.
+    in_script: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Option:
     saves_arithmetic: bool = False
     #: A race keeps it only if it gains, even where the preset has it.
     must_gain: bool = False
+    #: Whether it can be applied from outside the user's own loop.
+    in_scripts: bool = True
     #: Its value for each setting in a user's code that it stands for, besides one of its own name.
     written_as: Mapping[Setting, Value] = field(default_factory=dict, hash=False)
     #: A note for the report, if the option's default is in use and is not the framework's own.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from suite.contract.options import Option, OptionContext, Options, Store, Turn, Value
 from suite.contract.profile import UPDATE
@@ -19,7 +20,16 @@ def pipeline(help: str, stores: Mapping[Value, Store]) -> Option:
     """The option `pipeline`, whose choices are the keys of `stores`. The first is the default."""
     stores = {**stores, "loader": "loader"}
     choices = tuple(map(str, stores))
-    return Option("pipeline", help, choices[0], choices, mode="training", search=(), stores=stores)
+    return Option(
+        "pipeline",
+        help,
+        choices[0],
+        choices,
+        mode="training",
+        search=(),
+        stores=stores,
+        in_scripts=False,
+    )
 
 
 def torch_workers(options: Options, processes: int) -> Options:
@@ -36,7 +46,7 @@ def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
         return "graph cannot replay --accumulate, whose steps differ"
     if (context.workload.optimizer.name, context.workload.precision) == ("rmsprop", "float16"):
         return "graph cannot replay RMSprop's loss scaling in float16, which decides on the host"
-    if not all(group.is_usual for group in context.workload.optimizer.groups):
+    if not context.workload.optimizer.all_usual:
         return "graph replays only plain Adam, AdamW, SGD and RMSprop"
     work = context.code and context.code.host_work
     return f"graph cannot replay your model, which {work}" if work else None
@@ -44,6 +54,10 @@ def _cannot_be_captured(value: Value, context: OptionContext) -> str | None:
 
 def _needs_model_file(value: Value, context: OptionContext) -> str | None:
     return "layout would change layers that your code builds" if context.code else None
+
+
+def _needs_script(value: Value, context: OptionContext) -> str | None:
+    return None if context.workload.model.script else "script needs a training loop of your own"
 
 
 def _shares_statistics(value: Value, context: OptionContext) -> str | None:
@@ -75,6 +89,7 @@ TORCH_PIPELINE = (
     Option(
         "pin_memory",
         "page-locked batches; not for preload",
+        in_scripts=False,
         devices=("cuda",),
         mode="training",
         search=(),
@@ -144,6 +159,16 @@ FUSED = Option(
     helps=(UPDATE,),
     advice={True: "use a fused optimizer"},
 )
+#: It replaces the optimizer's class.
+KERAS_FUSED = replace(FUSED, in_scripts=False)
+SCRIPT = Option(
+    "script",
+    "run your own training loop as it is",
+    mode="training",
+    search=(),
+    whole_process=True,
+    why_unusable=_needs_script,
+)
 INPLACE = Option(
     "inplace",
     "ReLU overwrites its input",
@@ -155,6 +180,7 @@ THREADS = Option(
     "threads for one operation; 0: the default",
     0,
     flag="threads",
+    in_scripts=False,
     search=(0, 1),
     whole_process=True,
     throttles=True,
@@ -167,6 +193,7 @@ TORCH_RUNTIME = (
         True,
         devices=("cpu",),
         whole_process=True,
+        in_scripts=False,
         advice={False: "turn torch.backends.mkldnn off"},
     ),
     Option(
@@ -185,6 +212,7 @@ TORCH_RUNTIME = (
         value_devices={"cudagraphs": ("cuda",)},
         search=("off", "on", "cudagraphs"),
         whole_process=True,
+        in_scripts=False,
         written_as={
             ("torch.compile", None): "on",
             ("mode", "reduce-overhead"): "cudagraphs",
@@ -206,6 +234,7 @@ GRAPH = Option(
     mode="training",
     useless_with=("compile", "cudagraphs"),
     why_unusable=_cannot_be_captured,
+    in_scripts=False,
     helps=(kinds.BETWEEN,),
     advice={True: "replay the step from a CUDA graph"},
 )
@@ -216,6 +245,7 @@ KERAS_LAYOUT = Option(
     LAYOUTS,
     search=LAYOUTS,
     why_unusable=_needs_model_file,
+    in_scripts=False,
 )
 STEPS_PER_EXECUTION = Option(
     "steps_per_execution",

@@ -52,6 +52,10 @@ TENSOR = _name("_value", _OWN_MODEL)
 BACKEND_RANDOM = _name("keras.src.backend:random", _OWN_MODEL)
 SET_MASK = _name("keras.src.backend.common.masking:set_keras_mask", _PORT)
 DATA_ADAPTER = _name("keras.src.trainers.data_adapters:get_data_adapter", "a PyDataset")
+VALIDATION_SPLIT = _name(
+    "keras.src.trainers.data_adapters.array_slicing:train_validation_split", "your own fit"
+)
+IN_TF_GRAPH = _name("keras.src.utils.backend_utils:in_tf_graph", "your own fit")
 LAZY_TENSORFLOW = _name("keras.src.utils.module_utils:tensorflow", "a quick start")
 IS_AVAILABLE = _name("_available", "a quick start")
 
