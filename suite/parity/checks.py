@@ -53,6 +53,7 @@ _CAUSES = {
     "replica_weights": "gradients or BatchNorm statistics that are not exchanged",
     "replicas": "a model that is not spread over its devices",
     "loss": "another loss function, a dropped term, or a sum in place of a mean",
+    "script_loss": "code that computes something else here, or randomness that no seed fixes",
     "options": "this version of the framework ignores that option, or cannot apply it here",
     "randomness": "the training loop runs the model in inference mode",
     "random_draws": "a random layer that is off, or one too many",
@@ -76,7 +77,7 @@ def check_all(
     if workload.loss and workload.loss.error is not None:
         agreements += (("port_loss", workload.loss.error, LOGITS["float32"]),)
     return [
-        *(_check(*agreement) for agreement in agreements),
+        *(check_of(*agreement) for agreement in agreements),
         *_check_randomness(evidence.randomness, workload.model.randomness(api)),
         *_check_groups(evidence.readback, workload, api),
         *_check_each_update(evidence.weights, reference, workload, api),
@@ -92,7 +93,7 @@ def check_prediction(
     code = workload.code(api)
     least = LOGITS["tf32"] if evidence.readback.approximates else 0.0
     return [
-        *(_check(*agreement) for agreement in (code.agreements if code else ())),
+        *(check_of(*agreement) for agreement in (code.agreements if code else ())),
         _check_logits(evidence.logits, reference, workload, least),
         *check_settings(evidence.readback, workload, api),
     ]
@@ -102,7 +103,7 @@ def _check_logits(
     logits: np.ndarray, reference: Reference, workload: Workload, least: float = 0.0
 ) -> Check:
     centred = map(workload.task.centred, (logits, reference.logits))
-    return _check("logits", _distance(*centred), max(least, LOGITS[workload.precision]))
+    return check_of("logits", distance(*centred), max(least, LOGITS[workload.precision]))
 
 
 def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> Iterator[Check]:
@@ -110,9 +111,9 @@ def _check_randomness(probe: RandomnessProbe | None, expected: Randomness) -> It
     if probe is None:
         return
     if expected.shows:
-        yield _check("randomness", not probe.loss_varies, 0.0)
+        yield check_of("randomness", not probe.loss_varies, 0.0)
     if probe.drawn is not None and (draws := expected.in_batch(probe.samples)) is not None:
-        yield _check("random_draws", _relative_error(probe.drawn, draws), 0.0)
+        yield check_of("random_draws", _relative_error(probe.drawn, draws), 0.0)
 
 
 def _check_groups(readback: Readback, workload: Workload, api: str) -> Iterator[Check]:
@@ -156,13 +157,13 @@ def _check_arithmetic(evidence: TrainingResult, reference: Reference) -> Iterato
     """Compares whole steps, so it sees work that leaves the values as they are, or nearly so."""
     if evidence.flops is not None:
         counted = max(evidence.flops, reference.flops * evidence.flops_may_lack)
-        yield _check("step_arithmetic", _relative_error(counted, reference.flops), ARITHMETIC)
+        yield check_of("step_arithmetic", _relative_error(counted, reference.flops), ARITHMETIC)
 
 
 def with_gradient(checks: Sequence[Check], slopes: Slopes) -> list[Check]:
     """Puts a check by finite differences in the place of those against the reference's updates."""
     kept = [check for check in checks if check.check not in UPDATES]
-    return [*kept, _check(GRADIENT, slopes.error, SLOPE_TOLERANCE)]
+    return [*kept, check_of(GRADIENT, slopes.error, SLOPE_TOLERANCE)]
 
 
 def check_training(evidence: TrainingResult, reference: Reference, brief: Workload) -> list[Check]:
@@ -175,12 +176,12 @@ def check_training(evidence: TrainingResult, reference: Reference, brief: Worklo
         # Replicas that normalise their own rows keep their own running statistics.
         shared = [n in reference.moving or brief.replicas.sync_batch_norm for n in reference.before]
         first, *others = (np.array(checksums)[shared] for checksums in evidence.checksums)
-        errors = {f"replica {n}": _distance(own, first) for n, own in enumerate(others, 1)}
+        errors = {f"replica {n}": distance(own, first) for n, own in enumerate(others, 1)}
         checks.append(_check_worst("replica_weights", errors or {"": 1.0}, REPLICAS))
     if not math.isnan(evidence.loss):
         # Adam takes the same steps whatever the loss's scale, so the updates cannot show that.
         error = _relative_error(evidence.loss, reference.loss)
-        checks.append(_check("loss", error, LOSS[brief.precision]))
+        checks.append(check_of("loss", error, LOSS[brief.precision]))
     return [*checks, *_check_updates(evidence.weights, reference, brief.precision)]
 
 
@@ -216,17 +217,19 @@ def _check_updates(weights: Weights, reference: Reference, precision: str) -> It
         errors[name] = _relative(size - wanted, scale)
     yield _check_worst("tensor_update_norm", errors or {"": 1.0}, TENSOR_NORM)
     if running:
-        errors = {name: _distance(actual[name], expected[name]) for name in running}
+        errors = {name: distance(actual[name], expected[name]) for name in running}
         yield _check_worst("running_statistics", errors, RUNNING[precision])
     whole_actual, whole_expected = (
         np.concatenate([update[name].ravel() for name in trained] or [np.empty(0)])
         for update in (actual, expected)
     )
     error = _relative_error(norm(whole_actual), norm(whole_expected))
-    yield _check("update_norm", error, UPDATE_NORM)
-    yield _check("update_vector", _distance(whole_actual, whole_expected), UPDATE_VECTOR[precision])
+    yield check_of("update_norm", error, UPDATE_NORM)
+    yield check_of(
+        "update_vector", distance(whole_actual, whole_expected), UPDATE_VECTOR[precision]
+    )
     if precision == "float32":
-        errors = {name: _distance(actual[name], expected[name]) for name in trained}
+        errors = {name: distance(actual[name], expected[name]) for name in trained}
         yield _check_worst("tensor_update_vector", errors or {"": 0.0}, TENSOR_VECTOR)
 
 
@@ -250,7 +253,7 @@ def check_settings(
         rates = sorted(readback.dropout_rates), sorted(workload.model.dropout_rates)
         differences = (abs(a - b) for a, b in zip_longest(*rates, fillvalue=0))
         errors["dropout_rates"] = max(differences, default=0.0)
-    checks = [_check(name, error, SETTING) for name, error in errors.items()]
+    checks = [check_of(name, error, SETTING) for name, error in errors.items()]
     if own := readback.optimizer:
         errors = {key: _relative_error(own[key], getattr(wanted, key)) for key in own}
         checks.append(_check_worst("optimizer", errors, SETTING))
@@ -261,17 +264,17 @@ def check_settings(
     if steps := epochs * workload.steps_per_epoch:
         # With loss scaling, Keras does not count a step that it skipped for an overflow.
         tolerance = 0.05 if workload.precision == "float16" else 0.0
-        checks.append(_check("steps", _relative_error(readback.steps, steps), tolerance))
+        checks.append(check_of("steps", _relative_error(readback.steps, steps), tolerance))
     if epochs and not load_epochs and (loader := workload.data.loader):
         samples, tokens = readback.trained_on or (0, 0)
         checks.append(
-            _check("samples", _relative_error(samples, epochs * workload.data.samples), 0)
+            check_of("samples", _relative_error(samples, epochs * workload.data.samples), 0)
         )
         if loader.tokens and workload.data.varies:
             error = _relative_error(tokens, epochs * loader.tokens)
-            checks.append(_check("tokens", error, TOKENS))
+            checks.append(check_of("tokens", error, TOKENS))
     if batches := load_epochs * workload.steps_per_epoch:
-        checks.append(_check("batches_loaded", _relative_error(readback.loaded, batches), 0.0))
+        checks.append(check_of("batches_loaded", _relative_error(readback.loaded, batches), 0.0))
     return checks
 
 
@@ -287,7 +290,7 @@ def options_not_in_effect(readback: Readback, options: Options) -> list[str]:
 def check_options(readback: Readback, named: Options) -> list[Check]:
     """A contender must not be ranked under the name of an option that did not act."""
     ignored = ", ".join(options_not_in_effect(readback, named))
-    return [_check("options", bool(ignored), 0.0, ignored or None)] if named else []
+    return [check_of("options", bool(ignored), 0.0, ignored or None)] if named else []
 
 
 def explain(checks: Sequence[Check]) -> str | None:
@@ -319,7 +322,7 @@ def _likely_cause(failed: Check) -> str | None:
     return _CAUSES.get(failed.check)
 
 
-def _check(name: str, error: float, tolerance: float, where: str | None = None) -> Check:
+def check_of(name: str, error: float, tolerance: float, where: str | None = None) -> Check:
     error = min(float(error), _NOT_FINITE) if math.isfinite(error) else _NOT_FINITE
     return Check(check=name, error=error, tolerance=tolerance, where=where)
 
@@ -328,7 +331,7 @@ def _check_worst(name: str, errors: dict[str, float], tolerance: float) -> Check
     """Checks the largest of the errors by place, but names the first place that fails."""
     failing = (where for where, error in errors.items() if not error <= tolerance)
     where = next(failing, None) or max(errors, key=errors.__getitem__)
-    return _check(name, float(np.max(list(errors.values()))), tolerance, where)
+    return check_of(name, float(np.max(list(errors.values()))), tolerance, where)
 
 
 def _relative(difference: float, size: float) -> float:
@@ -339,7 +342,7 @@ def _relative_error(actual: float, expected: float) -> float:
     return _relative(actual - expected, expected)
 
 
-def _distance(actual: np.ndarray, expected: np.ndarray) -> float:
+def distance(actual: np.ndarray, expected: np.ndarray) -> float:
     """Returns the relative error of an array, or 1 if its shape is wrong."""
     if actual.shape != expected.shape:
         return 1.0

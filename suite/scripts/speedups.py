@@ -7,12 +7,12 @@ import platformdirs
 
 from suite.cache import cache_folder
 from suite.contract import COMPUTE_TYPES
-from suite.contract.registry import implementation
-from suite.frameworks.bundling import Bundle, import_lines, names_in
+from suite.frameworks.bundling import Bundle
 from suite.frameworks.codegen import Code, block, call, literal
 from suite.loaders.conversion import conversion_for
 from suite.results.privacy import scrub
 from suite.scripts.request import HELPERS, Request
+from suite.unedited.speedups import assembled, before_the_framework, rewrites_of
 from suite.workers.process import MAIN_PACKAGES
 
 _HEAD = '''"""The speed-ups of {name}, and what they need. They change the time alone.
@@ -30,14 +30,7 @@ def speedups_text(request: Request, bundle: Bundle) -> str:
     early = Bundle()
     before = block(_before_the_framework(request, early), 0)
     parts = _settings(request, bundle), _apply(request, bundle), *_batches(request, bundle)
-    for name in early.definitions:
-        bundle.definitions.pop(name, None)
-        bundle.types.discard(name)
-    first, second = early.text(), bundle.text()
-    imports = import_lines(bundle.imports - early.imports)
-    texts = [f"{_HEAD.format(name=request.name)}\n{import_lines(early.imports)}", first, before]
-    texts += [imports, second, *(block(lines, 0) for lines in parts)]
-    return "\n\n\n".join(filter(None, texts)) + "\n"
+    return assembled(_HEAD.format(name=request.name), early, before, bundle, [*parts])
 
 
 def _before_the_framework(request: Request, bundle: Bundle) -> list[str]:
@@ -48,12 +41,8 @@ def _before_the_framework(request: Request, bundle: Bundle) -> list[str]:
     if request.python and (python := Path(request.python)).is_relative_to(cache_folder()):
         place = Code(f"CACHE / {literal(python.relative_to(cache_folder()).as_posix())}")
         lines.append(call(bundle.use(f"{HELPERS}:restart_in"), place, MAIN_PACKAGES))
-    variables = implementation(request.name).environment(request.options, request.device)
-    lines += [f"os.environ[{literal(k)}] = {literal(scrub(v))}" for k, v in variables.items()]
-    if request.options["malloc"] == "keep":
-        steady = bundle.use("suite.contract.allocator:hold_steady")
-        lines.append(f"{steady}()  # glibc keeps freed memory, so no step pays for page faults.")
-    return lines
+    settings = before_the_framework(request.name, request.options, request.device, bundle)
+    return [*lines, *map(scrub, settings)]
 
 
 def _settings(request: Request, bundle: Bundle) -> list[str]:
@@ -72,7 +61,7 @@ def _apply(request: Request, bundle: Bundle) -> list[str]:
     if request.api == "torch" and request.options["layout"] == "channels_last":
         bundle.imports.add(("", "torch"))
         lines.append("model.to(memory_format=torch.channels_last)")
-    chosen = (name for name in names_in(module, "REWRITES") if request.options[name])
+    chosen = rewrites_of(request.name, request.options)
     lines += [f"{bundle.use(f'{module}:{name}')}(model)" for name in chosen]
     return _function("apply(model)", "Rewrites the model in place.", [*lines, "return model"])
 

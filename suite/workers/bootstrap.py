@@ -60,10 +60,10 @@ def collecting_once() -> Iterator[None]:
 
 
 def start(
-    name: str, workload: Workload, device: str, options: Options
+    name: str, workload: Workload, device: str, options: Options, hides: bool = True
 ) -> tuple[Runtime, type[Trainer]]:
     """Load and configure the implementation. Return its runtime and its trainer class."""
-    hides = not workload.data.loader  # The user's loader may need any library.
+    hides &= not workload.data.loader  # The user's loader may need any library.
     with _hidden(_NOT_FOR_TRAINING if hides and name in BUILT_IN else ()):
         runtime = load_runtime(implementation(name), options, device, hides)
         _configure(runtime, workload, device, options)

@@ -76,7 +76,8 @@ class Stopwatch:
         warm_up()
         self.cpu_began, self.began = time.process_time(), time.perf_counter()
 
-    def stop(self, loss: float | None) -> None:
+    def stop(self, loss: float | None, share: float = 1.0) -> None:
+        """`share` is the part of the time that belongs to the epoch."""
         seconds, cpu_s = time.perf_counter() - self.began, time.process_time() - self.cpu_began
         self.epochs += 1
-        self.emit(Epoch(seconds, loss, self.began, cpu_s, *self.peaks()))
+        self.emit(Epoch(share * seconds, loss, self.began, share * cpu_s, *self.peaks()))

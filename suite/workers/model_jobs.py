@@ -16,6 +16,7 @@ from suite.loaders.recording import Recording
 from suite.models.code.importing import module_files, own_digest
 from suite.models.code.loading import find_function
 from suite.models.code.own_optimizer import declared_by
+from suite.models.code.own_step import OwnLoop
 from suite.models.code.signature import NoLoss, ReturnsLoss, WantsInputs, arguments_of
 from suite.workers.events import Emit, Stage
 from suite.workers.jobs import Job
@@ -38,6 +39,9 @@ class OtherInputKind:
     inputs: str = ""
     extra_inputs: Sequence[str] = ()
     returns_loss: bool = False
+    #: For a Keras model that only its own `fit` can train: why, and what to say if that fails.
+    own_loop: str = ""
+    refusal: str = ""
 
     def flags(self, extra_so_far: str | None) -> dict[str, str]:
         if self.returns_loss:
@@ -59,6 +63,16 @@ class InspectCode:
     environment: ClassVar = {"MALLOC_MMAP_THRESHOLD_": str(1 << 21)}
 
     def run(self, emit: Emit) -> CodeModel | OtherInputKind:
+        try:
+            return self._run(emit)
+        except OwnLoop as methods:
+            return OtherInputKind(own_loop=f"trains with its own {methods}")
+        except BadInput as error:
+            if "keras" not in self.sources or not sys.modules.get("tensorflow"):
+                raise
+            return OtherInputKind(own_loop="uses TensorFlow itself", refusal=str(error))
+
+    def _run(self, emit: Emit) -> CodeModel | OtherInputKind:
         other_kind = import_with_torch("suite.models.inspect.input_kind").better_input_kind
         data = self.data
         # Asking the model costs a forward pass, so for plain pictures that is done only on failure.
@@ -78,6 +92,8 @@ class InspectCode:
             raise BadInput(other or str(error)) from None
         except ReturnsLoss:
             return OtherInputKind(returns_loss=True)
+        except OwnLoop:
+            raise
         except BadInput:
             if certain and (kind := other_kind(self.sources, data)):
                 return OtherInputKind(kind)
