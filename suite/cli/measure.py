@@ -75,7 +75,7 @@ def check(contenders: list[str] | None, flags: dict[str, Any], as_json: bool) ->
     else:
         print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
     models = (plan.workload.model for plan in plans.values())
-    if any(model.untranslated for model in models):
+    if any(model.untranslated and model.code for model in models):
         exit_with(FAILED, "FAILED: no port could be written, so there was none to check.")
     sys.exit(0 if commands.succeeded(document) else FAILED)
 

@@ -134,5 +134,11 @@ def _translate(
         refuse_overwriting([out, weights], opened_files)
         if not isinstance(answer, OtherInputKind):
             return answer, data
+        if answer.own_loop:
+            raise BadInput(
+                answer.refusal
+                or f"{source} {answer.own_loop}, which no port can do. To port what it computes "
+                "when it is called, add --loss task."
+            )
         settings = settings.replace(**answer.flags(settings.extra_inputs))
         data = planner.dataset(settings, "cpu")

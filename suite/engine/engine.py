@@ -120,6 +120,10 @@ class Engine:
             undecided = contender.tuned and not (result.choice or result.trials or result.parity)
             if not undecided or self.verifier.mismatch(state.plan, contender):
                 continue
+            stock = (c for c in state.results.contenders if c.name == result.stock_name)
+            if contender.runs_script and (plain := next(stock, result)).status == "unavailable":
+                result.status, result.reason = plain.status, plain.reason
+                continue
             if choice := self.tuner.choose(state.plan, contender, may_race):
                 state.apply_choice(contender, choice)
             elif notice := preset_notice(state.plan, contender):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from suite.contract import CodeModel
 from suite.contract.registry import BUILT_IN
 from suite.engine.cache_keys import CacheKeys
 from suite.errors import StorageError
@@ -57,6 +58,6 @@ class ParityCache:
         """Return None if others' code or other machines take part, which can change unnoticed."""
         if contender.replicas.nodes > 1 or plan.workload.loss:
             return None
-        if plan.workload.model.code or contender.implementation not in BUILT_IN:
+        if isinstance(plan.workload.model, CodeModel) or contender.implementation not in BUILT_IN:
             return None
         return self.keys.path("parity", plan, contender, plan.assignment(contender))

@@ -69,8 +69,8 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             parameters=model.parameters,
             flops_per_sample=workload.flops_per_sample,
             sha256=model.sha256,
-            classes=len(data.classes) if workload.task.has_classes else None,
-            traced=bool(model.code),
+            classes=len(data.classes) if workload.task.has_classes and model.outputs else None,
+            traced=isinstance(model, CodeModel),
             fingerprint=model.fingerprint,
             traced_with=_packages() if model.code else None,
             generated=model.generated,
@@ -127,6 +127,8 @@ def _loader_facts(data: Dataset) -> LoaderFacts | None:
 def _recipe(plan: Plan) -> dict[str, str | float]:
     """Settings that the first release lacked are left out at their defaults, so runs compare."""
     optimizer, task = plan.workload.optimizer, plan.workload.task
+    if plan.workload.model.script and not plan.workload.model.code:
+        return {"name": "its own optimizer"}
     weights = ",".join(f"{weight:g}" for weight in task.class_weights)
     if plan.settings.class_weights == "balanced":
         weights = "balanced"  # The numbers would tell how often each class occurs.

@@ -14,8 +14,9 @@ from suite.plan.contenders import Contender, format_option
 from suite.plan.duration import Duration
 from suite.plan.plan import Plan
 from suite.results.schema import Choice, SearchStep
-from suite.workers.jobs import Assignment, TimeEpochs
+from suite.workers.jobs import Assignment
 from suite.workers.listener import Listener
+from suite.workers.script_jobs import trial_kind
 
 #: The challengers in one heat, and the time that a lap should take.
 _CHALLENGERS, _LAP_S = 2, 0.3
@@ -97,7 +98,7 @@ class Search:
         if not in_time:
             return None
         work = Assignment(self.name, options, self.plan.device.id, self.workload)
-        job = TimeEpochs(work, epochs=10_000, early_readback=True, hurries=True)
+        job = trial_kind(work)(work, epochs=10_000, early_readback=True, hurries=True)
         spec = TrialSpec(name, job, self.python, self.plan.timeout_s)
         entrant = Entrant(spec, has_public_data=is_public(self.plan.settings.data))
         self.entered[entrant] = self.steps[-1]

@@ -13,11 +13,13 @@ from suite.plan.candidates import effective
 from suite.plan.contenders import Contender, format_option
 from suite.plan.plan import Plan
 from suite.plan.resolve_options import stock_options
+from suite.results.privacy import scrub
 from suite.results.schema import ContenderResult
 from suite.results.sharing import shareable_name
 from suite.scripts.request import Request
 from suite.scripts.writing import script
 from suite.storage import atomic_write
+from suite.unedited.speedups import speedups_text
 
 
 def save_generated_port(plan: Plan, folder: Path) -> dict[str, str]:
@@ -48,6 +50,11 @@ def add_advice_and_scripts(state: RunState) -> None:
             implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
             for key, value in changes.items()
         ]
+        speedups = "speedups" if contender == _first_in_users_api(state) else f"speedups_{name}"
+        if folder and contender.runs_script:
+            text = scrub(speedups_text(name, options, plan.device.id))
+            result.script = save_file(folder, f"{speedups}.py", text.encode())
+            continue
         if not (folder and (start := start_file(state, contender))):
             continue
         request = Request(
@@ -58,13 +65,13 @@ def add_advice_and_scripts(state: RunState) -> None:
             folder,
             partial(save_file, folder),
             start.name,
-            "speedups" if contender == _first_in_users_api(state) else f"speedups_{name}",
+            speedups,
             contender.python,
             generated,
             plan.left_out,
         )
-        if text := script(request):
-            result.script = save_file(folder, f"{_stem(result)}.py", text.encode())
+        if written := script(request):
+            result.script = save_file(folder, f"{_stem(result)}.py", written.encode())
     state.save()
 
 

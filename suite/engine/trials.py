@@ -17,7 +17,7 @@ from suite.plan.contenders import Contender, format_option
 from suite.plan.resolve_options import quota_options
 from suite.results.schema import Trial
 from suite.workers import limits
-from suite.workers.jobs import TimeEpochs
+from suite.workers.script_jobs import trial_kind
 
 
 def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
@@ -25,8 +25,9 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     plan = state.plan
     training = not plan.settings.load_only
     ceiling = thorough and training and _has_whole_device(contender)
-    job = TimeEpochs(
-        plan.trial_assignment(contender),
+    work = plan.trial_assignment(contender)
+    job = trial_kind(work)(
+        work,
         plan.epochs,
         training,
         plan.also_time_loading,
@@ -125,6 +126,9 @@ def _check_readback(
     result.compiled = readback.compiled
     result.options_in_effect = readback.options
     state.record_device(result, readback.device)
+    if contender.runs_script:  # Its settings are the user's own.
+        result.compiled = None
+        return
     workload = state.plan.trial_assignment(contender).workload
     named = state.plan.named_options(contender)
     api = implementation(contender.implementation).api

@@ -22,6 +22,8 @@ from suite.parity.jobs import (
 )
 from suite.parity.reference.slopes import Slopes
 from suite.parity.reference.training import Reference, brief_workload, train_reference
+from suite.parity.script_checks import check_script
+from suite.plan.candidates import plain_script
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.schema import Check
@@ -31,6 +33,7 @@ from suite.workers.handle import WorkerFailed
 from suite.workers.listener import Listener
 from suite.workers.process import run_job
 from suite.workers.replica_group import OtherNodes
+from suite.workers.script_jobs import Probed, ProbeScript
 from suite.workers.shared_worker import SharedWorker
 
 ParityOutcome = tuple[Contender, Verification | WorkerFailed]
@@ -46,6 +49,7 @@ class Verifier:
         self.references: dict[tuple[Workload, str, float], Reference] = {}
         #: What this command has checked already, by `_check_key`.
         self.verified: dict[str, Verification] = {}
+        self.probed: dict[str, Probed] = {}
         self.referees: dict[Workload, Referee] = {}
 
     def verify(
@@ -63,16 +67,33 @@ class Verifier:
                 known = self.cache.load(plan, contender)
             if known:
                 yield contender, known
+            elif contender.options.get("script"):
+                yield contender, self._verify_script(plan, contender)
             else:
                 by_process.setdefault(_process_key(contender), []).append(contender)
         groups, at_once = list(by_process.values()), _workers_that_fit(plan)
         for first in range(0, len(groups), at_once):
             yield from self._side_by_side(plan, groups[first : first + at_once], nodes)
 
+    def _verify_script(self, plan: Plan, contender: Contender) -> Verification | WorkerFailed:
+        """The user's own loop, as it is written, is its own reference."""
+        self.progress.stage(Stage(f"parity of {contender.name}"))
+        try:
+            plain, found = (self._probe(plan, c) for c in (plain_script(plan), contender))
+        except WorkerFailed as failure:
+            return failure
+        checks = check_script(found, plain)
+        return Verification(checks, parity.explain(checks), found.device, found.versions)
+
+    def _probe(self, plan: Plan, contender: Contender) -> Probed:
+        if (key := repr(work := plan.assignment(contender))) not in self.probed:
+            self.probed[key] = run_job(ProbeScript(work), contender.python, plan.timeout_s)
+        return self.probed[key]
+
     def mismatch(self, plan: Plan, contender: Contender) -> Verification | None:
         """Return the failure, if any, that inspecting the user's models has already found."""
         code, precision = plan.workload.code(_api(contender)), plan.workload.precision
-        if not code:
+        if not code or contender.options.get("script"):
             return None
         mismatch = (
             None
@@ -216,8 +237,7 @@ class Verifier:
         keys = {api: (brief, api, jitter) for api in apis}
         missing = tuple(api for api in keys if keys[api] not in self.references)
         on_stage = self.progress.stage
-        is_usual = all(group.is_usual for group in brief.optimizer.groups)
-        if missing and (brief.loss or brief.model.code or not is_usual):
+        if missing and (brief.loss or brief.model.code or not brief.optimizer.all_usual):
             # In float64, the weights, gradients and moments take 24 bytes for each parameter.
             # A large model stays in float32, unless there is twice that room.
             fits = _PROCESS_BYTES + 48 * brief.model.parameters < limits.available_bytes()

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from suite.contract.options import OptionContext, Options, Preset, Value, device_kind
 from suite.contract.registry import implementation
+from suite.plan import environments
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
-from suite.plan.resolve_options import obstacle, stock_options
+from suite.plan.resolve_options import obstacle, resolve_options, stock_options
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ def candidates(plan: Plan, contender: Contender, thorough: bool = False) -> Cand
     """`thorough` adds every value of every option. What a flag sets stays as it is."""
     described, kind = implementation(contender.implementation), device_kind(plan.device.id)
     workload = replace(plan.workload, replicas=contender.replicas)
-    context = OptionContext(workload, kind, workload.code(described.api))
+    context = OptionContext(workload, kind, workload.code(described.api), contender.runs_script)
     flagged = described.from_flags(plan.settings.options())
 
     def usable(options: Options) -> dict[str, Value]:
@@ -64,3 +65,13 @@ def with_choice(plan: Plan, contender: Contender, choice: Options) -> Contender:
         if option.search or field.preset[option.name] != field.stock[option.name]
     }
     return replace(contender, options={**contender.options, **raced, **contender.given})
+
+
+def plain_script(plan: Plan) -> Contender:
+    """Return the contender that runs the user's own loop as it is written."""
+    script = plan.workload.model.script
+    assert script
+    own = (c.python for c in plan.contenders if c.implementation == script.implementation)
+    python = next(own, None) or environments.interpreter(script.implementation)
+    plain = Contender(script.implementation, given={"script": True}, python=python)
+    return resolve_options(plain, plan.workload, plan.device, plan.settings, [])

@@ -60,6 +60,10 @@ class Contender:
         replicas = f"@{self.replicas.count}" if self.scaled else ""
         return scrub(self.text) + number + replicas
 
+    @property
+    def runs_script(self) -> bool:
+        return bool(self.given.get("script"))
+
     def with_preset(self) -> "Contender":
         separator = "," if ":" in self.text else ":"
         return replace(self, tuned=True, typed=f"{self.text}{separator}tuned")

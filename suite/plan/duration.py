@@ -31,6 +31,8 @@ class Duration:
     epochs: int
 
     def step_s(self) -> float:
+        if self.model.script:
+            return self.model.script.step_s
         values = sum(layer.values for layer in self.model.footprints)
         sample_s = self.model.flops_per_sample / 70e9 + values * 4e-9
         on_two_cores = self.batch_size * sample_s + self.model.parameters * 1e-8

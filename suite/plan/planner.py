@@ -26,6 +26,7 @@ from suite.plan.contenders import (
 from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
+from suite.plan.own_loop import with_own_fit
 from suite.plan.own_loss import for_models_loss, with_own_loss
 from suite.plan.own_optimizer import declared_optimizer
 from suite.plan.plan import Plan
@@ -124,6 +125,13 @@ class Planner:
                     f"The Keras model is compiled with another loss than that for "
                     f"{data.task.name}, which --loss task would take. With its own, {error}"
                 ) from None
+        if isinstance(model, OtherInputKind) and model.own_loop:
+            if predicts or settings.loss == "task":
+                raise BadInput(model.refusal)
+            settings = settings.replace(loss="model")
+            data = self.dataset(settings, device.id)
+            model, precision = with_own_fit(model, settings, data, self.examine)
+            settings = settings.replace(precision=precision)
         if isinstance(model, OtherInputKind):
             # Once a flag is set, the data has no other reading for it, so this recursion ends.
             plan = self.plan(

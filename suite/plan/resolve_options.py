@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from suite.contract import Dataset, Device, Workload
+from suite.contract import Dataset, Device, Model, Workload
 from suite.contract.options import (
     Implementation,
     Option,
@@ -37,7 +37,10 @@ def resolve_options(
     described = implementation(contender.implementation)
     workload = replace(workload, replicas=contender.replicas)
     model = workload.model
-    if model.code and described.api not in model.code:
+    if model.script and not model.code and "script" in described.defaults():
+        given = {**contender.given, "script": True}
+        contender = replace(contender, given=given, typed=contender.text)
+    if not _has_model(contender, model):
         return replace(contender, options=described.defaults(), unavailable=model.untranslated)
     if workload.loss and described.api not in workload.loss.sources:
         return replace(
@@ -45,7 +48,9 @@ def resolve_options(
         )
     if why := why_unavailable(workload.optimizer, described.api):
         return replace(contender, options=described.defaults(), unavailable=why)
-    context = OptionContext(workload, device_kind(device.id), workload.code(described.api))
+    context = OptionContext(
+        workload, device_kind(device.id), workload.code(described.api), contender.runs_script
+    )
     written = _written_options(described, context)
     contender = replace(contender, written=written)
     options = stock_options(contender, settings)
@@ -53,7 +58,7 @@ def resolve_options(
         options |= {name: described.option(name).default for name in written}
     elif kept := [format_option(k, v) for k, v in written.items() if k not in contender.given]:
         notices.append(f"As your code asks, {contender.name} has {' and '.join(kept)}.")
-    if workload.data.loader and described.pipeline and not workload.replicas:
+    if workload.data.loader and described.pipeline and not (workload.replicas or context.in_script):
         options[described.pipeline.name] = "loader"
     if contender.tuned:
         options |= _preset(described, contender.given, context, notices)
@@ -63,6 +68,7 @@ def resolve_options(
         for option in described.options
         if option.default_notice and options[option.name] == option.default
         if described.store(options) != "loader" and option.acts_in(workload)
+        if option.in_scripts or not context.in_script
     ]
     reasons = [obstacle(described.option(n), v, context) for n, v in contender.given.items()]
     loader = workload.data.loader if described.store(options) == "loader" else None
@@ -80,9 +86,18 @@ def resolve_options(
     return replace(contender, options=options, unavailable=reason)
 
 
+def _has_model(contender: Contender, model: Model) -> bool:
+    api = implementation(contender.implementation).api
+    if model.script and (contender.runs_script or not model.code):
+        return contender.runs_script and api == implementation(model.script.implementation).api
+    return not model.code or api in model.code
+
+
 def stock_options(contender: Contender, settings: Settings) -> dict[str, Value]:
     described = implementation(contender.implementation)
     flagged = described.from_flags(settings.options())
+    if contender.runs_script:
+        return described.defaults() | contender.written | {"script": True}
     return described.defaults() | contender.written | quota_options(contender) | flagged
 
 
@@ -135,6 +150,8 @@ def obstacle(option: Option, value: Value, context: OptionContext) -> str | None
         return None
     if not option.acts_in(context.workload):
         return f"{option.name} is for {option.mode} only"
+    if context.in_script and not option.in_scripts:
+        return f"{option.name} cannot be applied from outside your own loop"
     if context.device not in (devices := option.devices_for(value)):
         what = format_option(option.name, value) if value in option.value_devices else option.name
         return f"{what} is for {' and '.join(devices)} only"
@@ -159,6 +176,7 @@ def _preset(
         for key, value in preset.options.items()
         if not described.option(key).overruled(given)
         if described.option(key).acts_in(context.workload)
+        if described.option(key).in_scripts or not context.in_script
     }
     if dropped := [why for why in reasons.values() if why]:
         notices.append(f"{name} drops options: {'; '.join(dropped)}.")

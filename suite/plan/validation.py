@@ -5,6 +5,7 @@ notices for what can run, but may surprise the user.
 """
 
 from suite.contract import COMPUTE_TYPES, Augmentation, Dataset, Device, Model, Workload
+from suite.contract.network import Footprint
 from suite.data.inputs import INPUT_WORDS
 from suite.errors import BadInput
 from suite.plan import machine
@@ -68,7 +69,7 @@ def check_batches(workload: Workload, device: Device) -> None:
     """Refuse a batch that is too large for memory, or too small for BatchNorm."""
     model, layers = workload.model, workload.model.footprints
     batch = min(workload.batch_size, workload.data.samples)
-    largest = max(layers, key=lambda layer: layer.values)
+    largest = max(layers, key=lambda layer: layer.values, default=Footprint("", 0, 0))
     if (needed := 4 * batch * largest.values) > (device.free_bytes or limits.available_bytes()):
         raise BadInput(
             f"Model {model.name}: one batch's output of {largest.name} needs "

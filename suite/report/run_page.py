@@ -11,7 +11,7 @@ from suite.results.schema import ContenderResult, Results
 from suite.text import counted, format_bytes
 
 _PARITY_VERDICTS = {
-    "same": "Parity holds: {} did the same work as the float64 reference.",
+    "same": "Parity holds: {} did the same work as {}.",
     "comparable": "The work is comparable: {} each matched the float64 run of their own model.",
     "different": "The work is different: only {} passed parity.",
 }
@@ -60,7 +60,7 @@ def check_page(results: Results) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
     if passed:
         template = _PARITY_VERDICTS.get(results.work or "", _PARITY_VERDICTS["same"])
-        verdict = template.format(", ".join(passed))
+        verdict = template.format(", ".join(passed), _reference(results))
     else:
         verdict = f"No contender passed parity{': the work is different' if results.work else ''}."
     sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
@@ -68,6 +68,12 @@ def check_page(results: Results) -> Page:
     return Page(
         caveats.alerts(results), [verdict], sections, results.warnings, subject=subject([results])
     )
+
+
+def _reference(results: Results) -> str:
+    kinds = {bool(c.options.get("script")) for c in results.contenders if c.parity}
+    names = {False: "the float64 reference", True: "a plain run of your own code"}
+    return " or ".join(names[kind] for kind in sorted(kinds))
 
 
 def timed(results: Results) -> list[ContenderResult]:
@@ -127,8 +133,10 @@ def epoch_times(results: Results) -> Section:
                 seconds(contender.seconds),
                 _epoch_interval(contender),
                 f"{rate * per_sample:,.0f}",
-                rounded(gflops),
-                f"{gflops / ceiling:.0%}" if ceiling and not elsewhere and one_device else "-",
+                rounded(gflops) if gflops else "-",
+                f"{gflops / ceiling:.0%}"
+                if ceiling and gflops and not elsewhere and one_device
+                else "-",
                 f"{rounded(watts * contender.seconds)} J" if watts else "-",
             ]
         )
@@ -206,7 +214,7 @@ def parity(results: Results, detail: bool) -> Section:
         for c in each.parity
     ]
     headers = ["contender", "check", "error", "tolerance", "result"]
-    note = "Errors are relative to a float64 run of the same steps from the same weights."
+    note = f"Errors are relative to {_reference(results)}, from the same weights."
     return Section("Parity", Table(headers, rows, text_columns=(0, 1)).grouped(), [note], detail)
 
 

@@ -163,6 +163,11 @@ class ContenderResult(Record):
         return self.status == "ok" and self.epoch_s is not None
 
     @property
+    def stock_name(self) -> str:
+        """The name of the contender that it would be without tuning or options."""
+        return self.implementation
+
+    @property
     def active(self) -> bool:
         """Whether it takes part in further rounds."""
         return self.status == "ok" and not self.gave_up

@@ -51,12 +51,6 @@ class Autoencoder(Linear):
         return torch.optim.Adadelta(self.parameters())
 
 
-@pytest.mark.parametrize("method", ["make_train_function", "fit"])
-def test_a_keras_models_own_step_is_refused_by_name(method):
-    with pytest.raises(BadInput, match=f"its own {method}, .* add --loss task"):
-        plan_here("keras_torch", keras=keras_with(method))
-
-
 def test_another_loss_takes_the_place_of_a_keras_models_step_and_the_answer_says_so():
     planned = plan_here("keras_torch", keras=keras_with("train_step"), loss="task")
     assert not failed(checks_here(planned))

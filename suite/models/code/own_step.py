@@ -25,6 +25,10 @@ _TAKEN = {"torch": _METHODS["torch"], "keras": ("compute_loss", "compute_metrics
 _NOT_OWN = "keras.src."
 
 
+class OwnLoop(BadInput):
+    """Its text names the methods with which a Keras model trains, and that only `fit` can run."""
+
+
 def own_methods(model: Any, api: str) -> list[str]:
     methods = {name: getattr(model, name, None) for name in _METHODS[api]}
     return [
@@ -47,12 +51,7 @@ def check_own_step(model: Any, api: str, source: ModelSource) -> None:
         return
     own = own_methods(model, api)
     if unseen := [name for name in own if name not in _TAKEN[api]]:
-        raise BadInput(
-            f"{source} trains with its own {' and '.join(unseen)}, which epochbench can neither "
-            "check nor give to the other contenders. Compute its whole loss in compute_loss. To "
-            "time another job, which is this model's outputs under the task's usual loss, add "
-            "--loss task."
-        )
+        raise OwnLoop(" and ".join(unseen))
     if not source.loss and (has_own_keras_loss(model) if api == "keras" else own):
         raise ReturnsLoss
 
