@@ -13,6 +13,7 @@ class Autoencoder(keras.Model):
         rest = [layers.MaxPooling2D(), layers.Flatten(), layers.Dropout(0.1), layers.Dense(8)]
         self.encoder = keras.Sequential([*first, *rest])
         self.decoder = keras.Sequential([keras.Input((8,)), layers.Dense(784)])
+        self.built = True
 
     def compile(self, own_optimizer):
         super().compile()
