@@ -46,10 +46,12 @@ IS_EXEMPT_FROM_DECAY = _name("_is_excluded_from_weight_decay", "weight decay")
 RATE = _name("_learning_rate", "a schedule of your own")
 BATCHES_SEEN = _name("_iterations", "--accumulate")
 
+REGULARIZER = _name("_regularizer", _PORT)  # Of a variable.
 # A variable's tensor. Its public `value` may be a cast copy.
 TENSOR = _name("_value", _OWN_MODEL)
 
 BACKEND_RANDOM = _name("keras.src.backend:random", _OWN_MODEL)
+BACKEND_IMAGE = _name("keras.src.backend:ops.image", _PORT)
 SET_MASK = _name("keras.src.backend.common.masking:set_keras_mask", _PORT)
 DATA_ADAPTER = _name("keras.src.trainers.data_adapters:get_data_adapter", "a PyDataset")
 VALIDATION_SPLIT = _name(

@@ -12,6 +12,7 @@ _OWN_MODEL, _COMPILE = "a model from code", "the option compile"
 DISPATCH_MODE = _torch("torch.utils._python_dispatch:TorchDispatchMode", _OWN_MODEL)
 TREE_LEAVES = _torch("torch.utils._pytree:tree_leaves", _OWN_MODEL)
 TREE_MAP = _torch("torch.utils._pytree:tree_map", "writing a port")
+DECOMPOSITIONS = _torch("torch._decomp:decomposition_table", "writing a port")
 DYNAMO_CONFIG = _torch("torch._dynamo:config", _COMPILE)
 DYNAMO_COUNTERS = _torch("torch._dynamo.utils:counters", _COMPILE)
 INDUCTOR_CONFIG = _torch("torch._inductor.config:triton", "compile=cudagraphs")

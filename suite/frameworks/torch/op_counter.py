@@ -66,7 +66,13 @@ def fixed_draws(value: float) -> Any:
     def run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result, name = func(*args, **kwargs), func.overloadpacket.__name__.strip("_")
         if name == "bernoulli":
-            return result.fill_(1)
+            given = _by_name(func, args, kwargs)
+            chances = torch.as_tensor(given.get("p", given["self"]))
+            return (
+                result.fill_(1) if chances.min() == chances.max() else result.copy_(chances > value)
+            )
+        if name == "exponential":
+            return result.fill_(-math.log(1 - value) / _by_name(func, args, kwargs)["lambd"])
         if name == "randperm":
             return result.copy_(torch.arange(len(result)))
         if name in ("randint", "randint_like"):

@@ -7,29 +7,25 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, fx
 
 from suite.contract.code_model import WeightPiece
+from suite.frameworks.torch.internals import TREE_LEAVES
 from suite.models.inspect.to_float64 import in_float64
 from suite.models.translate.builder import CONVERTERS, Builder, Call, LayerInfo
 from suite.models.translate.exporting import Exporter, ModelTensor
-from suite.models.translate.graph import (
-    BATCH_SIZE,
-    Graph,
-    Node,
-    Obstacle,
-    Unknown,
-    Untranslatable,
-    has_samples,
-)
-from suite.models.translate.operations.elementwise import Function
+from suite.models.translate.graph import Graph, Node, Obstacle, Unknown, Untranslatable
+from suite.models.translate.operations.elementwise import Function, arithmetic
 from suite.models.translate.operations.linear import TiedOutput
-from suite.models.translate.operations.operands import Parameter
-from suite.models.translate.operations.shapes import constant_with_samples, expand
+from suite.models.translate.operations.operands import Parameter, State
+from suite.models.translate.operations.shapes import constant, constant_with_samples, expand
+from suite.models.translate.sizes import BATCH_SIZE, FixedShape, Size, has_samples, paired, varies
 
 #: These read only the shape of their first argument.
 _LIKE = ("full_like", "empty_like", "zeros_like", "ones_like")
+_FILLED = (*_LIKE, "full", "empty", "zeros", "ones", "empty_permuted", "empty_strided")
 _NO_CALL = Call("", LayerInfo("", "", False, ""), "the model")
 
 
@@ -39,6 +35,26 @@ class _Fixed:
 
     value: Any
     name: str = ""
+
+
+def pair_sizes(program: torch.export.ExportedProgram, other: torch.export.ExportedProgram) -> None:
+    """Marks the sizes that differ in the `other` export, whose samples have another shape."""
+
+    def merged(a: Any, b: Any) -> Any:
+        if isinstance(a, list | tuple) and len(a) == len(b):
+            return (tuple if isinstance(a, tuple) else list)(map(merged, a, b))
+        if type(a) is type(b) is int:
+            return paired(a, b)
+        if not isinstance(a, fx.Node) and a != b:
+            raise FixedShape
+        return a
+
+    steps = [[*each.graph.nodes] for each in (program, other)]
+    if [step.target for step in steps[0]] != [step.target for step in steps[1]]:
+        raise FixedShape
+    for step, twin in zip(*steps, strict=True):
+        step.meta["shape"] = merged(_shape(step), _shape(twin))
+        step.meta["args"] = merged(step.args, twin.args)
 
 
 def convert(
@@ -91,6 +107,10 @@ class _Conversion:
         graph = Graph(self.g.nodes, [*map(self._node, ends)])
         graph.prune()
         found = [self.obstacles[node] for node in graph.nodes if node in self.obstacles]
+        kept = {node.name for node in graph.nodes if isinstance(node.op, State) and node.inputs}
+        found += [
+            Obstacle("a change that no output reads", n) for n in self.exporter.written - kept
+        ]
         graph.obstacles = [*self.exporter.obstacles, *found]
         return graph
 
@@ -101,13 +121,19 @@ class _Conversion:
         if step.target is operator.getitem:
             return self._item(step, *step.args)
         self.g.operation = name = _name(step)
-        args: Any = step.args
+        args: Any = step.meta.get("args", step.args)
         if name == "opaque":
             converter, args = self.exporter.meanings[args[0]], tuple(args[1][1:])
             if isinstance(converter, ModelTensor):
-                return self._model_tensor(converter)
+                return self._model_tensor(converter, *map(self._node, args))
         elif self._is_fixed(step):
             return _Fixed(self._evaluate(step))
+        elif name in _FILLED:
+            shape, dtype = _describe(step)
+            value = args[1] if name.startswith("full") else int(name.startswith("ones"))
+            if varies(value):
+                return expand(self.g, arithmetic(self.g, value, "+", 0, dtype), shape)
+            return expand(self.g, constant(self.g, np.array(value), dtype), shape)
         elif name in CONVERTERS:
             converter = CONVERTERS[name]
         else:
@@ -153,7 +179,11 @@ class _Conversion:
             self.obstacles[node] = Obstacle(what, self.g.call.where)
         return node
 
-    def _model_tensor(self, tensor: ModelTensor) -> Node | _Fixed:
+    def _model_tensor(self, tensor: ModelTensor, *new_values: Node) -> Node | _Fixed:
+        if tensor.name in self.exporter.written:
+            node = self.g.add(State(), *new_values, shape=tensor.values.shape, dtype="float32")
+            node.weights, node.name = ((WeightPiece(tensor.name),),), tensor.name
+            return node
         if tensor.name not in self.parameters:
             return _Fixed(tensor.values.detach(), tensor.name)
         piece = WeightPiece(tensor.name)
@@ -163,6 +193,12 @@ class _Conversion:
 
     def _is_fixed(self, step: fx.Node) -> bool:
         if torch.Tag.nondeterministic_seeded in getattr(step.target, "tags", ()):
+            return False
+        shape, sizes = _shape(step), TREE_LEAVES.get()(step.meta.get("args", ()))
+        counts_samples = _name(step) == "arange" and any(map(varies, (*shape, *step.args)))
+        if counts_samples or sum(map(has_samples, shape)) > 1:
+            return False
+        if any(isinstance(size, Size) for size in (*shape, *sizes)):
             return False
         sources = () if _name(step) in _LIKE else step.all_input_nodes
         return all(isinstance(self.results[source], _Fixed) for source in sources)
@@ -205,7 +241,8 @@ def _first_result(step: fx.Node) -> Any:
 
 def _shape(step: fx.Node) -> tuple[int, ...]:
     """A size that depends on the data is given as 0."""
-    return tuple(n if type(n) is int else 0 for n in getattr(_first_result(step), "shape", (0,)))
+    own = (n if type(n) is int else 0 for n in getattr(_first_result(step), "shape", (0,)))
+    return tuple(step.meta.get("shape", own))
 
 
 def _describe(step: fx.Node) -> tuple[tuple[int, ...], str]:
@@ -214,7 +251,7 @@ def _describe(step: fx.Node) -> tuple[tuple[int, ...], str]:
     if not isinstance(value, Tensor) or any(type(size) is not int for size in value.shape):
         raise Untranslatable("a tensor whose shape depends on the data")
     if value.dtype in (torch.float32, torch.bool):
-        return tuple(value.shape), str(value.dtype).removeprefix("torch.")
+        return _shape(step), str(value.dtype).removeprefix("torch.")
     if value.is_floating_point() or value.is_complex():
         raise Untranslatable(f"computing in {str(value.dtype).removeprefix('torch.')}")
-    return tuple(value.shape), "int32"
+    return _shape(step), "int32"

@@ -20,9 +20,10 @@ from torch.overrides import TorchFunctionMode
 
 from suite.errors import describe_error
 from suite.frameworks.keras.internals import unwrapped
-from suite.frameworks.torch.internals import SET_GRAD_ENABLED, TREE_MAP
+from suite.frameworks.torch.internals import DECOMPOSITIONS, SET_GRAD_ENABLED, TREE_MAP
 from suite.models.translate.builder import CONVERTERS, Call, Converter, LayerInfo
-from suite.models.translate.graph import Obstacle, Obstacles, Untranslatable, has_samples
+from suite.models.translate.graph import Obstacle, Obstacles, Untranslatable
+from suite.models.translate.sizes import has_samples
 from suite.models.translate.user_lines import running_line
 
 #: What Python gets for a value that the export does not have, so that it can go on.
@@ -61,6 +62,8 @@ class Exporter(TorchFunctionMode):
         #: The exported program's own input, on which every opaque operation hangs.
         self.anchor = torch.zeros(())
         self.placeholders: dict[int, Tensor] = {}
+        #: The names of the tensors that the pass changes.
+        self.written: set[str] = set()
         self.tracks_gradients = True
         self.uniform: list[Tensor] = []
         self.single_samples: Counter[str] = Counter()
@@ -77,10 +80,7 @@ class Exporter(TorchFunctionMode):
                 with exporter, exporter.inside(exporter.layers[0]):
                     return forward()
 
-        table = torch.export.default_decompositions()
-        kept = [op for op in table.keys() if op.overloadpacket.__name__ in CONVERTERS]  # noqa: SIM118
-        for op in kept:
-            del table[op]
+        table = _without_ours(torch.export.default_decompositions())
         try:
             with _quietly(), preserve_node_meta():
                 program = torch.export.export(Pass(), (self.anchor,))
@@ -89,6 +89,20 @@ class Exporter(TorchFunctionMode):
             if not self.failure:
                 raise
             raise Obstacles([*self.obstacles, self.failure]) from None
+
+    def decomposed_further(self, program: torch.export.ExportedProgram) -> Any:
+        """Applies torch's own formulas for the operations that have no converter, if it has any."""
+        formulas = DECOMPOSITIONS.get()
+        wanted = {node.target for node in program.graph.nodes} & formulas.keys()
+        if all(op.overloadpacket.__name__ in CONVERTERS for op in wanted):
+            return None
+        table = _without_ours(torch.export.default_decompositions())
+        table.update(
+            {op: formulas[op] for op in wanted if op.overloadpacket.__name__ not in CONVERTERS}
+        )
+        with contextlib.suppress(Exception), _quietly(), preserve_node_meta():
+            return program.run_decompositions(table)
+        return None
 
     def opaque(
         self,
@@ -139,6 +153,13 @@ class Exporter(TorchFunctionMode):
         changes = name.endswith("_") and not name.endswith("__")
         if (changes or name == "__setitem__") and id(first) in self.names:
             self.refuse(f"changing {self.names[id(first)]} in the forward pass")
+        if id((kwargs or {}).get("out")) in self.names:
+            target = kwargs["out"]
+            values = self.__torch_function__(func, types, args, kwargs | {"out": None})
+            self.written.add(self.names[id(target)])
+            meaning = ModelTensor(self.names[id(target)], target)
+            self.placeholders[id(target)] = self.opaque(meaning, [values], target.shape)
+            return target
         is_chance = name in ("lt", "__lt__") and any(first is drawn for drawn in self.uniform)
         if is_chance and type(args[1]) in (int, float) and args[1] <= 0:
             return False  # It is a chance of 0, such as that of skipping a layer.
@@ -190,6 +211,12 @@ class Exporter(TorchFunctionMode):
             return
         if has_samples(count):
             raise Untranslatable("a loop over the samples of a batch")
+
+
+def _without_ours(table: Any) -> Any:
+    for op in [op for op in table.keys() if op.overloadpacket.__name__ in CONVERTERS]:  # noqa: SIM118
+        del table[op]
+    return table
 
 
 def _is_real(value: Any) -> bool:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from suite.contract.code_model import WeightPiece
 from suite.contract.layers import Shape
+from suite.models.translate.sizes import has_samples
 
 if TYPE_CHECKING:
     from suite.models.translate.port_files import Step
@@ -19,14 +20,6 @@ if TYPE_CHECKING:
 Axes = tuple[int, ...]
 #: One weight of a layer, as Keras lays it out, cut from the original's tensors.
 Weight = tuple[WeightPiece, ...]
-#: The number of samples in the exported batch, which holds no values. It is a prime that no layer
-#: is likely to have, so the sizes that grow with the batch are its multiples. A symbolic size would
-#: not survive `len(x)`.
-BATCH_SIZE = 10_007
-
-
-def has_samples(size: int) -> bool:
-    return size != 0 and size % BATCH_SIZE == 0
 
 
 class Untranslatable(Exception):
@@ -146,6 +139,10 @@ class Graph:
     #: The names of the parameters that are not trained.
     frozen: frozenset[str] = frozenset()
     obstacles: list[Obstacle] = field(default_factory=list)
+    #: Whether the last output is no output of the model, but what its layers add to the loss.
+    adds_loss: bool = False
+    #: For each weight that is constrained after an update: Keras' config of that constraint.
+    constraints: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def prune(self) -> None:
         """Drops the nodes that no output depends on."""

@@ -10,17 +10,10 @@ from typing import Any
 import keras
 from torch import nn
 
-from suite.contract.layers import Shape, describe
-from suite.frameworks.codegen import (
-    Body,
-    Code,
-    Names,
-    block,
-    call,
-    original_name_comment,
-    unless,
-)
-from suite.models.translate.graph import Axes, Graph, Input, Node, Weight, has_samples
+from suite.contract.layers import Shape
+from suite.frameworks.codegen import Body, Code, Names, block, call, original_name_comment, unless
+from suite.models.translate.graph import Axes, Graph, Input, Node, Weight
+from suite.models.translate.sizes import formula, has_samples, varies
 
 TORCH_TYPES = {
     "float32": Code("torch.float32"),
@@ -29,8 +22,9 @@ TORCH_TYPES = {
 }
 _OUR_CLASSES = (
     *("AlwaysDropout", "ByMode", "Constant", "GroupedConv"),
-    *("Noise", "PerSample", "SampleCount", "SharedDropout"),
+    *("Noise", "Scatter", "SharedDropout", "Sized", "State"),
 )
+_REGISTERED = '@keras.saving.register_keras_serializable("port")'
 _BUILD_DOC = '"""`weights` is a safetensors file. Without one, the model starts at random."""'
 _KERAS_START = """
 
@@ -104,6 +98,11 @@ class PortFile(ABC):
         self.helpers: dict[str, str] = {}
         #: The name of each long string, by its literal.
         self.data: dict[str, str] = {}
+        first, op = next(iter(self.inputs.items()))
+        sides = first.shape[2:] if op.is_image and self.channels_last else first.shape[1:]
+        named = zip(("height", "width") if op.is_image else ("steps",), sides, strict=False)
+        #: The axes of a sample that may have any size.
+        self.free_axes = {name: size for name, size in named if varies(size)}
 
     @abstractmethod
     def layer(self, node: Node, kind: str, *arguments: Any, **keywords: Any) -> Code:
@@ -126,16 +125,17 @@ class PortFile(ABC):
         for name, node, shape in zip(self.body.inputs, self.inputs, samples, strict=True):
             layout = f", with the channels {end}" if self.inputs[node].is_image else ""
             as_name = f" as `{name}`" if len(samples) > 1 else ""
-            lines.append(
-                f"It takes samples of {describe(shape) or 'one value'}{as_name}{layout}.\n"
-            )
-        self.about = "".join(lines) + notes
+            sizes = "x".join("N" if varies(n) else str(n) for n in shape) or "one value"
+            lines.append(f"It takes samples of {sizes}{as_name}{layout}.\n")
+        self.about = "".join(lines) + "N stands for any size.\n" * bool(self.free_axes) + notes
 
     def _assembled(self, title: str, imports: Sequence[tuple[str, str]], main: str) -> str:
         """`imports` has each line after the word that calls for it."""
         code = "".join(text for _, text in sorted(self.helpers.items())) + main
         data = "".join(f"\n{name} = {text}\n" for text, name in self.data.items())
-        standard = "import base64\nimport zlib\n\n" if data else ""
+        used = (name for name in ("base64", "math", "zlib") if re.search(rf"\b{name}\.\w+\(", code))
+        standard = "".join(f"import {name}\n" for name in used)
+        standard += "\n" * bool(standard)
         lines = [line for word, line in imports if re.search(rf"(?<![\w.\"]){word}", code)]
         head = f'"""A {title}.\n\n{self.about}"""\n\n{standard}'
         return head + "".join(f"{line}\n" for line in lines) + code + (data and f"\n{data}")
@@ -221,7 +221,8 @@ class KerasFile(PortFile):
         self.first_lines = []
         for variable, node, shape in inputs:
             name = self.inputs[node].name if inputs[1:] else None
-            made = call("keras.Input", shape, dtype=unless(node.dtype, "float32"), name=name)
+            sizes = tuple(None if varies(size) else size for size in shape)
+            made = call("keras.Input", sizes, dtype=unless(node.dtype, "float32"), name=name)
             self.first_lines.append(f"{variable} = {made}")
         by_name = {self.inputs[node].name: Code(variable) for variable, node, _ in inputs}
         given = by_name if len(inputs) > 1 else Code(self.only_input)
@@ -240,7 +241,8 @@ class KerasFile(PortFile):
         parts = [n for n in ("initializers", "layers", "ops") if re.search(rf"[ (]{n}\.", code)]
         imports = [("", "import keras"), (r"np\.", "import numpy as np")]
         imports += [("", f"from keras import {', '.join(parts)}")]
-        return self._assembled(f"Keras port of {title}", imports, main)
+        text = self._assembled(f"Keras port of {title}", imports, main)
+        return re.sub(r"(?m)^class ", f"{_REGISTERED}\nclass ", text)
 
 
 class TorchFile(PortFile):
@@ -251,6 +253,16 @@ class TorchFile(PortFile):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph, {*dir(nn.Module()), "forward"})
         self.init_lines = ["super().__init__()"]
+        #: The lines of further methods.
+        self.methods: list[str] = []
+
+    def size(self, size: int) -> Any:
+        """Returns the number, or the code that computes it from the batch."""
+        if not varies(size):
+            return size
+        axes = {"steps": 1, "height": 2, "width": 3}
+        text = formula(size, self.free_axes).replace("samples", f"len({self.batch})")
+        return Code(re.sub("|".join(axes), lambda n: f"{self.batch}.shape[{axes[n[0]]}]", text))
 
     def _new_attribute(self, node: Node, fallback: str) -> str:
         name = self.names.new(node.name or fallback)
@@ -276,6 +288,12 @@ class TorchFile(PortFile):
 
     def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
         self._describe(samples, notes)
+        if self.graph.adds_loss:
+            *outputs, added = outputs
+            self.body.add(f"self.added_loss = {added}")
+            self.about += "After each call, add `model.added_loss` to your loss.\n"
+        if self.methods:
+            self.about += "After each update, call `model.constrain()`.\n"
         self.body.add(f"return {', '.join(map(str, outputs))}")
         self.returns = "torch.Tensor" if len(outputs) == 1 else "tuple"
 
@@ -284,11 +302,13 @@ class TorchFile(PortFile):
         starts = [code.replace("{}", f"model.{name}") for name, code in initializers.items()]
         if starts:
             starts.insert(0, "# These are the distributions that the original's weights have.")
+        methods = f"\n{block(self.methods, 4)}\n" if self.methods else ""
         main = (
             f"\n\nclass Model(nn.Module):\n    def __init__(self) -> None:\n"
             f"{block(self.init_lines, 8)}\n\n"
             f"{block([f'def forward(self, {arguments}) -> {self.returns}:'], 4)}\n"
-            f"{block(self.body.lines(), 8)}\n{_TORCH_BUILD}{block([*starts, 'return model'], 4)}\n"
+            f"{block(self.body.lines(), 8)}\n{methods}"
+            f"{_TORCH_BUILD}{block([*starts, 'return model'], 4)}\n"
         )
         imports = [
             (r"np\.", "import numpy as np"),

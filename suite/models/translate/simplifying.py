@@ -13,12 +13,13 @@ from suite.models.translate.operations.operands import Parameter
 from suite.models.translate.operations.padding import Pad
 from suite.models.translate.operations.pooling import Pool, never_negative
 from suite.models.translate.operations.randomness import Dropout
-from suite.models.translate.operations.recurrent import Recurrent
+from suite.models.translate.operations.recurrent import Part, Recurrent
 from suite.models.translate.operations.reductions import Reduce
 from suite.models.translate.operations.shapes import Permute, Reshape
 
 
 def simplify(graph: Graph) -> None:
+    _drop_unused_states(graph)
     consumers = graph.consumers()
     weight_uses = Counter(node.weights for node in graph.nodes if node.weights)
 
@@ -58,6 +59,14 @@ def simplify(graph: Graph) -> None:
                     node.weights = source.weights
             case Reshape(), _ if (source.rank, node.rank) == (4, 2) and _same_batch(node, source):
                 node.op = Reshape(any_order=feeds_only_dense(node))
+    graph.prune()
+
+
+def _drop_unused_states(graph: Graph) -> None:
+    for node, (part, *others) in graph.consumers().items():
+        if isinstance(node.op, Recurrent) and part.op == Part(0) and not others:
+            part.op, part.inputs = replace(node.op, states=False), node.inputs
+            part.name, part.weights = node.name, node.weights
     graph.prune()
 
 

@@ -15,6 +15,7 @@ from suite.models.translate.operations.elementwise import (
     arithmetic,
     elementwise,
     number_in,
+    positions,
 )
 from suite.models.translate.operations.linear import einsum
 from suite.models.translate.operations.randomness import dropout
@@ -27,6 +28,7 @@ from suite.models.translate.operations.shapes import (
     with_rank,
 )
 from suite.models.translate.port_files import Step
+from suite.models.translate.sizes import varies
 
 #: Added to a score, anything below this leaves that step no weight.
 _BLOCKING = -1e9
@@ -48,6 +50,13 @@ def allowed(g: Builder, bias: Node) -> Node | None:
         if numbers[0]
         else condition
     )
+
+
+def _causal(g: Builder, rows: int, columns: int) -> Node:
+    if not (varies(rows) or varies(columns)):
+        return constant(g, np.tri(rows, columns, dtype=bool), "bool")
+    queries = reshape(g, positions(g, rows), (rows, 1))
+    return elementwise(g, Function("ge"), queries, positions(g, columns), dtype="bool")
 
 
 def _is_causal(mask: Node | None) -> bool:
@@ -84,11 +93,15 @@ class MultiHeadAttention(Operation):
         assign, mask = step.file.body.assign, None
         if self.causal:
             square = "nn.Transformer.generate_square_subsequent_mask"
-            mask = assign(call(square, key.shape[1], Code(f"{key}.device")))
+            mask = assign(call(square, Code(f"{key}.shape[1]"), Code(f"{key}.device")))
         elif given:
             # Where all steps are masked, Keras gives zeros with dropout, and their mean without.
             mask = assign(f"~{given[0]}" if self.dropout else f"~{given[0]} * -1e30")
-            sizes = Code(f"len({query})"), self.heads, query.shape[1], key.shape[1]
+            sizes = (
+                Code(f"len({query})"),
+                self.heads,
+                *(Code(f"{x}.shape[1]") for x in (query, key)),
+            )
             mask = assign(call(f"{mask}.expand", *sizes) + ".flatten(0, 1)")
         settings = {"dropout": self.dropout or None, "bias": unless(self.bias, True)}
         layer = step.layer(
@@ -162,7 +175,7 @@ def _dot_product_attention(
     # Keras' function has no dropout. Its own attention layer then takes these steps too.
     scores = einsum(g, "...qd,...kd->...qk", [arithmetic(g, query, "*", scale or usual), key])
     if is_causal:
-        mask = with_rank(g, constant(g, np.tri(*scores.shape[-2:], dtype=bool), "bool"), query.rank)
+        mask = with_rank(g, _causal(g, *scores.shape[-2:]), query.rank)
     if mask and mask.dtype != "bool":
         scores, mask = arithmetic(g, scores, "+", mask), None
     op = Softmax(scores.rank - 1, log=False)

@@ -8,10 +8,11 @@ import numpy as np
 
 from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import BATCH_SIZE, Node, Operation, Untranslatable, has_samples
-from suite.models.translate.operations.operands import SampleCount, Scalar
-from suite.models.translate.operations.shapes import values_of, with_rank
+from suite.models.translate.graph import Node, Operation
+from suite.models.translate.operations.operands import Count, Positions, Scalar
+from suite.models.translate.operations.shapes import constant, values_of, with_rank
 from suite.models.translate.port_files import TORCH_TYPES, Step
+from suite.models.translate.sizes import BATCH_SIZE, broadcast, varies
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 _SYMBOLS |= {"floor_divide": "//", "remainder": "%"}
@@ -19,7 +20,10 @@ _SYMBOLS |= {"floor_divide": "//", "remainder": "%"}
 _MATH = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "reciprocal"),
     *("sin", "cos", "tan", "sinh", "cosh", "erf", "abs", "sign", "floor", "ceil", "round"),
+    *("trunc", "erfinv", "erfc"),
 )
+#: Keras begins these with "arc".
+_INVERSES = ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")
 _LOGIC = ("logical_not", "logical_and", "logical_or", "logical_xor", "isnan", "isinf")
 #: Each comparison's name in Keras, and its operator.
 _COMPARISONS = {"eq": ("equal", "=="), "ne": ("not_equal", "!="), "lt": ("less", "<")}
@@ -34,7 +38,8 @@ class Arithmetic(Operation):
 
     def to_keras(self, step: Step) -> str:
         a, b = step.inputs
-        if self.symbol == "+" and a.shape == b.shape and a.batch_first and len(a.shape) > 1:
+        is_sum = self.symbol == "+" and a.shape == b.shape and step.node.dtype == "float32"
+        if is_sum and a.batch_first and len(a.shape) > 1:
             return step.layer("Add")([a, b])
         return self.to_torch(step)
 
@@ -54,6 +59,7 @@ class Function(Operation):
         if self.name == "to":
             return call("ops.cast", step.x, step.node.dtype)
         name = _COMPARISONS[self.name][0] if self.name in _COMPARISONS else self.name
+        name = f"arc{name[1:]}" if name in _INVERSES else name
         return call(f"ops.{'stop_gradient' if name == 'detach' else name}", *step.inputs)
 
     def to_torch(self, step: Step) -> str:
@@ -70,7 +76,7 @@ class Function(Operation):
 
 def elementwise(g: Builder, op: Operation, *operands: Any, dtype: str | None = None) -> Node:
     """The operands are nodes or numbers. The type is that of the converted operation by default."""
-    rank = max(each.rank for each in operands if isinstance(each, Node))
+    rank = max((each.rank for each in operands if isinstance(each, Node)), default=0)
     numbers = [number_in(each) for each in operands]
     if None not in numbers or (isinstance(op, Function) and op.name in _LOGIC):
         numbers = [None if isinstance(each, Node) else each for each in operands]
@@ -78,35 +84,44 @@ def elementwise(g: Builder, op: Operation, *operands: Any, dtype: str | None = N
     for operand, number in zip(operands, numbers, strict=True):
         if number is None:
             nodes.append(with_rank(g, operand, rank))
-        elif counted := _by_samples(g, number, rank):
-            if (dtype or g.dtype) != "float32":
-                raise Untranslatable("computing whole numbers with the number of samples")
+        elif counted := _counted(g, number, rank, dtype or g.dtype):
             nodes.append(counted)
         else:
             nodes.append(g.add(Scalar(number), shape=(1,) * rank, dtype=dtype))
-    shape = np.broadcast_shapes(*(node.shape for node in nodes))
+    shape = broadcast([node.shape for node in nodes])
     return g.add(op, *nodes, shape=shape, dtype=dtype or g.dtype)
 
 
-def _by_samples(g: Builder, number: float, rank: int) -> Node | None:
-    """Returns a node for a multiple of the exported batch's size, or of its reciprocal."""
+def _counted(g: Builder, number: Any, rank: int, dtype: str) -> Node | None:
+    """Returns a node for a size that varies, or for a multiple of one over the batch's size."""
 
     def is_round(value: float) -> bool:
         return math.isclose(value, float(f"{value:.6g}"), rel_tol=1e-13)
 
-    if isinstance(number, int | float) and number % 1 == 0 and has_samples(int(number)):
-        symbol, factor = "*", number / BATCH_SIZE
-    elif math.isfinite(number) and is_round(number * BATCH_SIZE) and not is_round(number):
-        symbol, factor = "/", float(f"{number * BATCH_SIZE:.6g}")
-    else:
-        return None
     shape = (1,) * rank
-    count, times = (
-        g.add(op, shape=shape, dtype="float32") for op in (SampleCount(), Scalar(factor))
-    )
-    if (symbol, factor) == ("*", 1):
-        return count
-    return g.add(Arithmetic(symbol), times, count, shape=shape, dtype="float32")
+    size = int(number) if isinstance(number, float) and number % 1 == 0 else number
+    if varies(size):
+        return g.add(Count(size), shape=shape, dtype="int32" if dtype == "bool" else dtype)
+    if not (math.isfinite(number) and is_round(number * BATCH_SIZE) and not is_round(number)):
+        return None
+    parts = Scalar(float(f"{number * BATCH_SIZE:.6g}")), Count(BATCH_SIZE)
+    times, count = (g.add(op, shape=shape, dtype="float32") for op in parts)
+    return g.add(Arithmetic("/"), times, count, shape=shape, dtype="float32")
+
+
+def positions(g: Builder, count: int, start: int = 0, step: int = 1) -> Node:
+    if not varies(count):
+        counted = constant(g, np.arange(count), "int32")
+    else:
+        counted = g.add(Positions(), shape=(count,), dtype="int32")
+    return arithmetic(g, arithmetic(g, counted, "*", step, "int32"), "+", start, "int32")
+
+
+@converts("arange")
+def _arange(g: Builder, first: Any, *others: Any, **_: Any) -> Node:
+    counted = cast(g, positions(g, g.shape[0]), g.dtype)
+    scaled = arithmetic(g, counted, "*", others[1] if others[1:] else 1, g.dtype)
+    return arithmetic(g, scaled, "+", first if others else 0, g.dtype)
 
 
 def number_in(operand: Any) -> Any:
@@ -128,9 +143,10 @@ def cast(g: Builder, x: Any, dtype: str) -> Any:
     return elementwise(g, Function("to"), x, dtype=dtype)
 
 
-@converts("_to_copy")
-def _cast(g: Builder, x: Node, **_: Any) -> Node:
-    return cast(g, x, g.dtype)
+@converts("_to_copy", "convert_element_type")
+def _cast(g: Builder, x: Node, dtype: Any = None, **_: Any) -> Node:
+    result = cast(g, x, g.dtype)
+    return result if isinstance(result, Node) else constant(g, np.array(result))
 
 
 @converts("copy")
@@ -140,7 +156,8 @@ def _copy(g: Builder, target: Node, source: Node, non_blocking: bool = False) ->
 
 def arithmetic(g: Builder, a: Any, symbol: str, b: Any, dtype: str = "float32") -> Node:
     a, b = cast(g, a, dtype), cast(g, b, dtype)
-    if number_in(b) == (0 if symbol in "+-" else 1) and symbol not in ("//", "%"):
+    neutral = number_in(b) == (0 if symbol in "+-" else 1) and symbol not in ("//", "%")
+    if neutral and isinstance(a, Node):
         return a
     if symbol == "/" and isinstance(a, Node) and a.op == Arithmetic("*"):
         factor, divisor = number_in(a.inputs[1]), number_in(b)
@@ -153,7 +170,7 @@ def arithmetic(g: Builder, a: Any, symbol: str, b: Any, dtype: str = "float32") 
 def _arithmetic(g: Builder, a: Any, b: Any, alpha: float = 1, rounding_mode: Any = None) -> Node:
     symbol = "//" if rounding_mode else _SYMBOLS[g.operation]
     if rounding_mode == "trunc":
-        raise Untranslatable("division that rounds towards zero")
+        return cast(g, _truncated_ratio(g, a, b), g.dtype)
     if g.dtype == "bool":
         return elementwise(g, Function("logical_and" if symbol == "*" else "logical_or"), a, b)
     if symbol == "**" and number_in(b) == 2:
@@ -163,12 +180,22 @@ def _arithmetic(g: Builder, a: Any, b: Any, alpha: float = 1, rounding_mode: Any
     return arithmetic(g, a, symbol, b, g.dtype)
 
 
+def _truncated_ratio(g: Builder, a: Any, b: Any) -> Node:
+    return elementwise(g, Function("trunc"), arithmetic(g, a, "/", b), dtype="float32")
+
+
+@converts("fmod")
+def _fmod(g: Builder, a: Any, b: Any) -> Node:
+    whole = cast(g, _truncated_ratio(g, a, b), g.dtype)
+    return arithmetic(g, a, "-", arithmetic(g, whole, "*", b, g.dtype), g.dtype)
+
+
 @converts("neg")
 def _negate(g: Builder, x: Node) -> Node:
     return arithmetic(g, x, "*", -1, g.dtype)
 
 
-@converts(*_MATH, "maximum", "minimum", "detach")
+@converts(*_MATH, *_INVERSES, "maximum", "minimum", "detach")
 def _function(g: Builder, *operands: Any) -> Node:
     return elementwise(g, Function(g.operation), *(cast(g, each, g.dtype) for each in operands))
 
@@ -176,7 +203,7 @@ def _function(g: Builder, *operands: Any) -> Node:
 @converts(*_COMPARISONS, *_LOGIC, "bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor")
 def _logic(g: Builder, *operands: Any) -> Node:
     if g.dtype != "bool":
-        raise Untranslatable(f"{g.operation} of integers")
+        return elementwise(g, Function(g.operation), *operands)
     name = g.operation.replace("bitwise", "logical")
     neutral = {"logical_and": True, "logical_or": False}.get(name)
     others = [each for each in operands if neutral is None or number_in(each) is not neutral]

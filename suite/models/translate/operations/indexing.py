@@ -10,16 +10,9 @@ import numpy as np
 
 from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import (
-    Axes,
-    Node,
-    Operation,
-    Untranslatable,
-    drop_axes,
-    has_samples,
-)
-from suite.models.translate.operations.elementwise import arithmetic, where
-from suite.models.translate.operations.operands import SampleNumbers
+from suite.models.translate.graph import Axes, Node, Operation, Untranslatable, drop_axes
+from suite.models.translate.operations.elementwise import arithmetic, positions
+from suite.models.translate.operations.operands import Positions
 from suite.models.translate.operations.shapes import (
     Concat,
     concat,
@@ -31,6 +24,7 @@ from suite.models.translate.operations.shapes import (
     with_rank,
 )
 from suite.models.translate.port_files import Step
+from suite.models.translate.sizes import BATCH_SIZE, has_samples, varies
 
 
 @dataclass(frozen=True)
@@ -61,10 +55,11 @@ def _subscript(entry: int | range, size: int) -> str:
 def index(g: Builder, x: Node, axis: int, key: int | slice) -> Node:
     """Takes one entry or a slice of an axis. It joins an indexing that comes just before."""
     axis, size = axis % x.rank, x.shape[axis]
+    bounds = (key.start, key.stop) if isinstance(key, slice) else (key,)
+    if any(map(varies, (size, *bounds))):
+        return _index_varying(g, x, axis, key)
     if (entry := range(size)[key]) == range(size):
         return x
-    if has_samples(size):
-        raise Untranslatable("indexing across the samples of a batch")
     sizes = [len(entry)] if isinstance(entry, range) else []
     shape = (*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
     if size == math.prod(sizes):
@@ -77,6 +72,42 @@ def index(g: Builder, x: Node, axis: int, key: int | slice) -> Node:
         axis = [a for a, each in enumerate(entries) if isinstance(each, range)][axis]
     entries[axis] = entries[axis][key]
     return g.add(Index(tuple(entries)), x, shape=shape)
+
+
+@dataclass(frozen=True)
+class Slice(Operation):
+    """A slice of an axis whose size varies. Negative bounds count from its end."""
+
+    axis: int
+    subscript: str
+    takes_layer_name = False
+
+    def to_keras(self, step: Step) -> str:
+        return f"{step.x}[{':, ' * step.x.port_axes(self.axis)[0]}{self.subscript}]"
+
+    to_torch = to_keras
+
+
+def _bounds(size: int, start: int | None, stop: int | None) -> tuple[int, int]:
+    first, last = (n + size if n < 0 else n for n in (start or 0, size if stop is None else stop))
+    return max(first, 0), min(last, size)
+
+
+def _index_varying(g: Builder, x: Node, axis: int, key: int | slice) -> Node:
+    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    if not isinstance(key, slice):
+        return reshape(g, index(g, x, axis, slice(key, key + 1 or None)), (*before, *after))
+    (start, stop), step = _bounds(size, key.start, key.stop), key.step or 1
+    if (count := max(0, (stop - start + step - 1) // step)) == size:
+        return x
+    if has_samples(size) and not has_samples(count) and count > BATCH_SIZE // 8:
+        raise Untranslatable("a part of the batch that is no multiple of its size")
+    # A bound can be written if it keeps its distance from one end.
+    near = [min(n, n - size, key=lambda each: (varies(each), abs(each))) for n in (start, stop)]
+    if any(map(varies, near)):
+        return take(g, x, axis, positions(g, count, start, step))
+    subscript = f"{near[0] or ''}:{near[1] or ''}" + f":{step}" * (step > 1)
+    return g.add(Slice(axis, subscript), x, shape=(*before, count, *after))
 
 
 converts("select")(index)
@@ -96,34 +127,25 @@ def _split(g: Builder, x: Node, sizes: Sequence[int], dim: int = 0) -> list[Node
 
 
 @converts("slice_scatter")
-def _assign_slice(
+def assign_slice(
     g: Builder, x: Node, part: Node, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Node:
-    places = range(x.shape[dim])[start:end:step]
     if step > 1:
         order = np.arange(x.shape[dim])
-        order[places] = len(order) + np.arange(len(places))
+        order[start:end:step] = len(order) + np.arange(part.shape[dim])
         return take(g, concat(g, [x, part], dim), dim, constant(g, order, "int32"))
-    if len(places) == x.shape[dim]:
+    if part.shape == x.shape:
         return part
-    before, after = (index(g, x, dim, s) for s in (slice(places.start), slice(places.stop, None)))
+    start, end = _bounds(x.shape[dim], start, end)
+    before, after = (index(g, x, dim, s) for s in (slice(start), slice(max(start, end), None)))
     return concat(g, [before, part, after], dim)
 
 
 @converts("select_scatter")
 def _assign_entry(g: Builder, x: Node, part: Node, dim: int, place: int) -> Node:
-    dim, place = dim % x.rank, place % x.shape[dim]
+    dim, place = dim % x.rank, place + x.shape[dim] if place < 0 else place
     part = reshape(g, part, (*x.shape[:dim], 1, *x.shape[dim + 1 :]))
-    return _assign_slice(g, x, part, dim, place, place + 1)
-
-
-@converts("index_put")
-def _assign_where(g: Builder, x: Node, indices: Sequence[Node | None], value: Node) -> Node:
-    *whole, mask = indices
-    if any(whole) or not mask or mask.dtype != "bool" or math.prod(unexpanded(value).shape) > 1:
-        raise Untranslatable("assigning by index, other than one value under a mask")
-    shape = (1,) * len(whole) + mask.shape
-    return where(g, reshape(g, mask, shape + (1,) * (x.rank - len(shape))), value, x)
+    return assign_slice(g, x, part, dim, place, place + 1)
 
 
 @dataclass(frozen=True)
@@ -151,14 +173,18 @@ class Take(Operation):
 
 
 @converts("index_select")
+def _select(g: Builder, x: Node, axis: int, places: Node) -> Node:
+    return reshape(g, take(g, x, axis, places), g.shape)
+
+
 def take(g: Builder, x: Node, axis: int, places: Node) -> Node:
     axis, fixed = axis % x.rank, values_of(places)
     shape = (*x.shape[:axis], *places.shape, *x.shape[axis + 1 :])
     in_order = fixed is not None and np.array_equal(fixed.ravel(), np.arange(x.shape[axis]))
     if in_order and math.prod(places.shape) == x.shape[axis]:
         return reshape(g, x, shape)
-    if has_samples(x.shape[axis]):
-        raise Untranslatable("indexing across the samples of a batch")
+    if isinstance(places.op, Positions) and math.prod(places.shape) == x.shape[axis]:
+        return reshape(g, x, shape)
     return g.add(Take(axis), x, places, shape=shape)
 
 
@@ -174,7 +200,7 @@ class TakeAlong(Operation):
 
 
 @converts("gather")
-def _gather(g: Builder, x: Node, dim: int, places: Node, sparse_grad: bool = False) -> Node:
+def gather(g: Builder, x: Node, dim: int, places: Node, sparse_grad: bool = False) -> Node:
     axis = dim % x.rank
     for other in set(range(x.rank)) - {axis}:
         x = index(g, x, other, slice(places.shape[other]))
@@ -196,11 +222,11 @@ def _index_by_tensors(g: Builder, x: Node, indices: Sequence[Node | None]) -> No
         others = [axis for axis in range(x.rank) if axis not in given]
         return _index_by_tensors(g, permute(g, x, [*given, *others]), [*given.values()])
     lead = unexpanded(given[first])
-    by_sample = isinstance(lead.op, SampleNumbers) and lead.shape[0] == x.shape[first]
+    by_sample = isinstance(lead.op, Positions) and lead.shape[0] == x.shape[first]
     if by_sample := by_sample and lead.rank == rank and len(given) > 1:
         del given[first]
     axis, sizes = min(given), [x.shape[axis] for axis in given]
-    flat = _flat_index(g, [with_rank(g, each, rank) for each in given.values()], sizes)
+    flat = flat_index(g, [with_rank(g, each, rank) for each in given.values()], sizes)
     before, after = x.shape[:axis], x.shape[axis + len(given) :]
     x = reshape(g, x, (*before, math.prod(sizes), *after))
     if not by_sample:
@@ -213,15 +239,17 @@ def _index_by_tensors(g: Builder, x: Node, indices: Sequence[Node | None]) -> No
     return reshape(g, taken, (*before, *flat.shape[1:], *after))
 
 
-def _flat_index(g: Builder, indices: Sequence[Node], sizes: Sequence[int]) -> Node:
+def flat_index(g: Builder, indices: Sequence[Node], sizes: Sequence[int]) -> Node:
     fixed: list[Any] = [values_of(each) for each in indices]
-    if all(values is not None for values in fixed):
+    if all(values is not None for values in fixed) and not any(map(varies, sizes)):
         flat = np.asarray(np.ravel_multi_index(np.broadcast_arrays(*fixed), sizes, "wrap"))
         return unexpanded(constant(g, flat, "int32"))
-    node = arithmetic(g, indices[0], "%", sizes[0], "int32")  # It may count from the end.
-    for each, size in zip(indices[1:], sizes[1:], strict=True):
-        scaled = arithmetic(g, node, "*", size, "int32")
-        node = arithmetic(g, scaled, "+", arithmetic(g, each, "%", size, "int32"), "int32")
+    node, *others = (  # An index may count from the end.
+        each if isinstance(each.op, Positions) else arithmetic(g, each, "%", size, "int32")
+        for each, size in zip(indices, sizes, strict=True)
+    )
+    for each, size in zip(others, sizes[1:], strict=True):
+        node = arithmetic(g, arithmetic(g, node, "*", size, "int32"), "+", each, "int32")
     return node
 
 

@@ -3,13 +3,16 @@
 import base64
 import textwrap
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from suite.frameworks.codegen import Code, call
-from suite.models.translate.graph import Operation, Untranslatable
+from suite.models.translate.graph import Axes, Operation, Untranslatable
 from suite.models.translate.port_files import TORCH_TYPES, PortFile, Step, TorchFile
+from suite.models.translate.sizes import formula, varies
 
 _MOST_LITERALS = 64
 _KERAS_CONSTANT = '''
@@ -19,9 +22,17 @@ class Constant(layers.Layer):
 
     def __init__(self, values: np.ndarray, **kwargs: object) -> None:
         super().__init__(**kwargs)
-        kind = values.dtype.name
+        self.array, kind = values, values.dtype.name
         self.kind = self.compute_dtype if kind == "float32" else kind
         self.values = ops.convert_to_tensor(values, self.kind)
+
+    def get_config(self) -> dict:
+        values = {"values": self.array.tolist(), "kind": self.array.dtype.name}
+        return {"name": self.name, "dtype": self.dtype_policy, **values}
+
+    @classmethod
+    def from_config(cls, config: dict) -> layers.Layer:
+        return cls(np.array(config.pop("values"), config.pop("kind")), **config)
 
     def compute_output_spec(self, batch: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor(self.values.shape, self.kind)
@@ -44,21 +55,51 @@ class Parameter(layers.Layer):
     def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
         return ops.convert_to_tensor(self.value, self.compute_dtype)
 '''
-_KERAS_COUNT = '''
+_KERAS_STATE = '''
 
-class SampleCount(layers.Layer):
-    """The number of samples in a batch, in a tensor with so many axes."""
+class State(layers.Layer):
+    """A tensor that training sets to the given values, and that inference keeps."""
 
-    def __init__(self, rank: int, **kwargs: object) -> None:
+    def __init__(self, shape: tuple[int, ...], **kwargs: object) -> None:
         super().__init__(**kwargs)
-        self.shape = (1,) * rank
+        self.value = self.add_weight(shape, "zeros", trainable=False, name="value")
 
-    def compute_output_spec(self, batch: keras.KerasTensor) -> keras.KerasTensor:
-        return keras.KerasTensor(self.shape, "float32")
+    def compute_output_spec(self, x: object, sets: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor(self.value.shape, self.compute_dtype)
 
-    def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
-        # On a GPU, a number from the host would keep the step out of a CUDA graph.
-        return ops.reshape(ops.sum(ops.ones((ops.shape(batch)[0],), "float32")), self.shape)
+    def call(self, x: object, sets: bool = False, training: bool = False) -> object:
+        if not (sets and training):
+            return ops.copy(ops.convert_to_tensor(self.value, self.compute_dtype))
+        self.value.assign(x)
+        return x
+'''
+_KERAS_SIZED = '''
+
+class Sized(layers.Layer):
+    """Calls a function of `ops` with sizes that the batch decides. None keeps one."""
+
+    def __init__(self, function: str, sizes: tuple, **kwargs: object) -> None:
+        super().__init__(**kwargs)
+        self.function, self.sizes = function, sizes
+
+    def compute_output_spec(self, batch: object, x: object = None) -> keras.KerasTensor:
+        shape = [n if isinstance(n, int) and n > 0 else None for n in self.sizes]
+        return keras.KerasTensor(shape, "int32" if x is None else x.dtype)
+
+    def call(self, batch: object, x: object = None) -> object:
+        axes = ["height", "width"] if len(batch.shape) == 4 else ["steps"]
+        known = dict(zip(["samples", *axes], ops.shape(batch), strict=False))
+
+        def value(formula: object) -> object:
+            terms = str(formula).replace("- ", "+ -").split(" + ")
+            factors = (term.split(" * ") for term in terms)
+            numbers = ([known[n] if n in known else int(n) for n in f] for f in factors)
+            return sum(map(math.prod, numbers))
+
+        sizes = [value(n) if n else ops.shape(x)[a] for a, n in enumerate(self.sizes)]
+        if x is None:
+            return ops.reshape(ops.arange(math.prod(sizes), dtype="int32"), sizes)
+        return getattr(ops, self.function)(x, sizes)
 '''
 _UNPACK = """
 
@@ -112,26 +153,63 @@ def array_code(file: PortFile, values: np.ndarray) -> Code:
     return Code(text if values.ndim == 1 else text + call(".reshape", values.shape))
 
 
-class SampleCount(Operation):
+def sized(step: Step, function: str, sizes: Sequence[Any], *x: Code) -> str:
+    """Returns the Keras code that calls this function with sizes of which some vary."""
+    step.file.helpers["Sized"] = _KERAS_SIZED
+    written = tuple(formula(n, step.file.free_axes) if varies(n) else n for n in sizes)
+    return Code(call("Sized", function, written))(step.file.batch, *x)
+
+
+@dataclass(frozen=True)
+class Count(Operation):
+    """A size that varies, as a number."""
+
+    size: int
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        step.file.helpers["SampleCount"] = _KERAS_COUNT
-        return step.layer("SampleCount", len(step.shape))(step.file.batch)
+        # On a GPU, a number from the host would keep the step out of a CUDA graph.
+        last = step.file.body.assign(call("ops.max", Code(sized(step, "arange", [self.size]))))
+        count = call("ops.cast", Code(f"{last} + 1"), step.node.dtype)
+        return call("ops.reshape", Code(count), step.shape)
 
     def to_torch(self, step: Step) -> str:
-        return f"len({step.file.batch})"
+        assert isinstance(step.file, TorchFile)
+        return str(step.file.size(self.size))
 
 
-class SampleNumbers(Operation):
-    """0, 1, 2 and so on along the batch. Only indexing has a use for it."""
+class Positions(Operation):
+    """0, 1, 2 and so on, along its only long axis, whose size varies."""
 
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        raise Untranslatable("a constant that differs from sample to sample")
+        return sized(step, "arange", step.shape)
 
-    to_torch = to_keras
+    def to_torch(self, step: Step) -> str:
+        assert isinstance(step.file, TorchFile)
+        size, device = step.file.size(max(step.shape)), Code(f"{step.file.batch}.device")
+        view = call(".view", *(-1 if varies(n) else 1 for n in step.shape))
+        return call("torch.arange", size, device=device) + view * (len(step.shape) > 1)
+
+
+class State(Operation):
+    """A tensor that the model changes while it trains. With an input, it is set to that."""
+
+    takes_layer_name = False
+
+    def input_order(self, order: Axes, channels_last: bool) -> Axes:
+        return tuple(sorted(order))
+
+    def to_keras(self, step: Step) -> str:
+        if step.order != tuple(sorted(step.order)):
+            raise Untranslatable("a changing tensor whose axes are needed in another order")
+        step.file.helpers["State"] = _KERAS_STATE
+        layer = step.layer("State", step.shape, trainable=True)
+        return layer(step.x, sets=True) if step.inputs else layer(step.file.batch)
+
+    def to_torch(self, step: Step) -> str:
+        raise Untranslatable("changing a weight in the forward pass")
 
 
 class Parameter(Operation):

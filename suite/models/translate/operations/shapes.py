@@ -8,37 +8,12 @@ from typing import Any
 import numpy as np
 
 from suite.contract.layers import Shape
-from suite.frameworks.codegen import Code, call, unless
+from suite.frameworks.codegen import call, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import (
-    BATCH_SIZE,
-    Axes,
-    Node,
-    Operation,
-    Untranslatable,
-    has_samples,
-)
-from suite.models.translate.operations.operands import Constant, SampleNumbers
-from suite.models.translate.port_files import Step
-
-_KERAS_PER_SAMPLE = '''
-
-class PerSample(layers.Layer):
-    """Repeats a tensor along an axis of size 1, `times` for each sample of a batch."""
-
-    def __init__(self, axis: int = 0, times: int = 1, **kwargs: object) -> None:
-        super().__init__(**kwargs)
-        self.axis, self.times = axis, times
-
-    def compute_output_spec(self, x: keras.KerasTensor, _: object) -> keras.KerasTensor:
-        shape = [None if axis == self.axis else n for axis, n in enumerate(x.shape)]
-        return keras.KerasTensor(shape, x.dtype)
-
-    def call(self, x: keras.KerasTensor, batch: keras.KerasTensor) -> keras.KerasTensor:
-        shape = list(ops.shape(x))
-        shape[self.axis] = ops.shape(batch)[0] * self.times
-        return ops.broadcast_to(x, shape)
-'''
+from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
+from suite.models.translate.operations.operands import Constant, Positions, sized
+from suite.models.translate.port_files import Step, TorchFile
+from suite.models.translate.sizes import BATCH_SIZE, Size, has_samples, varies
 
 
 @dataclass(frozen=True)
@@ -48,21 +23,27 @@ class Reshape(Operation):
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        if not (step.x.batch_first and step.shape[0] == step.x.shape[0] and step.shape[1:]):
-            return call("ops.reshape", step.x, _free_size(step.shape))
-        sample = _free_size(step.shape)[1:]
-        return step.apply("Flatten") if len(sample) == 1 else step.apply("Reshape", sample)
+        keeps_samples = step.x.batch_first and step.shape[:1] == step.x.shape[:1] and step.shape[1:]
+        sizes = _with_one_free(step.shape[1:] if keeps_samples else step.shape)
+        if any(map(varies, sizes)):
+            return sized(step, "reshape", _with_one_free(step.shape), step.x)
+        if not keeps_samples:
+            return call("ops.reshape", step.x, sizes)
+        return step.apply("Flatten") if len(sizes) == 1 else step.apply("Reshape", sizes)
 
     def to_torch(self, step: Step) -> str:
+        assert isinstance(step.file, TorchFile)
         if len(step.shape) == 2 < len(step.x.shape) and step.shape[0] == step.x.shape[0]:
             return f"{step.x}.flatten(1)"
-        return call(f"{step.x}.reshape", *(_free_size(step.shape) or [()]))
+        sizes = [*map(step.file.size, _with_one_free(step.shape))]
+        return call(f"{step.x}.reshape", *(sizes or [()]))
 
 
-def _free_size(shape: Shape) -> Shape:
-    if sum(map(has_samples, shape)) > 1:
-        raise Untranslatable("reshaping a tensor that compares the samples of a batch")
-    return tuple(-1 if has_samples(size) else size for size in shape)
+def _with_one_free(shape: Shape) -> Shape:
+    """Puts -1 for one size that varies: by choice one that follows the samples' shape."""
+    varying = [axis for axis, size in enumerate(shape) if varies(size)]
+    free = max(varying, key=lambda axis: isinstance(shape[axis], Size), default=None)
+    return tuple(-1 if axis == free else size for axis, size in enumerate(shape))
 
 
 def reshaped_axes(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
@@ -86,18 +67,20 @@ def reshape(g: Builder, x: Node, shape: Sequence[int]) -> Node:
         return x if tuple(shape) == x.shape else source
     if isinstance(x.op, Constant):
         node = g.add(Constant(x.op.values.reshape(shape)), shape=shape, dtype=x.dtype)
+    elif isinstance(x.op, Positions) and max(shape) == math.prod(shape):
+        node = g.add(x.op, shape=shape, dtype=x.dtype)
     else:
         node = g.add(Reshape(), source, shape=shape)
     node.piece = x.piece and x.piece.then(("reshape", tuple(shape)))
     return node
 
 
-@converts("view", "_unsafe_view", "squeeze", "unsqueeze")
+@converts("view", "_unsafe_view", "squeeze", "unsqueeze", "split_dim", "collapse_view")
 def _reshape(g: Builder, x: Node, *_: Any) -> Node:
     return reshape(g, x, g.shape)
 
 
-@converts("clone", "alias", "lift_fresh_copy")
+@converts("clone", "alias", "lift_fresh_copy", "view_of")
 def _unchanged(g: Builder, x: Node, memory_format: Any = None) -> Node:
     return x
 
@@ -134,23 +117,16 @@ class Expand(Operation):
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        x: Code = step.x
-        times = [new // old for old, new in zip(step.x.shape, step.shape, strict=True)]
-        if max(fixed := [1 if has_samples(n) else n for n in times]) > 1:
-            x = step.file.body.assign(call("ops.tile", x, tuple(fixed)))
-        for axis in (axis for axis, n in enumerate(times) if has_samples(n)):
-            step.file.helpers["PerSample"] = _KERAS_PER_SAMPLE
-            layer = step.layer("PerSample", axis, times=unless(times[axis] // BATCH_SIZE, 1))
-            x = step.file.body.assign(layer(x, step.file.batch))
-        return x.text
+        sizes = list(zip(step.x.shape, step.shape, strict=True))
+        if not any(old != new and varies(new) for old, new in sizes):
+            return call("ops.tile", step.x, tuple(new // old for old, new in sizes))
+        kept = [None if old == new and varies(new) else new for old, new in sizes]
+        return sized(step, "broadcast_to", kept, step.x)
 
     def to_torch(self, step: Step) -> str:
-        def size(old: int, new: int) -> Any:
-            if old == new or not has_samples(new):
-                return -1 if old == new else new
-            return Code(f"len({step.file.batch}) * {new // BATCH_SIZE}".removesuffix(" * 1"))
-
-        return call(f"{step.x}.expand", *map(size, step.x.shape, step.shape))
+        assert isinstance(step.file, TorchFile)
+        sizes = zip(step.x.shape, step.shape, strict=True)
+        return call(f"{step.x}.expand", *(-1 if a == b else step.file.size(b) for a, b in sizes))
 
 
 def unexpanded(node: Node) -> Node:
@@ -172,6 +148,12 @@ def expand(g: Builder, x: Node, shape: Sequence[int]) -> Node:
 @converts("expand")
 def _expand(g: Builder, x: Node, size: Any, implicit: bool = False) -> Node:
     return x
+
+
+@converts("broadcast_in_dim")
+def _broadcast(g: Builder, x: Node, shape: Sequence[int], axes: Sequence[int]) -> Node:
+    sizes = dict(zip(axes, x.shape, strict=True))
+    return reshape(g, x, [sizes.get(axis, 1) for axis in range(len(shape))])
 
 
 @converts("repeat")
@@ -200,8 +182,6 @@ def constant_with_samples(g: Builder, values: np.ndarray, shape: Shape, dtype: s
         return constant(g, values, dtype)
     axis = axes[0]
     first, second = np.split(values, 2, axis)
-    if values.size == 2 and values.ravel().tolist() == [0, 1]:
-        return g.add(SampleNumbers(), shape=shape, dtype=dtype)
     if len(axes) > 1 or (first != second).any():
         raise Untranslatable("a constant that differs from sample to sample")
     if (node := unexpanded(constant(g, first, dtype))).shape[axis] == 1:
