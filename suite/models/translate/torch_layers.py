@@ -84,3 +84,8 @@ def _allowed(g: Builder, mask: Node) -> Node:
     if not (found := allowed(g, mask)):
         raise Untranslatable("a MultiheadAttention whose mask is added to the scores")
     return found
+
+
+def constraints(e: Exporter, model: nn.Module) -> dict[str, dict[str, Any]]:
+    """torch has none. What stands for them there is a part of the forward pass."""
+    return {}

@@ -18,5 +18,7 @@ from suite.models.translate.operations import (  # noqa: F401
     randomness,
     recurrent,
     reductions,
+    regularisers,
+    scattering,
     shapes,
 )

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from suite.contract.layers import Shape
 from suite.frameworks.codegen import Code, call, one_or_all, unless
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
 from suite.models.translate.operations.elementwise import arithmetic
-from suite.models.translate.operations.padding import Padding, keras_padding, torch_pad
-from suite.models.translate.operations.shapes import reshape
+from suite.models.translate.operations.indexing import index, take
+from suite.models.translate.operations.padding import Padding, keras_padding, padded, torch_pad
+from suite.models.translate.operations.shapes import concat, constant, reshape
 from suite.models.translate.port_files import Step
+from suite.models.translate.sizes import varies
 
 _KERAS_GROUPED_CONV = '''
 
@@ -78,16 +82,18 @@ class Window:
         amounts = self.padding(inputs, outputs)
         if not any(map(any, amounts)):
             return step.x, None
+        # With a stride, what "same" pads depends on the size.
+        allow_same &= max(self.stride) == 1 or not any(map(varies, inputs))
         if allow_same and self.same_padding(inputs) == (self.before, outputs):
             return step.x, "same"
         # Padding that is never read does no harm, and equal sides are easier on the reader.
         axes = zip(amounts, self.stride, self.after(inputs, outputs), strict=True)
         amounts = tuple((b, b if a <= b < exact + s else a) for (b, a), s, exact in axes)
         if fill:
-            padded = call("ops.pad", step.x, ((0, 0), *amounts, (0, 0)), constant_values=fill)
+            code = call("ops.pad", step.x, ((0, 0), *amounts, (0, 0)), constant_values=fill)
         else:
-            padded = call(call(f"layers.ZeroPadding{step.dims}D", keras_padding(amounts)), step.x)
-        return step.file.body.assign(padded), None
+            code = call(call(f"layers.ZeroPadding{step.dims}D", keras_padding(amounts)), step.x)
+        return step.file.body.assign(code), None
 
     def pad_in_torch(self, step: Step, fill: float = 0.0) -> Code:
         return step.file.body.assign(torch_pad(step.x, self.padding(*step.spatial), fill))
@@ -175,14 +181,24 @@ class ComputedConv(_Convolution):
         return call(f"nn.functional.conv{step.dims}d", *step.inputs, None, *settings)
 
 
+class ComputedTranspose(ComputedConv):
+    """It cuts nothing from its output, which has at least `stride` places for each input."""
+
+    def to_keras(self, step: Step) -> str:
+        return call("ops.conv_transpose", *step.inputs, strides=self.window.stride)
+
+    def to_torch(self, step: Step) -> str:
+        gaps = tuple(max(0, -overlap) for overlap in self.window.overlap)
+        function = f"nn.functional.conv_transpose{step.dims}d"
+        return call(function, *step.inputs, None, self.window.stride, 0, gaps)
+
+
 class ConvTranspose(_Convolution):
     """Its window slides over the output, and the window's padding is what is cut from there."""
 
     def to_keras(self, step: Step) -> str:
         window, (inputs, outputs) = self.window, step.spatial
         cuts = tuple(zip(window.before, window.after(outputs, inputs), strict=True))
-        if min(*window.overlap, *map(min, cuts)) < 0:
-            raise Untranslatable("a transposed convolution whose output has gaps")
         same = any(window.overlap) and cuts == tuple((n // 2, n - n // 2) for n in window.overlap)
         size, settings = one_or_all(window.size), self.keras_settings("same" if same else None)
         output = step.apply(f"Conv{step.dims}DTranspose", step.shape[-1], size, **settings)
@@ -215,15 +231,46 @@ def _convolution(
 ) -> Node:
     window = Window.from_torch(x, kernel.shape[2:], stride, padding, dilation)
     weights = g.weights(kernel, bias, moves=[("transpose", (*range(2, x.rank), 1, 0))])
-    if max(window.stride) > 1 and max(window.dilation) > 1:
-        raise Untranslatable("a convolution with both a stride and a dilation")
-    if transposed and (groups > 1 or max(window.dilation) > 1 or not weights):
-        raise Untranslatable("a transposed convolution with groups, a dilation or a shared kernel")
+    if transposed:
+        cuts = *window.overlap, *window.after(g.shape[2:], x.shape[2:])
+        weights = weights if groups == max(window.dilation) == 1 and min(cuts) >= 0 else None
+    elif max(window.stride) > 1 and max(window.dilation) > 1:
+        x, window = undilated(g, x, window, 0.0)
     if weights:
         kind = ConvTranspose if transposed else Conv
         return g.add(kind(1, window, bias is not None, groups), x, weights=weights)
-    y = g.add(ComputedConv(1, window, True, groups), x, kernel)
+    if transposed:
+        y = _any_transposed(g, x, kernel, window, groups)
+    else:
+        y = g.add(ComputedConv(1, window, True, groups), x, kernel)
     return arithmetic(g, y, "+", per_channel(g, bias, x.rank)) if bias else y
+
+
+def undilated(g: Builder, x: Node, window: Window, fill: float) -> tuple[Node, Window]:
+    """Lays the values of each window side by side, for a layer that cannot dilate this one."""
+    x = padded(g, x, ((0, 0), (0, 0), *window.padding(x.shape[2:], g.shape[2:])), fill)
+    axes = zip(g.shape[2:], window.size, window.stride, window.dilation, strict=True)
+    for axis, (outputs, size, stride, dilation) in enumerate(axes, 2):
+        places = np.arange(outputs)[:, None] * stride + np.arange(size) * dilation
+        x = take(g, x, axis, constant(g, places.ravel(), "int32"))
+    return x, Window.from_torch(x, window.size)
+
+
+def _any_transposed(g: Builder, x: Node, kernel: Node, window: Window, groups: int) -> Node:
+    """Computes each group whole, and then cuts or pads the result to its size."""
+    if max(window.dilation) > 1:
+        raise Untranslatable("a transposed convolution with a dilation")
+    axes = zip(x.shape[2:], window.stride, window.overlap, strict=True)
+    whole, width = (
+        [n * stride + max(0, overlap) for n, stride, overlap in axes],
+        x.shape[1] // groups,
+    )
+    parts = (slice(number * width, (number + 1) * width) for number in range(groups))
+    op, shape = ComputedTranspose(1, window, True), (x.shape[0], kernel.shape[1], *whole)
+    each = [g.add(op, index(g, x, 1, own), index(g, kernel, 0, own), shape=shape) for own in parts]
+    sides = zip(window.before, g.shape[2:], whole, strict=True)
+    amounts = [(-before, wanted + before - size) for before, wanted, size in sides]
+    return padded(g, concat(g, each, 1), ((0, 0), (0, 0), *amounts), 0.0)
 
 
 def per_channel(g: Builder, vector: Node, rank: int) -> Node:

@@ -8,14 +8,15 @@ import numpy as np
 
 from suite.frameworks.codegen import Code, call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import Node, Operation, Untranslatable, has_samples
+from suite.models.translate.graph import Node, Operation, Untranslatable
 from suite.models.translate.operations.indexing import index, take
 from suite.models.translate.operations.shapes import constant
 from suite.models.translate.port_files import Step
+from suite.models.translate.sizes import has_samples
 
 #: The amounts at the start and at the end of each axis.
 Padding = tuple[tuple[int, int], ...]
-_NUMPY_MODES: dict[str, Any] = {"replicate": "edge", "circular": "wrap"}
+_NUMPY_MODES: dict[str, Any] = {"replicate": "edge", "circular": "wrap", "reflect": "reflect"}
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,27 @@ def torch_pad(x: Code, amounts: Padding, value: float, reflect: bool = False) ->
 @converts("pad")
 def _pad(g: Builder, x: Node, pad: Sequence[int], mode: str = "constant", value: Any = 0) -> Node:
     pairs = list(zip(pad[::2], pad[1::2], strict=True))
-    amounts = [(0, 0)] * (x.rank - len(pairs)) + pairs[::-1]
-    for axis, (before, after) in enumerate(amounts):
+    return padded(g, x, ((0, 0),) * (x.rank - len(pairs)) + (*pairs[::-1],), value or 0, mode)
+
+
+def padded(g: Builder, x: Node, wanted: Padding, value: float, mode: str = "constant") -> Node:
+    """A negative amount cuts."""
+    amounts = [*wanted]
+    for axis, (before, after) in enumerate(wanted):
         if has_samples(x.shape[axis]) and (before or after):
             raise Untranslatable("padding across the samples of a batch")
-        x = index(g, x, axis, slice(max(0, -before), after if after < 0 else None))
-        amounts[axis] = max(0, before), max(0, after)
-        if mode in _NUMPY_MODES and any(amounts[axis]):
-            places = np.pad(np.arange(x.shape[axis]), amounts[axis], _NUMPY_MODES[mode])
-            x = take(g, x, axis, constant(g, places, "int32"))
-    if x.shape == g.shape:
-        return x
-    return g.add(Pad(tuple(amounts), float(value or 0), mode == "reflect"), x)
+        if mode != "constant" and (mode != "reflect" or min(before, after) < 0):
+            size = x.shape[axis]
+            places = np.pad(np.arange(size), (max(0, before), max(0, after)), _NUMPY_MODES[mode])
+            places = places[max(0, -before) :][: size + before + after]
+            x = take(g, x, axis, constant(g, places, "int32")) if before or after else x
+            amounts[axis] = 0, 0
+        else:
+            x = index(g, x, axis, slice(max(0, -before), after if after < 0 else None))
+            amounts[axis] = max(0, before), max(0, after)
+    shape = [size + sum(pair) for size, pair in zip(x.shape, amounts, strict=True)]
+    op = Pad(tuple(amounts), float(value), mode == "reflect")
+    return g.add(op, x, shape=shape) if any(map(any, amounts)) else x
 
 
 @converts("constant_pad_nd")

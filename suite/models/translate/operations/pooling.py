@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite.frameworks.codegen import one_or_all, unless
-from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
+from suite.frameworks.codegen import call, one_or_all, unless
+from suite.models.translate.builder import Builder, Converter, converts
+from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable
 from suite.models.translate.operations.activations import Activation
-from suite.models.translate.operations.convolution import Window, per_spatial_axis
+from suite.models.translate.operations.convolution import Window, undilated
 from suite.models.translate.operations.elementwise import arithmetic
 from suite.models.translate.operations.indexing import take
 from suite.models.translate.operations.randomness import Dropout
 from suite.models.translate.operations.reductions import reduce
-from suite.models.translate.operations.shapes import Concat, Permute, constant
+from suite.models.translate.operations.shapes import Concat, Permute, constant, reshape
 from suite.models.translate.port_files import Step
 
 
@@ -63,16 +63,32 @@ def never_negative(node: Node) -> bool:
     return False
 
 
+def _in_a_batch(converter: Converter) -> Converter:
+    """torch also pools a single sample."""
+
+    def convert(g: Builder, x: Node, *args: Any, **kwargs: Any) -> Any:
+        if x.rank > int(g.operation[-2]) + 1:
+            return converter(g, x, *args, **kwargs)
+        shape, g.shape = g.shape, (1, *g.shape)
+        y = converter(g, reshape(g, x, (1, *x.shape)), *args, **kwargs)
+        return reshape(g, y, shape) if isinstance(y, Node) else [reshape(g, y[0], shape)]
+
+    return convert
+
+
 @converts("max_pool{}d")
+@_in_a_batch
 def _max_pool(
     g: Builder, x: Node, size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, *_: Any
 ) -> Node:
-    if max(per_spatial_axis(dilation, x)) > 1:
-        raise Untranslatable("dilated pooling")
-    return g.add(Pool(1, Window.from_torch(x, size, stride, padding), maximum=True), x)
+    window = Window.from_torch(x, size, stride, padding, dilation)
+    if max(window.dilation) > 1:
+        x, window = undilated(g, x, window, -math.inf)
+    return g.add(Pool(1, window, maximum=True), x)
 
 
 @converts("avg_pool{}d")
+@_in_a_batch
 def _avg_pool(
     g: Builder, x: Node, size: Any, stride: Any = (), padding: Any = 0, *rest: Any
 ) -> Node:
@@ -104,6 +120,7 @@ class AdaptivePool(ChannelOp):
 
 
 @converts("adaptive_max_pool{}d", "adaptive_avg_pool{}d")
+@_in_a_batch
 def _adaptive_pool(g: Builder, x: Node, output_size: Any) -> Node | list[Node]:
     maximum = "max" in g.operation
     sizes = list(zip(x.shape[2:], g.shape[2:], strict=True))
@@ -159,3 +176,18 @@ def _resize(g: Builder, x: Node, size: Any, *rest: Any) -> Node:
         taken = take(g, x, axis, constant(g, places, "int32"))
         x = reduce(g, "sum", arithmetic(g, taken, "*", constant(g, weights)), axis + 1, False)
     return x
+
+
+@dataclass(frozen=True)
+class GridSample(Operation):
+    """Reads maps at the points of a grid. Only a torch port has it."""
+
+    mode: str
+    padding: str
+
+    def input_order(self, order: Axes, channels_last: bool) -> Axes:
+        return tuple(sorted(order))
+
+    def to_torch(self, step: Step) -> str:
+        given = *step.inputs, self.mode, self.padding
+        return call("nn.functional.grid_sample", *given, align_corners=False)

@@ -9,9 +9,17 @@ import numpy as np
 from suite.frameworks.codegen import Code, call
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
-from suite.models.translate.operations.elementwise import arithmetic, number_in
+from suite.models.translate.operations.elementwise import (
+    Function,
+    arithmetic,
+    cast,
+    elementwise,
+    number_in,
+)
+from suite.models.translate.operations.reductions import argsort
 from suite.models.translate.operations.shapes import constant, expand
-from suite.models.translate.port_files import Step
+from suite.models.translate.port_files import TORCH_TYPES, Step
+from suite.models.translate.sizes import varies
 
 _KERAS_SHARED_DROPOUT = '''
 
@@ -40,18 +48,21 @@ class AlwaysDropout(layers.Layer):
 _KERAS_NOISE = '''
 
 class Noise(layers.Layer):
-    """Noise in its input's shape. Unless `always`, inference gets the mean."""
+    """Draws numbers in its input's shape. With a `mean`, inference gets that."""
 
-    def __init__(self, normal: bool, always: bool, **kwargs: object) -> None:
+    def __init__(
+        self, kind: str, bounds: tuple = (), mean: float | None = None, **kwargs: object
+    ) -> None:
         super().__init__(**kwargs)
-        self.normal, self.always = normal, always
+        self.kind, self.bounds, self.mean = kind, bounds, mean
         self.seeds = keras.random.SeedGenerator()
 
     def call(self, x: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
-        if not (training or self.always):
-            return ops.full_like(x, 0.0 if self.normal else 0.5)
-        draw = keras.random.normal if self.normal else keras.random.uniform
-        return draw(ops.shape(x), dtype=self.compute_dtype, seed=self.seeds)
+        dtype = "int32" if self.kind == "randint" else self.compute_dtype
+        if not training and self.mean is not None:
+            return ops.full_like(x, self.mean, dtype)
+        draw = getattr(keras.random, self.kind)
+        return draw(ops.shape(x), *self.bounds, dtype=dtype, seed=self.seeds)
 '''
 
 
@@ -87,7 +98,8 @@ class Dropout(Operation):
             return step.apply("StochasticDepth", self.rate, "row")
         if set(mask_shape[2:]) == {1}:
             return step.apply(f"Dropout{step.dims}d", self.rate)
-        ones = call(f"{step.x}.new_ones", Code(f"len({step.x})"), *mask_shape[1:])
+        sizes = [Code(f"{step.x}.shape[{a}]") if varies(n) else n for a, n in enumerate(mask_shape)]
+        ones = call(f"{step.x}.new_ones", Code(f"len({step.x})"), *sizes[1:])
         return f"{step.x} * {step.layer('Dropout', self.rate)}({ones})"
 
 
@@ -115,38 +127,72 @@ def _ones(g: Builder) -> Node:
 @converts("bernoulli")
 def _mask(g: Builder, like: Node, share: Any = None, generator: None = None) -> Node:
     """Hand-written dropout divides by the share again, and is then recognised as dropout."""
-    if (share := number_in(like if share is None else share)) is None:
-        raise Untranslatable("a random mask with a chance for each value")
+    chances = like if share is None else share
+    if (share := number_in(chances)) is None:
+        drawn = elementwise(g, Function("lt"), _uniform_noise(g), chances, dtype="bool")
+        return cast(g, drawn, g.dtype)
     return arithmetic(g, dropout(g, _ones(g), 1 - share, g.shape), "*", share)
 
 
 @dataclass(frozen=True)
 class Noise(Operation):
-    """Standard normal or uniform numbers, in the shape of its input."""
+    """Standard normal, uniform or whole numbers, in the shape of its input."""
 
-    normal: bool
+    #: Its function in `keras.random`.
+    kind: str
+    bounds: tuple[int, ...] = ()
     #: Whether inference draws them too. Otherwise it gets their mean.
     always: bool = True
 
+    @property
+    def mean(self) -> float:
+        return {"normal": 0.0, "uniform": 0.5}.get(self.kind, sum(self.bounds) // 2)
+
     def to_keras(self, step: Step) -> str:
         step.file.helpers["Noise"] = _KERAS_NOISE
-        return step.apply("Noise", normal=self.normal, always=self.always)
+        mean = None if self.always else self.mean
+        return step.apply("Noise", self.kind, bounds=self.bounds or None, mean=mean)
 
     def to_torch(self, step: Step) -> str:
-        drawn = call("torch.randn_like" if self.normal else "torch.rand_like", step.x)
-        mean = call("torch.full_like", step.x, 0.0 if self.normal else 0.5)
+        name = {"normal": "randn", "uniform": "rand"}.get(self.kind, self.kind)
+        dtype = TORCH_TYPES["int32"] if self.bounds else None
+        drawn = call(f"torch.{name}_like", step.x, *self.bounds, dtype=dtype)
+        mean = call("torch.full_like", step.x, self.mean, dtype=dtype)
         return drawn if self.always else f"{drawn} if self.training else {mean}"
+
+
+def _uniform_noise(g: Builder) -> Node:
+    return g.add(Noise("uniform"), _ones(g), dtype="float32")
+
+
+@converts("randint", "randint_like")
+def _whole_numbers(g: Builder, *given: Any, **_: Any) -> Node:
+    bounds = (0, *(each for each in given if isinstance(each, int)))[-2:]
+    if any(map(varies, bounds)):
+        raise Untranslatable("drawing whole numbers up to a size that varies")
+    return cast(g, g.add(Noise("randint", bounds), _ones(g), dtype="int32"), g.dtype)
+
+
+@converts("randperm")
+def _permutation(g: Builder, count: int, **_: Any) -> Node:
+    return argsort(g, _uniform_noise(g))
+
+
+@converts("exponential")
+def _exponential(g: Builder, like: Node, rate: float = 1, **_: Any) -> Node:
+    above_zero = arithmetic(g, 1.0, "-", _uniform_noise(g))
+    return arithmetic(g, elementwise(g, Function("log"), above_zero), "/", -rate)
 
 
 @converts("randn_like", "rand_like", "randn", "rand")
 def _noise(g: Builder, like: Any, **_: Any) -> Node:
     like = like if isinstance(like, Node) and like.dtype == "float32" else _ones(g)
-    return g.add(Noise(g.operation.startswith("randn")), like)
+    return g.add(Noise("normal" if g.operation.startswith("randn") else "uniform"), like)
 
 
 @converts("normal")
 def _normal(g: Builder, mean: Any, std: Any = 1, size: Any = None, **_: Any) -> Node:
-    return arithmetic(g, arithmetic(g, g.add(Noise(True), _ones(g)), "*", std), "+", mean)
+    return arithmetic(g, arithmetic(g, g.add(Noise("normal"), _ones(g)), "*", std), "+", mean)
 
 
 @converts("normal_functional")
@@ -156,4 +202,4 @@ def _filled_with_normal(g: Builder, like: Node, mean: float = 0, std: float = 1,
 
 @converts("uniform")
 def _uniform(g: Builder, like: Node, low: float = 0, high: float = 1, **_: Any) -> Node:
-    return arithmetic(g, arithmetic(g, g.add(Noise(False), _ones(g)), "*", high - low), "+", low)
+    return arithmetic(g, arithmetic(g, _uniform_noise(g), "*", high - low), "+", low)

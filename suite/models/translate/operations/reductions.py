@@ -8,8 +8,10 @@ from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable, drop_axes
 from suite.models.translate.operations.elementwise import Function, arithmetic, cast, elementwise
-from suite.models.translate.operations.shapes import expand
+from suite.models.translate.operations.indexing import gather, index
+from suite.models.translate.operations.shapes import expand, reshape
 from suite.models.translate.port_files import Step
+from suite.models.translate.sizes import varies
 
 _POOLS = {"mean": "Average", "amax": "Max"}
 
@@ -41,12 +43,15 @@ class Reduce(Operation):
 
 
 def reduce(g: Builder, function: str, x: Node, dim: Any, keepdim: bool) -> Node:
-    if not x.rank and function in ("mean", "sum"):
-        return x
+    if not x.rank:
+        return reduce(g, function, reshape(g, x, (1,)), 0, False)
     dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
     axes = tuple(sorted(axis % x.rank for axis in dims))
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdim or a not in axes]
     dtype = "int32" if function.startswith("arg") else x.dtype
+    if function.startswith("arg") and len(axes) > 1:
+        flat = reshape(g, x, (math.prod(x.shape),))
+        return reshape(g, reduce(g, function, flat, 0, False), shape)
     return g.add(Reduce(function, axes, keepdim), x, shape=shape, dtype=dtype)
 
 
@@ -71,23 +76,33 @@ def _variance(
     variance = reduce(g, "var", x, None if isinstance(dim, bool) else dim, keepdim)
     correction = dim if isinstance(dim, bool) else given.get("correction", unbiased)
     correction = 1 if correction is None else correction
-    if correction and variance.batch_axis is None and x.batch_axis is not None:
-        raise Untranslatable("an unbiased variance across the samples of a batch")
     count = math.prod(x.shape) // math.prod(variance.shape)
-    return arithmetic(g, variance, "*", count / (count - correction))
+    if not (correction and varies(count)):
+        return arithmetic(g, variance, "*", count / (count - correction) if correction else 1)
+    return arithmetic(
+        g, arithmetic(g, variance, "*", count), "/", arithmetic(g, count, "-", correction)
+    )
 
 
 @converts("linalg_vector_norm")
 def _norm(
     g: Builder, x: Node, order: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Node:
-    if order not in (1, 2):
-        raise Untranslatable("a norm other than the first and the second")
     each = g.add(Function("square" if order == 2 else "abs"), x, shape=x.shape)
-    total = reduce(g, "sum", each, dim, keepdim)
+    if math.isinf(order):
+        return reduce(g, "amax" if order > 0 else "amin", each, dim, keepdim)
+    if order not in (1, 2):
+        each = arithmetic(g, each, "**", order) if order else elementwise(g, Function("sign"), each)
+    total = reduce(g, "sum", expand(g, each, x.shape), dim, keepdim)
+    if order in (0, 1):
+        return total
     # The root has no gradient at 0, where torch takes that of the norm as 0.
-    positive = elementwise(g, Function("maximum"), total, 1e-36)
-    return elementwise(g, Function("sqrt"), positive) if order == 2 else total
+    total = elementwise(g, Function("maximum"), total, 1e-36)
+    return (
+        elementwise(g, Function("sqrt"), total)
+        if order == 2
+        else arithmetic(g, total, "**", 1 / order)
+    )
 
 
 @dataclass(frozen=True)
@@ -107,19 +122,38 @@ class AlongAxis(Operation):
         return call(f"{step.x}.{self.function}", *self.arguments, *step.x.port_axes(self.axis))
 
 
-@converts("cumsum")
-def _running_sum(g: Builder, x: Node, dim: int, dtype: Any = None) -> Node:
-    return g.add(AlongAxis("cumsum", dim % x.rank), expand(g, cast(g, x, g.dtype), x.shape))
+@converts("cumsum", "cumprod")
+def _running(g: Builder, x: Node, dim: int, dtype: Any = None) -> Node:
+    x = expand(g, cast(g, x, g.dtype), x.shape)
+    return g.add(AlongAxis(g.operation, dim % x.rank), x) if x.rank else x
 
 
 @converts("argsort")
-def _argsort(g: Builder, x: Node, dim: int = -1) -> Node:
-    return g.add(AlongAxis("argsort", dim % x.rank), x)
+def argsort(
+    g: Builder, x: Node, dim: int = -1, descending: bool = False, stable: bool = True
+) -> Node:
+    keys = expand(g, arithmetic(g, x, "*", -1 if descending else 1, x.dtype), x.shape)
+    return g.add(AlongAxis("argsort", dim % x.rank), keys, shape=x.shape, dtype="int32")
+
+
+@converts("topk")
+def _largest(
+    g: Builder, x: Node, count: int | None, dim: int = -1, largest: bool = True, *_: Any
+) -> list[Node]:
+    if not x.rank:
+        raise Untranslatable("sorting a single number")
+    places = index(g, argsort(g, x, dim, largest), dim, slice(count))
+    return [gather(g, x, dim, places), places]
+
+
+@converts("sort")
+def _sort(g: Builder, x: Node, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    return _largest(g, x, None, dim, descending)
 
 
 @converts("flip")
 def _flip(g: Builder, x: Node, dims: list[int]) -> Node:
-    for dim in dims:
+    for dim in dims if x.rank else ():
         x = g.add(AlongAxis("flip", dim % x.rank), x)
     return x
 
@@ -127,7 +161,8 @@ def _flip(g: Builder, x: Node, dims: list[int]) -> Node:
 @converts("roll")
 def _roll(g: Builder, x: Node, shifts: list[int], dims: Any = ()) -> Node:
     if not dims:
-        raise Untranslatable("roll without an axis")
+        flat = reshape(g, x, (math.prod(x.shape),))
+        return reshape(g, g.add(AlongAxis("roll", 0, (*shifts,)), flat, shape=flat.shape), x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
         x = g.add(AlongAxis("roll", dim % x.rank, (shift,)), x) if shift else x
     return x
