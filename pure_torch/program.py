@@ -23,7 +23,11 @@ def training(workload: Workload, device: str, options: Options, use: Use) -> lis
         lines += _descent(workload, groups[0], device, use, f"descend{end}")
     decorators, several = _decorators(workload, device, options), workload.data.input_names[1:]
     lines += ["", *decorators, "def loss_of(x, y):"]
-    lines += [f"    return criterion(model({'**x' if several else 'x'}), y)", ""]
+    code, own = workload.code("torch"), "model.module" if workload.replicas else "model"
+    added = f" + {own}.added_loss" if code and code.adds_loss else ""
+    lines += [f"    return criterion(model({'**x' if several else 'x'}), y){added}", ""]
+    if code and code.constrains:
+        lines += [f"optimizer.register_step_post_hook(lambda *_: {own}.constrain())", ""]
     if updates[1:]:
         lines += [*decorators, "def loss_for(number, kept):"]
         lines += ["    return model.updates[number](kept)", "", "def step(x, y):"]

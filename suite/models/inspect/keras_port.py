@@ -142,7 +142,9 @@ class KerasPort(Port):
                 added.append(ExtraWork(label, "regulariser", "a loss of its own (add_loss)"))
             if isinstance(layer, keras.layers.SpectralNormalization):
                 added.append(
-                    ExtraWork(label, "constraint", "spectral normalisation", portable=True)
+                    ExtraWork(
+                        label, "constraint", "spectral normalisation", portable=True, assigns=True
+                    )
                 )
         # A wrapped model's call computes its added losses, as any other operation.
         return [each for each in added if not (self.code.wrapped and each.check == "regulariser")]

@@ -37,6 +37,8 @@ class ExtraWork:
     what: str
     #: Whether the other framework can do the like.
     portable: bool = False
+    #: Whether it writes to a trained weight in the forward pass, which no generated port does.
+    assigns: bool = False
 
 
 class Port(ABC):

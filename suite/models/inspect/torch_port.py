@@ -39,6 +39,9 @@ class TorchPort(Port):
                 "module as it is before torch.jit."
             )
         self.update_code(compiled_with=compile_arguments(self.model))
+        if source.text:
+            adds_loss = "self.added_loss = " in source.text
+            self.update_code(adds_loss=adds_loss, constrains=hasattr(self.model, "constrain"))
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return weights.tensors(self.model)
@@ -113,6 +116,13 @@ class TorchPort(Port):
 
         for label, module in self.layers():
             patches.set(module, "forward", partial(report, label, module, module.forward))
+
+    def added_loss(self) -> torch.Tensor | float:
+        return getattr(self.model, "added_loss", 0.0) if self.code.adds_loss else 0.0
+
+    def apply_constraints(self) -> None:
+        if self.code.constrains:
+            self.model.constrain()  # type: ignore[operator]
 
     def extra_work(self) -> list[ExtraWork]:
         what = "a weight that is computed from another, as by weight or spectral normalisation"

@@ -13,15 +13,26 @@ from torch import Tensor
 from suite.contract.code_model import WeightPiece
 from suite.frameworks.keras import internals, layer_types
 from suite.frameworks.patching import Patches
+from suite.models.inspect.keras_layer_table import function_name
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.exporting import Exporter
-from suite.models.translate.graph import Axes, ChannelOp, Node, Operation, Untranslatable, Weight
+from suite.models.translate.graph import (
+    Axes,
+    ChannelOp,
+    Node,
+    Obstacle,
+    Operation,
+    Untranslatable,
+    Weight,
+)
+from suite.models.translate.keras_functions import mask_shape, replace_functions
 from suite.models.translate.operations import linear, normalization, pooling
 from suite.models.translate.operations.attention import MultiHeadAttention, multi_head
 from suite.models.translate.operations.convolution import Conv, ConvTranspose, Window
 from suite.models.translate.operations.elementwise import cast
 from suite.models.translate.operations.randomness import dropout
-from suite.models.translate.operations.recurrent import Recurrent
+from suite.models.translate.operations.recurrent import Part, Recurrent
+from suite.models.translate.operations.regularisers import CONSTRAINTS, Penalty
 
 #: Both layers and the operations of `keras.ops` derive from this.
 BASE_CLASS = keras.Operation
@@ -47,27 +58,37 @@ def watch(
     for layer, info in (*found, *operations):
         call = partial(_call, exporter, layer, layer.call)
         patches.set(layer, "call", exporter.inside(info)(call))
-    for function in (normal, uniform, dropout_):  # Keras' own read the seed's value.
-        patches.set(internals.BACKEND_RANDOM.get(), function.__name__.strip("_"), function)
+    replace_functions(exporter, patches)
+    for layer, _ in found:
+        for variable in internals.OWN_TRAINABLE.of(layer) if hasattr(layer, "weights") else ():
+            if variable.regularizer:
+                patches.set(
+                    variable,
+                    internals.REGULARIZER.name,
+                    partial(_penalty, exporter, variable.regularizer, variable),
+                )
 
 
-def normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, **_: Any) -> Any:
-    return torch.randn(shape) * stddev + mean
+def _penalty(e: Exporter, regularizer: Any, variable: Any, _: Any) -> Tensor:
+    kinds = keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2
+    if type(regularizer) not in kinds:
+        raise Untranslatable(f"the regulariser {function_name(regularizer)}")
+    factors = (float(getattr(regularizer, name, 0)) for name in ("l1", "l2"))
+    op = Penalty(e.names[id(internals.unwrapped(variable))], *factors)
+    return e.opaque(lambda g: g.add(op), [], ()) if op.l1 or op.l2 else torch.zeros(())
 
 
-def uniform(shape: Any, minval: Any = 0.0, maxval: Any = 1.0, **_: Any) -> Any:
-    return torch.rand(shape) * (maxval - minval) + minval
-
-
-def dropout_(inputs: Tensor, rate: float, noise_shape: Any = None, **_: Any) -> Any:
-    if noise_shape is None:
-        return torch.dropout(inputs, rate, True)
-    return inputs * torch.dropout(torch.ones(_mask_shape(noise_shape, inputs)), rate, True)
-
-
-def _mask_shape(noise_shape: Sequence[int | None], x: Tensor | Node) -> list[int]:
-    sizes = zip(noise_shape[::-1], x.shape[::-1], strict=False)
-    return [own if size is None else size for size, own in sizes][::-1]
+def constraints(e: Exporter, model: keras.Model) -> dict[str, dict[str, Any]]:
+    found = {}
+    for variable in (each for each in model.trainable_weights if each.constraint):
+        kind, name = type(variable.constraint), e.names[id(internals.unwrapped(variable))]
+        if kind in (getattr(keras.constraints, each) for each in CONSTRAINTS):
+            found[name] = {"kind": kind.__name__, **variable.constraint.get_config()}
+        else:
+            e.obstacles.append(
+                Obstacle(f"the constraint {function_name(variable.constraint)}", name)
+            )
+    return found
 
 
 def _graph_operations(model_layers: list[Any]) -> list[Any]:
@@ -89,6 +110,8 @@ def _call(e: Exporter, layer: Any, call: Callable[..., Any], *args: Any, **kwarg
         return _attention(e, layer, *args, **kwargs)
     if isinstance(layer, _RECURRENT):
         return _recurrent(e, layer, *args, **kwargs)
+    if isinstance(layer, layers.TimeDistributed):
+        return _every_step(layer.layer, *args, **kwargs)
     has_weights = isinstance(layer, layers.Layer) and internals.OWN_TRAINABLE.of(layer)
     if not (isinstance(layer, (*_WHOLE, layers.RNN)) or has_weights):
         return call(*args, **kwargs)
@@ -104,6 +127,14 @@ def _call(e: Exporter, layer: Any, call: Callable[..., Any], *args: Any, **kwarg
         return y
     with e.inside(replace(e.layers[-1], name=f"{layer.name}_activation", names_node=True)):
         return layer.activation(y)
+
+
+def _every_step(layer: Any, inputs: Tensor, training: Any = None, mask: Any = None) -> Any:
+    """Keras loops over the steps. The port takes them as further samples."""
+    mode = {"training": training} if internals.TAKES_TRAINING.of(layer) else {}
+    if isinstance(layer, layers.Dense):
+        return layer.call(inputs, **mode)
+    return layer.call(inputs.flatten(0, 1), **mode).unflatten(0, inputs.shape[:2])
 
 
 def _weights(e: Exporter, layer: Any) -> tuple[Weight, ...]:
@@ -139,7 +170,7 @@ def _one_input(
     elif isinstance(layer, layers.UpSampling2D) and layer.interpolation in ("nearest", "bilinear"):
         op = pooling.Upsample(channel, tuple(layer.size), layer.interpolation == "bilinear")
     elif isinstance(layer, layers.Dropout):
-        mask = _mask_shape(layer.noise_shape or x.shape, x)
+        mask = mask_shape(layer.noise_shape or x.shape, x)
         if isinstance(layer, layer_types.SPATIAL_DROPOUT):
             mask = [size if axis in (0, channel) else 1 for axis, size in enumerate(x.shape)]
         return dropout(g, x, layer.rate if given.get("training") else 0, mask)
@@ -216,24 +247,36 @@ def _recurrent(
         and each.go_backwards == (each is not first)
         and each.activation == keras.activations.tanh
         and each.recurrent_activation == keras.activations.sigmoid
-        and not (each.dropout or each.recurrent_dropout or each.stateful or each.return_state)
+        and not (each.dropout or each.recurrent_dropout or each.stateful)
         and getattr(each, "reset_after", True)
         for each in directions
     )
-    more_inputs = initial_state is not None or (bidirectional and mask is not None)
+    given = [] if initial_state is None else keras.tree.flatten(initial_state)
+    more_inputs = mask is not None and (bidirectional or given or first.return_state)
     if more_inputs or not plain or getattr(layer, "merge_mode", "concat") != "concat":
-        e.refuse(f"{type(layer).__name__} with these settings, a mask or a first state")
+        e.refuse(f"{type(layer).__name__} with these settings or a mask")
         shapes = layer.compute_output_shape(tuple(sequences.shape))
         return keras.tree.map_shape_structure(torch.zeros, shapes)
-    every_step = first.return_sequences or mask is not None
-    op = Recurrent(type(first).__name__, 1, first.use_bias, bidirectional, every_step)
+    every_step = first.return_sequences or first.return_state or mask is not None
+    op = Recurrent(
+        type(first).__name__, 1, first.use_bias, bidirectional, every_step, first.return_state
+    )
     steps = sequences.shape[1:2] if every_step else ()
     shape, weights = (len(sequences), *steps, first.units * len(directions)), _weights(e, layer)
 
     def run(x: Tensor) -> Tensor:
-        return e.opaque(lambda g, node: g.add(op, node, weights=weights), [x], shape)
+        return e.opaque(lambda g, *nodes: g.add(op, *nodes, weights=weights), [x, *given], shape)
 
-    return run(sequences) if mask is None else _skipping_masked(first, run, sequences, mask)
+    if not first.return_state:
+        return run(sequences) if mask is None else _skipping_masked(first, run, sequences, mask)
+    whole, kinds = run(sequences), 2 if op.kind == "LSTM" else 1
+    shapes = [shape, *[(len(sequences), first.units)] * (kinds * len(directions))]
+    y, *states = (e.opaque(partial(_part, n), [whole], own) for n, own in enumerate(shapes))
+    return y if first.return_sequences else torch.cat(states[::kinds], 1), *states
+
+
+def _part(number: int, g: Builder, whole: Node) -> Node:
+    return g.add(Part(number), whole)
 
 
 def _skipping_masked(layer: Any, run: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor) -> Any:

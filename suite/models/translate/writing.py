@@ -6,19 +6,13 @@ cost nothing, and one is written only where the next operation needs another ord
 
 from suite.contract.layers import Shape
 from suite.frameworks.codegen import literal
-from suite.models.translate.graph import (
-    Axes,
-    ChannelOp,
-    Node,
-    Obstacle,
-    Unknown,
-    Untranslatable,
-)
+from suite.models.translate.graph import Axes, ChannelOp, Node, Obstacle, Unknown, Untranslatable
 from suite.models.translate.operations.activations import Softmax
 from suite.models.translate.operations.linear import Dense
 from suite.models.translate.operations.operands import Scalar
+from suite.models.translate.operations.regularisers import write_constraints
 from suite.models.translate.operations.shapes import Permute, Reshape, reshaped_axes
-from suite.models.translate.port_files import KerasFile, PortFile, Step, Value
+from suite.models.translate.port_files import KerasFile, PortFile, Step, TorchFile, Value
 
 _SOFTMAX_NOTE = "Like the original, it ends in a softmax. Leave that out for CrossEntropyLoss.\n"
 
@@ -42,6 +36,11 @@ class Writer:
             # Constants and parameters are written where they are first used.
             if node.inputs or isinstance(node.op, Unknown):
                 self.values[node] = self._write_or_skip(node)
+        if isinstance(file, TorchFile) and not graph.obstacles:
+            try:
+                write_constraints(file)
+            except Untranslatable as error:
+                graph.obstacles.append(Obstacle(str(error), "the model"))
         if not graph.obstacles:
             outputs = [self._in_order(node, self._default_order(node)) for node in graph.outputs]
             last = graph.outputs[0].op

@@ -155,7 +155,7 @@ class _ReferenceModel:
         return settled(measure)
 
     def constrain(self) -> None:
-        if self.port.extra_work():
+        if self.port.extra_work() or self.port.code.constrains:
             self._write_weights()
             self.port.apply_constraints()
             self._read_weights()
