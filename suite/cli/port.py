@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,9 @@ def _translate(
         job = examination_job(
             {api: with_flags(source, settings)}, data, translate=True, compare=True
         )
-        answer, opened_files = planner.examine(TrackOpenedFiles(job), settings.timeout)
+        answer, opened_files = planner.examine(
+            TrackOpenedFiles(replace(job, any_size=True)), settings.timeout
+        )
         refuse_overwriting([out, weights], opened_files)
         if not isinstance(answer, OtherInputKind):
             return answer, data

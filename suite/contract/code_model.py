@@ -211,6 +211,11 @@ class Code:
     compiled_with: str = ""
     #: Whether the user's Keras model lies inside one whose call gives its own loss.
     wrapped: bool = False
+    #: For a generated torch port: whether it has an `added_loss`, and a method `constrain`.
+    adds_loss: bool = False
+    constrains: bool = False
+    #: Whether it is a generated port that follows the samples' length or size.
+    any_size: bool = False
     #: The parts of the user's training that no contender runs, such as "its own training_step".
     left_out: tuple[str, ...] = ()
     #: Its outputs equal the other port's only as logits, without a last softmax or the like.

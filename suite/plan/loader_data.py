@@ -179,11 +179,14 @@ def fitted(data: Dataset, model: Model, settings: Settings) -> tuple[Dataset, li
             f"Your loader makes batches of {loader.batch_size:,}. Leave out --batch-size, or give "
             "a function with a parameter batch_size."
         )
-    fixed = data.inputs == "images" or not model.code or model.generated
+    if model.generated:
+        fixed = not model.code[model.generated].any_size
+    else:
+        fixed = data.inputs == "images" or not model.code
     if not (loader.varies and (fixed or any(code.source.step for code in model.code.values()))):
         return data, []
     return replace(data, loader=replace(loader, pads=True)), [
         f"Your loader's batches differ in shape, and every contender gets them padded to "
-        f"{describe(data.shape)}, because a generated port, a lifted step or a model of images "
+        f"{describe(data.shape)}, because this generated port, a lifted step or a model of images "
         "takes one shape."
     ]

@@ -183,4 +183,4 @@ def examination_job(
 ) -> InspectCode:
     """Return the job that builds these models, and with `translate` writes the missing port."""
     filled = {api: source_for_data(source, api, data) for api, source in sources.items()}
-    return (Translate if translate else InspectCode)(filled, data, compare, steps)
+    return (Translate if translate else InspectCode)(filled, data, compare, steps, data.varies)

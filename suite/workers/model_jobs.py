@@ -59,6 +59,8 @@ class InspectCode:
     compare: bool
     #: The batches in an epoch, which a model's own schedule may ask for.
     steps: int = 1
+    #: Whether a generated port should follow the samples' shape.
+    any_size: bool = False
     #: Copies of the weights come and go, and glibc would keep the smaller ones' memory.
     environment: ClassVar = {"MALLOC_MMAP_THRESHOLD_": str(1 << 21)}
 
@@ -113,7 +115,9 @@ class Translate(InspectCode):
             "suite.models.translate.translating"
         ).inspect_with_port
         ((api, source),) = self.sources.items()
-        model: CodeModel = inspect_with_port(api, source, self.data, self.compare, report)
+        model: CodeModel = inspect_with_port(
+            api, source, self.data, self.compare, report, self.any_size
+        )
         return model
 
 

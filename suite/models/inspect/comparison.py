@@ -36,8 +36,10 @@ def compare(
         return direct
     mask, best = compare_masks(models, origins, batch), _Search(models, origins, batch).best()
     pairing = replace(best.pairing, torch=models["torch"].trace, keras=models["keras"].trace)
-    found: Mismatch | Unpaired | None
-    found = work.compare_extra_work(*(models[api].port.extra_work() for api in ("torch", "keras")))
+    found: Mismatch | Unpaired | None = None
+    ports = models["torch"].port, models["keras"].port
+    if not any(port.code.source.text for port in ports):  # A generated one shows it in numbers.
+        found = work.compare_extra_work(*(port.extra_work() for port in ports))
     if not found and not isinstance(best.finding, Mismatch):
         found = work.compare_layers(pairing, best.finding) or work.compare_dtypes(pairing)
     if found := mask or found or best.finding:

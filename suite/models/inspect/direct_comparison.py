@@ -22,6 +22,7 @@ from suite.models.inspect.pairing import Pairing, Unpaired, both
 from suite.models.inspect.port import Port
 from suite.models.inspect.predictions import compare_predictions
 from suite.models.inspect.tracing import as_numpy
+from suite.models.weights import draw_tensors
 
 _GRADIENT_TOLERANCE = 10 * TOLERANCE
 
@@ -68,6 +69,7 @@ def compare_directly(
         or work.compare_draws(Pairing(a, b))
         or work.compare_flops(counted)
         or compare_predictions(ports, tensors, origins, batch)
+        or _compare_constraints(ports, tensors, origins)
     )
     # Other gradients alone may be the fault of Keras' torch backend, so the agreements stand.
     agreed = () if other else (("port_logits", error, TOLERANCE), *work.agreements(counted))
@@ -87,6 +89,33 @@ def training_step(
         trace = port.trace(batch, backward=not checksums, float64=True, checksums=checksums)
     trace.gradients = {name: g.astype(np.float32) for name, g in trace.gradients.items()}
     return trace
+
+
+def _compare_constraints(
+    ports: Sequence[Port], tensors: Sequence[WeightTensor], origins: Mapping[str, WeightOrigin]
+) -> Mismatch | None:
+    if not any(each.check == "constraint" for each in ports[1].extra_work()):
+        return None
+    for port, own in zip(ports, (ports[0].code.tensors, tensors), strict=True):
+        drawn = draw_tensors(own, origins, 0, distinct=True)
+        port.set_weights((name, 100 * values) for name, values in drawn)  # So that a limit acts.
+        port.apply_constraints()
+    a, b = ({name: as_numpy(t) for name, t in port.tensors().items()} for port in ports)
+    for tensor in tensors:
+        expected = tensor.assemble(lambda origin: a[origin.removeprefix("torch:")])
+        if not (error := distance(expected, b[tensor.name])) <= 1e-4:
+            text = f"{tensor.name} in Keras has a constraint that its counterpart lacks"
+            return Mismatch("constraint", tensor.name, text, min(error, 1.0), 1e-4)
+    return None
+
+
+def agree_on(ports: Sequence[Port], origins: Mapping[str, WeightOrigin], batch: Batch[Any]) -> bool:
+    """Whether two ports whose weights are paired give the same outputs in a training step."""
+    try:
+        a, b = (training_step(p, p.code.tensors, origins, batch, checksums=True) for p in ports)
+    except Exception:
+        return False
+    return distance(a.centred_output, b.centred_output) <= TOLERANCE
 
 
 def _untrained(port: Port) -> Weights:

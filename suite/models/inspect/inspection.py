@@ -21,10 +21,11 @@ from suite.errors import BadInput, DataNotice
 from suite.models.code.importing import own_text
 from suite.models.code.signature import LABELS, ReturnsLoss, WantsInputs, match_inputs
 from suite.models.inspect import comparison
-from suite.models.inspect.direct_comparison import LayerWeights, claimed_tensors
+from suite.models.inspect.direct_comparison import LayerWeights, agree_on, claimed_tensors
 from suite.models.inspect.examination import ExaminedModel, examine
 from suite.models.inspect.graph import CASTS, REARRANGING, Trace
 from suite.models.inspect.host_work import find_host_work
+from suite.models.inspect.other_shapes import other_shapes
 from suite.models.inspect.own_scaling import wanted_normalize
 from suite.models.inspect.pairing import Unpaired, both
 from suite.models.inspect.port import Port
@@ -62,10 +63,12 @@ def inspect_models(
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
     claimed: LayerWeights | None = None,
+    any_size: bool = False,
 ) -> CodeModel:
     """Of two ports, a difference is blamed on the generated one, or else on the Keras one.
 
-    `claimed` says where the weights of a generated Keras port come from.
+    `claimed` says where the weights of a generated Keras port come from. With `any_size`, the two
+    are also compared on samples of another shape, which the generated one's `Code` then notes.
     """
     generated = next((api for api, source in sources.items() if source.text), None)
     torch.manual_seed(0)
@@ -107,6 +110,10 @@ def inspect_models(
                 ports["keras"].update_code(tensors=outcome.tensors, agreements=outcome.agreements)
                 if generated == "torch":
                     carry_back(outcome.tensors, origins)
+            if any_size and not outcome.finding:
+                others = other_shapes(trusted, batch.take(slice(2)))[1:]
+                agree = any(agree_on((trusted, blamed), origins, each) for each in others)
+                blamed.update_code(any_size=agree)
             blamed.update_code(layer_with_fixed_dtype=ports["keras"].layer_with_fixed_dtype())
     used = {
         piece.origin for port in ports.values() for t in port.code.tensors for piece in t.pieces

@@ -13,18 +13,25 @@ from suite.frameworks.patching import Patches
 from suite.frameworks.torch.op_counter import OpCounter
 from suite.models.code.signature import all_outputs
 from suite.models.inspect.inspection import load_port
+from suite.models.inspect.other_shapes import other_shapes
 from suite.models.inspect.port import Port
 from suite.models.translate import torch_layers, training_only
 from suite.models.translate.builder import Builder, LayerInfo
-from suite.models.translate.converting import convert
+from suite.models.translate.converting import convert, pair_sizes
 from suite.models.translate.exporting import Exporter
-from suite.models.translate.graph import BATCH_SIZE, Graph, Input, Node, Obstacle, Obstacles
+from suite.models.translate.graph import Graph, Input, Node, Obstacle, Obstacles
 from suite.models.translate.operations.randomness import Dropout, Noise
+from suite.models.translate.sizes import BATCH_SIZE, FixedShape
 from suite.models.translate.user_lines import creation_lines, is_user_module
 
 
-def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) -> Graph:
-    """With `by_mode`, the port skips in inference the layers that the model then skips."""
+def read(
+    api: str, source: ModelSource, data: Dataset, by_mode: bool = False, any_size: bool = False
+) -> Graph:
+    """With `by_mode`, the port skips in inference the layers that the model then skips.
+
+    With `any_size`, it follows the samples' shape, or `FixedShape` is raised.
+    """
     batch = data.read_batch([0, 0])
     whole_layers: Any = torch_layers
     if api == "keras":  # Keras is slow to import, and a torch model does not need it.
@@ -40,27 +47,40 @@ def read(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) ->
     idle = training_only.idle_in_inference(port, tensors.x) if by_mode else []
     parameters = port.parameters().items()
 
-    def forward(exporter: Exporter, training: bool) -> list[torch.Tensor]:
+    others = other_shapes(port, batch)[:1] if any_size else []
+    if any_size and not others:
+        raise FixedShape
+    adds_loss = torch.is_tensor(port.added_loss())
+
+    def forward(exporter: Exporter, given: Batch[Any], training: bool) -> list[torch.Tensor]:
         inputs = {}
-        for name, (key, like) in zip(source.inputs, tensors.inputs.items(), strict=True):
+        for name, (key, like) in zip(source.inputs, given.inputs.items(), strict=True):
             meaning = partial(_input, Input(name, is_image=key == "x" and like.ndim == 4))
             inputs[key] = exporter.opaque(meaning, [], (BATCH_SIZE, *like.shape[1:]), like.dtype)
-        return all_outputs(port.call(Batch(inputs, {}).x, training))
+        outputs = all_outputs(port.call(Batch(inputs, {}).x, training))
+        return [*outputs, torch.as_tensor(port.added_loss())] if adds_loss else outputs
 
-    def export(training: bool) -> Graph:
+    def run(given: Batch[Any], training: bool) -> tuple[Any, Exporter]:
         exporter = Exporter(port.tensors())
-        for addition in port.extra_work():
+        for addition in (each for each in port.extra_work() if each.assigns):
             _, info = layers[addition.label.place]
-            title = f"{info.name} ({info.type})"
-            where = f"{title}, at {info.line}" if info.line else title
-            exporter.obstacles.append(Obstacle(addition.what, where))
+            exporter.obstacles.append(Obstacle(addition.what, f"{info.name} ({info.type})"))
         with Patches() as patches:
             whole_layers.watch(exporter, layers, lines, patches)
             training_only.mark(exporter, api, idle, patches)
-            program = exporter.export(partial(forward, exporter, training))
+            return exporter.export(partial(forward, exporter, given, training)), exporter
+
+    def export(training: bool) -> Graph:
+        program, exporter = run(tensors, training)
+        for other in others if training else ():
+            pair_sizes(program, run(port.to_tensors(other), training)[0])
+        constraints = whole_layers.constraints(exporter, port.model)
         # A Keras weight that is not trained stands for a constant, unless a layer holds it.
         held = {name for name, tensor in parameters if api == "torch" or tensor.requires_grad}
-        return convert(program, exporter, held)
+        graph = convert(program, exporter, held)
+        if graph.obstacles and not others and (further := exporter.decomposed_further(program)):
+            graph = min(graph, convert(further, exporter, held), key=lambda g: bool(g.obstacles))
+        return replace(graph, adds_loss=adds_loss, constraints=constraints)
 
     graph = export(training=True)
     graph.frozen = frozenset(name for name, tensor in parameters if not tensor.requires_grad)

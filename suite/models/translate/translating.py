@@ -25,9 +25,11 @@ from suite.models.translate.writing import Writer
 OTHER_API = {"torch": "keras", "keras": "torch"}
 
 
-def translate(api: str, source: ModelSource, data: Dataset, by_mode: bool = False) -> PortFile:
+def translate(
+    api: str, source: ModelSource, data: Dataset, by_mode: bool = False, any_size: bool = False
+) -> PortFile:
     """Returns the port for the other API."""
-    graph = read(api, source, data, by_mode)
+    graph = read(api, source, data, by_mode, any_size)
     simplify(graph)
     file = KerasFile(graph) if api == "torch" else TorchFile(graph)
     Writer(file).write()
@@ -42,9 +44,18 @@ def inspect_with_port(
     data: Dataset,
     compare: bool = True,
     report: Callable[[str], None] = lambda stage: None,
+    any_size: bool = False,
 ) -> CodeModel:
-    """Inspects the model with its generated port, or else alone, with the reason it has none."""
+    """Inspects the model with its generated port, or else alone, with the reason it has none.
+
+    With `any_size`, it first tries for a port that follows the samples' shape.
+    """
     other = OTHER_API[api]
+    if any_size:
+        report(f"translating the {API_NAMES[api]} model for samples of any size")
+        pair = _checked_pair(api, source, data, compare, report, False, any_size)
+        if not isinstance(pair, str) and pair.code[other].any_size:
+            return pair
     # Most ports predict rightly as they are, since dropout and noise know the mode themselves.
     for by_mode in (False, True):
         report(f"translating the {API_NAMES[api]} model")
@@ -68,11 +79,12 @@ def _checked_pair(
     compare: bool,
     report: Callable[[str], None],
     by_mode: bool,
+    any_size: bool = False,
 ) -> CodeModel | str:
     """Returns the model with its port, or why it has none."""
     other = OTHER_API[api]
     try:
-        file = translate(api, source, data, by_mode)
+        file = translate(api, source, data, by_mode, any_size)
     except Obstacles as error:
         return f"there is no translation {error}"
     except (BadInput, ReturnsLoss):
@@ -86,7 +98,7 @@ def _checked_pair(
     sources = {each: source if each == api else port for each in ("torch", "keras")}
     try:
         claimed = file.weights if other == "keras" else None
-        pair = inspect_models(sources, data, compare, report, claimed)
+        pair = inspect_models(sources, data, compare, report, claimed, any_size)
         port = replace(port, text=file.text(title, initializers(pair, other)))
     except BadInput as error:
         return f"the translation does not run ({str(error).rstrip('.')})"
