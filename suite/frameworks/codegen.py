@@ -1,18 +1,18 @@
-"""Builds Python source text: literals, calls, safe names, few variables and short lines."""
+"""Builds Python source text: literals, calls, safe names and short lines."""
 
 import itertools
 import keyword
 import math
 import re
+import subprocess
+import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 #: ruff's default line length.
 _WIDTH = 88
 _LONGEST_NAME = 48
-#: Stands in a statement for the tensor with that number, until it has a variable.
-_PLACEHOLDER = re.compile(r"\0(\d+)\0")
 
 
 def escape(text: str, limit: int = 60) -> str:
@@ -76,19 +76,13 @@ class Names:
 
     taken: set[str]
 
-    def new(self, wanted: str) -> str:
+    def new(self, wanted: str, joint: str = "_") -> str:
         name = re.sub(r"\W", "_", wanted, flags=re.ASCII).strip("_")[-_LONGEST_NAME:].lstrip("_")
         name = f"layer_{name}".rstrip("_") if not name[:1].isalpha() else name
-        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+        candidates = itertools.chain([name], (f"{name}{joint}{n}" for n in itertools.count(2)))
         name = next(n for n in candidates if n not in self.taken and not keyword.iskeyword(n))
         self.taken.add(name)
         return name
-
-
-def original_name_comment(original: str, name: str) -> list[str]:
-    """Returns a comment line if `name` has lost more of the original than its separators."""
-    kept = re.sub("[./]", "_", original) in name
-    return [] if kept else [f"# The original calls it: {escape(original, 50)}"]
 
 
 def _wrap(line: str, indent: int) -> list[str]:
@@ -112,44 +106,7 @@ def block(lines: Iterable[str], indent: int) -> str:
     return "\n".join(part for line, depth in depths for part in _wrap(line, depth))
 
 
-@dataclass
-class Body:
-    """Statements whose tensors get their variables at the end, when their lifetimes are known."""
-
-    #: The variables of the model's inputs, which are the first tensors.
-    inputs: list[str]
-    #: Each statement, after the number of the tensor that it assigns, if it assigns one.
-    statements: list[tuple[int | None, str]] = field(default_factory=list)
-
-    def input(self, number: int) -> Code:
-        return Code(f"\0{number}\0")
-
-    def assign(self, expression: str) -> Code:
-        """Adds a statement that computes a tensor, and returns the tensor's placeholder."""
-        if re.fullmatch(r"self\.\w+|\0\d+\0", expression):
-            return Code(expression)
-        self.statements.append((number := len(self.inputs) + len(self.statements), expression))
-        return Code(f"\0{number}\0")
-
-    def add(self, *lines: str) -> None:
-        self.statements += [(None, line) for line in lines]
-
-    def lines(self) -> list[str]:
-        """Returns the code. One of our variables is reused after its tensor's last use."""
-        reads = [[int(n) for n in _PLACEHOLDER.findall(text)] for _, text in self.statements]
-        last_read = {tensor: place for place, tensors in enumerate(reads) for tensor in tensors}
-        live, lines = dict(enumerate(self.inputs)), []
-        given = set() if self.inputs == ["x"] else {*self.inputs}  # Keras needs these at the end.
-        for place, (tensor, text) in enumerate(self.statements):
-            text = _PLACEHOLDER.sub(lambda match: live[int(match[1])], text)
-            freed = {live.pop(n) for n in set(reads[place]) if last_read[n] == place} - given
-            if tensor is None:
-                lines.append(text)
-                continue
-            variables = itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
-            choices = freed if len(freed) == 1 else variables
-            live[tensor] = next(name for name in choices if name not in {*live.values(), *given})
-            lines.append(f"{live[tensor]} = {text}")
-            if len(freed) > 1 and len(set(live.values()) - given) == 1:
-                lines.append("")  # All branches have joined, so a block of the model ends here.
-        return lines
+def formatted(source: str) -> str:
+    """Lays a file out as ruff does by default."""
+    command = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache", "-"]
+    return subprocess.check_output(command, input=source, encoding="utf-8")

@@ -6,7 +6,7 @@ from typing import Any
 
 from suite.contract.code_model import LayoutStep
 from suite.contract.layers import Shape
-from suite.models.translate.graph import Node, Operation, Weight
+from suite.models.translate.graph import Node, Operation, Scope, Weight
 
 #: A converter adds the nodes for one of torch's ATen operations. It takes the builder and then the
 #: operation's own arguments, with nodes for tensors, and returns the node of each result. A result
@@ -46,6 +46,7 @@ class Call:
     layer: LayerInfo
     where: str
     tracks_gradients: bool = True
+    scope: tuple[Scope, ...] = ()
 
 
 class Builder:
@@ -71,7 +72,7 @@ class Builder:
         """Without a `shape`, it is the result. With one, its type is that of its first input."""
         dtype = dtype or (inputs[0].dtype if inputs and shape is not None else self.dtype)
         node = Node(op, inputs, self.shape if shape is None else tuple(shape), dtype)
-        node.weights, node.where = weights, self.call.where
+        node.weights, node.where, node.scope = weights, self.call.where, self.call.scope
         layer, is_whole_layer = self.call.layer, weights and self.operation == "opaque"
         if is_whole_layer or (layer.names_node and op.takes_layer_name):
             node.name, layer.names_node = layer.name, False

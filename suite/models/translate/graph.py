@@ -40,6 +40,7 @@ class Obstacles(Exception):
         first = {(o.what, o.where.partition(", at ")[2]): o for o in reversed(obstacles)}
         listed = (f"for {o.what}, in {o.where}" for o in obstacles if o in first.values())
         super().__init__("; ".join(dict.fromkeys(listed)))
+        self.first = obstacles[0].what
 
 
 class Operation:
@@ -101,6 +102,14 @@ class Unknown(Operation):
     """Stands for an obstacle, so that the search for further ones can go on."""
 
 
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """One call of one of the original's layers."""
+
+    name: str
+    type: str
+
+
 @dataclass(eq=False)
 class Node:
     op: Operation
@@ -116,6 +125,8 @@ class Node:
     piece: WeightPiece | None = None
     #: The layer and the user's line, for a message.
     where: str = field(default="", repr=False)
+    #: The calls that it is in, with the innermost last.
+    scope: tuple[Scope, ...] = field(default=(), repr=False)
 
     @property
     def rank(self) -> int:

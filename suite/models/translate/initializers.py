@@ -1,5 +1,8 @@
 """Finds the distribution of each weight's initial values, so that a fresh port can start alike."""
 
+import fnmatch
+import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -19,14 +22,40 @@ _KERAS = {
 
 
 def initializers(model: CodeModel, api: str) -> dict[str, str]:
-    """Returns code by each weight's name in the port. In torch's, `{}` stands for the weight."""
-    found = {}
-    for tensor in model.code[api].tensors:
-        if tensor.path and model.origins[tensor.pieces[0].origin].role not in ("mean", "variance"):
-            kind, numbers = distribution(tensor.assemble(lambda name: model.origins[name].array))
-            if (kind, numbers) != ("constant", (tensor.fill,)):
-                found[tensor.path] = (_in_keras if api == "keras" else _in_torch)(kind, numbers)
-    return found
+    """Returns code by a pattern of the weights' names in the port. In torch's, `w` is the weight.
+
+    The repeats of a block share a pattern where their weights are alike, or have been trained.
+    """
+    tensors = {
+        tensor.path: tensor
+        for tensor in model.code[api].tensors
+        if tensor.path and model.origins[tensor.pieces[0].origin].role not in ("mean", "variance")
+    }
+    is_trained = any(o.role == "scale" and np.ptp(o.array) for o in model.origins.values())
+    repeats = defaultdict(list)
+    for path in tensors:
+        repeats[re.sub(r"(?<![^._-])\d+(?=[._-])", "*", path)].append(path)
+    every, table = [tensor.path for tensor in model.code[api].tensors], {}
+    for pattern, paths in repeats.items():
+        values = [tensors[p].assemble(lambda name: model.origins[name].array) for p in paths]
+        found = dict(zip(paths, map(distribution, values), strict=True))
+        if paths[1:] and fnmatch.filter(every, pattern) == paths:
+            kinds = {kind for kind, _ in found.values()}
+            if len({*found.values()}) == 1:
+                found = {pattern: found[paths[0]]}
+            elif not kinds & {"constant", "runs", "orthogonal"} and (is_trained or _alike(values)):
+                found = {pattern: distribution(np.concatenate(values, axis=None))}
+        for key, each in found.items():
+            if each != ("constant", (tensors.get(key, tensors[paths[0]]).fill,)):
+                table[key] = (_in_keras if api == "keras" else _in_torch)(*each)
+    return table
+
+
+def _alike(weights: list[np.ndarray]) -> bool:
+    """Whether their sizes differ no more than chance explains."""
+    sizes = [float(np.sqrt(np.square(each).mean())) for each in weights]
+    chance = (0.05 + 3 / each.size**0.5 for each in weights)
+    return all(abs(n / np.mean(sizes) - 1) < most for n, most in zip(sizes, chance, strict=True))
 
 
 def distribution(values: np.ndarray) -> tuple[str, tuple[Any, ...]]:
@@ -71,8 +100,8 @@ def _in_keras(kind: str, numbers: tuple[Any, ...]) -> str:
 
 def _in_torch(kind: str, numbers: tuple[Any, ...]) -> str:
     if kind == "runs":
-        return call("{}.data.copy_", Code(call("torch.tensor", *numbers)))
+        return call("w.copy_", Code(call("torch.tensor", *numbers)))
     if kind == "trunc_normal":
         mean, deviation = numbers
         numbers = (*numbers, _rounded(mean - 2 * deviation), _rounded(mean + 2 * deviation))
-    return call(f"nn.init.{kind}_", Code("{}"), *numbers)
+    return call(f"nn.init.{kind}_", Code("w"), *numbers)

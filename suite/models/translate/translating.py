@@ -17,9 +17,11 @@ from suite.models.inspect.inspection import inspect_models
 from suite.models.inspect.predictions import PREDICTIONS
 from suite.models.translate.graph import Obstacles
 from suite.models.translate.initializers import initializers
-from suite.models.translate.port_files import KerasFile, PortFile, TorchFile
+from suite.models.translate.keras_file import KerasFile
+from suite.models.translate.port_files import PortFile
 from suite.models.translate.reading import read
 from suite.models.translate.simplifying import simplify
+from suite.models.translate.torch_file import TorchFile
 from suite.models.translate.writing import Writer
 
 OTHER_API = {"torch": "keras", "keras": "torch"}

@@ -7,12 +7,15 @@ cost nothing, and one is written only where the next operation needs another ord
 from suite.contract.layers import Shape
 from suite.frameworks.codegen import literal
 from suite.models.translate.graph import Axes, ChannelOp, Node, Obstacle, Unknown, Untranslatable
+from suite.models.translate.keras_file import KerasFile
 from suite.models.translate.operations.activations import Softmax
 from suite.models.translate.operations.linear import Dense
 from suite.models.translate.operations.operands import Scalar
 from suite.models.translate.operations.regularisers import write_constraints
 from suite.models.translate.operations.shapes import Permute, Reshape, reshaped_axes
-from suite.models.translate.port_files import KerasFile, PortFile, Step, TorchFile, Value
+from suite.models.translate.port_files import PortFile, Step, Value
+from suite.models.translate.statements import tensor
+from suite.models.translate.torch_file import TorchFile
 
 _SOFTMAX_NOTE = "Like the original, it ends in a softmax. Leave that out for CrossEntropyLoss.\n"
 
@@ -31,11 +34,13 @@ class Writer:
         file, graph = self.file, self.file.graph
         for number, (node, op) in enumerate(file.inputs.items()):
             order = self.image_order if op.is_image else node.batch_first
-            self.values[node] = Value(file.body.input(number).text, order, node.shape)
+            self.values[node] = Value(tensor(number).text, order, node.shape)
         for node in graph.nodes:
             # Constants and parameters are written where they are first used.
             if node.inputs or isinstance(node.op, Unknown):
+                file.body.scope = node.scope
                 self.values[node] = self._write_or_skip(node)
+        file.body.scope = ()
         if isinstance(file, TorchFile) and not graph.obstacles:
             try:
                 write_constraints(file)
@@ -82,9 +87,10 @@ class Writer:
         orders, order = node.op.orders(node, main, present, self.file.channels_last)
         return self._emit(node, [*map(self._in_order, node.inputs, orders)], order)
 
-    def _emit(self, node: Node, inputs: list[Value], order: Axes) -> Value:
+    def _emit(self, node: Node, inputs: list[Value], order: Axes, floats: bool = False) -> Value:
         """Adds the statement that computes the node. `order` is that of its output."""
         spell = node.op.to_keras if isinstance(self.file, KerasFile) else node.op.to_torch
+        self.file.body.floats = floats
         expression = spell(Step(self.file, node, inputs, order))
         return Value(self.file.body.assign(expression).text, order, node.shape)
 
@@ -93,14 +99,16 @@ class Writer:
         if isinstance(node.op, Scalar):
             return Value(literal(node.op.value), order, node.shape)
         if node not in self.values:  # It is a constant or a parameter.
-            self.values[node] = self._emit(node, [], order)
+            self.values[node] = self._emit(node, [], order, floats=True)
         value = self.values[node]
         moves_data = _long_axes(order, node.shape) != _long_axes(value.order, node.shape)
         if not moves_data and (same := Value(value.text, order, node.shape)).shape == value.shape:
             return same
         if (node, order) not in self.rearranged:
             op = Permute(tuple(map(value.order.index, order))) if moves_data else Reshape()
-            self.rearranged[node, order] = self._emit(Node(op, (), node.shape), [value], order)
+            self.rearranged[node, order] = self._emit(
+                Node(op, (), node.shape), [value], order, True
+            )
         return self.rearranged[node, order]
 
     def _write_reshape(self, node: Node, value: Value) -> Value:

@@ -71,12 +71,12 @@ def test_awkward_names_stay_text(tmp_path):
 
 
 @given(st.lists(st.text(max_size=80), max_size=4))
-def test_any_names_become_distinct_identifiers_and_comments(originals):
+def test_any_names_become_distinct_identifiers(originals):
     names = codegen.Names({"forward"})
     made = [names.new(original) for original in [*originals, *originals, "forward"]]
     assert len(set(made)) == len(made) and "forward" not in made
     for original, name in zip(originals, made, strict=False):
-        lines = [*codegen.original_name_comment(original, name), f"{name} = 1"]
+        lines = [f"{name} = 1"]
         assert len(ast.parse("\n".join(lines)).body) == 1 and max(map(len, lines)) <= 80
         shown = ast.literal_eval(f'"""{codegen.escape(original)}"""')
         assert shown == original or (shown.endswith("...") and original.startswith(shown[:-3]))

@@ -11,8 +11,9 @@ import numpy as np
 
 from suite.frameworks.codegen import Code, call
 from suite.models.translate.graph import Axes, Operation, Untranslatable
-from suite.models.translate.port_files import TORCH_TYPES, PortFile, Step, TorchFile
+from suite.models.translate.port_files import TORCH_TYPES, PortFile, Step
 from suite.models.translate.sizes import formula, varies
+from suite.models.translate.torch_file import TorchFile
 
 _MOST_LITERALS = 64
 _KERAS_CONSTANT = '''
@@ -53,7 +54,7 @@ class Parameter(layers.Layer):
         return keras.KerasTensor(self.value.shape, self.compute_dtype)
 
     def call(self, batch: keras.KerasTensor) -> keras.KerasTensor:
-        return ops.convert_to_tensor(self.value, self.compute_dtype)
+        return ops.convert_to_tensor(self.value.value, self.compute_dtype)
 '''
 _KERAS_STATE = '''
 
@@ -127,9 +128,11 @@ class Constant(Operation):
         return step.layer("Constant", self._code(step))(step.file.batch)
 
     def to_torch(self, step: Step) -> str:
-        assert isinstance(step.file, TorchFile)
-        tensor = call("torch.tensor", self._code(step), dtype=TORCH_TYPES[step.node.dtype])
-        return step.file.buffer(step.node, Code(tensor))
+        dtype = TORCH_TYPES[step.node.dtype]
+        tensor = call("torch.tensor", self._code(step), dtype=dtype)
+        if self.values.size == 1:
+            tensor = call("torch.full", step.shape, self.values.item(), dtype=dtype)
+        return step.layer("Buffer", Code(tensor), persistent=False).text
 
 
 def array_code(file: PortFile, values: np.ndarray) -> Code:

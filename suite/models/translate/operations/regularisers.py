@@ -8,7 +8,8 @@ from suite.models.translate.operations.convolution import Conv
 from suite.models.translate.operations.linear import Dense, Embedding
 from suite.models.translate.operations.operands import Parameter
 from suite.models.translate.operations.recurrent import Recurrent
-from suite.models.translate.port_files import PortFile, Step, TorchFile
+from suite.models.translate.port_files import PortFile, Step
+from suite.models.translate.torch_file import TorchFile
 
 CONSTRAINTS = ("NonNeg", "MaxNorm", "UnitNorm", "MinMaxNorm")
 _RECURRENT = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0")
@@ -26,7 +27,8 @@ def _find(file: PortFile, origin: str) -> tuple[Code, Node, int]:
                 names = ("",)
             is_plain = len(node.weights) <= 4 or isinstance(node.op, Recurrent)
             if is_plain and node.weights in file.shared and number < len(names):
-                return Code(f"{file.shared[node.weights]}{names[number]}"), node, number
+                assert isinstance(file, TorchFile)
+                return Code(f"{file.from_the_top(node)}{names[number]}"), node, number
     raise Untranslatable(f"a regulariser or a constraint on {origin}")
 
 
