@@ -14,6 +14,9 @@ class Patches(contextlib.ExitStack):
     def set(self, owner: Any, name: str, value: Any) -> None:
         # This bypasses `__setattr__`, in which both frameworks track their layers' attributes.
         attributes = vars(owner)
+        if isinstance(owner, type):
+            self.callback(setattr, owner, name, attributes[name])
+            return setattr(owner, name, value)
         if name in attributes:
             self.callback(attributes.__setitem__, name, attributes[name])
         else:

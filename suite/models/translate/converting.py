@@ -12,15 +12,20 @@ import torch
 from torch import Tensor, fx
 
 from suite.contract.code_model import WeightPiece
-from suite.frameworks.torch.internals import TREE_LEAVES
+from suite.frameworks.torch.internals import SCHEMA, TREE_LEAVES
 from suite.models.inspect.to_float64 import in_float64
-from suite.models.translate.builder import CONVERTERS, Builder, Call, LayerInfo
+from suite.models.translate.builder import CONVERTERS, Builder, Call, Converter, LayerInfo
 from suite.models.translate.exporting import Exporter, ModelTensor
 from suite.models.translate.graph import Graph, Node, Obstacle, Unknown, Untranslatable
 from suite.models.translate.operations.elementwise import Function, arithmetic
 from suite.models.translate.operations.linear import TiedOutput
 from suite.models.translate.operations.operands import Parameter, State
-from suite.models.translate.operations.shapes import constant, constant_with_samples, expand
+from suite.models.translate.operations.shapes import (
+    constant,
+    constant_with_samples,
+    expand,
+    reshape,
+)
 from suite.models.translate.sizes import BATCH_SIZE, FixedShape, Size, has_samples, paired, varies
 
 #: These read only the shape of their first argument.
@@ -92,12 +97,12 @@ class _Conversion:
     def run(self) -> Graph:
         *steps, end = self.program.graph.nodes
         ends = end.args[0][-len(self.program.graph_signature.user_outputs) :]
-        needed = {*ends}
+        needed, self.g.call = {*ends}, _NO_CALL
         for step in reversed(steps):
             if step in needed and _name(step) not in _LIKE:
                 needed.update(step.all_input_nodes)
         for step in filter(needed.__contains__, steps):
-            self.g.call = _NO_CALL
+            self.g.call = replace(_NO_CALL, scope=self.g.call.scope)
             if (number := step.meta.get("custom", {}).get("call")) is not None:
                 self.g.call = self.calls[number]
             try:
@@ -140,12 +145,22 @@ class _Conversion:
             raise Untranslatable(self._title(name))
         self.g.shape, self.g.dtype = _describe(step)
         args, kwargs = fx.node.map_arg((args, step.kwargs), self._node)
+        if _takes_axis(step) and not args[0].rank:  # A single number counts as having one axis.
+            return self._with_an_axis(step, converter, args, kwargs)
         try:
             inspect.signature(converter).bind(self.g, *args, **kwargs)
         except TypeError:
             raise Untranslatable(f"{self._title(name)} with these arguments") from None
         result = converter(self.g, *args, **kwargs)
         return self._finished(step, result) if isinstance(result, Node) else result
+
+    def _with_an_axis(self, step: fx.Node, converter: Converter, args: Any, kwargs: Any) -> Any:
+        shape, self.g.shape = self.g.shape, self.g.shape or (1,)
+        args = [reshape(self.g, a, (1,)) if isinstance(a, Node) and not a.rank else a for a in args]
+        result = converter(self.g, *args, **kwargs)
+        if isinstance(result, Node):
+            return self._finished(step, reshape(self.g, result, shape))
+        return [reshape(self.g, each, shape) for each in result]
 
     def _title(self, operation: str) -> str:
         """Names the function that the user called, unless it is only ours."""
@@ -232,6 +247,15 @@ class _Conversion:
 
 def _name(step: fx.Node) -> str:
     return str(getattr(getattr(step.target, "overloadpacket", step.target), "__name__", ""))
+
+
+def _takes_axis(step: fx.Node) -> bool:
+    names = [argument.name for argument in SCHEMA.of(step.target).arguments]
+    return (
+        names[:1] == ["self"]
+        and bool({"dim", "dims", "dimension"} & {*names})
+        and _name(step) != "unsqueeze"
+    )
 
 
 def _first_result(step: fx.Node) -> Any:

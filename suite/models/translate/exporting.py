@@ -22,7 +22,8 @@ from suite.errors import describe_error
 from suite.frameworks.keras.internals import unwrapped
 from suite.frameworks.torch.internals import DECOMPOSITIONS, SET_GRAD_ENABLED, TREE_MAP
 from suite.models.translate.builder import CONVERTERS, Call, Converter, LayerInfo
-from suite.models.translate.graph import Obstacle, Obstacles, Untranslatable
+from suite.models.translate.formulas import FORMULAS
+from suite.models.translate.graph import Obstacle, Obstacles, Scope, Untranslatable
 from suite.models.translate.sizes import has_samples
 from suite.models.translate.user_lines import running_line
 
@@ -59,6 +60,7 @@ class Exporter(TorchFunctionMode):
         self.obstacles: list[Obstacle] = []
         #: The layers that are running, with the innermost last.
         self.layers = [LayerInfo("", "", False, "")]
+        self.scope: tuple[Scope, ...] = ()
         #: The exported program's own input, on which every opaque operation hangs.
         self.anchor = torch.zeros(())
         self.placeholders: dict[int, Tensor] = {}
@@ -80,7 +82,7 @@ class Exporter(TorchFunctionMode):
                 with exporter, exporter.inside(exporter.layers[0]):
                     return forward()
 
-        table = _without_ours(torch.export.default_decompositions())
+        table = _with_ours(torch.export.default_decompositions())
         try:
             with _quietly(), preserve_node_meta():
                 program = torch.export.export(Pass(), (self.anchor,))
@@ -96,7 +98,7 @@ class Exporter(TorchFunctionMode):
         wanted = {node.target for node in program.graph.nodes} & formulas.keys()
         if all(op.overloadpacket.__name__ in CONVERTERS for op in wanted):
             return None
-        table = _without_ours(torch.export.default_decompositions())
+        table = _with_ours(torch.export.default_decompositions())
         table.update(
             {op: formulas[op] for op in wanted if op.overloadpacket.__name__ not in CONVERTERS}
         )
@@ -122,6 +124,8 @@ class Exporter(TorchFunctionMode):
     @contextlib.contextmanager
     def inside(self, layer: LayerInfo) -> Iterator[None]:
         self.layers.append(replace(layer))
+        outer = self.scope
+        self.scope += (Scope(layer.name, layer.type),) if layer.name else ()
         try:
             yield
         except Exception as error:
@@ -129,6 +133,7 @@ class Exporter(TorchFunctionMode):
             raise
         finally:
             self.layers.pop()
+            self.scope = outer
 
     def where(self) -> str:
         layer = self.layers[-1]
@@ -165,7 +170,7 @@ class Exporter(TorchFunctionMode):
             return False  # It is a chance of 0, such as that of skipping a layer.
         args, kwargs = TREE_MAP.get()(self._placeholder, (args, kwargs or {}))
         self.calls.append(
-            Call(name.strip("_"), self.layers[-1], self.where(), self.tracks_gradients)
+            Call(name.strip("_"), self.layers[-1], self.where(), self.tracks_gradients, self.scope)
         )
         try:
             self._refuse_loop(name, args, kwargs)
@@ -213,9 +218,13 @@ class Exporter(TorchFunctionMode):
             raise Untranslatable("a loop over the samples of a batch")
 
 
-def _without_ours(table: Any) -> Any:
+def _with_ours(table: Any) -> Any:
     for op in [op for op in table.keys() if op.overloadpacket.__name__ in CONVERTERS]:  # noqa: SIM118
         del table[op]
+    for name, formula in FORMULAS.items():
+        packet = getattr(torch.ops.aten, name)
+        overloads = (getattr(packet, each) for each in packet.overloads() if "out" not in each)
+        table.update({op: formula for op in overloads if "name" not in op.name()})
     return table
 
 

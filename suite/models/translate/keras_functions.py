@@ -55,19 +55,17 @@ def _affine(
     fill_value: float = 0,
     data_format: str | None = None,
 ) -> Tensor:
-    """Keras loops over the samples. Like it, this finds each channel's source points anew."""
+    """Keras loops over the samples."""
     if fill_mode not in _PADDING or data_format == "channels_first":
         raise Untranslatable(f"a transform of images with {fill_mode=} and {data_format=}")
-    samples, height, width, channels = images.shape
-    rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
-    points = torch.stack([columns, rows, torch.ones_like(rows)], -1).float()
-    matrices = torch.nn.functional.pad(transform[:, :6], (0, 3)).reshape(-1, 3, 3)
-    sources = torch.einsum("chwj,bkj->bchwk", points.expand(channels, -1, -1, -1), matrices)
-    grid = (2 * sources[..., :2] + 1) / torch.tensor([width, height]) - 1
-    planes = images.permute(0, 3, 1, 2).reshape(-1, 1, height, width) - fill_value
+    height, width = images.shape[1:3]
+    rows, columns = torch.arange(height)[:, None].float(), torch.arange(width).float()
+    a = transform[:, :6, None, None].unbind(1)
+    across, down = a[0] * columns + a[1] * rows + a[2], a[3] * columns + a[4] * rows + a[5]
+    grid = torch.stack([(2 * across + 1) / width - 1, (2 * down + 1) / height - 1], -1)
+    planes = images.permute(0, 3, 1, 2) - fill_value
 
     def convert(g: Builder, *nodes: Node) -> Node:
         return g.add(GridSample(interpolation, _PADDING[fill_mode]), *nodes)
 
-    moved = e.opaque(convert, [planes, grid.reshape(-1, height, width, 2)], planes.shape)
-    return moved.reshape(samples, channels, height, width).permute(0, 2, 3, 1) + fill_value
+    return e.opaque(convert, [planes, grid], planes.shape).permute(0, 2, 3, 1) + fill_value

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.autograd import Function
 
 from suite.frameworks.patching import Patches
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.exporting import Exporter
 from suite.models.translate.graph import Node, Untranslatable
 from suite.models.translate.operations.attention import MultiHeadAttention, allowed, multi_head
-from suite.models.translate.operations.elementwise import Function, elementwise
+from suite.models.translate.operations.elementwise import Function as Elementwise
+from suite.models.translate.operations.elementwise import elementwise
 from suite.models.translate.operations.shapes import permute, reshape
 
 BASE_CLASS = nn.Module
@@ -27,6 +30,43 @@ def watch(
         if type(layer).forward is nn.MultiheadAttention.forward:
             forward = partial(_attention, exporter, layer, forward)
         patches.set(layer, "forward", exporter.inside(info)(forward))
+    usual = vars(Function)["apply"]
+
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if function.__module__.startswith("torch."):
+            return usual.__get__(None, function)(*args, **kwargs)
+        return _with_own_gradient(function, *args, **kwargs)
+
+    patches.set(Function, "apply", classmethod(apply))
+
+
+class _Context:
+    """What an autograd function's `forward` leaves for its `backward`."""
+
+    def save_for_backward(self, *tensors: Tensor) -> None:
+        self.saved_tensors = tensors
+
+
+def _with_own_gradient(function: Any, *args: Any) -> Any:
+    """Adds to the function's value a zero whose gradient is the one that `backward` gives.
+
+    That is right if it treats each value by itself. The check of the port finds any other.
+    """
+    context: Any = _Context()
+    context.needs_input_grad = [torch.is_tensor(x) and x.is_floating_point() for x in args]
+    fixed = [x.detach() if torch.is_tensor(x) else x for x in args]
+    if function.setup_context is Function.setup_context:
+        y = function.forward(context, *fixed)
+    else:
+        function.setup_context(context, fixed, y := function.forward(*fixed))
+    for place, x in enumerate(args):
+        if context.needs_input_grad[place]:
+            if not torch.is_tensor(y) or x.shape != y.shape:
+                raise Untranslatable(f"the gradient that {function.__name__} defines")
+            found = function.backward(context, x)
+            if (linear := found[place] if isinstance(found, tuple) else found) is not None:
+                y = y + (linear - linear.detach())
+    return y
 
 
 def _attention(e: Exporter, m: nn.MultiheadAttention, forward: Any, *args: Any, **kw: Any) -> Any:
@@ -62,7 +102,7 @@ def _attention_nodes(g: Builder, m: nn.MultiheadAttention, nodes: dict[str, Node
     if mask := nodes.get("key_padding_mask"):
         masks.append(reshape(g, _allowed(g, mask), (samples, 1, 1, steps)))
     if len(masks) == 2:
-        masks = [elementwise(g, Function("logical_and"), *masks, dtype="bool")]
+        masks = [elementwise(g, Elementwise("logical_and"), *masks, dtype="bool")]
     held = g.weights(*(nodes.get(name) for name in ("kernels", "biases", "kernel", "bias")))
     if not held:
         raise Untranslatable("attention whose weights are computed, or are used elsewhere too")
@@ -80,7 +120,7 @@ def _attention_nodes(g: Builder, m: nn.MultiheadAttention, nodes: dict[str, Node
 def _allowed(g: Builder, mask: Node) -> Node:
     """This layer's masks are true, or minus infinity, where it may not attend."""
     if mask.dtype == "bool":
-        return elementwise(g, Function("logical_not"), mask, dtype="bool")
+        return elementwise(g, Elementwise("logical_not"), mask, dtype="bool")
     if not (found := allowed(g, mask)):
         raise Untranslatable("a MultiheadAttention whose mask is added to the scores")
     return found

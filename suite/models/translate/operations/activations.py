@@ -139,6 +139,4 @@ class Softmax(Operation):
 
 @converts("_softmax", "_log_softmax")
 def _softmax(g: Builder, x: Node, dim: int, half_to_float: bool) -> Node:
-    x = x if x.rank else reshape(g, x, (1,))
-    y = g.add(Softmax(dim % x.rank, log="log" in g.operation), x, shape=x.shape)
-    return reshape(g, y, g.shape)
+    return g.add(Softmax(dim % x.rank, log="log" in g.operation), x)

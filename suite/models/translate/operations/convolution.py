@@ -1,7 +1,7 @@
 """Convolutions, and the sliding window and padding that they have in common with pooling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from suite.contract.layers import Shape
 from suite.frameworks.codegen import Code, call, one_or_all, unless
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import Axes, ChannelOp, Node, Untranslatable
+from suite.models.translate.graph import Axes, ChannelOp, Node
 from suite.models.translate.operations.elementwise import arithmetic
 from suite.models.translate.operations.indexing import index, take
 from suite.models.translate.operations.padding import Padding, keras_padding, padded, torch_pad
@@ -258,8 +258,12 @@ def undilated(g: Builder, x: Node, window: Window, fill: float) -> tuple[Node, W
 
 def _any_transposed(g: Builder, x: Node, kernel: Node, window: Window, groups: int) -> Node:
     """Computes each group whole, and then cuts or pads the result to its size."""
-    if max(window.dilation) > 1:
-        raise Untranslatable("a transposed convolution with a dilation")
+    for axis, (size, dilation) in enumerate(zip(window.size, window.dilation, strict=True), 2):
+        places = np.arange((size - 1) * dilation + 1)  # The kernel gets zeros between its values.
+        kernel = take(g, kernel, axis, constant(g, places // dilation, "int32"))
+        kept = (places % dilation == 0).reshape(-1, *[1] * (x.rank - axis - 1))
+        kernel = arithmetic(g, kernel, "*", constant(g, kept.astype("float32")))
+    window = replace(window, size=kernel.shape[2:], dilation=(1,) * len(window.size))
     axes = zip(x.shape[2:], window.stride, window.overlap, strict=True)
     whole, width = (
         [n * stride + max(0, overlap) for n, stride, overlap in axes],

@@ -159,6 +159,8 @@ def arithmetic(g: Builder, a: Any, symbol: str, b: Any, dtype: str = "float32") 
     neutral = number_in(b) == (0 if symbol in "+-" else 1) and symbol not in ("//", "%")
     if neutral and isinstance(a, Node):
         return a
+    if isinstance(b, Node) and (symbol, number_in(a)) in (("*", 1), ("+", 0)):
+        return b
     if symbol == "/" and isinstance(a, Node) and a.op == Arithmetic("*"):
         factor, divisor = number_in(a.inputs[1]), number_in(b)
         if factor and divisor and math.isclose(factor, divisor):
@@ -171,6 +173,8 @@ def _arithmetic(g: Builder, a: Any, b: Any, alpha: float = 1, rounding_mode: Any
     symbol = "//" if rounding_mode else _SYMBOLS[g.operation]
     if rounding_mode == "trunc":
         return cast(g, _truncated_ratio(g, a, b), g.dtype)
+    if symbol == "//" and g.dtype == "float32":  # torch's `//` refuses a backward pass.
+        a, b = (elementwise(g, Function("detach"), x) if isinstance(x, Node) else x for x in (a, b))
     if g.dtype == "bool":
         return elementwise(g, Function("logical_and" if symbol == "*" else "logical_or"), a, b)
     if symbol == "**" and number_in(b) == 2:
@@ -196,7 +200,10 @@ def _negate(g: Builder, x: Node) -> Node:
 
 
 @converts(*_MATH, *_INVERSES, "maximum", "minimum", "detach")
-def _function(g: Builder, *operands: Any) -> Node:
+def _function(g: Builder, *operands: Any, decimals: int = 0) -> Node:
+    if decimals:
+        rounded = _function(g, arithmetic(g, operands[0], "*", 10.0**decimals))
+        return arithmetic(g, rounded, "/", 10.0**decimals)
     return elementwise(g, Function(g.operation), *(cast(g, each, g.dtype) for each in operands))
 
 
@@ -215,5 +222,9 @@ def _logic(g: Builder, *operands: Any) -> Node:
 @converts("where")
 def where(g: Builder, condition: Node, a: Any, b: Any) -> Node:
     if (fixed := number_in(condition)) is not None:
-        return a if fixed else b
+        return (
+            chosen
+            if isinstance(chosen := a if fixed else b, Node)
+            else constant(g, np.array(chosen))
+        )
     return elementwise(g, Function("where"), condition, cast(g, a, g.dtype), cast(g, b, g.dtype))

@@ -40,9 +40,14 @@ class Index(Operation):
         subscripts = [_subscript(self.entries[a], step.x.original_shape[a]) for a in step.x.order]
         while len(subscripts) > 1 and subscripts[-1] == ":":
             subscripts.pop()
-        return f"{step.x}[{', '.join(subscripts)}]"
+        return _subscripted(step, subscripts)
 
     to_torch = to_keras
+
+
+def _subscripted(step: Step, subscripts: list[str]) -> str:
+    needs_tuple = step.file.channels_last and not subscripts[1:]  # Keras takes no slice alone.
+    return f"{step.x}[{', '.join(subscripts)}{', ...' * needs_tuple}]"
 
 
 def _subscript(entry: int | range, size: int) -> str:
@@ -83,7 +88,7 @@ class Slice(Operation):
     takes_layer_name = False
 
     def to_keras(self, step: Step) -> str:
-        return f"{step.x}[{':, ' * step.x.port_axes(self.axis)[0]}{self.subscript}]"
+        return _subscripted(step, [*":" * step.x.port_axes(self.axis)[0], self.subscript])
 
     to_torch = to_keras
 

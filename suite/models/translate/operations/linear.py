@@ -1,5 +1,6 @@
 """Dense layers, embeddings, and products of tensors."""
 
+import math
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,12 +83,17 @@ def _linear(g: Builder, x: Node, weight: Node, bias: Node | None = None) -> Node
 
 
 @converts("addmm")
-def _addmm(g: Builder, bias: Node, x: Node, kernel: Node) -> Node:
+def _addmm(
+    g: Builder, bias: Node, x: Node, kernel: Node, beta: float = 1, alpha: float = 1
+) -> Node:
     """Its callers merge the leading axes of `x`, which a dense layer does not need."""
-    if bias.shape != kernel.shape[1:]:
-        return arithmetic(g, _matmul(g, x, kernel), "+", bias)
-    if isinstance(x.op, Reshape) and x.inputs[0].shape[-1:] == x.shape[-1:]:
-        (x,) = x.inputs
+    if bias.shape != kernel.shape[1:] or not alpha == beta == 1:
+        product = arithmetic(g, _matmul(g, x, kernel), "*", alpha)
+        return arithmetic(g, product, "+", arithmetic(g, bias, "*", beta))
+    if isinstance(x.op, Reshape):
+        leads = (x.inputs[0].shape[:count] for count in range(1, x.inputs[0].rank))
+        lead = next((each for each in leads if math.prod(each) == x.shape[0]), x.shape[:1])
+        x = reshape(g, x, (*lead, x.shape[1]))
     return reshape(g, _linear(g, x, _transposed(g, kernel), bias), g.shape)
 
 

@@ -131,6 +131,8 @@ def _group_norm(
     epsilon: float = 1e-5,
     cudnn: bool = True,
 ) -> Node:
+    if epsilon <= 0:
+        raise Untranslatable("a GroupNorm whose epsilon is not positive")
     held = g.weights(scale, bias) if scale and bias else None
     y = g.add(GroupNorm(1, groups, epsilon, bool(held)), x, weights=held or ())
     return y if held else _affine(g, y, scale, bias, by_channel=True)

@@ -70,6 +70,9 @@ def padded(g: Builder, x: Node, wanted: Padding, value: float, mode: str = "cons
         if has_samples(x.shape[axis]) and (before or after):
             raise Untranslatable("padding across the samples of a batch")
         if mode != "constant" and (mode != "reflect" or min(before, after) < 0):
+            if mode == "circular":  # It alone cuts before it pads.
+                x = index(g, x, axis, slice(max(0, -before), after if after < 0 else None))
+                before, after = max(0, before), max(0, after)
             size = x.shape[axis]
             places = np.pad(np.arange(size), (max(0, before), max(0, after)), _NUMPY_MODES[mode])
             places = places[max(0, -before) :][: size + before + after]

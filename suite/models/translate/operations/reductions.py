@@ -6,7 +6,7 @@ from typing import Any
 
 from suite.frameworks.codegen import call
 from suite.models.translate.builder import Builder, converts
-from suite.models.translate.graph import Axes, Node, Operation, Untranslatable, drop_axes
+from suite.models.translate.graph import Axes, Node, Operation, drop_axes
 from suite.models.translate.operations.elementwise import Function, arithmetic, cast, elementwise
 from suite.models.translate.operations.indexing import gather, index
 from suite.models.translate.operations.shapes import expand, reshape
@@ -125,7 +125,7 @@ class AlongAxis(Operation):
 @converts("cumsum", "cumprod")
 def _running(g: Builder, x: Node, dim: int, dtype: Any = None) -> Node:
     x = expand(g, cast(g, x, g.dtype), x.shape)
-    return g.add(AlongAxis(g.operation, dim % x.rank), x) if x.rank else x
+    return g.add(AlongAxis(g.operation, dim % x.rank), x)
 
 
 @converts("argsort")
@@ -140,8 +140,6 @@ def argsort(
 def _largest(
     g: Builder, x: Node, count: int | None, dim: int = -1, largest: bool = True, *_: Any
 ) -> list[Node]:
-    if not x.rank:
-        raise Untranslatable("sorting a single number")
     places = index(g, argsort(g, x, dim, largest), dim, slice(count))
     return [gather(g, x, dim, places), places]
 
@@ -153,7 +151,7 @@ def _sort(g: Builder, x: Node, dim: int = -1, descending: bool = False, stable: 
 
 @converts("flip")
 def _flip(g: Builder, x: Node, dims: list[int]) -> Node:
-    for dim in dims if x.rank else ():
+    for dim in dims:
         x = g.add(AlongAxis("flip", dim % x.rank), x)
     return x
 

@@ -98,8 +98,8 @@ def _scatter(
     reduce: str = "",
     include_self: bool = True,
 ) -> Node:
-    if not x.rank or reduce in ("prod", "multiply"):
-        raise Untranslatable("scattering into a single number, or by multiplying")
+    if reduce in ("prod", "multiply"):
+        raise Untranslatable("scattering by multiplying")
     axis, how = dim % x.rank, "sum" if g.operation == "scatter_add" or reduce == "add" else reduce
     places = with_rank(g, places, 1) if not places.rank else places
     if not isinstance(values, Node):

@@ -12,8 +12,9 @@ from suite.frameworks.codegen import call, unless
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
 from suite.models.translate.operations.operands import Constant, Positions, sized
-from suite.models.translate.port_files import Step, TorchFile
+from suite.models.translate.port_files import Step
 from suite.models.translate.sizes import BATCH_SIZE, Size, has_samples, varies
+from suite.models.translate.torch_file import TorchFile
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Permute(Operation):
 
 @converts("permute")
 def permute(g: Builder, x: Node, dims: Sequence[int]) -> Node:
-    axes = tuple(axis % x.rank for axis in dims)
+    axes = tuple(axis % x.rank for axis in dims) or (0,)[: x.rank]
     if axes == tuple(range(x.rank)):
         return x
     node = g.add(Permute(axes), x, shape=[x.shape[axis] for axis in axes])
