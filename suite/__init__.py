@@ -1,6 +1,6 @@
 """epochbench: which framework trains an epoch fastest on this machine?
 
-`run`, `explain`, `load` and the two exceptions are the Python interface. Submodules are internal.
+The functions here and the two exceptions are the Python interface. Submodules are internal.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ from suite.errors import BadInput, StorageError
 if TYPE_CHECKING:
     from os import PathLike
 
-    from suite.api import ShownResults, ShownStudy
+    from suite.api import Checked, ShownResults, ShownStudy
+    from suite.studies.port import Port
 
-__all__ = ["BadInput", "StorageError", "explain", "load", "run"]
+__all__ = ["BadInput", "StorageError", "check", "explain", "load", "port", "run"]
 
 
 def run(
@@ -37,6 +38,21 @@ def explain(
 ) -> ShownResults | ShownStudy:
     """Do what `epochbench explain` does, with the keywords of `run` or with a results folder."""
     return import_module("suite.api").measure("explain", contenders, out, False, flags)
+
+
+def check(*contenders: str, **flags: Any) -> Checked:
+    """Do what `epochbench check` does, with the keywords of `run`."""
+    return import_module("suite.api").check(contenders, flags)
+
+
+def port(
+    model: Any, out: str | PathLike[str] | None = None, force: bool = False, **flags: Any
+) -> Port:
+    """Do what `epochbench port` does. `model` may also be a model, or a function that builds one.
+
+    The result prints as the port's code, and its `build()` gives the model with its weights.
+    """
+    return import_module("suite.api").port(model, out, force, flags)
 
 
 def load(path: str | PathLike[str]) -> ShownResults | ShownStudy:

@@ -18,14 +18,15 @@ from suite.contract.code_model import Declared
 from suite.errors import BadInput
 from suite.models.code.own_optimizer import declared_by
 from suite.models.code.ownership import is_installed
-from suite.models.code.serialization import pack
+from suite.models.code.serialization import class_names, pack
 from suite.plan.settings import CODE_FLAGS
 from suite.report.rows import COLUMNS, epoch_rows
 from suite.results import store
 from suite.results.schema import Document, Results
 from suite.results.study import Study
 from suite.storage import user_path
-from suite.studies import commands
+from suite.studies import commands, sweep
+from suite.studies import port as porting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +61,16 @@ class ShownStudy(Shown, Study):
     runs: dict[str, ShownResults] = Field(default_factory=dict)  # type: ignore[assignment]
 
 
+class Checked(ShownResults):
+    """What parity found. Nothing was timed."""
+
+    def __str__(self) -> str:
+        return commands.check_as_text(self)
+
+    __repr__ = __str__
+    _repr_html_ = None  # type: ignore[assignment]
+
+
 def shown(document: Results | Study) -> ShownResults | ShownStudy:
     kind = ShownStudy if isinstance(document, Study) else ShownResults
     return kind.model_validate(document.model_dump())
@@ -85,6 +96,29 @@ def measure(
     resume: bool,
     flags: dict[str, Any],
 ) -> ShownResults | ShownStudy:
+    return execute(command, _as_flags(contenders, flags), out, resume)[0]
+
+
+def check(contenders: Sequence[Any], flags: dict[str, Any]) -> Checked:
+    given = {key: value for key, value in _as_flags(contenders, flags).items() if value is not None}
+    if len(sweep.expand(given)) > 1:
+        raise BadInput("suite.check takes one workload. Give it one value of each keyword.")
+    with Progress() as progress:
+        return Checked.model_validate(commands.check(given, progress)[0].model_dump())
+
+
+def port(
+    model: Any, out: str | PathLike[str] | None, force: bool, flags: dict[str, Any]
+) -> porting.Port:
+    if not isinstance(model, str):
+        key = "keras_model" if "keras.Model" in class_names(model) else "torch_model"
+        model = _importable_name(model) or pack(key, model)
+    with Progress() as progress:
+        return porting.port(model, None if out is None else user_path(out), force, flags, progress)
+
+
+def _as_flags(contenders: Sequence[Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Turns the objects among them into what can be sent to workers."""
     if len(contenders) == 1 and not isinstance(contenders[0], str | PathLike):
         contenders = contenders[0]
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
@@ -98,7 +132,7 @@ def measure(
     for key in (*CODE_FLAGS, "optimizer"):
         if not isinstance(given.get(key), str | Declared | None):
             given[key] = _importable_name(given[key]) or pack(key, given[key])
-    return execute(command, given, out, resume)[0]
+    return given
 
 
 def _importable_name(build: Any) -> str | None:

@@ -161,11 +161,11 @@ def port(
     """Write a torch model in Keras, or a Keras model in torch, and check that port.
 
     MODEL is FILE.py:FUNCTION, package.module:FUNCTION, a .keras file, torchvision:NAME, keras:NAME
-    or timm:NAME. The port is for the shape and the classes of --data.
+    or timm:NAME. The port is for the kind of samples and the classes of --data.
     """
-    from suite.cli import port
+    from suite.cli import measure
 
-    port.port(model, out, force, given)
+    measure.port(model, out, force, given)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The bodies of `run`, `explain`, `pipelines`, `tune`, `claims` and `check`."""
+"""The bodies of `run`, `explain`, `pipelines`, `tune`, `claims`, `check` and `port`."""
 
 import shlex
 import sys
@@ -9,18 +9,14 @@ from suite import cache
 from suite.cli.exits import FAILED, INTERRUPTED, exit_with
 from suite.cli.flags import parse_fail_slower
 from suite.cli.progress import Progress
-from suite.engine.engine import Engine
-from suite.engine.record import now
 from suite.errors import BadInput
-from suite.report.run_page import check_page
-from suite.report.terminal import page_text, wrap
+from suite.report.terminal import wrap
 from suite.results import store
 from suite.results.change import within_run
 from suite.results.schema import Document
 from suite.results.sharing import shareable
-from suite.results.study import Study
 from suite.studies import commands
-from suite.studies.sweep import expand
+from suite.studies import port as porting
 from suite.text import printable
 
 
@@ -65,19 +61,25 @@ def check(contenders: list[str] | None, flags: dict[str, Any], as_json: bool) ->
     flags = {"contenders": contenders} | flags if contenders else flags
     _exit_after_following(flags)
     with Progress() as progress:
-        engine = Engine(progress)
-        plans = {name: engine.planner.plan(settings) for name, settings in expand(flags).items()}
-        runs = {name: engine.check(plan) for name, plan in plans.items()}
-    machine = next(iter(runs.values())).machine
-    document = runs.get("") or Study(kind="sweep", created=now(), machine=machine, runs=runs)
+        document, has_port = commands.check(flags, progress)
     if as_json:
         _print_results(document, as_json)
     else:
-        print("\n\n".join(page_text(check_page(results)) for results in runs.values()))
-    models = (plan.workload.model for plan in plans.values())
-    if any(model.untranslated and model.code for model in models):
+        print(commands.check_as_text(document))
+    if not has_port:
         exit_with(FAILED, "FAILED: no port could be written, so there was none to check.")
     sys.exit(0 if commands.succeeded(document) else FAILED)
+
+
+def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
+    try:
+        with Progress() as progress:
+            made = porting.port(model, out, force, flags, progress)
+    except porting.NotPorted as error:
+        exit_with(FAILED, str(error))
+    print("" if out else made.code, end="")
+    for text in made.notes:
+        print(wrap(text), file=sys.stderr)
 
 
 def _exit_after_following(flags: dict[str, Any]) -> None:

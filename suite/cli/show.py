@@ -10,7 +10,6 @@ from typing import Any
 from suite import cache
 from suite.cli.exits import FAILED
 from suite.cli.flags import parse_fail_slower
-from suite.cli.outputs import data_files, refuse_overwriting
 from suite.errors import BadInput
 from suite.report.change_page import alerts, change_page
 from suite.report.markdown import page_markdown
@@ -24,6 +23,7 @@ from suite.results.change import Changes, between_runs
 from suite.results.schema import Document
 from suite.results.sharing import shareable
 from suite.storage import write_text
+from suite.studies.outputs import data_files, refuse_overwriting
 
 
 @cache.in_use()

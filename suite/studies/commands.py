@@ -10,10 +10,11 @@ from suite import cache
 from suite.contract import registry
 from suite.engine import nodes
 from suite.engine.engine import Engine
-from suite.engine.record import cannot_resume
+from suite.engine.record import cannot_resume, now
 from suite.errors import BadInput
 from suite.plan.planner import Planner
 from suite.plan.settings import swept_values
+from suite.report.run_page import check_page
 from suite.report.study_page import page_of
 from suite.report.terminal import page_text
 from suite.results import store
@@ -137,6 +138,21 @@ def _explained_flags(stored: Results, given: Mapping[str, Any]) -> dict[str, Any
     flags = _stored_flags(stored, given, "explain it")
     length = ("epochs", "rounds", "max_minutes", "resolution")
     return {key: value for key, value in flags.items() if key in given or key not in length}
+
+
+@cache.in_use()
+def check(flags: Mapping[str, Any], listener: Listener) -> tuple[Results | Study, bool]:
+    """Return the results of parity alone, and whether every port that was asked for exists."""
+    engine = Engine(listener)
+    plans = {name: engine.planner.plan(each) for name, each in sweep.expand(flags).items()}
+    runs = {name: engine.check(plan) for name, plan in plans.items()}
+    machine, models = next(iter(runs.values())).machine, (p.workload.model for p in plans.values())
+    document = runs.get("") or Study(kind="sweep", created=now(), machine=machine, runs=runs)
+    return document, not any(model.untranslated and model.code for model in models)
+
+
+def check_as_text(document: Document) -> str:
+    return "\n\n".join(page_text(check_page(run)) for run in document.all_runs().values())
 
 
 @cache.in_use()

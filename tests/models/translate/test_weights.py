@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+import suite
 from suite import BadInput
-from suite.cli.port import port
 from suite.contract.registry import implementation
 from suite.models.code import keras_model, torch_model
 from suite.models.code.freezing import frozen_names
@@ -75,7 +75,7 @@ def predictions(model, x):
 @pytest.mark.parametrize("api", ["torch", "keras"])
 def test_a_port_gives_the_originals_outputs_and_starts_like_it(api, tmp_path, sample):
     (tmp_path / "net.py").write_text(TORCH_NET if api == "torch" else KERAS_NET)
-    port(f"{tmp_path}/net.py:Net", tmp_path / "port.py", False, {})
+    suite.port(f"{tmp_path}/net.py:Net", tmp_path / "port.py", False)
     planned = plan(
         "pure_torch", "keras_torch", port=True, **{f"{api}_model": f"{tmp_path}/net.py:Net"}
     )
@@ -101,14 +101,14 @@ def test_a_port_gives_the_originals_outputs_and_starts_like_it(api, tmp_path, sa
 
     (tmp_path / "port.py").unlink()
     with pytest.raises(BadInput, match=r"port\.safetensors exists"):
-        port(f"{tmp_path}/net.py:Net", tmp_path / "port.py", False, {})
+        suite.port(f"{tmp_path}/net.py:Net", tmp_path / "port.py", False)
 
 
 @pytest.mark.parametrize("content", [safetensors.numpy.save({"a": np.ones(2)}), b"cut off"])
 def test_force_never_replaces_a_checkpoint_of_the_ports_name(content, tmp_path):
     (checkpoint := tmp_path / "model.safetensors").write_bytes(content)
     with pytest.raises(BadInput, match=r"model\.safetensors, which port did not write"):
-        port("torchvision:resnet18", tmp_path / "model.py", True, {})
+        suite.port("torchvision:resnet18", tmp_path / "model.py", True)
     assert checkpoint.read_bytes() == content
 
 

@@ -1,8 +1,8 @@
-"""The body of `epochbench port`."""
+"""`port`: writes a model in the other framework, checks that port, and saves it."""
 
 import contextlib
-import sys
-from dataclasses import replace
+import tempfile
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,13 @@ import numpy as np
 import safetensors.numpy
 
 from suite import cache
-from suite.cli.exits import FAILED, exit_with
-from suite.cli.outputs import data_files, refuse_overwriting
-from suite.cli.progress import Progress
 from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.contract.options import API_NAMES
 from suite.data.built_in import synthetic
 from suite.errors import BadInput
+from suite.frameworks.program import run_text
 from suite.models.code.catalogs import APIS
 from suite.models.weights import initial_weights
 from suite.plan.model_flags import (
@@ -30,16 +28,47 @@ from suite.plan.model_flags import (
 )
 from suite.plan.planner import SAMPLES_TO_EXAMINE, Planner
 from suite.plan.settings import Settings, parse_settings
-from suite.report.terminal import wrap
 from suite.storage import atomic_write, write_text
+from suite.studies.outputs import data_files, refuse_overwriting
+from suite.text import counted
+from suite.workers.listener import Listener
 from suite.workers.model_jobs import FindApi, OtherInputKind, TrackOpenedFiles
 
 #: The metadata of our weights files, which are the only ones that `--force` replaces.
 _MARK = {"written_by": "epochbench port"}
 
 
+class NotPorted(BadInput):
+    """The model has no translation, or its port failed the check."""
+
+
+@dataclass(frozen=True, repr=False)
+class Port:
+    """A checked port. It prints as its code."""
+
+    code: str
+    #: What the check found, followed by any notes.
+    notes: tuple[str, ...]
+    weights: bytes
+
+    def __repr__(self) -> str:
+        return self.code
+
+    def build(self) -> Any:
+        """Return the ported model, with the original's weights."""
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "port.safetensors")).write_bytes(self.weights)
+            return run_text(self.code).build(str(path))
+
+
 @cache.in_use()
-def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> None:
+def port(
+    model: str | ModelSource,
+    out: Path | None,
+    force: bool,
+    flags: dict[str, Any],
+    listener: Listener,
+) -> Port:
     weights_file = out and out.parent / f"{out.stem}.safetensors"
     if weights_file and weights_file.is_file() and _metadata(weights_file) != _MARK:
         raise BadInput(
@@ -51,13 +80,17 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
             raise BadInput(
                 f"{file} exists, and may hold your changes. Add --force, or give another name."
             )
-    source = named_model(model) or parse_function(model, "The model")
+    source = model
+    if not isinstance(source, ModelSource):
+        source = named_model(source) or parse_function(source, "The model")
     # A library's standard model gets ImageNet's shape, unless a flag describes the data.
     if source.catalog in ("torchvision", "timm", "keras") and flags.keys() <= {"timeout", "freeze"}:
         flags = flags | {"data": "synthetic:224x224x3:1000"}
     elif source.catalog in ("hf", "builtin") and "data" not in flags:
         raise BadInput(f"The data decides what {model} takes and gives. Add --data.")
-    settings = parse_settings(flags | ({"model": model} if source.catalog else {}))
+    settings = parse_settings(
+        flags | ({"model": model} if source.catalog and model is not source else {})
+    )
     if synthetic(settings.data):
         settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
     if out:
@@ -69,30 +102,29 @@ def port(model: str, out: Path | None, force: bool, flags: dict[str, Any]) -> No
             raise BadInput(
                 f"{out} is no Python file, so --force does not replace it. Give FILE.py."
             )
-    with Progress() as progress:
-        ported, data = _translate(Planner(progress), source, settings, out, weights_file)
+    ported, data = _translate(Planner(listener), source, settings, out, weights_file)
     if not ported.generated:
-        exit_with(FAILED, f"{ported.name} was not ported: {ported.untranslated}.")
+        raise NotPorted(f"{ported.name} was not ported: {ported.untranslated}.")
     code = ported.code[ported.generated]
     if code.mismatch:
         reason = code.mismatch.explanation
-        exit_with(FAILED, f"{ported.name} was not ported, because the check failed: {reason}.")
+        raise NotPorted(f"{ported.name} was not ported, because the check failed: {reason}.")
+    outputs = "its own loss" if data.task.model_gives_loss else counted(ported.outputs, "output")
     summary = (
         f"The {API_NAMES[ported.generated]} port of {ported.name}, for samples of "
-        f"{describe(data.shape)} and {ported.outputs:,} outputs, "
+        f"{'any size' if code.any_size else describe(data.shape)} and {outputs}, "
     )
     if ported.unpaired:
         summary += f"is only comparable to it: {ported.unpaired}."
     else:
         summary += "does the same work."
+    weights = safetensors.numpy.save(_named_weights(ported, ported.generated), _MARK)
     if out and weights_file:
-        _save_weights(ported, ported.generated, weights_file)
+        with atomic_write(weights_file) as saved:
+            saved.write(weights)
         write_text(out, code.source.text)
         summary += f" It is in {out}, its function is build, and its weights are in {weights_file}."
-    else:
-        print(code.source.text, end="")
-    for text in (summary, *(f"Note: {notice}" for notice in ported.notices)):
-        print(wrap(text), file=sys.stderr)
+    return Port(code.source.text, (summary, *(f"Note: {n}" for n in ported.notices)), weights)
 
 
 def _metadata(weights: Path) -> dict[str, str] | None:
@@ -104,15 +136,13 @@ def _metadata(weights: Path) -> dict[str, str] | None:
     return None
 
 
-def _save_weights(model: CodeModel, api: str, path: Path) -> None:
+def _named_weights(model: CodeModel, api: str) -> dict[str, np.ndarray]:
     weights = initial_weights(model, 0, api)
-    named = {
+    return {
         t.path: np.require(weights[t.name], requirements="C")
         for t in model.code[api].tensors
         if t.path
     }
-    with atomic_write(path) as file:
-        file.write(safetensors.numpy.save(named, _MARK))
 
 
 def _translate(
@@ -123,7 +153,10 @@ def _translate(
     weights: Path | None,
 ) -> tuple[CodeModel, Dataset]:
     """Return the model with its generated port, and the data as the model takes it."""
+    settings = settings if source.catalog else settings.replace(torch_model=source)
     data = planner.dataset(settings, "cpu")
+    if not data.target_names:
+        settings = settings.replace(loss="model")
     api = APIS.get(source.catalog) or planner.examine(
         FindApi({api: source_for_data(source, api, data) for api in API_NAMES})
     )
