@@ -31,6 +31,9 @@ class JaxProfiler(GraphProfiler):
         super().__init__(model, workload, Scopes(jax.named_scope, workload, "keras"), traced)
         self.on_gpu, self.pipeline = on_gpu, pipeline
 
+    def compilations(self) -> int:
+        return len(jax.extend.backend.get_backend().live_executables())
+
     @contextlib.contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
         options = jax.profiler.ProfileOptions()

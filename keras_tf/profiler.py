@@ -62,6 +62,9 @@ class TensorFlowProfiler(GraphProfiler):
         if samples:
             samples.gather = self.scopes.around(INPUT, samples.gather)
 
+    def compilations(self) -> int:
+        return len(self.graphs)
+
     @contextlib.contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
         options = tf.profiler.experimental.ProfilerOptions(_ALL_OPERATIONS, 0, int(self.on_gpu))

@@ -33,6 +33,16 @@ class Profiler(ABC):
 
     scopes: Scopes
 
+    #: How many programs had been compiled at the end of each epoch.
+    compiled: tuple[int, ...] = ()
+
+    def compilations(self) -> int:
+        """Return how many programs the framework has compiled or traced so far."""
+        return 0
+
+    def note_epoch(self) -> None:
+        self.compiled += (self.compilations(),)
+
     @abstractmethod
     def recording(self, folder: Path) -> AbstractContextManager[object]:
         """Run the framework's profiler, which writes into `folder`."""
@@ -59,6 +69,9 @@ class Profiler(ABC):
         # A profiler that may not see the device records nothing, which would pass for overhead.
         if not any(span.computes for span in recording.spans):
             return None
+        if len({*self.compiled}) > 1:
+            what = "compiles its step again during timed epochs, as batches of a new shape demand"
+            recording.missed.append(MissedPath("", what))
         return summarize(recording, self.scopes, seconds[fastest], steps)
 
 

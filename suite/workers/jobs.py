@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -185,8 +185,9 @@ class TimeEpochs:
         if self.early_readback:
             emit = _with_readbacks(emit, trainer.readback(), runtime)
         memory = PeakMemory(steady=bool(self.environment))
-        clock = Stopwatch(emit, lambda: (memory.peak(), runtime.peak_device_bytes(work.device)))
         profiler = trainer.profiler() if self.profile and hasattr(trainer, "profiler") else None
+        emit = _after_epochs(emit, getattr(profiler, "note_epoch", lambda: None))
+        clock = Stopwatch(emit, lambda: (memory.peak(), runtime.peak_device_bytes(work.device)))
         requests = Requests(cast(Predicts, trainer), workload) if workload.inference else None
         run = requests.run if requests else trainer.fit if self.train else trainer.load
         run(1 + self.epochs, clock)
@@ -243,13 +244,16 @@ def _with_idle_kernels(readback: Readback, runtime: Runtime) -> Readback:
 
 def _with_readbacks(emit: Emit, readback: Readback, runtime: Runtime) -> Emit:
     """Send the readback now, and after each epoch. A trainer cannot be asked in mid-training."""
+    emit(readback)
+    return _after_epochs(emit, lambda: emit(_with_idle_kernels(readback, runtime)))
 
+
+def _after_epochs(emit: Emit, act: Callable[[], object]) -> Emit:
     def send(event: object) -> None:
         emit(event)
         if isinstance(event, Epoch):
-            emit(_with_idle_kernels(readback, runtime))
+            act()
 
-    emit(readback)
     return send
 
 

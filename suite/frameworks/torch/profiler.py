@@ -19,7 +19,6 @@ from suite.frameworks.patching import Patches
 from suite.frameworks.torch import internals
 from suite.frameworks.torch.fx import mark_modules
 from suite.frameworks.torch.kernels import MATMUL, onednn_gain
-from suite.profiling.kinds import BETWEEN
 from suite.profiling.profiler import Profiler, Recording
 from suite.profiling.scopes import Scopes
 from suite.profiling.spans import Span
@@ -46,14 +45,12 @@ class TorchProfiler(Profiler):
         self.scopes = Scopes(record_function, workload, api)
         self.on_gpu, self.source, self.marking = device.startswith("cuda"), source, marking
         self.compiles, self.replays = options["compile"] != "off", options["graph"]
-        self.recompiled = 0
         in_mkl = device == "cpu" and workload.precision == "float32" and not self.compiles
         self.may_miss_onednn = in_mkl and not options["onednn_matmul"]
 
     @contextlib.contextmanager
     def recording(self, folder: Path) -> Iterator[None]:
         activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if self.on_gpu else [])]
-        graphs = self._count("stats")["unique_graphs"] if self.compiles else 0
         with Patches() as patches:
             patches.set(self.source, "batches", partial(self._batches, self.source.batches))
             # A mark would make the compiler start again, and a replay runs none.
@@ -61,8 +58,10 @@ class TorchProfiler(Profiler):
                 patches.enter_context(self.marking(self.scopes))
             with torch.profiler.profile(activities=activities) as profile:
                 yield
-        self.recompiled = self._count("stats")["unique_graphs"] - graphs if self.compiles else 0
         profile.export_chrome_trace(str(folder / "trace.json"))
+
+    def compilations(self) -> int:
+        return int(self._count("stats")["unique_graphs"]) if self.compiles else 0
 
     @staticmethod
     def _count(group: str) -> Any:
@@ -75,8 +74,6 @@ class TorchProfiler(Profiler):
     def read(self, folder: Path) -> Recording:
         events = json.loads((folder / "trace.json").read_bytes())["traceEvents"]
         recording = read_events(events, self.scopes, self.on_gpu)
-        if self.recompiled:
-            recording.missed.append(MissedPath(BETWEEN, "still compiles its step again and again"))
         if self.compiles and any(self._count("graph_break").values()):
             what = "fell back from torch.compile to Python for parts of its step"
             recording.missed.append(MissedPath("", what))
