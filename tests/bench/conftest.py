@@ -11,9 +11,9 @@ import pytest
 from suite import BadInput, StorageError, api
 from suite.cli.exits import OUT_OF_MEMORY
 from suite.cli.flags import TIMING, WORKLOAD
-from suite.cli.outputs import data_files, refuse_overwriting
 from suite.results.sharing import shareable
 from suite.studies.commands import Interrupted, succeeded
+from suite.studies.outputs import data_files, refuse_overwriting
 
 FLAGS = (*WORKLOAD, *TIMING)
 OUTCOME, CASES = pytest.StashKey(), pytest.StashKey()

@@ -42,6 +42,8 @@ def compare(
         found = work.compare_extra_work(*(port.extra_work() for port in ports))
     if not found and not isinstance(best.finding, Mismatch):
         found = work.compare_layers(pairing, best.finding) or work.compare_dtypes(pairing)
+    if direct and getattr(direct.finding, "check", None) == "gradient" and not (mask or found):
+        return direct  # The outputs agree, so any layers that seem to differ were wrongly paired.
     if found := mask or found or best.finding:
         if isinstance(found, Unpaired):
             found = work.compare_draws(best.pairing) or work.compare_flops(pairing) or found

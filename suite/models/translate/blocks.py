@@ -17,7 +17,7 @@ from suite.models.translate.graph import Scope
 from suite.models.translate.statements import PART, TENSOR, Body, Part, Statement, tensor
 
 #: Its group is a number. The rest matches whatever only looks like one.
-_NUMBER = re.compile(r'"[^"]*"|[\x00\x01]\d+[\x00\x01]|[A-Za-z_]\w*|(\d+\.?\d*(?:e[-+]?\d+)?)')
+_NUMBER = re.compile(r'"[^"]*"|[\x00-\x03]\d+[\x00-\x03]|[A-Za-z_]\w*|(\d+\.?\d*(?:e[-+]?\d+)?)')
 _MOST_ARGUMENTS = 8
 _LONGEST_PERIOD = 300
 #: A repetition that has no class becomes a block only if that saves this many statements.
@@ -73,8 +73,8 @@ class Factoring:
         """Leaves in the body what is in no block, and names every part."""
         self.body.statements = _settled(self.body.statements)
         while True:
-            leaves = self._leaves()
-            self._factor([found for leaf in leaves for found in self._repeated(leaf)])
+            self._loop()
+            self._factor([found for leaf in self._leaves() for found in self._repeated(leaf)])
             self._loop()
             if not (leaves := [leaf for leaf in self._leaves() if leaf[0].scope]):
                 break

@@ -30,7 +30,16 @@ from suite.models.translate.sizes import BATCH_SIZE, FixedShape, Size, has_sampl
 
 #: These read only the shape of their first argument.
 _LIKE = ("full_like", "empty_like", "zeros_like", "ones_like")
-_FILLED = (*_LIKE, "full", "empty", "zeros", "ones", "empty_permuted", "empty_strided")
+_FILLED = (
+    *_LIKE,
+    "full",
+    "scalar_tensor",
+    "empty",
+    "zeros",
+    "ones",
+    "empty_permuted",
+    "empty_strided",
+)
 _NO_CALL = Call("", LayerInfo("", "", False, ""), "the model")
 
 
@@ -135,8 +144,7 @@ class _Conversion:
             return _Fixed(self._evaluate(step))
         elif name in _FILLED:
             shape, dtype = _describe(step)
-            value = args[1] if name.startswith("full") else int(name.startswith("ones"))
-            if varies(value):
+            if varies(value := _filling(name, args)):
                 return expand(self.g, arithmetic(self.g, value, "+", 0, dtype), shape)
             return expand(self.g, constant(self.g, np.array(value), dtype), shape)
         elif name in CONVERTERS:
@@ -211,6 +219,7 @@ class _Conversion:
             return False
         shape, sizes = _shape(step), TREE_LEAVES.get()(step.meta.get("args", ()))
         counts_samples = _name(step) == "arange" and any(map(varies, (*shape, *step.args)))
+        counts_samples |= _name(step) in _FILLED and varies(_filling(_name(step), step.args))
         if counts_samples or sum(map(has_samples, shape)) > 1:
             return False
         if any(isinstance(size, Size) for size in (*shape, *sizes)):
@@ -247,6 +256,14 @@ class _Conversion:
 
 def _name(step: fx.Node) -> str:
     return str(getattr(getattr(step.target, "overloadpacket", step.target), "__name__", ""))
+
+
+def _filling(operation: str, args: Any) -> Any:
+    """Returns the value with which the operation fills a tensor."""
+    if operation != "scalar_tensor" and not operation.startswith("full"):
+        return int(operation.startswith("ones"))
+    value = args[operation != "scalar_tensor"]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _takes_axis(step: fx.Node) -> bool:

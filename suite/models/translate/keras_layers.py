@@ -62,20 +62,18 @@ def watch(
     for layer, _ in found:
         for variable in internals.OWN_TRAINABLE.of(layer) if hasattr(layer, "weights") else ():
             if variable.regularizer:
-                patches.set(
-                    variable,
-                    internals.REGULARIZER.name,
-                    partial(_penalty, exporter, variable.regularizer, variable),
-                )
+                penalty = _penalty(exporter, variable.regularizer, variable)
+                patches.set(variable, internals.REGULARIZER.name, penalty)
 
 
-def _penalty(e: Exporter, regularizer: Any, variable: Any, _: Any) -> Tensor:
+def _penalty(e: Exporter, regularizer: Any, variable: Any) -> Callable[[Any], Tensor]:
     kinds = keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2
     if type(regularizer) not in kinds:
-        raise Untranslatable(f"the regulariser {function_name(regularizer)}")
+        e.obstacles.append(Obstacle(f"the regulariser {function_name(regularizer)}", variable.path))
+        return lambda _: torch.zeros(())
     factors = (float(getattr(regularizer, name, 0)) for name in ("l1", "l2"))
     op = Penalty(e.names[id(internals.unwrapped(variable))], *factors)
-    return e.opaque(lambda g: g.add(op), [], ()) if op.l1 or op.l2 else torch.zeros(())
+    return lambda _: e.opaque(lambda g: g.add(op), [], ()) if op.l1 or op.l2 else torch.zeros(())
 
 
 def constraints(e: Exporter, model: keras.Model) -> dict[str, dict[str, Any]]:
@@ -112,8 +110,7 @@ def _call(e: Exporter, layer: Any, call: Callable[..., Any], *args: Any, **kwarg
         return _recurrent(e, layer, *args, **kwargs)
     if isinstance(layer, layers.TimeDistributed):
         return _every_step(layer.layer, *args, **kwargs)
-    has_weights = isinstance(layer, layers.Layer) and internals.OWN_TRAINABLE.of(layer)
-    if not (isinstance(layer, (*_WHOLE, layers.RNN)) or has_weights):
+    if not isinstance(layer, (*_WHOLE, layers.RNN)):
         return call(*args, **kwargs)
     x = keras.tree.flatten((args, kwargs))[0]
     if isinstance(layer, layers.ReversibleEmbedding) and kwargs.get("reverse", any(args[1:])):
@@ -155,6 +152,7 @@ def _one_input(
 ) -> Node:
     channel = 1 if getattr(layer, "data_format", "") == "channels_first" else x.rank - 1
     op: Operation
+    x = x if isinstance(layer, layers.Embedding) else cast(g, x, "float32")
     if isinstance(layer, layers.Dense):
         op = linear.Dense(layer.use_bias)
     elif isinstance(layer, layer_types.TRANSPOSED):

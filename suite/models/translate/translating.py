@@ -15,7 +15,7 @@ from suite.models.code.loading import call
 from suite.models.code.signature import ReturnsLoss
 from suite.models.inspect.inspection import inspect_models
 from suite.models.inspect.predictions import PREDICTIONS
-from suite.models.translate.graph import Obstacles
+from suite.models.translate.graph import Input, Obstacle, Obstacles
 from suite.models.translate.initializers import initializers
 from suite.models.translate.keras_file import KerasFile
 from suite.models.translate.port_files import PortFile
@@ -32,6 +32,8 @@ def translate(
 ) -> PortFile:
     """Returns the port for the other API."""
     graph = read(api, source, data, by_mode, any_size)
+    if not any(isinstance(node.op, Input) for node in graph.nodes):
+        raise Obstacles(graph.obstacles or [Obstacle("outputs that ignore the batch", "the model")])
     simplify(graph)
     file = KerasFile(graph) if api == "torch" else TorchFile(graph)
     Writer(file).write()

@@ -30,7 +30,7 @@ AWKWARD = 'it\'s "x" """\nimport os  # noqa \\'
 def test_resnet18_reads_like_a_port_by_hand_and_comes_back(tmp_path):
     data = noise("32x32x3")
     text = checked_port("torch", "torchvision:resnet18", data)
-    assert 'layers.Conv2D(64, 3, padding="same", use_bias=False, name="layer1_0_conv1")' in text
+    assert 'x = basic_block(x, f"layer1_{n}", channels=64)' in text
     assert not any(word in text for word in ("suite", "epochbench", "Permute", "ops."))
     back = checked_port("keras", saved(text, tmp_path / "there.py"), data)
     assert "self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)" in back
@@ -177,13 +177,9 @@ def refusal(api, body, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "what"),
     [
-        ("x = x.sort(1).values", "sort"),
+        ("x = x.lgamma()", "lgamma"),
         ("x = x if x.sum().item() else -x", "reading the value of a tensor"),
         ("x = torch.stack([each * 2 for each in x])", "a loop over the samples of a batch"),
-        (
-            "x = x * (x.argmax(1, True) % len(x))",
-            "computing whole numbers with the number of samples",
-        ),
         ("x = x * x[x > 0].mean()", "a tensor whose shape depends on the data"),
         ("x = x.half().float()", "computing in float16"),
     ],
@@ -205,11 +201,11 @@ def test_every_obstacle_is_listed_at_once_and_each_line_once(tmp_path):
     body = """
     class Odd(nn.Module):
         def forward(self, x):
-            x = x.sort(1).values
+            x = x.lgamma()
             x = x if x.sum() > 0 else -x
             return torch.fft.fft(x).real
     def build():
-        gaps = nn.ConvTranspose2d(3, 3, 2, 3)
+        gaps = nn.InstanceNorm2d(3, track_running_stats=True)
         return nn.Sequential(Odd(), Odd(), gaps, nn.Flatten(), nn.LazyLinear(10))
     """
     text = refusal("torch", body, tmp_path)
@@ -219,10 +215,8 @@ def test_every_obstacle_is_listed_at_once_and_each_line_once(tmp_path):
 @pytest.mark.parametrize(
     ("api", "layer", "what"),
     [
-        ("torch", "nn.MaxPool2d(3, 1, 1, dilation=2)", "dilated pooling"),
-        ("torch", "nn.Conv2d(3, 3, 3, stride=2, dilation=2)", "both a stride and a dilation"),
+        ("torch", "nn.InstanceNorm2d(3, track_running_stats=True)", "running statistics"),
         ("keras", "layers.Conv2DTranspose(3, 2, dilation_rate=2)", "Conv2DTranspose"),
-        ("keras", "layers.Dense(3, kernel_regularizer='l2')", "a regulariser on its kernel"),
     ],
 )
 def test_a_layer_is_named_with_the_line_that_made_it(api, layer, what, tmp_path):

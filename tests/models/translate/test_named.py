@@ -166,14 +166,17 @@ def test_port_makes_a_three_way_run_and_keeps_its_file(tmp_path, workers, in_pro
 
 def test_without_a_translation_the_original_still_runs(tmp_path, workers, in_process):
     given = {
-        "torch_model": net(tmp_path, "RReLU()"),
+        "torch_model": net(tmp_path, "InstanceNorm2d(4, track_running_stats=True)"),
         "port": True,
         "device": "cpu",
         "rounds": 1,
     }
     results, folder = api.execute("run", given, tmp_path / "out", False)
     assert [c.status for c in results.contenders] == ["ok", "unavailable", "unavailable"] * 2
-    assert "rrelu" in results.contenders[1].reason and "line 6" in results.contenders[1].reason
+    assert (
+        "running statistics" in results.contenders[1].reason
+        and "line 6" in results.contenders[1].reason
+    )
     assert commands.succeeded(results) and not list(folder.glob("*port.py"))
 
 
@@ -201,8 +204,17 @@ def test_the_command_writes_a_port_that_passes_as_a_users_own(tmp_path):
     out.write_text("mine")
     again = epochbench("port", model, "--out", out)
     assert (again.returncode, out.read_text()) == (2, "mine") and "--force" in again.stderr
-    refused = epochbench("port", net(tmp_path, "RReLU()"), "--out", out, "--force")
-    assert (refused.returncode, out.read_text()) == (1, "mine") and "rrelu" in refused.stderr
+    refused = epochbench(
+        "port",
+        net(tmp_path, "InstanceNorm2d(4, track_running_stats=True)"),
+        "--out",
+        out,
+        "--force",
+    )
+    assert (refused.returncode, out.read_text()) == (
+        1,
+        "mine",
+    ) and "running statistics" in refused.stderr
 
 
 @pytest.mark.parametrize("victim", ["link.py", "settings.py", "a.csv", "a.h5"])
@@ -225,7 +237,12 @@ def test_force_replaces_no_file_that_was_read(victim, tmp_path):
 
 def test_a_check_without_a_port_does_not_pass(tmp_path):
     flags = ["--port", "--data", DATA, "--samples", 40, "--device", "cpu"]
-    done = epochbench("check", "--torch-model", net(tmp_path, "RReLU()"), *flags)
+    done = epochbench(
+        "check",
+        "--torch-model",
+        net(tmp_path, "InstanceNorm2d(4, track_running_stats=True)"),
+        *flags,
+    )
     assert done.returncode == 1 and "no port could be written" in done.stderr
 
 

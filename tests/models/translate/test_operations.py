@@ -106,14 +106,50 @@ def layers():
     return Branches(functions, upscale=upscale, offsets=offsets, **parameters)
 
 
-@pytest.mark.parametrize("build", [indexing, arithmetic, layers])
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.round()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient * context.saved_tensors[0].sigmoid()
+
+
+def scattering():
+    places = torch.tensor([3, 0, 3, 1])
+    functions = [
+        lambda m, x: torch.zeros_like(x).index_add(2, places, x[:, :, :4]),
+        lambda m, x: x.scatter_reduce(1, x.argsort(1) // 2, x.cos(), "amax"),
+        lambda m, x: x.topk(2, 3).values + x.sort(3, descending=True).values[..., 1:3],
+        lambda m, x: (
+            F.fold(F.unfold(x, 3, stride=2), 6, 3, stride=2) + x.diagonal(0, 2, 3)[..., None]
+        ),
+        lambda m, x: torch.cdist(x[:, 0], x[:, 1]) + Reversed.apply(x[:, 2] * 3),
+        lambda m, x: m.normed(x).flatten(1) * (x.flatten(1) @ x.flatten(1).T).diagonal()[:, None],
+        lambda m, x: m.rnn(x[:, 0], x[None, :, 1, 0].contiguous())[0],
+        lambda m, x: m.spectral(x) + m.levels[torch.randint(5, (len(x), 1, 1, 1))] * 0,
+    ]
+    return Branches(
+        functions,
+        normed=nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 2, 2, 2, dilation=2)),
+        spectral=nn.utils.parametrizations.spectral_norm(nn.Linear(6, 3)),
+        rnn=nn.GRU(6, 6, batch_first=True),
+        levels=torch.linspace(0, 1, 5),
+    )
+
+
+@pytest.mark.parametrize("build", [indexing, arithmetic, layers, scattering])
 def test_a_family_of_operations_gives_the_same_values_and_gradients(build, tmp_path):
     saved(checked_port("torch", build), tmp_path / "port.py")
     assert_ruff_passes(tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("build", ["indexing", "arithmetic", "layers", "frozen_in_every_way"])
+@pytest.mark.parametrize(
+    "build", ["indexing", "arithmetic", "layers", "scattering", "frozen_in_every_way"]
+)
 def test_a_family_of_operations_trains_on_every_backend(build):
     flags = {"data": "synthetic:12x12x3:10", "samples": 40, "batch_size": 8, "port": True}
     results = Engine().check(plan(*BUILT_IN, torch_model=f"{__file__}:{build}", **flags))
@@ -180,3 +216,24 @@ def test_the_built_in_transformer_keeps_its_layers_there_and_back(task, tmp_path
     assert ("use_causal_mask=True" in there) == ("reverse=True" in there) == (task == "next_token")
     saved(checked_port("keras", saved(there, tmp_path / "a.py"), data), tmp_path / "b.py")
     assert_ruff_passes(tmp_path)
+
+
+def test_what_keras_models_usually_hold_reaches_torch():
+    def build():
+        import keras
+        from keras import layers
+
+        class Sparse(layers.Layer):
+            def call(self, x):
+                self.add_loss(0.1 * keras.ops.mean(keras.ops.abs(x)))
+                return x
+
+        changes = [layers.Rescaling(0.5), layers.RandomFlip(), layers.RandomRotation(0.1)]
+        changes += [layers.RandomContrast(0.2), layers.Normalization(mean=0.1, variance=2.0)]
+        held = {"kernel_constraint": keras.constraints.MaxNorm(0.3), "bias_regularizer": "l1"}
+        each = layers.TimeDistributed(layers.Conv1D(2, 3, activity_regularizer="l2", **held))
+        rest = [each, Sparse(), layers.Flatten(), layers.Dense(10, kernel_regularizer="l2")]
+        return keras.Sequential([keras.Input((12, 12, 3)), *changes, *rest])
+
+    text = checked_port("keras", build)
+    assert "self.added_loss = " in text and "def constrain" in text and "grid_sample" in text

@@ -98,7 +98,6 @@ def test_keras_variants(shape, make, tmp_path):
 @pytest.mark.parametrize(
     ("build", "what"),
     [
-        (in_torch(lambda nn: recurrent(nn.LSTM(3, 4), lambda y, s: s[1][0])), "result 3 of lstm"),
         (
             in_torch(lambda nn: recurrent(nn.LSTM(3, 4, proj_size=2), lambda y, s: y[0])),
             "projection",

@@ -19,7 +19,7 @@ _SYMBOLS |= {"floor_divide": "//", "remainder": "%"}
 #: These have the same name in `torch` and in `keras.ops`.
 _MATH = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "reciprocal"),
-    *("sin", "cos", "tan", "sinh", "cosh", "erf", "abs", "sign", "floor", "ceil", "round"),
+    *("sin", "cos", "tan", "sinh", "cosh", "erf", "abs", "sign", "ceil", "round"),
     *("trunc", "erfinv", "erfc"),
 )
 #: Keras begins these with "arc".

@@ -178,7 +178,8 @@ class Count(Operation):
 
     def to_torch(self, step: Step) -> str:
         assert isinstance(step.file, TorchFile)
-        return str(step.file.size(self.size))
+        size, dtype = step.file.size(self.size), TORCH_TYPES[step.node.dtype]
+        return call(f"{step.file.batch}.new_full", (), size, dtype=dtype)
 
 
 class Positions(Operation):

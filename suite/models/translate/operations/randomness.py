@@ -10,6 +10,7 @@ from suite.frameworks.codegen import Code, call
 from suite.models.translate.builder import Builder, converts
 from suite.models.translate.graph import Axes, Node, Operation, Untranslatable
 from suite.models.translate.operations.elementwise import (
+    Arithmetic,
     Function,
     arithmetic,
     cast,
@@ -132,6 +133,15 @@ def _mask(g: Builder, like: Node, share: Any = None, generator: None = None) -> 
         drawn = elementwise(g, Function("lt"), _uniform_noise(g), chances, dtype="bool")
         return cast(g, drawn, g.dtype)
     return arithmetic(g, dropout(g, _ones(g), 1 - share, g.shape), "*", share)
+
+
+@converts("floor")
+def _floor(g: Builder, x: Node) -> Node:
+    """`floor(share + rand())` is an older way to write such a mask."""
+    for drawn, share in (x.inputs, x.inputs[::-1]) if x.op == Arithmetic("+") else ():
+        if drawn.op == Noise("uniform") and 0 < (number_in(share) or 0) < 1:
+            return _mask(g, x, share)
+    return elementwise(g, Function("floor"), x)
 
 
 @dataclass(frozen=True)
