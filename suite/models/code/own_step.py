@@ -1,5 +1,6 @@
 """Finds the methods with which a model trains in a way of its own."""
 
+import sys
 from types import MethodType
 from typing import Any
 
@@ -58,8 +59,7 @@ def check_own_step(model: Any, api: str, source: ModelSource) -> None:
 
 def set_aside(model: Any) -> None:
     """Gives a Keras model the training step of Keras itself."""
-    import keras
-
+    keras = sys.modules["keras"]
     for name in own_methods(model, "keras"):
         if usual := getattr(keras.Model, name, None):
             vars(model)[name] = MethodType(usual, model)

@@ -14,7 +14,15 @@ from typing import Any, Protocol
 
 from suite.frameworks.codegen import Code, Names
 from suite.models.translate.graph import Scope
-from suite.models.translate.statements import PART, TENSOR, Body, Part, Statement, tensor
+from suite.models.translate.statements import (
+    PART,
+    TENSOR,
+    Body,
+    Part,
+    Statement,
+    tensor,
+    variable_names,
+)
 
 #: Its group is a number. The rest matches whatever only looks like one.
 _NUMBER = re.compile(r'"[^"]*"|[\x00-\x03]\d+[\x00-\x03]|[A-Za-z_]\w*|(\d+\.?\d*(?:e[-+]?\d+)?)')
@@ -164,8 +172,7 @@ class Factoring:
         given = sorted(
             zip(*(each.inputs for each in group), strict=True), key=lambda c: len({*c}) == 1
         )
-        free = itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
-        free = (each for each in free if each not in inputs or inputs == ["x"])
+        free = (each for each in variable_names() if each not in inputs or inputs == ["x"])
         variables = {
             c[0]: inputs[c[0]]
             if {*c} == {c[0]} and c[0] < len(inputs) and inputs != ["x"]
@@ -176,7 +183,7 @@ class Factoring:
         self.blocks.append(block := Block(name, variables, types, statements, parts))
         replaced: dict[Statement, list[Statement]] = {}
         for place, each in enumerate(group):
-            tensors, numbers = ([column[place] for column in c] for c in (given, arguments))
+            tensors, numbers = [c[place] for c in given], [c[place] for c in arguments]
             part = Part(each.scope.name, name, "", inner=[[*each.parts.values()]])
             named = dict(zip(block.numbers, map(Code, numbers), strict=True))
             text, part.code = self.dialect.spell_call(

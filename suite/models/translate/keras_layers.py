@@ -110,7 +110,8 @@ def _call(e: Exporter, layer: Any, call: Callable[..., Any], *args: Any, **kwarg
         return _recurrent(e, layer, *args, **kwargs)
     if isinstance(layer, layers.TimeDistributed):
         return _every_step(layer.layer, *args, **kwargs)
-    if not isinstance(layer, (*_WHOLE, layers.RNN)):
+    stays_whole = issubclass(type(layer), (*_WHOLE, layers.RNN))
+    if not stays_whole:
         return call(*args, **kwargs)
     x = keras.tree.flatten((args, kwargs))[0]
     if isinstance(layer, layers.ReversibleEmbedding) and kwargs.get("reverse", any(args[1:])):

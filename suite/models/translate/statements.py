@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from suite.frameworks.codegen import Code
@@ -16,6 +16,10 @@ NAME = "\x02"
 
 def tensor(number: int) -> Code:
     return Code(f"\x00{number}\x00")
+
+
+def variable_names() -> Iterator[str]:
+    return itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
 
 
 @dataclass
@@ -101,8 +105,7 @@ def lines(
         done = {n for n in statement.reads if last_read[n] == place} - {*statement.targets}
         freed = {live.pop(n) for n in done} - kept
         for target in new:
-            variables = itertools.chain("xyz", (f"x{number}" for number in itertools.count(1)))
-            choices = itertools.chain(freed if len(freed) == 1 else (), variables)
+            choices = itertools.chain(freed if len(freed) == 1 else (), variable_names())
             taken = {*live.values(), *kept}
             live[target] = next(name for name in choices if name not in taken)
         if (left := ", ".join(live[target] for target in new)) != text:
