@@ -13,6 +13,8 @@ DISPATCH_MODE = _torch("torch.utils._python_dispatch:TorchDispatchMode", _OWN_MO
 TREE_LEAVES = _torch("torch.utils._pytree:tree_leaves", _OWN_MODEL)
 TREE_MAP = _torch("torch.utils._pytree:tree_map", "writing a port")
 DECOMPOSITIONS = _torch("torch._decomp:decomposition_table", "writing a port")
+LOADER_ITERATOR = _torch("torch.utils.data.dataloader:_BaseDataLoaderIter", "a script")
+FETCHER = _torch("torch.utils.data._utils.fetch:_MapDatasetFetcher", "a script")
 DYNAMO_CONFIG = _torch("torch._dynamo:config", _COMPILE)
 DYNAMO_COUNTERS = _torch("torch._dynamo.utils:counters", _COMPILE)
 INDUCTOR_CONFIG = _torch("torch._inductor.config:triton", "compile=cudagraphs")
@@ -23,6 +25,9 @@ DYNAMIC_SHAPES = _torch("automatic_dynamic_shapes", _COMPILE)
 CUDA_GRAPHS = _torch("cudagraphs", "compile=cudagraphs")
 
 SCHEMA = _torch("_schema", _OWN_MODEL)  # An operation's signature.
+CLIP = _torch("_clip_grads_with_norm_", _OWN_MODEL)  # In torch.nn.utils.clip_grad.
+IS_CAUSAL = _torch("_detect_is_causal_mask", "writing a port")  # In nn.modules.transformer.
+INNER_SCHEDULES = _torch("_schedulers", "a script")
 VIEWED = _torch("_base", _OWN_MODEL)  # The tensor that a view belongs to.
 UNCOMPILED = _torch("_orig_mod", "a compiled model")
 
