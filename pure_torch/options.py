@@ -50,6 +50,7 @@ IMPLEMENTATION = Implementation(
         shared.INPLACE,
         *shared.TORCH_RUNTIME,
         shared.GRAPH,
+        shared.SCRIPT,
     ),
     tuned={
         "cpu": Preset(

@@ -45,6 +45,7 @@ class KerasProbe:
 
     def __init__(self) -> None:
         self.fitting = False
+        keras.utils.set_random_seed(0)
         tabled = {"normal": _normal, "truncated_normal": _normal, "uniform": _uniform}
         tabled |= {"randint": _randint, "dropout": _unchanged, "shuffle": _unchanged}  # type: ignore[dict-item]
         for name, function in tabled.items():

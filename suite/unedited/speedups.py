@@ -5,9 +5,11 @@ from suite.contract.registry import implementation
 from suite.frameworks.bundling import Bundle, import_lines, names_in
 from suite.frameworks.codegen import Code, block, call, literal, unless
 
+_TORCH = "suite.unedited.torch_speedups"
 _HEAD = '''"""The speed-ups of {name}, for your own training. They change the time alone.
 
-Make `import speedups` your script's first import.
+Run `python speedups.py train.py ITS ARGUMENTS`. Or make `import speedups` your
+script's first import.
 """
 
 # ruff: noqa: E402
@@ -19,30 +21,52 @@ def rewrites_of(name: str, options: Options) -> list[str]:
     return [each for each in names_in(f"{name}.rewrites", "REWRITES") if options[each]]
 
 
-def is_stock(name: str, options: Options) -> bool:
-    """Whether the options ask for nothing but the loop as it is."""
-    varied = (o for o in implementation(name).options if o.in_scripts and o.name != "script")
-    return all(options[option.name] == option.default for option in varied)
+def is_stock(name: str, options: Options, is_whole: bool) -> bool:
+    """Whether the options ask for nothing but the loop as it is, with its own allocator if any."""
+    stock = implementation(name).defaults() | {"script": True}
+    stock |= {"malloc": "system"} if is_whole else {}
+    return all(
+        options[o.name] == stock[o.name] for o in implementation(name).options if o.in_scripts
+    )
 
 
 def speedups_text(name: str, options: Options, device: str) -> str:
     early, bundle = Bundle(), Bundle()
     before = block(before_the_framework(name, options, device, early), 0)
-    module = f"{name}.rewrites"
-    rewrites = [Code(bundle.use(f"{module}:{each}")) for each in rewrites_of(name, options)]
+    places = [f"{name}.rewrites:{each}" for each in rewrites_of(name, options)]
+    is_torch = implementation(name).api == "torch"
+    places += [f"{_TORCH}:layout"] * (is_torch and options["layout"] == "channels_last")
     applying = [
-        f"REWRITES = {literal(rewrites)}",
+        f"REWRITES = {literal([Code(bundle.use(place)) for place in places])}",
         "ACTED = set()  # The rewrites that have found something to change.",
         *["", "", "def apply(model):"],
         "    ACTED.update(each.__name__ for each in REWRITES if each(model))",
     ]
-    hook = call(
-        bundle.use("suite.unedited.keras_speedups:speed_up_fit"),
-        Code("apply"),
-        jit_compile={"on": True, "off": False}.get(options.get("xla", "")),
-        steps_per_execution=unless(options["steps_per_execution"], 1),
-    )
-    return assembled(_HEAD.format(name=name), early, before, bundle, [applying, [hook]])
+    hooks = (_for_torch if is_torch else _for_keras)(options, bundle)
+    if options.get("autotune") and device.startswith("cuda") and name.endswith("torch"):
+        bundle.imports.add(("", "torch"))
+        hooks.append("torch.backends.cudnn.benchmark = True")
+    bundle.imports.add(("", "sys"))
+    runs = f"    {bundle.use('suite.unedited.running:run_file')}(*sys.argv[1:])"
+    parts = [applying, hooks, ['if __name__ == "__main__":', runs]]
+    return assembled(_HEAD.format(name=name), early, before, bundle, parts)
+
+
+def _for_keras(options: Options, bundle: Bundle) -> list[str]:
+    hook = Code(bundle.use("suite.unedited.keras_speedups:speed_up_fit"))
+    jit_compile = {"on": True, "off": False}.get(options.get("xla", ""))
+    steps = unless(options["steps_per_execution"], 1)
+    return [hook(Code("apply"), jit_compile=jit_compile, steps_per_execution=steps)]
+
+
+def _for_torch(options: Options, bundle: Bundle) -> list[str]:
+    lines, fuse = [], Code("lambda optimizer: None")
+    if options["fused"]:
+        fuse = Code(f'lambda each: {bundle.use(f"{_TORCH}:fuse")}(each) and ACTED.add("fused")')
+    lines.append(call(bundle.use(f"{_TORCH}:speed_up_training"), Code("apply"), fuse))
+    if workers := options["workers"]:
+        lines.append(call(bundle.use(f"{_TORCH}:add_workers"), workers))
+    return lines
 
 
 def before_the_framework(name: str, options: Options, device: str, bundle: Bundle) -> list[str]:
