@@ -27,7 +27,7 @@ def export_arrays(data: Dataset, path: Path) -> None:
 
 def examples(data: Dataset, count: int) -> list[tuple[str, Image.Image]]:
     """Pictures of prepared images with their labels, taking the classes in turn."""
-    if data.inputs != "images" or data.loader or data.structure:
+    if data.inputs != "images" or data.loader or not data.target_names:
         return []
     y, rows = data.array("y_train"), list(range(min(count, data.samples)))
     if not data.task.target_shape:

@@ -29,7 +29,7 @@ class _Counter(keras.callbacks.Callback):
         self.observer.enter(TRAINING)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self.latest = batch
+        self.latest, self.observer.updates = batch, self.done + batch
         self.observer.on_step(self.done + batch)
 
     def on_test_begin(self, logs: Any = None) -> None:
@@ -55,10 +55,14 @@ def watch(observer: Observer) -> None:
     keras.Model.fit = watched
 
 
-def first_batches(given: dict[str, Any], count: int) -> list[Any]:
-    """Returns them in NumPy, as `fit` would hand them to a step if it did not shuffle."""
+def adapter_arguments(given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Returns those with which `fit` would read its training data if it did not shuffle."""
     arrays = tuple(given.get(name) for name in ("x", "y", "sample_weight"))
     if given.get("validation_split") and given.get("validation_data") is None:
         arrays = VALIDATION_SPLIT.get()(arrays, given["validation_split"])[0]
-    settings = {name: given.get(name) for name in ("batch_size", "steps_per_epoch", "class_weight")}
+    return arrays, {n: given.get(n) for n in ("batch_size", "steps_per_epoch", "class_weight")}
+
+
+def first_batches(given: dict[str, Any], count: int) -> list[Any]:
+    arrays, settings = adapter_arguments(given)
     return [*itertools.islice(DATA_ADAPTER.get()(*arrays, **settings).get_numpy_iterator(), count)]

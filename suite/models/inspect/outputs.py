@@ -14,7 +14,7 @@ def check_outputs(port: Port, trace: Trace, samples: int) -> list[str]:
     if not any(group.trainable for group in trace.groups.values()):
         raise BadInput(f"{source} has no weights to train. Give it layers that are not frozen.")
     if port.task.model_gives_loss:
-        what = "training step, as it ran on four batches," if source.step else "loss"
+        what = "training step, as it was seen to run," if source.step else "loss"
         return [f"The {what} of {source.name} itself is timed. There is no score."]
     outputs = shape[-1] if shape else 0
     port.task = task = port.task.for_outputs(outputs)

@@ -15,12 +15,11 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils.weak import WeakIdKeyDictionary
 
 from suite.frameworks.codegen import literal
-from suite.frameworks.torch.internals import VIEWED
+from suite.frameworks.torch.internals import CLIP, VIEWED
 from suite.models.code.ownership import users_line
 
 #: In a call's text, each of these stands for the next of its `sources` or of its `numbers`.
@@ -74,11 +73,12 @@ class Watcher(TorchFunctionMode):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        call, clip = nn.Module.__call__, nn.utils.clip_grad_norm_
+        call, clip = nn.Module.__call__, CLIP.of(nn.utils.clip_grad)
 
         def call_module(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if self.paused or id(module) not in self.held:
                 return call(module, *args, **kwargs)
+            self.before_module()
             with self.pausing():
                 target = self.held[id(module)]
                 name = type(module).__name__.lower()
@@ -92,8 +92,7 @@ class Watcher(TorchFunctionMode):
 
         with (
             mock.patch.object(nn.Module, "__call__", call_module),
-            mock.patch.object(nn.utils, "clip_grad_norm_", clip_gradients),
-            register_optimizer_step_post_hook(self._note_update),
+            mock.patch.object(nn.utils.clip_grad, CLIP.name, clip_gradients),
             self,
         ):
             yield
@@ -106,13 +105,16 @@ class Watcher(TorchFunctionMode):
         finally:
             self.paused = before
 
+    def before_module(self) -> None:
+        """One of the model's modules is about to be called."""
+
     def begin_step(self, inputs: Mapping[str, torch.Tensor]) -> None:
         self.paused = True
         self.makers.clear()
         self.inputs = dict(inputs)  # Their ids stay theirs only while they live.
         self.held = {id(thing): path for path, thing in _parts(self.model)}
         self.held |= {id(tensor): f'kept["{name}"]' for name, tensor in inputs.items()}
-        self.steps.append(Step(len(inputs["x"])))
+        self.steps.append(Step(len(inputs.get("x", ()))))
         self.paused = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -204,7 +206,7 @@ class Watcher(TorchFunctionMode):
         return call
 
     def _add(self, call: Call, result: Any) -> Any:
-        for place, tensor in _tensors(result):
+        for place, tensor in tensors_within(result):
             self.makers[tensor] = call, place
         self.steps[-1].calls.append(call)
         return result
@@ -213,7 +215,7 @@ class Watcher(TorchFunctionMode):
         self.steps[-1].calls.append(loss := self._naming(args[0]))
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         for weight in weights:
-            if weight.grad is None or not weight.grad.to_dense().any():
+            if weight not in self.losses or weight.grad is None or not weight.grad.to_dense().any():
                 self.losses[weight] = []
         with contextlib.ExitStack() as hooks:
             for weight in weights:
@@ -222,7 +224,7 @@ class Watcher(TorchFunctionMode):
                 )
             func(*args, **kwargs)
 
-    def _note_update(self, optimizer: Any, *_: Any) -> None:
+    def note_update(self, optimizer: Any) -> None:
         with self.pausing():
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             reached = (weight for weight in weights if weight.grad is not None)
@@ -249,7 +251,7 @@ def _parts(model: nn.Module) -> Iterator[tuple[str, object]]:
         yield path_of(name), module
 
 
-def _tensors(value: Any, depth: int = 4) -> Iterator[tuple[str, torch.Tensor]]:
+def tensors_within(value: Any, depth: int = 4) -> Iterator[tuple[str, torch.Tensor]]:
     """Yields each tensor in a result, with the indices and attributes that lead to it."""
     parts: list[tuple[str, Any]] = []
     if torch.is_tensor(value):
@@ -261,4 +263,4 @@ def _tensors(value: Any, depth: int = 4) -> Iterator[tuple[str, torch.Tensor]]:
     elif not isinstance(value, nn.Module | type):
         parts = [(f".{key}", part) for key, part in getattr(value, "__dict__", {}).items()]
     for step, part in parts if depth else ():
-        yield from ((step + place, tensor) for place, tensor in _tensors(part, depth - 1))
+        yield from ((step + place, tensor) for place, tensor in tensors_within(part, depth - 1))

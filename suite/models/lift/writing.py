@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from suite.frameworks.codegen import Names, block, literal
@@ -47,11 +47,16 @@ def stages_of(step: Step) -> list[list[Call]]:
 
 
 def write(
-    steps: Sequence[Step], inputs: Sequence[str], frozen: Sequence[str], idle: Sequence[str]
+    steps: Sequence[Step],
+    inputs: Sequence[str],
+    frozen: Sequence[str],
+    idle: Sequence[str],
+    sized: Collection[tuple[Call, int]] = (),
 ) -> Written:
     """Writes the last step. The others show which of its numbers are the batch's size.
 
     `frozen` names the weights that no optimizer holds, and `idle` the modules in inference mode.
+    If all steps have one size, `sized` has the calls' numbers that are multiples of it.
     """
     all_stages = [*map(stages_of, steps)]
     stages, calls = all_stages[-1], [[c for stage in each for c in stage] for each in all_stages]
@@ -67,6 +72,10 @@ def write(
             raise Unliftable(call.obstacle + call.line)
         values = zip(*(each.numbers for each in alike), strict=True)
         numbers = [_number(own, sizes, call, written) for own in values]
+        for place in (place for each, place in sized if each is call):
+            numbers[place] = f"{int(call.numbers[place]) // sizes[-1]} * {_SAMPLES}".removeprefix(
+                "1 * "
+            )
         texts[call] = _filled(call.text, [variables[each] for each in call.sources], numbers)
     classes = []
     for number, (stage, update) in enumerate(zip(stages, steps[-1].updates, strict=True), 1):
@@ -114,7 +123,7 @@ def _number(values: Sequence[float], sizes: Sequence[int], call: Call, written: 
     last, size = values[-1], sizes[-1]
     if all(value == last for value in values):
         return literal(last)
-    slope = (last - values[0]) / (size - sizes[0])
+    slope = (last - values[0]) / (size - sizes[0] or 1)
     offset = last - slope * size
     candidates = {
         f"{literal(last / size)} * N": lambda n: last / size * n,
@@ -126,7 +135,7 @@ def _number(values: Sequence[float], sizes: Sequence[int], call: Call, written: 
     for code, rule in candidates.items():
         if all(math.isclose(rule(n), value) for n, value in zip(sizes, values, strict=True)):
             return code.replace("N", _SAMPLES)
-    if isinstance(last, int) and values[0] == values[1]:
+    if isinstance(last, int) and values[0] == values[1] and size != sizes[0]:
         raise Unliftable(f"a number in it follows the batch's size in an unknown way{call.line}")
     written.left_out.append(f"the change from step to step of a number in the step{call.line}")
     return literal(last)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.autograd import Function
 
 from suite.frameworks.patching import Patches
+from suite.frameworks.torch.internals import IS_CAUSAL
 from suite.models.translate.builder import Builder, LayerInfo
 from suite.models.translate.exporting import Exporter
 from suite.models.translate.graph import Node, Untranslatable
@@ -30,6 +31,8 @@ def watch(
         if type(layer).forward is nn.MultiheadAttention.forward:
             forward = partial(_attention, exporter, layer, forward)
         patches.set(layer, "forward", exporter.inside(info)(forward))
+    # It reads a mask's values, only to give attention a hint.
+    patches.set(nn.modules.transformer, IS_CAUSAL.name, lambda _, given=None, *__: given is True)
     usual = vars(Function)["apply"]
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -72,7 +72,6 @@ def inspect_with_port(
             return pair
         why = f"its translation would predict something else ({mismatch.explanation})"
     alone = inspect_models({api: source}, data, compare, report)
-    why += f". Write the {API_NAMES[other]} port yourself, and give it as --{other}-model"
     return replace(alone, untranslated=why)
 
 
