@@ -104,6 +104,8 @@ class Measurement:
     trace: bytes | None = None
     #: `peak_rss_bytes` without what the steady allocator merely kept, if that is known.
     needed_bytes: int | None = None
+    #: For the user's own loop: the shares of its time in loading, in training and in the rest.
+    phases: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

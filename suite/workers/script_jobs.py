@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -17,7 +18,7 @@ from suite.contract.script import Script
 from suite.errors import BadInput, Unavailable
 from suite.frameworks.program import run_text
 from suite.unedited import running, speedups
-from suite.unedited.observer import Observer
+from suite.unedited.observer import PHASES, Observer
 from suite.workers.bootstrap import load_runtime, start, versions
 from suite.workers.events import Emit, Finished, Stage, Stopwatch, Waiting
 from suite.workers.jobs import Assignment, Measurement, TimeEpochs
@@ -25,9 +26,11 @@ from suite.workers.peak_memory import PeakMemory
 
 #: The steps that a check compares.
 PROBED_STEPS = 4
+#: A script's first steps compile, or get their speed-ups.
+_WARM_UP = 3
 
 
-def _finish(emit: Emit, answer: object) -> NoReturn:
+def finish(emit: Emit, answer: object) -> NoReturn:
     """Answer from inside the script. It gets no further, not even to its `finally` blocks."""
     emit(Finished(answer))
     while True:
@@ -43,14 +46,24 @@ def _run(work: Assignment, observer: Observer, loaded: Callable[[], object]) -> 
     """Run the workload's script as this contender. `loaded` is called just before the script."""
     workload, name, script = work.workload, work.implementation, work.workload.model.script
     assert script
-    start(name, workload, work.device, work.options, hides=False)
-    running.observe(observer)
-    if not speedups.is_stock(name, work.options):
+    overlay = running.observe(script, observer)
+    if script.is_whole:  # It makes its own settings.
+        load_runtime(implementation(name), work.options, work.device, hides=False)
+    else:
+        start(name, workload, work.device, work.options, hides=False)
+    run_file = running.run_file
+    if not speedups.is_stock(name, work.options, script.is_whole):
         text = speedups.speedups_text(name, work.options, work.device)
         observer.speedups = vars(run_text(text))
+        run_file = observer.speedups["run_file"]  # That is all that its command adds.
     loaded()
     try:
-        running.run(script, workload.data, workload.batch_size, observer)
+        if overlay:
+            again = partial(overlay.start, script.folder)
+            running.run(partial(running.run_whole, script, run_file), observer, again)
+        running.run(
+            partial(running.fit, script, workload.data, workload.batch_size), observer, list
+        )
     except running.ScriptFailed as failure:
         if name == script.implementation:
             raise failure.__cause__ or failure from None
@@ -81,14 +94,18 @@ class ExamineFit:
         described, script = implementation(self.script.implementation), self.script
         emit(Stage(f"trying the model's own step in {described.name}"))
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        observer = _Examining(lambda found: finish(emit, Examined(*found)))
+        running.observe(script, observer)
         load_runtime(described, described.defaults(), "cpu", hides=False)
-        observer = _Examining(lambda found: _finish(emit, Examined(*found)))
-        running.observe(observer)
         batches, causes = [script.source.batch, "['x']"], []  # It may take no labels.
         for batch in dict.fromkeys(batches):
             observer.script = replace(script, source=replace(script.source, batch=batch))
             try:
-                running.run(observer.script, self.data, self.batch_size, observer)
+                running.run(
+                    partial(running.fit, observer.script, self.data, self.batch_size),
+                    observer,
+                    list,
+                )
             except running.ScriptFailed as failure:
                 causes.append(str(failure))
         raise BadInput(causes[0])
@@ -119,6 +136,12 @@ class _Examining(Observer):
 class TimeScript(TimeEpochs):
     """A trial whose epochs are runs of the script's steps, as many as the workload has."""
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """A whole script's allocator is changed by its `speedups.py` alone."""
+        script = self.assignment.workload.model.script
+        return {} if script and script.is_whole else super().environment
+
     def run(self, emit: Emit) -> Measurement:
         _run(self.assignment, _Timing(self, emit), lambda: None)
 
@@ -127,17 +150,35 @@ class _Timing(Observer):
     def __init__(self, job: TimeScript, emit: Emit) -> None:
         super().__init__()
         self.job, self.work, self.emit = job, job.assignment, emit
-        self.memory = PeakMemory(steady=bool(job.environment))
+        self.memory = PeakMemory(steady=self.work.options["malloc"] == "keep")
         self.clock = Stopwatch(emit, self._peaks)
-        #: The step at which the running epoch began.
+        #: The step at which the running epoch began, and the latest step with its time.
         self.began: int | None = None
+        self.latest = 0, 0.0
+        #: After the script has ended, the steps of its next run that only warm it up.
+        self.skipping = 0
 
     def _peaks(self) -> tuple[int | None, int | None]:
         runtime = _runtime(self.work.implementation)
         return self.memory.peak(), runtime.peak_device_bytes(self.work.device)
 
+    def on_end(self) -> None:
+        """The clock stands still from its last step until it is in its stride again."""
+        super().on_end()
+        if self.began is None or self.skipping:
+            raise BadInput("your script now ends after fewer steps than it did at first")
+        self.skipping, self.spent_before = _WARM_UP, self.spent.copy()
+
     def on_step(self, done: int) -> None:
-        steps = self.work.workload.steps_per_epoch
+        steps, (last, last_s) = self.work.workload.steps_per_epoch, self.latest
+        if self.skipping:
+            self.skipping -= 1
+            if self.skipping or self.began is None:
+                return
+            self.enter(self.phase)
+            self.began, self.spent = self.began + done - last, self.spent_before
+            self.clock.began += time.perf_counter() - last_s
+        self.latest = done, time.perf_counter()
         if self.began is not None and done - self.began < steps:
             return
         _runtime(self.work.implementation).synchronize(self.work.device)
@@ -147,13 +188,18 @@ class _Timing(Observer):
             self.emit(self._readback())
         if self.clock.epochs > self.job.epochs:
             self._end()
+        if self.clock.epochs < 2:
+            self.spent.clear()
         self.clock.start()
-        self.began = done
+        self.began, self.latest = done, (done, time.perf_counter())
         self.enter(phase)
 
     def _readback(self) -> Readback:
         name, own = self.work.implementation, self.speedups
-        idle = {*speedups.rewrites_of(name, self.work.options)} - own.get("ACTED", set())
+        idle = {each.__name__ for each in own.get("REWRITES", ())} | (
+            {"fused"} if "fuse" in own else set()
+        )
+        idle -= own.get("ACTED", set())
         idle |= {option for option in own.get("REPLACED", ()) if not own["SERVED"][option]}
         device = _runtime(name).device_of(self.weight)
         return Readback(device, 0.0, 0.0, [], "", False, False, 0, idle=sorted(idle))
@@ -162,7 +208,10 @@ class _Timing(Observer):
         found = versions(implementation(self.work.implementation))
         peaks, needed = self.clock.peaks(), self.memory.needed()
         self.emit(Waiting())
-        _finish(self.emit, Measurement(self._readback(), found, *peaks, None, needed_bytes=needed))
+        total = sum(self.spent[phase] for phase in PHASES)
+        shares = {phase: self.spent[phase] / total for phase in PHASES}
+        measured = Measurement(self._readback(), found, *peaks, None, needed_bytes=needed)
+        finish(self.emit, replace(measured, phases=shares))
 
 
 def trial_kind(work: Assignment) -> type[TimeEpochs]:
@@ -183,7 +232,7 @@ class Probed:
 @dataclass(frozen=True)
 class ProbeScript:
     assignment: Assignment
-    environment: ClassVar = {"PYTHONHASHSEED": "0"}
+    environment: ClassVar = {"PYTHONHASHSEED": "0", "TORCHDYNAMO_DISABLE": "1"}
 
     def run(self, emit: Emit) -> Probed:
         observer = _Probing(self.assignment.implementation, emit)
@@ -194,11 +243,35 @@ class _Probing(Observer):
     def __init__(self, name: str, emit: Emit) -> None:
         super().__init__()
         self.name, self.emit = name, emit
+        self.losses: list[float] = []
+        self.optimizers: dict[Any, None] = {}
 
     def prepare(self) -> None:
         random.seed(0)
         np.random.seed(0)
-        self.keras = importlib.import_module("suite.unedited.keras_probe").KerasProbe()
+        unseeded = np.random.default_rng
+        np.random.default_rng = lambda seed=None: unseeded(0 if seed is None else seed)
+        if implementation(self.name).api == "keras":
+            self.keras = importlib.import_module("suite.unedited.keras_probe").KerasProbe()
+        else:
+            self.torch = importlib.import_module("suite.unedited.torch_probe")
+            self.torch.make_repeatable()
+
+    def on_backward(self, loss: Any) -> None:
+        self.losses += [float(loss.detach().sum())] if hasattr(loss, "detach") else []
+
+    def on_update(self, optimizer: Any) -> None:
+        self.optimizers[optimizer] = None
+        super().on_update(optimizer)
+
+    def on_step(self, done: int) -> None:
+        if not self.optimizers:
+            return
+        if done == 1:
+            self.first = self.torch.values_of(self.optimizers)
+        if done == _WARM_UP + PROBED_STEPS:
+            pairs = zip(self.torch.values_of(self.optimizers), self.first, strict=False)
+            self._end(self.losses, [now - before for now, before in pairs])
 
     def on_fit(self, model: Any, given: dict[str, Any], fit: Callable[..., Any]) -> None:
         self._end(*self.keras.train(model, given, fit, PROBED_STEPS))
@@ -208,4 +281,4 @@ class _Probing(Observer):
             _runtime(self.name).device_of(self.weight),
             versions(implementation(self.name)),
         )
-        _finish(self.emit, Probed(losses, changes, device, found))
+        finish(self.emit, Probed(losses, changes, device, found))
