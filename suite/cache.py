@@ -19,6 +19,7 @@ _REMEDY = "Free some space, or set EPOCHBENCH_CACHE to another folder."
 #: The entries that can be made again, by subfolder. Nothing of another name is ever deleted.
 _EVICTABLE = {
     "prepared": r"[0-9a-f]{16}-[0-9a-f]{16}|(object|loader)-[0-9a-f]{32}",
+    "downloads": r"[0-9a-f]{64}",
     "weights": r"[0-9a-f]{64}",
     "parity": r"[0-9a-f]{64}\.json",
     "tuned": r"[0-9a-f]{64}\.json",

@@ -132,8 +132,13 @@ class Engine:
     def _forget_bad_choices(self, state: RunState) -> None:
         """Have the next run race again if fresh trials show a choice to be slower than stock."""
         for tuned, result in state.active():
-            stock = state.results.comparison(tuned.name, tuned.implementation)
-            if result.choice and not tuned.given and stock and stock.verdict == "slower":
+            stock = state.results.comparison(tuned.name, result.stock_name)
+            if (
+                result.choice
+                and tuned.given.keys() <= {"script"}
+                and stock
+                and stock.verdict == "slower"
+            ):
                 self.tuner.remember(state.plan, tuned, None)
 
     def _verify(self, state: RunState, reuse: bool) -> None:

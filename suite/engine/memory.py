@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from suite.contract.registry import implementation
-from suite.data.built_in import is_public
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.results.study import BatchTry
@@ -62,7 +61,7 @@ def try_batch(plan: Plan, contender: Contender, size: int, limit_bytes: int | No
             peak = _watch(worker, on_cpu, host_bytes, epochs)
     except WorkerFailed as failure:
         # A study stores this, and an error's own message can quote the data.
-        cause = failure.reason if is_public(plan.settings.data) else failure.summary
+        cause = failure.reason if plan.has_public_data else failure.summary
         return BatchTry(size=size, problem="ran out of memory" if failure.out_of_memory else cause)
     tried = BatchTry(size=size, step_s=worker.epochs[-1].seconds * size / samples)
     tried.peak_bytes = peak + other_data if peak else None

@@ -59,7 +59,8 @@ class Entrant:
     def lap(self, limit_s: float, if_late: str) -> float | None:
         assert self.runner
         with _noting_failure(self):
-            if self.runner.try_epoch(limit_s):
+            # A script that comes to its end starts again, and that time is not part of its lap.
+            if self.runner.try_epoch(limit_s + 30 * bool(self.options.get("script"))):
                 self.note_idle()
                 return self.runner.worker.epochs[-1].seconds
             self.stop(if_late)

@@ -10,7 +10,6 @@ from pathlib import Path
 from suite.contract import CodeModel, Dataset, Workload
 from suite.contract.optimizer import BASIC
 from suite.contract.registry import implementation
-from suite.data.built_in import is_public
 from suite.data.export import examples, thumbnail_base64
 from suite.errors import BadInput, DataNotice
 from suite.parity.checks import explain
@@ -29,7 +28,7 @@ from suite.results.facts import (
     WorkloadFacts,
 )
 from suite.results.privacy import scrub
-from suite.results.schema import ContenderResult, Results
+from suite.results.schema import ContenderResult, Results, ScriptFacts
 from suite.results.sharing import shareable_name
 from suite.results.study import Study
 from suite.workers.handle import WorkerFailed
@@ -56,7 +55,7 @@ def workload_facts(plan: Plan) -> WorkloadFacts:
             test_samples=data.test_samples,
             shape=list(data.shape),
             inputs=data.inputs,
-            public=is_public(plan.settings.data),
+            public=plan.has_public_data,
             notices=[scrub(text) for text in dict.fromkeys([*data.notices, *quoting])],
             loader=_loader_facts(data),
             examples=[
@@ -181,7 +180,19 @@ def new_results(plan: Plan) -> Results:
         unpaired=_unpaired(plan),
         left_out=[*map(scrub, plan.left_out)],
         compared_as_logits=plan.compared_as_logits,
+        script=_script_facts(plan),
         warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
+    )
+
+
+def _script_facts(plan: Plan) -> ScriptFacts | None:
+    model = plan.workload.model
+    if not (model.script and model.script.is_whole):
+        return None
+    return ScriptFacts(
+        implementation=model.script.implementation,
+        epoch_steps=model.script.epoch_steps,
+        problem=None if model.code else scrub(model.untranslated or "") or None,
     )
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from suite.contract import Workload
 from suite.contract.options import Options, Value
 from suite.contract.registry import implementation
-from suite.data.built_in import is_public
 from suite.engine.race import MARGIN, Entrant, Race
 from suite.engine.runner import TrialSpec
 from suite.plan.candidates import Candidates, effective
@@ -100,7 +99,7 @@ class Search:
         work = Assignment(self.name, options, self.plan.device.id, self.workload)
         job = trial_kind(work)(work, epochs=10_000, early_readback=True, hurries=True)
         spec = TrialSpec(name, job, self.python, self.plan.timeout_s)
-        entrant = Entrant(spec, has_public_data=is_public(self.plan.settings.data))
+        entrant = Entrant(spec, has_public_data=self.plan.has_public_data)
         self.entered[entrant] = self.steps[-1]
         return entrant
 

@@ -50,7 +50,10 @@ def add_advice_and_scripts(state: RunState) -> None:
             implementation(name).option(key).advice.get(value) or f"use {format_option(key, value)}"
             for key, value in changes.items()
         ]
-        speedups = "speedups" if contender == _first_in_users_api(state) else f"speedups_{name}"
+        own = f"speedups_{name}" + "_script" * (
+            contender.runs_script and bool(plan.settings.script)
+        )
+        speedups = "speedups" if contender == _first_in_users_api(state) else own
         if folder and contender.runs_script:
             text = scrub(speedups_text(name, options, plan.device.id))
             result.script = save_file(folder, f"{speedups}.py", text.encode())
@@ -78,7 +81,9 @@ def add_advice_and_scripts(state: RunState) -> None:
 def _first_in_users_api(state: RunState) -> Contender:
     generated = state.plan.workload.model.generated
     tuned = (contender for contender, result in state.active() if result.choice)
-    return min(tuned, key=lambda each: implementation(each.implementation).api == generated)
+    return min(
+        tuned, key=lambda c: (not c.runs_script, implementation(c.implementation).api == generated)
+    )
 
 
 def start_file(state: RunState, contender: Contender) -> Path | None:

@@ -24,7 +24,7 @@ def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     contender, result = entry
     plan = state.plan
     training = not plan.settings.load_only
-    ceiling = thorough and training and _has_whole_device(contender)
+    ceiling = thorough and training and not contender.runs_script and _has_whole_device(contender)
     work = plan.trial_assignment(contender)
     job = trial_kind(work)(
         work,
@@ -102,6 +102,7 @@ def record(
         alternatives_s=measured.alternatives_s,
         watts=outcome.watts,
         profile=measured.profile,
+        phases=measured.phases,
         wall_s=outcome.wall_s,
         other_load=monitor.other_load,
         turn="slices" if outcome.sliced else unsliced,

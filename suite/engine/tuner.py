@@ -91,7 +91,7 @@ def _facts(plan: Plan, contender: Contender) -> str:
         (data.shape, data.inputs, workload.task, min(workload.batch_size, data.samples)),
         replace(workload.optimizer, learning_rate=0, decay_steps=0),
         (workload.precision, workload.augmentation, workload.loss and workload.loss.sha256),
-        (workload.replicas, workload.mode),
+        (workload.replicas, workload.mode, contender.runs_script and data.sha256),
     )
     who = contender.implementation, contender.python, plan.device.id
     return ascii((step, who, candidates(plan, contender)))

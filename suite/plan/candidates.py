@@ -1,5 +1,6 @@
 """The options that race to become a contender's `tuned`, and how the winner is applied."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from suite.plan import environments
 from suite.plan.contenders import Contender
 from suite.plan.plan import Plan
 from suite.plan.resolve_options import obstacle, resolve_options, stock_options
+from suite.workers import limits
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,9 @@ def candidates(plan: Plan, contender: Contender, thorough: bool = False) -> Cand
     """`thorough` adds every value of every option. What a flag sets stays as it is."""
     described, kind = implementation(contender.implementation), device_kind(plan.device.id)
     workload = replace(plan.workload, replicas=contender.replicas)
-    context = OptionContext(workload, kind, workload.code(described.api), contender.runs_script)
+    script = workload.model.script if contender.runs_script else None
+    code = None if script else workload.code(described.api)
+    context = OptionContext(workload, kind, code, contender.runs_script)
     flagged = described.from_flags(plan.settings.options())
 
     def usable(options: Options) -> dict[str, Value]:
@@ -35,12 +39,16 @@ def candidates(plan: Plan, contender: Contender, thorough: bool = False) -> Cand
 
     preset = described.tuned.get(kind, Preset({}, measured=False))
     changes = list(preset.variants)
+    if script and script.lacks_workers and sys.platform == "linux":  # Others would not fork.
+        changes.insert(0, {"workers": min(limits.cores(), 8)})
     if thorough:
         changes += [{option.name: value} for option in described.options for value in option.search]
     distinct = {str(change): change for change in map(usable, changes) if change}
     stock = stock_options(contender, plan.settings)
     # The user's own settings race as stock, so the preset goes without them.
-    plain = {name: described.option(name).default for name in contender.written}
+    plain = {
+        name: described.option(name).default for name in contender.written.keys() - {"pipeline"}
+    }
     return Candidates(stock, stock | plain | usable(preset.options), tuple(distinct.values()))
 
 
@@ -62,7 +70,9 @@ def with_choice(plan: Plan, contender: Contender, choice: Options) -> Contender:
         if option.overruled(contender.given)
         else choice.get(option.name, field.stock[option.name])
         for option in described.options
-        if option.search or field.preset[option.name] != field.stock[option.name]
+        if option.search
+        or option.name in choice
+        or field.preset[option.name] != field.stock[option.name]
     }
     return replace(contender, options={**contender.options, **raced, **contender.given})
 

@@ -160,6 +160,8 @@ def parse_contender(text: str) -> Contender:
             given[key] = _parse_value(known[key], value if equals else "on", text)
     for key, setting in given.items():
         clash = known[key].useless_with
+        if given.get("script"):  # It has a pipeline of its own.
+            break
         if setting and clash and known[key].overruled(implementation(name).defaults() | given):
             others = [format_option(clash[0], c) for c in known[clash[0]].choices if c != clash[1]]
             raise BadInput(

@@ -89,7 +89,7 @@ def recorded(settings: Settings, run: Callable[[RecordLoader, float], Dataset]) 
         settings.loss == "model",
         _may_lack_task(settings),
     )
-    made = _cached(lambda folder: run(RecordLoader(recording, folder), timeout_s + 30))
+    made = cached(lambda folder: run(RecordLoader(recording, folder), timeout_s + 30))
     return replace(made, sha256=_identity(made, source))
 
 
@@ -97,7 +97,7 @@ def _may_lack_task(settings: Settings) -> bool:
     return any(settings.own_models().values()) and not (settings.loss or settings.own_losses())
 
 
-def _cached(save: Callable[[Path], Dataset]) -> Dataset:
+def cached(save: Callable[[Path], Dataset]) -> Dataset:
     root = cache_folder() / "prepared"
     with writing(root):
         root.mkdir(parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ def without_task(settings: Settings, refusal: BadInput) -> Dataset:
     splits = {"train": {name: array[rows] for name, array in arrays.items()}}
     structure = structure_of(data, places)
     return replace(
-        _cached(lambda folder: save_as_they_are(folder, "arrays", splits)),
+        cached(lambda folder: save_as_they_are(folder, "arrays", splits)),
         structure=repr(structure if isinstance(structure, list | dict) else [structure]),
         no_task=str(refusal),
         notices=("The model gets the arrays as they are, without any scaling.",),

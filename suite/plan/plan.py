@@ -6,6 +6,7 @@ from functools import cached_property
 
 from suite.contract import Device, Options, Workload
 from suite.contract.registry import implementation
+from suite.data.built_in import is_public
 from suite.plan import energy, nvml
 from suite.plan.contenders import Contender
 from suite.plan.duration import Duration, steps_to_time, timed_epochs
@@ -36,6 +37,10 @@ class Plan:
     profile: bool = False
     #: If it is not 0, a trial's epochs are cut to so many steps, and their times scaled up.
     timed_steps: int = 0
+
+    @property
+    def has_public_data(self) -> bool:
+        return not self.settings.script and is_public(self.settings.data)
 
     @property
     def gpus(self) -> Sequence[nvml.Gpu]:

@@ -1,19 +1,21 @@
 """Turns settings into a Plan. Bad input is found here, before any trial."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from suite.contract import CodeModel, Dataset, Model, Optimizer, Workload
+from suite.contract.augmentation import Augmentation
+from suite.contract.options import API_NAMES
 from suite.contract.registry import implementation
 from suite.data.built_in import SAMPLE, synthetic
 from suite.data.inputs import INPUT_WORDS
 from suite.data.prepare import prepare
 from suite.errors import BadInput
 from suite.models.files.reader import read_model_file
-from suite.plan import as_written, environments, inference, loader_data, validation
+from suite.plan import as_written, environments, inference, loader_data, scripts, validation
 from suite.plan.compiled import compiled_recipe, has_soft_targets
 from suite.plan.contenders import (
     Contender,
@@ -26,7 +28,7 @@ from suite.plan.contenders import (
 from suite.plan.devices import DeviceChoice, find_device, parse_device
 from suite.plan.duration import synthetic_samples
 from suite.plan.model_flags import check_sources, code_sources, examination_job, network_from_file
-from suite.plan.own_loop import with_own_fit
+from suite.plan.own_loop import unseen_model, with_own_fit
 from suite.plan.own_loss import for_models_loss, with_own_loss
 from suite.plan.own_optimizer import declared_optimizer
 from suite.plan.plan import Plan
@@ -41,8 +43,10 @@ from suite.workers.jobs import Job
 from suite.workers.listener import Listener
 from suite.workers.model_jobs import OtherInputKind
 from suite.workers.process import Answer, run_job
+from suite.workers.script_examination import Watched
+from suite.workers.script_jobs import Examined
 
-DEFAULT_MINUTES, TWO_ANSWERS_MINUTES = 5.75, 6.75
+DEFAULT_MINUTES, TWO_ANSWERS_MINUTES, _SCRIPT_MINUTES = 5.75, 6.75, 6.0
 #: Synthetic data has this size while only its shape matters.
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
@@ -57,6 +61,7 @@ class Planner:
         self.listener = listener or Listener()
         #: Why no task fits the data, in case the model turns out to have no loss either.
         self.no_task = ""
+        self.watched: Watched | None = None
         self.devices: dict[str, DeviceChoice] = {}
         self.datasets: dict[object, Dataset] = {}
         self.examined: dict[object, CodeModel | OtherInputKind] = {}
@@ -70,15 +75,14 @@ class Planner:
 
         With `two_answers`, the default contenders are timed both as written and at their best.
         """
+        if settings.script:
+            return self._for_script(settings, chosen)
         if chosen:
             settings = settings.replace(contenders=tuple(contender.text for contender in chosen))
         original = settings
         texts = settings.contenders or default_contenders(settings)
         both = as_written_and_best(settings) if two_answers else []
-        contenders = [
-            replace(c, python=c.given_python or environments.interpreter(c.implementation))
-            for c in numbered(chosen or both or map(parse_contender, texts))
-        ]
+        contenders = _with_interpreters(chosen or both or map(parse_contender, texts))
         wanted_device = parse_device(settings.device)
         augmentation = parse_augment(settings.augment)
         if predicts := settings.mode == "inference":
@@ -108,9 +112,7 @@ class Planner:
             self._model(settings, data, contenders)
             validation.check_augmentation(augmentation, data)
 
-        if wanted_device not in self.devices:
-            self.devices[wanted_device] = find_device(wanted_device, contenders)
-        choice = self.devices[wanted_device]
+        choice = self._device(wanted_device, contenders)
         device = choice.device
         model, own_recipe = self._model(settings, self.dataset(settings, device.id), contenders)
         if "task" in own_recipe:
@@ -142,7 +144,9 @@ class Planner:
             notice = f"The model takes {INPUT_WORDS[model.inputs]}, so the data is read that way."
             return replace(plan, notices=(notice, *plan.notices))
 
-        settings, implied = as_written.with_models_flags(settings, model, data)
+        implied = list[str]()
+        if not self.watched:  # A script's batches and precision have been seen.
+            settings, implied = as_written.with_models_flags(settings, model, data)
         budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
         if needs_size:
             samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
@@ -171,7 +175,7 @@ class Planner:
         apis = {implementation(contender.implementation).api for contender in contenders}
         workload = with_own_loss(workload, settings, apis, self.examine)
         notices += implied + _check_workload(workload, settings, choice, contenders)
-        if own_recipe and model.code:
+        if own_recipe and model.code and not self.watched:
             taken = ", ".join(
                 f"{key}={value}" for key, value in own_recipe.items() if key not in _NOT_SHOWN
             )
@@ -185,11 +189,53 @@ class Planner:
             settings, workload, device, fitted, tuple(notices), rule, choice.unused_gpu, left_out
         )
 
+    def _device(self, wanted: str, contenders: Sequence[Contender]) -> DeviceChoice:
+        if wanted not in self.devices:
+            self.devices[wanted] = find_device(wanted, contenders)
+        return self.devices[wanted]
+
+    def watch(self, settings: Settings) -> Watched:
+        """Run the script until its step is known. A command has only one."""
+        run = partial(self.examine, timeout_s=settings.timeout, subject="script")
+        self.watched = self.watched or scripts.watch(settings, run)
+        return self.watched
+
+    def _for_script(self, settings: Settings, chosen: Sequence[Contender]) -> Plan:
+        """If its step cannot be given to the contenders, the script alone is timed."""
+        named = chosen or [*map(parse_contender, settings.contenders)]
+        watched = self.watch(settings)
+        chosen, lifted = named or scripts.default_contenders(watched), watched.lifted
+        inner, size = scripts.lifted_settings(settings, watched), lifted.batch_size
+        stored = (samples for (_, own), samples in self.synthetic_sizes.items() if own == size)
+        samples = settings.samples or next(stored, 0) or scripts.samples_to_time(watched)
+        data, why = scripts.recorded_data(watched, samples), lifted.why_not
+        rule = StoppingRule(
+            settings.resolution, 60 * (settings.max_minutes or _SCRIPT_MINUTES), settings.rounds
+        )
+        if lifted.source and not all(contender.runs_script for contender in chosen):
+            try:
+                plan = self.plan(inner.replace(data=data), chosen)
+                left_out = (*plan.left_out, *dict.fromkeys(lifted.left_out))
+                return replace(plan, settings=settings, left_out=left_out, rule=rule)
+            except BadInput as error:
+                why = str(error).rstrip(".")
+        why = why and f"the script's step cannot be lifted, because {why}"
+        contenders = _with_interpreters(c for c in chosen if c.runs_script or named)
+        choice = self._device(parse_device(watched.device), contenders)
+        model = unseen_model(Examined(watched.script, lifted.parameters, ""), data, why)
+        workload = Workload(data, model, Optimizer(), size, lifted.precision, 0, Augmentation())
+        fitted = tuple(
+            resolve_options(c, workload, choice.device, settings, []) for c in contenders
+        )
+        return Plan(settings, workload, choice.device, fitted, (), rule, choice.unused_gpu)
+
     def dataset(self, settings: Settings, device: str) -> Dataset:
         return for_models_loss(self._prepared(settings, device), settings)
 
     def _prepared(self, settings: Settings, device: str) -> Dataset:
         source, flags = settings.data, settings.data_flags()
+        if isinstance(source, Dataset):
+            return source
         if loader_data.is_loader(settings):
             name = source if isinstance(source, str) else id(source)
             reading = replace(flags, extra_inputs=None), settings.loss == "model"
@@ -217,6 +263,15 @@ class Planner:
             return run_job(job, None, timeout_s or 600, self.listener.stage)
         except WorkerFailed as failure:
             raise BadInput(f"Your {subject} could not be examined: {failure.reason}.") from None
+
+    def _completed(self, model: CodeModel) -> CodeModel:
+        if watched := self.watched:
+            return replace(model, script=watched.script, declared=watched.lifted.declared)
+        if not model.untranslated:
+            return model
+        (other,) = API_NAMES.keys() - model.code.keys()
+        remedy = f"Write the {API_NAMES[other]} port yourself, and give it as --{other}-model"
+        return replace(model, untranslated=f"{model.untranslated}. {remedy}")
 
     def _model(
         self, settings: Settings, data: Dataset, contenders: Sequence[Contender]
@@ -246,6 +301,7 @@ class Planner:
                 found = self.examine(job, settings.timeout)
                 if isinstance(found, CodeModel):
                     found = with_stored_weights(found)
+                    found = self._completed(found)
                 self.examined[key] = found
             model, recipe = self.examined[key], {}
             if isinstance(model, CodeModel) and settings.mode == "training":
@@ -258,6 +314,13 @@ class Planner:
         if not isinstance(model, OtherInputKind):
             validation.check_parameters_fit_memory(model)
         return model, recipe
+
+
+def _with_interpreters(contenders: Iterable[Contender]) -> list[Contender]:
+    return [
+        replace(c, python=c.given_python or environments.interpreter(c.implementation))
+        for c in numbered(contenders)
+    ]
 
 
 def _check_workload(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from suite.contract import Dataset, Device, Model, Workload
 from suite.contract.options import (
+    MALLOC,
     Implementation,
     Option,
     OptionContext,
@@ -37,11 +38,19 @@ def resolve_options(
     described = implementation(contender.implementation)
     workload = replace(workload, replicas=contender.replicas)
     model = workload.model
-    if model.script and not model.code and "script" in described.defaults():
+    if (
+        model.script
+        and not (model.code or model.script.is_whole)
+        and "script" in described.defaults()
+    ):
         given = {**contender.given, "script": True}
         contender = replace(contender, given=given, typed=contender.text)
     if not _has_model(contender, model):
-        return replace(contender, options=described.defaults(), unavailable=model.untranslated)
+        is_whole = contender.runs_script and model.script and model.script.is_whole
+        lacking = "your script is written for another framework" if is_whole else model.untranslated
+        return replace(contender, options=described.defaults(), unavailable=lacking)
+    if contender.runs_script and model.script and model.script.is_whole:
+        return _for_whole_script(contender, workload, device, settings)
     if workload.loss and described.api not in workload.loss.sources:
         return replace(
             contender, options=described.defaults(), unavailable=workload.loss.untranslated
@@ -84,6 +93,21 @@ def resolve_options(
     if not reason and described.store(options) == "image_files":
         reason = _provide_image_files(described, options, workload.data, settings, notices)
     return replace(contender, options=options, unavailable=reason)
+
+
+def _for_whole_script(
+    contender: Contender, workload: Workload, device: Device, settings: Settings
+) -> Contender:
+    """As it is written, it has its own input pipeline and the system's allocator."""
+    described = implementation(contender.implementation)
+    contender = replace(contender, written={"malloc": "system", "pipeline": "loader"})
+    context = OptionContext(workload, device_kind(device.id), None, True)
+    options = stock_options(contender, settings)
+    if contender.tuned:
+        options |= {"malloc": MALLOC.default} | _preset(described, contender.given, context, [])
+    reasons = (obstacle(described.option(n), v, context) for n, v in contender.given.items())
+    reason = next(filter(None, reasons), None)
+    return replace(contender, options=options | dict(contender.given), unavailable=reason)
 
 
 def _has_model(contender: Contender, model: Model) -> bool:

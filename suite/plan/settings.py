@@ -95,6 +95,7 @@ class Settings(Recipe):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     contenders: tuple[str, ...] = ()
+    script: Text | InstanceOf[ModelSource] | None = None
     data: Annotated[Any, BeforeValidator(_path_as_text)] = None
     samples: Annotated[int, Field(ge=2, lt=2**63)] | None = None
     steps: Count | None = None
@@ -232,7 +233,9 @@ def _json_value(value: Any) -> Any:
 
 def object_flags(given: Mapping[str, Any]) -> list[str]:
     """Return the flags whose values are Python objects, such as arrays or models."""
-    keys = [key for key in ("data", "optimizer", *CODE_FLAGS) if given.get(key) is not None]
+    keys = [
+        key for key in ("script", "data", "optimizer", *CODE_FLAGS) if given.get(key) is not None
+    ]
     return [key for key in keys if not isinstance(given[key], str | os.PathLike)]
 
 
