@@ -31,7 +31,7 @@ def _saved(ratio: Estimate | None) -> list[str]:
 
 def sentences(results: Results) -> list[str]:
     data, ranking = results.workload.data, results.ranking()
-    if data.public or results.workload.load_only or not ranking:
+    if data.public or results.script or results.workload.load_only or not ranking:
         return []
     without = [c.name for c in ranking if c.options.get("pipeline") not in _READING]
     if len(without) == len(ranking):

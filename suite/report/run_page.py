@@ -3,6 +3,7 @@
 from suite.contract.optimizer import BASIC
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, inference, loading, replicas, tuning
+from suite.report.decision import decision
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
@@ -43,8 +44,7 @@ def run_page(results: Results) -> Page:
     others = [" ".join(winners)] if (winners := replicas.winners(results)) else []
     return Page(
         caveats.alerts(results),
-        answer.answers(results)
-        + tuning.gains_sentence(results)
+        (decision(results) or answer.answers(results) + tuning.gains_sentence(results))
         + answer.moves_with_the_machine(results)
         + inference.sentences(results)
         + others

@@ -29,6 +29,9 @@ def subject(runs: Sequence[Results], batches: bool = True) -> str:
         who = (
             f'"As written" has {own} speed options, and "at their best" the fastest that were found'
         )
+    if any(run.script for run in runs):
+        steps = _distinct(f"{r.workload.data.samples // r.workload.batch_size:,}" for r in runs)
+        who = f"An epoch in the tables is {steps} steps"
     if any(run.workload.mode == "inference" for run in runs):
         models = f"inference with {models}"
     if batches:
@@ -40,7 +43,7 @@ def subject(runs: Sequence[Results], batches: bool = True) -> str:
         )
         text += f" {which} are scaled up from {steps} steps."
     if left_out := _distinct(clause for run in runs for clause in run.left_out):
-        text += f" The run leaves out {left_out}."
+        text += f" The {'lifted step' if runs[0].script else 'run'} leaves out {left_out}."
     if any(run.compared_as_logits for run in runs):
         text += " The two ports end differently, so their outputs are equal only as logits."
     return text

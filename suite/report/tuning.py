@@ -15,7 +15,7 @@ def _gains(results: Results) -> list[Gain]:
     return [
         (results.contender(pair.b), tuned, pair)
         for tuned in results.ranking()
-        if tuned.choice and (pair := results.comparison(tuned.name, tuned.implementation))
+        if tuned.choice and (pair := results.comparison(tuned.name, tuned.stock_name))
     ]
 
 
@@ -24,7 +24,8 @@ def alerts(results: Results) -> list[str]:
         f"MISTUNED: {tuned.name} is slower than {stock.name}, so it is not at its best. The next "
         "run searches again."
         for stock, tuned, pair in _gains(results)
-        if pair.verdict == "slower" and tuned.name == f"{stock.name}:tuned"
+        if pair.verdict == "slower"
+        and tuned.name in (f"{stock.name}:tuned", f"{stock.implementation}:tuned,script")
     ]
 
 

@@ -128,9 +128,7 @@ def summarize(results: Results) -> None:
         if a.device == b.device and results.baseline in (None, a.name, b.name)
     ]
     if results.has_two_answers:
-        pairs = [
-            (a, b) for a, b in pairs if a.role == b.role or a.implementation == b.implementation
-        ]
+        pairs = [(a, b) for a, b in pairs if a.role == b.role or b.stock_name == a.name]
     looks = len(pairs) + results.may_stop_early
     results.comparisons = []
     for a, b in pairs:

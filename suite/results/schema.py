@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,8 @@ Schedule = Literal["turns", "serial"]
 Disturbance = Literal["busy", "paused"]
 #: The roles of the default contenders. Each role gets an answer of its own.
 AS_WRITTEN, AT_THEIR_BEST = "as written", "at their best"
+#: With `--script`, this one takes the place of the first, and the second is about the lifted step.
+YOUR_SCRIPT = "your script"
 Work = Literal["same", "comparable", "different", "not_checked"]
 
 
@@ -78,6 +81,8 @@ class Trial(Record):
     watts: PositiveFloat | None = None
     #: In `explain`, where the time went in an epoch after the timed ones.
     profile: Profile | None = None
+    #: For the user's own loop: the shares of its time in "loading", "training" and the "rest".
+    phases: dict[str, float] = {}
     #: The trial's share of the time that its round took.
     wall_s: float = 0.0
     #: Cores that other programs kept busy meanwhile.
@@ -165,7 +170,8 @@ class ContenderResult(Record):
     @property
     def stock_name(self) -> str:
         """The name of the contender that it would be without tuning or options."""
-        return self.implementation
+        items = re.sub(NAME_SUFFIX, "", self.name).partition(":")[2].split(",")
+        return self.implementation + ":script" * ("script" in items)
 
     @property
     def active(self) -> bool:
@@ -239,6 +245,17 @@ class Comparison(Record):
         )
 
 
+class ScriptFacts(Record):
+    """What is known of the script that `--script` names."""
+
+    #: The implementation that it is written for.
+    implementation: str
+    #: The steps in one of its own epochs, or 0 if that is not known.
+    epoch_steps: NonNegativeInt = 0
+    #: Why the other frameworks have no lifted step to train, if they have none.
+    problem: str | None = None
+
+
 class Document(Record):
     """What a run and a study both have."""
 
@@ -296,6 +313,7 @@ class Results(Document):
     left_out: list[str] = []
     #: Whether the two ports' outputs are equal only without a last softmax or the like.
     compared_as_logits: bool = False
+    script: ScriptFacts | None = None
 
     def all_runs(self) -> dict[str, Results]:
         return {"": self}
@@ -319,7 +337,7 @@ class Results(Document):
         if not self.has_two_answers:
             return {"": self}
         parts = {}
-        for role in (AS_WRITTEN, AT_THEIR_BEST):
+        for role in (YOUR_SCRIPT if self.script else AS_WRITTEN, AT_THEIR_BEST):
             own = {c.name: c for c in self.contenders if c.role == role}
             pairs = [pair for pair in self.comparisons if {pair.a, pair.b} <= own.keys()]
             changes = {"contenders": list(own.values()), "comparisons": pairs}
@@ -328,7 +346,8 @@ class Results(Document):
 
     @property
     def has_two_answers(self) -> bool:
-        return {contender.role for contender in self.contenders} == {AS_WRITTEN, AT_THEIR_BEST}
+        first = YOUR_SCRIPT if self.script else AS_WRITTEN
+        return {contender.role for contender in self.contenders} == {first, AT_THEIR_BEST}
 
     @property
     def unproven(self) -> bool:

@@ -89,11 +89,13 @@ def _shown_flag(key: str, text: str, share_data: bool) -> str:
             key == "data" and not names_built_in_data(text)
         ):
             return f"YOUR_{key.upper()}"
+        if key == "script":
+            return "YOUR_SCRIPT"
         if key in _MODEL_FLAGS and not is_hub_name(text):
             text = re.split(r"[/\\]", text)[-1]
         if key == "contenders":
             text = shareable_name(text)
-    return scrub(text, words=key in ("data", *_MODEL_FLAGS))
+    return scrub(text, words=key in ("data", "script", *_MODEL_FLAGS))
 
 
 def _dump_without_paths(document: Document, summaries: dict[str, str]) -> Any:
