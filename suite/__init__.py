@@ -26,6 +26,7 @@ def run(
 ) -> ShownResults | ShownStudy:
     """Do what `epochbench run` does. Flags are keywords: `batch_size=64`, or a list to sweep.
 
+    `script` is a path, a file with its arguments, or a function that trains.
     `data` also takes `(x, y)`, a DataFrame, a `(train, test)` pair, or a loader: a torch Dataset or
     DataLoader, a tf.data.Dataset, a PyDataset, a Hugging Face Dataset or a function that makes it.
     `torch_model` and `keras_model` also take a model, or a function that builds one.
@@ -46,7 +47,7 @@ def check(*contenders: str, **flags: Any) -> Checked:
 
 
 def port(
-    model: Any, out: str | PathLike[str] | None = None, force: bool = False, **flags: Any
+    model: Any = "", out: str | PathLike[str] | None = None, force: bool = False, **flags: Any
 ) -> Port:
     """Do what `epochbench port` does. `model` may also be a model, or a function that builds one.
 

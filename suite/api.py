@@ -110,6 +110,7 @@ def check(contenders: Sequence[Any], flags: dict[str, Any]) -> Checked:
 def port(
     model: Any, out: str | PathLike[str] | None, force: bool, flags: dict[str, Any]
 ) -> porting.Port:
+    flags = _as_flags((), flags)
     if not isinstance(model, str):
         key = "keras_model" if "keras.Model" in class_names(model) else "torch_model"
         model = _importable_name(model) or pack(key, model)
@@ -124,6 +125,8 @@ def _as_flags(contenders: Sequence[Any], flags: dict[str, Any]) -> dict[str, Any
     given = ({"contenders": list(contenders)} if contenders else {}) | flags
     if given.get("node_rank"):
         raise BadInput("A node after the first has no results to return. Use the command there.")
+    if callable(script := given.get("script")):
+        given["script"] = pack("script", script)
     optimizer, schedule = given.get("optimizer"), given.get("lr_schedule")
     if not isinstance(schedule, str | None):
         optimizer = optimizer or getattr(schedule, "optimizer", None), given.pop("lr_schedule")

@@ -20,7 +20,8 @@ from suite.storage import user_path
 
 app = typer.Typer(
     help="Which trains an epoch fastest on this machine: pure PyTorch, Keras on torch or Keras on "
-    "TensorFlow? Start with `epochbench run`.",
+    "TensorFlow? Start with `epochbench train.py ITS ARGUMENTS` for your own "
+    "script, or with `epochbench run`.",
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -41,7 +42,7 @@ FailSlower = Annotated[
     ),
 ]
 _PORT_FLAGS = {"data", "timeout", "image_size", "channels", "task", "inputs", "loss"}
-_PORT_FLAGS |= {"encoding", "quotes"}
+_PORT_FLAGS |= {"encoding", "quotes", "script"}
 _PORT_FLAGS |= {"label", "drop", "decimal", "extra_inputs", "tokenizer", "max_length", "freeze"}
 
 
@@ -153,7 +154,7 @@ def claims(
 @app.command()
 @with_flags(*(flag for flag in WORKLOAD if flag.name in _PORT_FLAGS))
 def port(
-    model: Annotated[str, Argument(metavar="MODEL", show_default=False)],
+    model: Annotated[str, Argument(metavar="[MODEL]", show_default=False)] = "",
     out: Annotated[Path | None, _file_option("Default: standard output.")] = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     **given: Any,

@@ -67,6 +67,7 @@ RECIPE = (
     Flag("loss", "task|model", "The task's usual loss, or the one that the model returns."),
 )
 WORKLOAD = (
+    Flag("script", "COMMAND", 'Your training script as it is, such as "train.py --epochs 5".'),
     Flag(
         "data",
         "SOURCE",

@@ -10,6 +10,7 @@ from suite.cli.exits import FAILED, INTERRUPTED, exit_with
 from suite.cli.flags import parse_fail_slower
 from suite.cli.progress import Progress
 from suite.errors import BadInput
+from suite.report.decision import FOLDER
 from suite.report.terminal import wrap
 from suite.results import store
 from suite.results.change import within_run
@@ -42,7 +43,7 @@ def measure(
         again = shlex.join(["epochbench", command, "--out", str(interrupted.folder), "--resume"])
         exit_with(INTERRUPTED, f"Interrupted. Continue with: {again}")
     try:
-        _print_results(document, as_json)
+        _print_results(document, as_json, folder)
     finally:
         print(printable(f"\nResults and report.html are in {folder}"), file=sys.stderr)
     failures = []
@@ -90,6 +91,8 @@ def _exit_after_following(flags: dict[str, Any]) -> None:
         exit_with(0, f"Node {flags['node_rank']} is done. Node 0 has the results.")
 
 
-def _print_results(document: Document, as_json: bool) -> None:
+def _print_results(document: Document, as_json: bool, folder: Path | None = None) -> None:
     text = store.as_json(shareable(document)) if as_json else f"{commands.as_text(document)}\n"
+    if folder and not as_json:
+        text = text.replace(f" {FOLDER}/", printable(f" {shlex.quote(str(folder))}/"))
     print(text, end="", flush=True)

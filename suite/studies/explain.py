@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from suite.contract.registry import DEFAULTS
 from suite.engine.record import workload_facts
 from suite.errors import BadInput
-from suite.plan.contenders import as_written_and_best
+from suite.plan.contenders import as_written_and_best, parse_contender
 from suite.plan.duration import Duration
 from suite.plan.plan import Plan
 from suite.plan.planner import Planner
@@ -27,7 +28,11 @@ def _settings(session: Invocation) -> Settings:
     for key in ("replicas", "nodes", "load_only"):
         if getattr(workloads[""], key) != Settings.model_fields[key].default:
             raise BadInput(f"explain profiles whole steps on one device, so not {flag(key)}.")
-    return workloads[""]
+    if not (settings := workloads[""]).script:
+        return settings
+    # Only the lifted step can be profiled.
+    lifted = (text for text in settings.contenders if not parse_contender(text).runs_script)
+    return settings.replace(contenders=tuple(lifted) or DEFAULTS)
 
 
 def _plan(planner: Planner, settings: Settings) -> Plan:

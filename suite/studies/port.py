@@ -14,11 +14,13 @@ from suite.contract import CodeModel, Dataset
 from suite.contract.code_model import ModelSource
 from suite.contract.layers import describe
 from suite.contract.options import API_NAMES
+from suite.contract.registry import implementation
 from suite.data.built_in import synthetic
 from suite.errors import BadInput
 from suite.frameworks.program import run_text
 from suite.models.code.catalogs import APIS
 from suite.models.weights import initial_weights
+from suite.plan import scripts
 from suite.plan.model_flags import (
     examination_job,
     named_model,
@@ -80,19 +82,14 @@ def port(
             raise BadInput(
                 f"{file} exists, and may hold your changes. Add --force, or give another name."
             )
-    source = model
-    if not isinstance(source, ModelSource):
-        source = named_model(source) or parse_function(source, "The model")
-    # A library's standard model gets ImageNet's shape, unless a flag describes the data.
-    if source.catalog in ("torchvision", "timm", "keras") and flags.keys() <= {"timeout", "freeze"}:
-        flags = flags | {"data": "synthetic:224x224x3:1000"}
-    elif source.catalog in ("hf", "builtin") and "data" not in flags:
-        raise BadInput(f"The data decides what {model} takes and gives. Add --data.")
-    settings = parse_settings(
-        flags | ({"model": model} if source.catalog and model is not source else {})
-    )
-    if synthetic(settings.data):
-        settings = settings.replace(samples=SAMPLES_TO_EXAMINE)
+    planner, settings = Planner(listener), parse_settings(flags)
+    if bool(model) == bool(settings.script):
+        raise BadInput('Give either a model, or --script "FILE.py ITS ARGUMENTS".')
+    source = model and (model if isinstance(model, ModelSource) else _source_of(model))
+    if source:
+        settings = _settings_for(source, model, flags)
+    else:
+        source = (watched := planner.watch(settings)).script.source
     if out:
         own = Path(source.folder).glob("*") if source.catalog and source.folder else ()
         inputs = [Path(source.path), *own, *data_files(settings.data, settings.encoding)]
@@ -102,7 +99,14 @@ def port(
             raise BadInput(
                 f"{out} is no Python file, so --force does not replace it. Give FILE.py."
             )
-    ported, data = _translate(Planner(listener), source, settings, out, weights_file)
+    if settings.script:
+        if not (step := watched.lifted.source):
+            raise NotPorted(
+                f"The script's step cannot be lifted, because {watched.lifted.why_not}."
+            )
+        data = scripts.recorded_data(watched, max(SAMPLES_TO_EXAMINE, watched.lifted.batch_size))
+        source, settings = step, scripts.lifted_settings(settings, watched).replace(data=data)
+    ported, data = _translate(planner, source, settings, out, weights_file)
     if not ported.generated:
         raise NotPorted(f"{ported.name} was not ported: {ported.untranslated}.")
     code = ported.code[ported.generated]
@@ -125,6 +129,20 @@ def port(
         write_text(out, code.source.text)
         summary += f" It is in {out}, its function is build, and its weights are in {weights_file}."
     return Port(code.source.text, (summary, *(f"Note: {n}" for n in ported.notices)), weights)
+
+
+def _source_of(text: str) -> ModelSource:
+    return named_model(text) or parse_function(text, "The model")
+
+
+def _settings_for(source: ModelSource, model: object, flags: dict[str, Any]) -> Settings:
+    # A library's standard model gets ImageNet's shape, unless a flag describes the data.
+    if source.catalog in ("torchvision", "timm", "keras") and flags.keys() <= {"timeout", "freeze"}:
+        flags = flags | {"data": "synthetic:224x224x3:1000"}
+    elif source.catalog in ("hf", "builtin") and "data" not in flags:
+        raise BadInput(f"The data decides what {model} takes and gives. Add --data.")
+    settings = parse_settings(flags | ({"model": model} if source.catalog else {}))
+    return settings.replace(samples=SAMPLES_TO_EXAMINE) if synthetic(settings.data) else settings
 
 
 def _metadata(weights: Path) -> dict[str, str] | None:
@@ -157,8 +175,11 @@ def _translate(
     data = planner.dataset(settings, "cpu")
     if not data.target_names:
         settings = settings.replace(loss="model")
-    api = APIS.get(source.catalog) or planner.examine(
-        FindApi({api: source_for_data(source, api, data) for api in API_NAMES})
+    api: str = implementation(planner.watched.script.implementation).api if planner.watched else ""
+    api = (
+        api
+        or APIS.get(source.catalog)
+        or planner.examine(FindApi({api: source_for_data(source, api, data) for api in API_NAMES}))
     )
     while True:
         job = examination_job(

@@ -27,7 +27,8 @@ def run(session: Invocation) -> Study:
     planner = session.engine.planner
     settings = parse_settings(session.given)
     settings = settings.replace(epochs=settings.epochs or 2)
-    typed = map(parse_contender, settings.contenders or usable_implementations(settings))
+    own = settings.script and [f"{planner.watch(settings).script.implementation}:script"]
+    typed = map(parse_contender, settings.contenders or own or usable_implementations(settings))
     stock = {contender.implementation: contender for contender in typed}
     presets = planner.plan(settings, [contender.with_preset() for contender in stock.values()])
     study = StudyRecorder(session, "tune", presets)

@@ -28,7 +28,7 @@ def test_it_runs_on_its_backend_and_the_others_say_why_they_cannot(tmp_path):
     assert {check.check for check in rewritten.parity} >= {"script_loss", "update_vector"}
     assert jax.status == torch.status == "unavailable"
     assert "written for keras_torch" in jax.reason and "its own train_step" in torch.reason
-    assert "its own optimizer" in str(results)
+    assert "its own optimizer" in " ".join(str(results).split())
 
 
 @pytest.mark.slow
