@@ -43,7 +43,7 @@ def _as_it_is(results: Results, plain: ContenderResult) -> str:
         statistics.fmean(trial.phases.get(phase, 0) for trial in plain.trials)
         for phase in ("loading", "training", "rest")
     )
-    split = f"{percent(training)} training, {percent(rest)} the rest, and no loader to tell apart"
+    split = f"{percent(training)} training with any loading, and {percent(rest)} the rest"
     if loading:
         split = (
             f"{percent(loading)} loading, {percent(training)} training, {percent(rest)} the rest"
@@ -94,7 +94,7 @@ def _other_framework(
     # The script may take speed-ups that its lifted step cannot.
     saved_s = min(_step_s(results, own), _step_s(results, fastest)) - _step_s(results, best)
     if not _is_faster(results, best, own):
-        return [text], " No other framework is shown to be faster."
+        return [text], " Rewriting it is not shown to gain more."
     if saved_s < _WORTH_MOVING * _step_s(results, fastest):
         return [text], f" Moving to {best.implementation} would save under a tenth of your time."
     apis = {implementation(each.implementation).api for each in (best, own)}

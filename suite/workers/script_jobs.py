@@ -155,8 +155,8 @@ class _Timing(Observer):
         #: The step at which the running epoch began, and the latest step with its time.
         self.began: int | None = None
         self.latest = 0, 0.0
-        #: After the script has ended, the steps of its next run that only warm it up.
-        self.skipping = 0
+        #: After the script has ended: the step at which its next run has warmed up.
+        self.resumes, self.length = 0, 0
 
     def _peaks(self) -> tuple[int | None, int | None]:
         runtime = _runtime(self.work.implementation)
@@ -165,16 +165,22 @@ class _Timing(Observer):
     def on_end(self) -> None:
         """The clock stands still from its last step until it is in its stride again."""
         super().on_end()
-        if self.began is None or self.skipping:
+        if self.began is None or self.resumes:
             raise BadInput("your script now ends after fewer steps than it did at first")
-        self.skipping, self.spent_before = _WARM_UP, self.spent.copy()
+        workload, last = self.work.workload, self.latest[0]
+        assert workload.model.script
+        self.length, own = self.length or last, workload.model.script.epoch_steps
+        # What it does between epochs may compile too, where that is part of the time.
+        warm_up = _WARM_UP + own * (own <= workload.steps_per_epoch)
+        self.resumes = last + max(2, min(2 * warm_up, self.length // 2))
+        self.spent_before = self.spent.copy()
 
     def on_step(self, done: int) -> None:
         steps, (last, last_s) = self.work.workload.steps_per_epoch, self.latest
-        if self.skipping:
-            self.skipping -= 1
-            if self.skipping or self.began is None:
+        if self.resumes:
+            if done < self.resumes or self.began is None:
                 return
+            self.resumes = 0
             self.enter(self.phase)
             self.began, self.spent = self.began + done - last, self.spent_before
             self.clock.began += time.perf_counter() - last_s
