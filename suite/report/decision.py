@@ -30,7 +30,8 @@ def decision(results: Results) -> list[str]:
     better = [c for c in (tuned, *backends) if c and _is_faster(results, c, plain)]
     best = min(better, key=lambda contender: contender.seconds, default=None)
     other, move = _other_framework(results, plain, best or plain)
-    return [*lines, *other, f"What to do: {_action(results, best)}{move}"]
+    action, *command = _action(results, best)
+    return [*lines, *other, f"What to do: {action}{move}", *command]
 
 
 def _step_s(results: Results, contender: ContenderResult) -> float:
@@ -103,13 +104,13 @@ def _other_framework(
     return [text], f" {how} {best.implementation}{start} could save {seconds(saved_s)} a step more."
 
 
-def _action(results: Results, best: ContenderResult | None) -> str:
-    given = results.flags.get("script")
+def _action(results: Results, best: ContenderResult | None) -> list[str]:
+    """Return the advice, and any command that goes with it."""
     if not best:
-        return "keep your script as it is, since nothing is shown to speed it up."
+        return ["keep your script as it is, since nothing is shown to speed it up."]
     if not best.choice:
         backend = implementation(best.implementation).environment(best.options, results.device)
-        return f"run it with KERAS_BACKEND={backend['KERAS_BACKEND']}."
-    if not given:
-        return f"import {FOLDER}/{best.script} before you call your function."
-    return f"run `python {FOLDER}/{best.script} {given}`."
+        return [f"run it with KERAS_BACKEND={backend['KERAS_BACKEND']}."]
+    if not (given := results.flags.get("script")):
+        return [f"import {best.script} from the results folder before you call your function."]
+    return ["train with the command below.", f"python {FOLDER}/{best.script} {given}"]

@@ -25,7 +25,7 @@ def alerts(results: Results) -> list[str]:
         "run searches again."
         for stock, tuned, pair in _gains(results)
         if pair.verdict == "slower"
-        and tuned.name in (f"{stock.name}:tuned", f"{stock.implementation}:tuned,script")
+        and {*tuned.name.partition(":")[2].split(",")} <= {"tuned", "script"}
     ]
 
 
