@@ -5,14 +5,18 @@ import os
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 from suite.contract import Device
 from suite.contract.registry import implementation
 from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
+from suite.plan import planner as planning
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
+from suite.workers import process
+from suite.workers.script_jobs import ExamineFit
 from tests import fork_server
 from tests.side_by_side import ignoring_other_programs
 
@@ -72,3 +76,13 @@ def in_trials(path, statement):
     """A Python whose workers pass parity, then run `statement` in place of a trial."""
     code = f"from suite.workers import jobs\ndef run(self, emit):\n    {statement}\n"
     return interpreter(path, f"{code}jobs.TimeEpochs.run = run")
+
+
+def examining_here():
+    """Makes the planner run its jobs in this process, but for one that hooks into frameworks."""
+
+    def run(job, *others):
+        is_lasting = isinstance(job, ExamineFit)
+        return process.run_job(job, *others) if is_lasting else job.run(lambda event: None)
+
+    return mock.patch.object(planning, "run_job", run)

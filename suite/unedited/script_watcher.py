@@ -88,13 +88,13 @@ class ScriptWatcher(Watcher):
         return super().__torch_function__(func, types, args, kwargs)
 
     def _leave_out(self, what: str) -> None:
-        self.left_out[what + self._describe("", "", (), {}).line] = None
+        self.left_out[what + self.describe("", "", (), {}).line] = None
 
-    def _encode(self, value: Any, call: Call) -> str:
+    def encode(self, value: Any, call: Call) -> str:
         if torch.is_tensor(value) and id(value) not in self.held and value not in self.makers:
             made = Call("given", line=call.line)
             if value.grad_fn:
                 made.obstacle = "it differentiates through an earlier step"
             self.given[made] = value.detach().clone().requires_grad_(value.requires_grad)
-            self._add(made, value)
-        return super()._encode(value, call)
+            self.add(made, value)
+        return super().encode(value, call)

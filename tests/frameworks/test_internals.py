@@ -75,6 +75,9 @@ def test_the_installed_torch_has_them():
 
     configs = [of_torch.DYNAMO_CONFIG.get(), of_torch.INDUCTOR_CONFIG.get()]
     owners = [*configs, torch.ops.aten.mm.default, torch.ones(1), torch.compile(torch.nn.ReLU())]
+    optimizer, schedules = torch.optim.SGD([torch.ones(1)]), torch.optim.lr_scheduler
+    owners += [schedules.ChainedScheduler([schedules.ConstantLR(optimizer)])]
+    owners += [torch.nn.utils.clip_grad, torch.nn.modules.transformer]
     assert not missing(of_torch, owners)
     operations = of_torch.READ_VALUE, of_torch.FUSED_ATTENTION, of_torch.FUSED_ATTENTION_BACKWARD
     assert all(hasattr(torch.ops.aten, name) for name in operations)

@@ -25,7 +25,7 @@ from suite.loaders.batches import padded
 from suite.loaders.conversion import Arrays, torch_arrays
 from suite.loaders.feeding import TimedFeed
 from suite.parity import checks as parity
-from suite.plan import planner
+from suite.plan import loader_data, planner
 from suite.plan.settings import parse_settings
 from suite.report.study_page import page_of
 from suite.results.sharing import shareable
@@ -34,7 +34,7 @@ from suite.workers.listener import Listener
 from suite.workers.process import Worker, run_job
 from tests.loaders import sources
 from tests.marks import implementations
-from tests.running import failed, plan
+from tests.running import examining_here, failed, plan
 
 FILE = sources.__file__
 BAGS = {f"{own}_model": f"{FILE}:{own}_bag" for own in ("torch", "keras")}
@@ -55,7 +55,7 @@ def fed(workload, arrays):
 
 def recorded(loader, **flags):
     """Records it in this process."""
-    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+    with examining_here():
         return planner.Planner().dataset(parse_settings({"data": loader, **flags}), "cpu")
 
 
@@ -113,11 +113,17 @@ def test_batches_keep_their_own_lengths(name):
     assert "tokens" in {check.check for check in checks} and not failed(checks)
 
 
-def test_a_generated_port_gets_them_padded_and_so_do_all_others():
+def test_a_generated_port_gets_them_padded_only_if_it_takes_one_shape():
     flags = {"torch_model": BAGS["torch_model"], "port": True, "batch_size": 16}
     plan = planned("texts", "pure_torch", "keras_torch", **flags)
-    assert any("padded to 16" in notice for notice in plan.notices)
-    (x, _), *_ = fed(plan.workload, torch_arrays("cpu", True))
+    assert plan.workload.data.varies and not any("padded" in notice for notice in plan.notices)
+    model = plan.workload.model
+    fixed = replace(
+        model, code={**model.code, "keras": replace(model.code["keras"], any_size=False)}
+    )
+    data, notices = loader_data.fitted(plan.workload.data, fixed, plan.settings)
+    assert "padded to 16" in notices[0]
+    (x, _), *_ = fed(replace(plan.workload, data=data), torch_arrays("cpu", True))
     assert x["x"].shape == x["attention_mask"].shape == (16, 16)
 
 

@@ -1,13 +1,11 @@
 """Examines small models in this process."""
 
 import functools
-from unittest import mock
 
 from suite.models.code.serialization import pack
 from suite.models.inspect.inspection import inspect_models
-from suite.plan import planner
 from tests.data.files import read
-from tests.running import plan
+from tests.running import examining_here, plan
 
 COLOUR = {"image_size": 32, "channels": 3}
 
@@ -21,7 +19,7 @@ def inspect(torch=None, keras=None, **flags):
 def plan_here(*contenders, torch=None, keras=None, **flags):
     given = {"torch_model": torch, "keras_model": keras}
     sources = {key: pack(key, build) for key, build in given.items() if build}
-    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+    with examining_here():
         return plan(*contenders, **sources, **flags)
 
 

@@ -142,7 +142,7 @@ def test_the_command_for_data_in_memory_does_not_run_other_data(images):
 @pytest.mark.parametrize(
     ("page", "fixtures"),
     [
-        ("README.md", ["results-v1-tuned", "study-explain-v1"]),
+        ("README.md", ["results-v1-tuned", "results-v1-script", "study-explain-v1"]),
         ("docs/report.md", ["results-v1-tuned"]),
         ("docs/explain.md", ["study-explain-v1"]),
         ("docs/inference.md", ["results-v1-inference"]),

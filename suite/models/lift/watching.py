@@ -82,9 +82,9 @@ class Watcher(TorchFunctionMode):
             with self.pausing():
                 target = self.held[id(module)]
                 name = type(module).__name__.lower()
-                made = self._describe(name, f"{target}({{}})", args, kwargs)
+                made = self.describe(name, f"{target}({{}})", args, kwargs)
                 made.is_module = True
-                return self._add(made, call(module, *args, **kwargs))
+                return self.add(made, call(module, *args, **kwargs))
 
         def clip_gradients(parameters: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
             self.clip_norm = float(max_norm)
@@ -130,12 +130,12 @@ class Watcher(TorchFunctionMode):
                 return result  # It was moved to where it is, or changed as an optimizer does.
             if torch.is_tensor(first) and (result is first or call.name == "setitem"):
                 # That may have changed it in place, and with it the tensor that it is a view of.
-                self._add(call, result)
+                self.add(call, result)
                 for changed in (first if result is None else None, VIEWED.of(first)):
                     if changed is not None and changed in self.makers:
-                        self._add(self._naming(changed, after=call), changed)
+                        self.add(self._naming(changed, after=call), changed)
                 return result
-            return self._add(call, result)
+            return self.add(call, result)
 
     def _describe_function(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Call:
         path = resolve_name(func) or f"{getattr(func, '__module__', '')}.{func.__name__}"
@@ -143,21 +143,21 @@ class Watcher(TorchFunctionMode):
             path = f"torch.ops.{func}"
         name = path.removesuffix(".__get__").rpartition(".")[2]
         if not path.startswith("torch.Tensor."):
-            call = self._describe(name, f"{path}({{}})", args, kwargs)
+            call = self.describe(name, f"{path}({{}})", args, kwargs)
             call.obstacle = call.obstacle if path.startswith("torch.") else f"it calls {path}"
             return call
-        call = self._describe(name.strip("_"), "", (), {})
-        own = self._encode(args[0], call)
+        call = self.describe(name.strip("_"), "", (), {})
+        own = self.encode(args[0], call)
         if name in ("__getitem__", "__setitem__"):
-            call.text = f"{own}[{self._encode(args[1], call)}]"
-            call.text += "".join(f" = {self._encode(value, call)}" for value in args[2:])
+            call.text = f"{own}[{self.encode(args[1], call)}]"
+            call.text += "".join(f" = {self.encode(value, call)}" for value in args[2:])
         elif path.endswith(".__get__"):
             call.text = f"{own}.{name}"
         else:
             call.text = f"{own}.{name}({self._arguments(args[1:], kwargs, call)})"
         return call
 
-    def _describe(self, name: str, form: str, args: Any, kwargs: dict[str, Any]) -> Call:
+    def describe(self, name: str, form: str, args: Any, kwargs: dict[str, Any]) -> Call:
         places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
         call = Call(name, tracks_gradients=torch.is_grad_enabled())
         call.line = users_line(reversed([*places]))
@@ -165,10 +165,10 @@ class Watcher(TorchFunctionMode):
         return call
 
     def _arguments(self, args: Any, kwargs: dict[str, Any], call: Call) -> str:
-        given = [self._encode(each, call) for each in args]
-        return ", ".join(given + [f"{key}={self._encode(v, call)}" for key, v in kwargs.items()])
+        given = [self.encode(each, call) for each in args]
+        return ", ".join(given + [f"{key}={self.encode(v, call)}" for key, v in kwargs.items()])
 
-    def _encode(self, value: Any, call: Call) -> str:
+    def encode(self, value: Any, call: Call) -> str:
         """Returns the code for an argument, and adds to the call's sources and numbers."""
         if id(value) in self.held:
             return self.held[id(value)]
@@ -194,18 +194,18 @@ class Watcher(TorchFunctionMode):
             case tuple():
                 return f"({self._arguments(value, {}, call)}{',' * (len(value) == 1)})"
             case dict() if all(isinstance(key, str) for key in value):
-                items = (f"{literal(key)}: {self._encode(v, call)}" for key, v in value.items())
+                items = (f"{literal(key)}: {self.encode(v, call)}" for key, v in value.items())
                 return f"{{{', '.join(items)}}}"
         if value is not Ellipsis:
             call.obstacle = f"it uses a {type(value).__name__} from outside the model"
         return "..."
 
     def _naming(self, tensor: torch.Tensor, after: Call | None = None) -> Call:
-        call = self._describe("result", "{}", (tensor,), {})
+        call = self.describe("result", "{}", (tensor,), {})
         call.after = after
         return call
 
-    def _add(self, call: Call, result: Any) -> Any:
+    def add(self, call: Call, result: Any) -> Any:
         for place, tensor in tensors_within(result):
             self.makers[tensor] = call, place
         self.steps[-1].calls.append(call)

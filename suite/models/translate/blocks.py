@@ -230,7 +230,10 @@ class Factoring:
         )
         varying = {name: column for name, column in columns.items() if len({*column}) > 1}
         numbers = {n: Code(f"each_{n}" if n in varying else c[0]) for n, c in columns.items()}
-        rows = (f"({', '.join(row)})" for row in zip(*varying.values(), strict=True))
+        rows = (
+            f"({', '.join(row)})" if row[1:] else row[0]
+            for row in zip(*varying.values(), strict=True)
+        )
         each = ", ".join(f"each_{name}" for name in varying), f"[{', '.join(rows)}]"
         blocks = [self.body.parts[call.parts[0]] for call in chain]
         stem, number = re.fullmatch(r"(?s)(.*?)(?:[._]?(\d+))?", blocks[0].original).groups()  # type: ignore[union-attr]

@@ -71,14 +71,13 @@ class KerasFile(PortFile):
     ) -> tuple[str, str]:
         start = f"{counts.start}, " * bool(counts.start)
         head = f"n in range({start}{counts.stop})"
-        if varying[0]:
-            head = (
-                f"n, ({varying[0]}) in enumerate({varying[1]}{f', {counts.start}' * bool(start)})"
-            )
+        if names := varying[0]:
+            names = f"({names})" if "," in names else names
+            head = f"n, {names} in enumerate({varying[1]}{f', {counts.start}' * bool(start)})"
         return f"for {head}:\n    {x} = {call[0]}", call[1]
 
     def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
-        self._describe(samples, "")
+        self.describe(samples, "")
         inputs = list(zip(self.body.inputs, self.inputs, samples, strict=True))
         self.first_lines = []
         for variable, node, shape in inputs:
@@ -90,7 +89,7 @@ class KerasFile(PortFile):
         given = by_name if len(inputs) > 1 else Code(self.only_input)
         model = call("keras.Model", given, list(outputs) if len(outputs) > 1 else outputs[0])
         self.body.add(f"model = {model}")
-        self.parts = self._factor()
+        self.parts = self.factor()
         self._avoid_clashes()
         for name, part in self._layers(self.parts.values()):
             self.weights[name] = part.weights
@@ -163,4 +162,4 @@ class KerasFile(PortFile):
         parts = [n for n in ("initializers", "layers", "ops") if re.search(rf"[ (]{n}\.", code)]
         imports = [("", "import keras"), (r"np\.", "import numpy as np")]
         imports += [("", f"from keras import {', '.join(parts)}")] * bool(parts)
-        return self._assembled(f"Keras port of {title}", imports, main)
+        return self.assembled(f"Keras port of {title}", imports, main)

@@ -94,13 +94,13 @@ class PortFile(ABC):
     def frozen_weights(self, node: Node) -> list[int]:
         return [n for n, weight in enumerate(node.weights) if weight[0].origin in self.graph.frozen]
 
-    def _factor(self: Any) -> dict[int, Part]:
+    def factor(self: Any) -> dict[int, Part]:
         """Moves what is repeated into blocks, and returns the parts that are in none."""
         self.names.taken |= self.helpers.keys()
         self.blocks = Factoring(self, {*self.names.taken}).run()
         return {n: self.body.parts[n] for each in self.body.statements for n in each.parts}
 
-    def _describe(self, samples: Sequence[Shape], notes: str) -> None:
+    def describe(self, samples: Sequence[Shape], notes: str) -> None:
         end = "last" if self.channels_last else "first"
         lines = []
         for name, node, shape in zip(self.body.inputs, self.inputs, samples, strict=True):
@@ -110,7 +110,7 @@ class PortFile(ABC):
             lines.append(f"It takes samples of {sizes}{as_name}{layout}.\n")
         self.about = "".join(lines) + "N stands for any size.\n" * bool(self.free_axes) + notes
 
-    def _assembled(self, title: str, imports: Sequence[tuple[str, str]], main: str) -> str:
+    def assembled(self, title: str, imports: Sequence[tuple[str, str]], main: str) -> str:
         """`imports` has each line after the word that calls for it."""
         code = "".join(text for _, text in sorted(self.helpers.items())) + main
         data = "".join(f"\n{name} = {text}\n" for text, name in self.data.items())

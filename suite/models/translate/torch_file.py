@@ -85,7 +85,7 @@ class TorchFile(PortFile):
         return text, f"nn.ModuleList({call[1]} for {names} in {values})"
 
     def finish(self, samples: Sequence[Shape], outputs: Sequence[Code], notes: str) -> None:
-        self._describe(samples, notes)
+        self.describe(samples, notes)
         if self.graph.adds_loss:
             *outputs, added = outputs
             self.body.add(f"self.added_loss = {added}")
@@ -93,7 +93,7 @@ class TorchFile(PortFile):
         if self.methods:
             self.about += "After each update, call `model.constrain()`.\n"
         self.body.add(f"return {', '.join(map(str, outputs))}")
-        parts, inputs = self._factor(), dict(enumerate(self.body.inputs))
+        parts, inputs = self.factor(), dict(enumerate(self.body.inputs))
         self.model = Block("Model", inputs, {}, self.body.statements, parts)
 
     def _paths(self, parts: Iterable[Part], prefix: str) -> Iterator[tuple[int, str]]:
@@ -127,4 +127,4 @@ class TorchFile(PortFile):
         imports += [("", "from torch import nn")]
         imports += [(r"StochasticDepth\(", "from torchvision.ops import StochasticDepth")]
         main += f"{_BUILD}INITIALIZERS = [{table}]\n"
-        return self._assembled(f"torch port of {title}", imports, main)
+        return self.assembled(f"torch port of {title}", imports, main)

@@ -49,13 +49,16 @@ LOG_SOFTMAX_LAST = torch_layer(lambda layer, x: x if layer.training else x.log_s
     ("api", "build"),
     [
         *SHARPEN.items(),
-        ("torch", in_torch(torch_layer(drop_path))),
         ("keras", in_keras(lambda layers: [layers.AlphaDropout(0.2)])),
     ],
 )
 def test_a_layer_that_acts_only_in_training_does_so_in_the_port(api, build):
     text = checked_port(api, build, noise(SHAPE))
     assert ("ByMode(" if api == "torch" else "if self.training else") in text
+
+
+def test_dropping_samples_by_a_rounded_draw_is_dropout():
+    assert "Dropout(" in checked_port("torch", in_torch(torch_layer(drop_path)), noise(SHAPE))
 
 
 def test_dropout_that_stays_on_in_inference_does_so_in_the_port():

@@ -3,7 +3,6 @@
 import json
 import sys
 from dataclasses import replace
-from unittest import mock
 
 import pytest
 
@@ -12,7 +11,6 @@ from suite.contract.code_model import ModelSource
 from suite.contract.registry import BUILT_IN
 from suite.engine.engine import Engine
 from suite.models.code.loading import call
-from suite.plan import planner
 from suite.plan.model_flags import parse_function
 from suite.report.study_page import page_of
 from suite.studies import commands
@@ -24,7 +22,7 @@ from tests.models.translate.translating import (
     saved,
 )
 from tests.parity import realistic
-from tests.running import epochbench, plan
+from tests.running import epochbench, examining_here, plan
 
 DATA = "synthetic:32x32x3:10"
 NET = """
@@ -44,7 +42,7 @@ KERAS = ("ResNet50", "MobileNetV2", "EfficientNetB0", "DenseNet121")
 @pytest.fixture
 def in_process():
     """Makes the planner inspect models in this process, and not in a worker."""
-    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+    with examining_here():
         yield
 
 

@@ -2,7 +2,6 @@
 
 import runpy
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,10 +18,9 @@ from suite.models.code import keras_model, torch_model
 from suite.models.code.freezing import frozen_names
 from suite.models.translate.initializers import distribution
 from suite.models.weights import initial_weights
-from suite.plan import planner
 from suite.plan.model_flags import named_model
 from suite.workers.bootstrap import start
-from tests.running import plan
+from tests.running import examining_here, plan
 
 TORCH_NET = """
 import torch
@@ -59,7 +57,7 @@ def Net():
 
 @pytest.fixture(autouse=True)
 def in_process():
-    with mock.patch.object(planner, "run_job", lambda job, *_: job.run(lambda event: None)):
+    with examining_here():
         yield
 
 
