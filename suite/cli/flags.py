@@ -80,7 +80,7 @@ WORKLOAD = (
     Flag(
         "model",
         "MODEL",
-        "convnet (default), mlp, wide, resnet20, transformer, a TOML or .keras file, or "
+        "convnet (default), mlp, lenet, wide, resnet20, transformer, a TOML or .keras file, or "
         "torchvision:NAME, keras:NAME, timm:NAME or hf:NAME.",
     ),
     Flag("torch_model", "FILE.py:FUNCTION", "Your function that returns a torch model."),

@@ -33,11 +33,13 @@ class Named:
     torchvision: str = ""
     folder: str = ""
     classes: tuple[str, ...] = ()
+    #: Where a package of Debian and Ubuntu installs its files.
+    installed: str = ""
 
 
 DATASETS = {
     SAMPLE: Named("fashion-mnist-sample", classes=_FASHION),
-    "fashion-mnist": Named("fashion-mnist", "FashionMNIST", "FashionMNIST/raw", _FASHION),
+    "fashion-mnist": Named("fashion-mnist", "FashionMNIST", "FashionMNIST/raw", _FASHION, "/usr/share/datasets/fashion-mnist"),
     "mnist": Named("mnist", "MNIST", "MNIST/raw"),
     "kmnist": Named("kmnist", "KMNIST", "KMNIST/raw"),
     "cifar10": Named("cifar10", "CIFAR10", "cifar-10-batches-py"),
@@ -58,11 +60,23 @@ def find(name: str) -> Named | None:
     return spellings.get(letters(name))
 
 
-def fetch(known: Named) -> Path:
-    """The folder of the dataset's files. torchvision runs in a child, and shows its progress."""
+def on_this_machine(known: Named) -> Path | None:
+    """The folder of the dataset's files, if they need no download."""
     if not known.torchvision:
         return Path(__file__).with_name("sample")
-    root = cache_folder() / "downloads" / known.title
+    folders = [_download_root(known) / known.folder, *map(Path, filter(None, [known.installed]))]
+    return next(filter(Path.is_dir, folders), None)
+
+
+def _download_root(known: Named) -> Path:
+    return cache_folder() / "downloads" / known.title
+
+
+def fetch(known: Named) -> Path:
+    """The folder of the dataset's files. torchvision runs in a child, and shows its progress."""
+    root = _download_root(known)
+    if not root.exists() and (folder := on_this_machine(known)):
+        return folder
     with cache_entry(root) as partial:
         if partial:
             print(f"Downloading {known.title} to {root}", file=sys.stderr)
