@@ -55,7 +55,8 @@ class Workers:
             workload = job.assignment.workload
             steps = (1 + job.epochs) * workload.steps_per_epoch if job.train else 0
             loaded = job.all_epochs * workload.steps_per_epoch - steps
-            readback = Readback("cpu", 1e-3, 0, [0.5], "float32", False, False, steps, loaded)
+            rates = [] if workload.model.name in ("mlp", "lenet") else [0.5]
+            readback = Readback("cpu", 1e-3, 0, rates, "float32", False, False, steps, loaded)
             replicas = workload.replicas.count
             readback = replace(readback, **{"replicas": replicas} | self.changes.get(name, {}))
             on_first_epoch(self.seconds)

@@ -39,7 +39,13 @@ class Named:
 
 DATASETS = {
     SAMPLE: Named("fashion-mnist-sample", classes=_FASHION),
-    "fashion-mnist": Named("fashion-mnist", "FashionMNIST", "FashionMNIST/raw", _FASHION, "/usr/share/datasets/fashion-mnist"),
+    "fashion-mnist": Named(
+        "fashion-mnist",
+        "FashionMNIST",
+        "FashionMNIST/raw",
+        _FASHION,
+        "/usr/share/datasets/fashion-mnist",
+    ),
     "mnist": Named("mnist", "MNIST", "MNIST/raw"),
     "kmnist": Named("kmnist", "KMNIST", "KMNIST/raw"),
     "cifar10": Named("cifar10", "CIFAR10", "cifar-10-batches-py"),

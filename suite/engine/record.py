@@ -175,6 +175,7 @@ def new_results(plan: Plan) -> Results:
         baseline=plan.contenders[0].name if plan.against_first else None,
         schedule=plan.settings.schedule,
         may_stop_early=plan.rule.may_stop_early,
+        looks=plan.rule.looks,
         unchecked=plan.settings.unchecked,
         skip_parity=plan.settings.skip_parity,
         unpaired=_unpaired(plan),
@@ -250,6 +251,7 @@ def resumed_results(earlier: Results | Study, fresh: Results) -> Results:
     fresh.workload.data.quotes = earlier.workload.data.quotes
     earlier.id = earlier.id or fresh.id
     earlier.may_stop_early |= fresh.may_stop_early
+    earlier.looks = max(earlier.looks, fresh.looks)
     renewed = (
         *("command", "flags", "hidden_flags", "workload", "baseline"),
         *("complete", "resolution", "unpaired", "unused_gpu", "left_out", "compared_as_logits"),

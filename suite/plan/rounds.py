@@ -22,6 +22,8 @@ class StoppingRule:
     budget_s: float = 300.0
     fixed_rounds: int | None = None
     min_rounds: int = 5
+    #: How many intervals of a study share the risk of each of this run's.
+    looks: int = 1
 
     @property
     def required_rounds(self) -> int:

@@ -11,7 +11,7 @@ from suite.report.subject import subject
 from suite.report.tuning import advice, search
 from suite.results import standing
 from suite.results.schema import Document, Results
-from suite.results.study import Study
+from suite.results.study import Finding, Study
 
 
 def page_of(document: Document) -> Page:
@@ -126,9 +126,27 @@ def _claims(study: Study, page: Page) -> None:
         "widens them for all of its pairs, so it can leave the same pair unsettled."
     )
     for claim in study.claims:
-        page.answer.append(f"{claim.id}: {claim.verdict}, {claim.reason}.")
-        rows = [[each.what, *ratio_cells(each), each.verdict] for each in claim.evidence]
+        verdict = "as fast, within 5%" if claim.verdict == "as_fast" else claim.verdict
+        page.answer.append(f"{claim.id}: {verdict}, {claim.reason}.")
+        if claim.id == "addendum" and any(each.cell for each in claim.evidence):
+            page.sections.append(_grid(claim.evidence))
+        rows = [
+            [", ".join(filter(None, (each.cell, each.what))), *ratio_cells(each), each.verdict]
+            for each in claim.evidence
+        ]
         table = Table(["times compared", "ratio", "95% interval", "verdict"], rows)
         notes = [f"Claim: {claim.claim}", f"Rule: {claim.rule}", f"Source: {claim.source}."]
-        title = f"{claim.id}: {claim.verdict}"
+        title = f"{claim.id}: {verdict}"
         page.sections.append(Section(title, table if rows else None, [*notes, claim.differences]))
+
+
+def _grid(findings: list[Finding]) -> Section:
+    measures = list(dict.fromkeys(each.measure for each in findings))
+    words = {"tied": "within 5%", "inconclusive": "open"}
+    cells: dict[str, dict[str, str]] = {}
+    for each in findings:
+        text = "{} ({}) {}".format(*ratio_cells(each), words.get(each.verdict, each.verdict))
+        cells.setdefault(each.cell, {})[each.measure] = text
+    rows = [[cell, *(own.get(m, "-") for m in measures)] for cell, own in cells.items()]
+    table = Table(["model and batch", *measures], rows, text_columns=(0, 1, 2))
+    return Section("Time of pure_torch over that of keras_tf, both tuned (95% interval)", table)

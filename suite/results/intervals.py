@@ -129,7 +129,7 @@ def summarize(results: Results) -> None:
     ]
     if results.has_two_answers:
         pairs = [(a, b) for a, b in pairs if a.role == b.role or b.stock_name == a.name]
-    looks = len(pairs) + results.may_stop_early
+    looks = (len(pairs) + results.may_stop_early) * results.looks
     results.comparisons = []
     for a, b in pairs:
         if pair := compare((a.name, b.name), a.by_round(), b.by_round(), looks, results.resolution):

@@ -98,8 +98,10 @@ class Trial(Record):
     def median_s(self) -> float:
         return statistics.median(self.epoch_s)
 
-    def job_s(self, epochs: int) -> float:
-        return self.startup_s + self.first_epoch_s + (epochs - 1) * self.median_s
+    @property
+    def job_s(self) -> float:
+        """The time from the process's start to the end of its last epoch, without others' turns."""
+        return self.startup_s + self.first_epoch_s + sum(self.epoch_s)
 
 
 class SearchStep(Record):
@@ -206,6 +208,9 @@ class ContenderResult(Record):
     def load_by_round(self) -> dict[int, float]:
         return {t.round: statistics.median(t.load_s) for t in self.trials if t.load_s}
 
+    def job_by_round(self) -> dict[int, float]:
+        return {trial.round: trial.job_s for trial in self.trials if trial.started_alone}
+
     def by_round(self) -> dict[int, float]:
         return {trial.round: trial.median_s for trial in self.trials}
 
@@ -304,6 +309,8 @@ class Results(Document):
     redone: list[Disturbance] = []
     #: Whether narrow intervals may end the run, which the intervals must allow for.
     may_stop_early: bool = False
+    #: How many intervals of its study share the risk of each of its own.
+    looks: PositiveInt = 1
     skip_parity: bool = False
     #: Parity's outcome. None until it has one.
     work: Work | None = None

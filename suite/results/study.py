@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 from suite.results.facts import Record
 from suite.results.schema import Choice, Document, Results, SearchStep, Verdict
 
-ClaimVerdict = Literal["reproduced", "not_reproduced", "inconclusive", "not_testable"]
+ClaimVerdict = Literal["reproduced", "not_reproduced", "as_fast", "inconclusive", "not_testable"]
 
 
 class Finding(Record):
@@ -19,6 +19,9 @@ class Finding(Record):
     high: PositiveFloat | None
     verdict: Verdict
     run: str
+    #: The model and batch size, such as "mlp at 32", and what was timed, such as "an epoch".
+    cell: str = ""
+    measure: str = ""
 
 
 class ClaimResult(Record):

@@ -1,14 +1,13 @@
 """The published claims, and the rule that turns measurements into each one's verdict."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from suite.report.page import interval, ratio
+from suite.report.page import interval, listed, ratio
 from suite.results.schema import ContenderResult
 from suite.results.study import ClaimVerdict, Finding
 from suite.studies.claim_evidence import Evidence, Judgement, Role
 
-JOB_EPOCHS = 10
 _LOADING = ContenderResult.load_by_round
 _SERIES = (
     'Ralph Moenchmeyer, "PyTorch / datasets / dataloader / data transfer to GPU" '
@@ -23,70 +22,55 @@ class Claim:
     #: What `judge` does, in words for the report.
     rule: str
     judge: Callable[[Evidence], Judgement]
-    #: The contenders that it needs in each experiment.
+    #: The contenders that it needs in each kind of experiment.
     needs: Mapping[str, tuple[Role, ...]]
     made_for_gpu: bool = True
     needs_gpu: bool = False
     from_the_blog: bool = True
 
 
-def framework(implementation: str, kind: str) -> Role:
-    return Role(f"{kind} {implementation}", implementation, tuned=kind == "tuned")
-
-
-PRELOAD, BATCHES, ROWS, PER_SAMPLE, FILES = (
+TORCH, KERAS_TF = (Role(name, name) for name in ("pure_torch", "keras_tf"))
+PIPELINES = tuple(
     Role(name, pipeline=name)
-    for name in ("preload", "batch_sampler", "tensor_dataset", "per_sample", "files")
+    for name in ("preload", "per_sample", "batch_sampler", "tensor_dataset", "files")
 )
+PRELOAD, PER_SAMPLE, *_ = PIPELINES
 WORKERS = Role("per_sample with workers", pipeline="per_sample", workers=True)
-PIPELINES = (PRELOAD, BATCHES, ROWS, PER_SAMPLE, WORKERS, FILES)
-TUNED_PIPELINES = tuple(replace(role, name=f"tuned {role.name}", tuned=True) for role in PIPELINES)
-KINDS = ("stock", "tuned")
-FRAMEWORKS = tuple(
-    framework(name, kind) for kind in KINDS for name in ("pure_torch", "keras_tf", "keras_torch")
-)
+#: They are timed without a model's step, so there is nothing to tune.
+ROWS, BATCHES = (Role(n, tuned=False, pipeline=n) for n in ("tensor_dataset", "batch_sampler"))
 
 
 def _times_as_long(pair: Finding) -> str:
-    return f"{ratio(pair.ratio)} times as long (95% interval {interval(pair.low, pair.high)})"
+    return f"{ratio(pair.ratio)} times as long ({interval(pair.low, pair.high)})"
 
 
-def _whole_job(contender: ContenderResult) -> dict[int, float]:
-    return {
-        trial.round: trial.job_s(JOB_EPOCHS) for trial in contender.trials if trial.started_alone
-    }
-
-
-def _torch_against_tf(evidence: Evidence, run: str, what: str) -> dict[str, Finding | None]:
-    """Take the ratio of pure_torch to keras_tf for the stock pair and for the tuned pair."""
-    return {
-        kind: evidence.ratio(
-            run, framework("pure_torch", kind), framework("keras_tf", kind), what, looks=2
-        )
-        for kind in KINDS
-    }
+def _where(pairs: Sequence[Finding], cells: int) -> str:
+    return "in every cell" if len(pairs) == cells > 1 else f"with {listed([p.cell for p in pairs])}"
 
 
 def addendum(evidence: Evidence) -> Judgement:
-    pairs = _torch_against_tf(evidence, "frameworks", "per epoch")
-    measured = {kind: pair for kind, pair in pairs.items() if pair}
-    if not measured:
+    grid = evidence.named("grid")
+    for name in grid:
+        if evidence.ratio(name, TORCH, KERAS_TF, "an epoch"):
+            job = f"a job of {1 + evidence.runs[name].epochs} epochs"
+            evidence.ratio(name, TORCH, KERAS_TF, job, ContenderResult.job_by_round)
+    if not (found := evidence.findings):
         return evidence.missing()
-    # These ratios are shown as evidence, and do not decide the verdict.
-    job = f"projected job of {JOB_EPOCHS} epochs"
-    for kind in KINDS:
-        keras_tf = framework("keras_tf", kind)
-        evidence.ratio("frameworks", framework("pure_torch", kind), keras_tf, job, 2, _whole_job)
-        evidence.ratio("frameworks", framework("keras_torch", kind), keras_tf, "per epoch", 2)
-    _torch_against_tf(evidence, "frameworks-tf32", "per epoch with TF32")
-    words = {
-        kind: f"{kind} against {kind}, pure_torch takes {_times_as_long(pair)}"
-        for kind, pair in measured.items()
-    }
-    if deciding := [words[kind] for kind, pair in measured.items() if pair.verdict == "faster"]:
-        return "reproduced", "; ".join(deciding)
-    refuted = all(pair and pair.verdict in ("slower", "tied") for pair in pairs.values())
-    return "not_reproduced" if refuted else "inconclusive", "; ".join(words.values())
+    verdicts = {pair.verdict for pair in found}
+    if "faster" in verdicts:
+        clauses = []
+        for measure in dict.fromkeys(pair.measure for pair in found):
+            wins = [p for p in found if (p.measure, p.verdict) == (measure, "faster")]
+            clauses.append(f"for {measure} {_where(wins, len(grid)) if wins else 'in no cell'}")
+        return "reproduced", f"pure_torch is shown to be faster {', and '.join(clauses)}"
+    if len(found) < 2 * len(grid):
+        verdict, why = evidence.missing()
+        return verdict, f"not every cell was timed ({why})"
+    if "inconclusive" in verdicts:
+        return "inconclusive", "pure_torch is faster in no cell so far, and some are open"
+    if ties := [f"for {p.measure} with {p.cell}" for p in found if p.verdict == "tied"]:
+        return "as_fast", f"pure_torch is never faster, and within 5% {listed(ties)}"
+    return "not_reproduced", "pure_torch is slower in every cell, for an epoch and for a job"
 
 
 def _at_least(pair: Finding, bar: float) -> ClaimVerdict:
@@ -96,125 +80,122 @@ def _at_least(pair: Finding, bar: float) -> ClaimVerdict:
 
 
 def loader_bound(evidence: Evidence) -> Judgement:
-    sizes = {32: "batch-32", 128: "pipelines", 512: "batch-512"}
-    ratios = {
-        n: evidence.ratio(run, PER_SAMPLE, PRELOAD, f"batch size {n}") for n, run in sizes.items()
-    }
-    if not (smallest := ratios[32]):
+    (small,), bar = evidence.named("pipelines"), 1 / 0.9
+    if not (pair := evidence.ratio(small, PER_SAMPLE, PRELOAD, "training", bar=bar)):
         return evidence.missing()
-    reason = f"at batch size 32, per_sample takes {_times_as_long(smallest)} as preload"
-    return _at_least(smallest, 1 / 0.9), reason
+    reason = f"with {pair.cell}, per_sample takes {_times_as_long(pair)} as preload"
+    for name in evidence.named("large"):
+        if large := evidence.ratio(name, PER_SAMPLE, PRELOAD, "training", bar=None):
+            reason += f", and with {large.cell} {_times_as_long(large)}"
+    return _at_least(pair, bar), reason
 
 
 def preload(evidence: Evidence) -> Judgement:
-    """A slow step hides what a fast pipeline costs, so the tuned step is judged too."""
-    steps = {"stock": ("pipelines", PIPELINES), "tuned": ("pipelines-tuned", TUNED_PIPELINES)}
-    looks = len(PIPELINES) - 1
-    training = {
-        kind: [evidence.ratio(run, role, roles[0], "training", 2 * looks) for role in roles[1:]]
-        for kind, (run, roles) in steps.items()
-    }
-    alone = [
-        evidence.ratio("pipelines", role, PRELOAD, "loading alone", looks, _LOADING)
-        for role in PIPELINES[1:]
+    (run,), rivals = evidence.named("pipelines"), (*PIPELINES[1:], WORKERS)
+    looks = 2 * len(rivals)
+    training = [
+        evidence.ratio(run, role, PRELOAD, "training", looks=looks, bar=bar)
+        for role in rivals
+        for bar in [1 if role == PER_SAMPLE else None]
     ]
-    place = PIPELINES.index(PER_SAMPLE) - 1
-    per_sample = {kind: pair for kind in KINDS if (pair := training[kind][place])}
-    if not per_sample:
+    alone = [evidence.ratio(run, r, PRELOAD, "loading alone", _LOADING, looks) for r in rivals]
+    if not (per_sample := training[0]):
         return evidence.missing()
     if winner := next((pair for pair in evidence.findings if pair.verdict == "faster"), None):
-        return "not_reproduced", f"{winner.what}: {_times_as_long(winner)}"
-    reason = "; ".join(
-        f"under the {kind} step, per_sample takes {_times_as_long(pair)} as preload"
-        for kind, pair in per_sample.items()
-    )
-    verdicts = [pair.verdict for pair in per_sample.values()]
-    if verdicts == ["tied"] * len(KINDS):
-        return "not_reproduced", reason
-    if not all([*training["stock"], *training["tuned"], *alone]):
+        return "not_reproduced", f"with {winner.cell}, {winner.what}: {_times_as_long(winner)}"
+    if per_sample.verdict == "tied":
+        return "as_fast", f"with {per_sample.cell}, per_sample trains within 5% of preload"
+    if not all([*training, *alone]):
         verdict, why = evidence.missing()
-        return verdict, f"{reason}, but not every pipeline was timed ({why})"
-    if "slower" in verdicts and all(pair.verdict != "inconclusive" for pair in alone if pair):
-        return "reproduced", f"{reason}, and no pipeline is shown to be faster"
-    return "inconclusive", reason
+        return verdict, f"not every pipeline was timed ({why})"
+    if any(pair.verdict == "inconclusive" for pair in (per_sample, *alone) if pair):
+        return "inconclusive", f"with {per_sample.cell}, some pipelines are not yet told from it"
+    return "reproduced", (
+        f"with {per_sample.cell}, none of {len(rivals)} others loads faster, and per_sample slows "
+        "the training"
+    )
 
 
 def workers(evidence: Evidence) -> Judgement:
-    alone = evidence.ratio("pipelines", WORKERS, PER_SAMPLE, "loading alone", times=_LOADING)
-    if not alone:
+    (run,) = evidence.named("pipelines")
+    if not (alone := evidence.ratio(run, WORKERS, PER_SAMPLE, "loading alone", _LOADING)):
         return evidence.missing()
-    reason = f"with workers, loading alone takes {_times_as_long(alone)}"
-    if training := evidence.ratio("pipelines", WORKERS, PER_SAMPLE, "training"):
+    reason = f"with {alone.cell}, loading takes {_times_as_long(alone)}"
+    if training := evidence.ratio(run, WORKERS, PER_SAMPLE, "training", bar=None):
         reason += f", and training {_times_as_long(training)}"
-    verdicts: dict[str, ClaimVerdict] = {"faster": "reproduced", "inconclusive": "inconclusive"}
-    return verdicts.get(alone.verdict, "not_reproduced"), reason
+    verdicts: dict[str, ClaimVerdict] = {
+        "faster": "reproduced",
+        "slower": "not_reproduced",
+        "tied": "as_fast",
+    }
+    return verdicts.get(alone.verdict, "inconclusive"), reason
 
 
 def batch_sampler(evidence: Evidence) -> Judgement:
-    if not (pair := evidence.ratio("table", ROWS, BATCHES, "loading alone")):
+    if not (pair := evidence.ratio("table", ROWS, BATCHES, "loading alone", bar=10)):
         return evidence.missing()
-    return _at_least(pair, 10), f"indexing rows takes {_times_as_long(pair)} as indexing batches"
+    return _at_least(pair, 10), f"rows take {_times_as_long(pair)}"
 
 
 def mixed_precision(evidence: Evidence) -> Judgement:
-    full = _torch_against_tf(evidence, "frameworks", "float32")
-    half = _torch_against_tf(evidence, "frameworks-16-bit", "float16")
-    both = {k: (a, b) for k in KINDS if (a := full[k]) and (b := half[k])}
+    halves, both = evidence.named("half"), []
+    for name in halves:
+        full = evidence.ratio(name.replace("half", "grid", 1), TORCH, KERAS_TF, "float32")
+        if full and (half := evidence.ratio(name, TORCH, KERAS_TF, "float16")):
+            both.append((full, half))
     if not both:
         return evidence.missing()
-    words = {
-        kind: f"{kind}, pure_torch takes {_times_as_long(a)} in float32 and "
+    reversals = [(a, b) for a, b in both if (a.verdict, b.verdict) == ("faster", "slower")]
+    reason = "; ".join(
+        f"with {a.cell}, pure_torch takes {_times_as_long(a)} in float32 and "
         f"{_times_as_long(b)} in float16"
-        for kind, (a, b) in both.items()
-    }
-    for kind, (a, b) in both.items():
-        if (a.verdict, b.verdict) == ("faster", "slower"):
-            return "reproduced", words[kind]
-    refuted = len(both) == len(KINDS) and all(
-        a.verdict in ("slower", "tied") or b.verdict in ("faster", "tied") for a, b in both.values()
+        for a, b in reversals or both
     )
-    return "not_reproduced" if refuted else "inconclusive", "; ".join(words.values())
+    refuted = len(both) == len(halves) and all(
+        a.verdict in ("slower", "tied") or b.verdict in ("faster", "tied") for a, b in both
+    )
+    return "reproduced" if reversals else "not_reproduced" if refuted else "inconclusive", reason
 
 
 CLAIMS = {
     "addendum": Claim(
         "Pure PyTorch can be faster overall than Keras on TensorFlow.",
         f"{_SERIES}, part I, addendum of 2025-03-24",
-        "Reproduced if pure_torch is faster per epoch than keras_tf, stock against stock or tuned "
-        "against tuned, with intervals widened for the two pairs. Not reproduced if it is slower "
-        "or tied in both.",
+        "Both are tuned, and timed in each cell of a grid of models and batch sizes, for an epoch "
+        "and for a whole job with its start-up. Reproduced if pure_torch is faster in any of "
+        "those. Not reproduced if it is slower in all. As fast if it is slower or within 5% in "
+        "all.",
         addendum,
-        {"frameworks": FRAMEWORKS, "frameworks-tf32": FRAMEWORKS},
+        {"grid": (TORCH, KERAS_TF)},
     ),
     "loader-bound": Claim(
-        "For small models and batches, a per-sample CPU pipeline cannot keep the device busy.",
+        "In small batches, a per-sample pipeline cannot keep the device busy.",
         f"{_SERIES}, part I",
         "Reproduced if the whole interval says that, at batch size 32, per_sample loses at least "
         "10% of its epoch against preload. Not reproduced if the whole interval says less.",
         loader_bound,
-        dict.fromkeys(("batch-32", "pipelines", "batch-512"), (PRELOAD, PER_SAMPLE)),
+        dict.fromkeys(("pipelines", "large"), (PRELOAD, PER_SAMPLE)),
     ),
     "preload": Claim(
-        "Preloading all data to the device is the limit for every other pipeline.",
+        "No pipeline beats preloading all data to the device.",
         f"{_SERIES}, parts I and III",
-        "Each of five pipelines is timed alone, under the stock step and under the tuned step. "
-        "Reproduced if per_sample is slower than preload under either step, no pipeline is ever "
-        "faster, and each is slower or tied when loading alone. Not reproduced if any is ever "
-        "faster, or per_sample is tied under both steps.",
+        "Five other pipelines are timed alone and under the tuned step. Reproduced if none is ever "
+        "faster, each is slower or within 5% when loading alone, and per_sample trains slower. "
+        "Not reproduced if any is ever faster. As fast if per_sample trains within 5%.",
         preload,
-        {"pipelines": PIPELINES, "pipelines-tuned": TUNED_PIPELINES},
+        {"pipelines": (*PIPELINES, WORKERS)},
     ),
     "workers": Claim(
         "DataLoader workers speed up a per-sample pipeline.",
         f"{_SERIES}, part II",
         "Reproduced if per_sample, loading alone, is faster with a worker for each core (16 at "
-        "most) than with none. Not reproduced if it is slower or tied.",
+        "most) than with none. Not reproduced if it is slower, and as fast if it is within 5%.",
         workers,
         {"pipelines": (PER_SAMPLE, WORKERS)},
         made_for_gpu=False,
     ),
     "batch-sampler": Claim(
-        "Indexing whole batches of an in-memory table is at least 10 times faster than rows.",
+        "Indexing a table by batches is at least 10 times as fast as by rows.",
         '"Maximizing Efficiency: Loading Tabular Data with PyTorch DataLoader and BatchSampler" '
         "(3.07 s against 0.24 s)",
         "Reproduced if the whole interval of tensor_dataset's time over batch_sampler's, loading "
@@ -227,10 +208,10 @@ CLAIMS = {
     "mixed-precision": Claim(
         "PyTorch's lead in float32 reverses under mixed precision.",
         "Ralph Moenchmeyer's first impressions (linux-blog.anracom.com/?p=19299)",
-        "Reproduced if, in the stock or the tuned pair, pure_torch is faster than keras_tf in "
-        "float32 and slower in float16. Not reproduced if the intervals rule that out in both.",
+        "Reproduced if, in any cell, tuned pure_torch is faster than tuned keras_tf in float32 and "
+        "slower in float16. Not reproduced if the intervals rule that out in every cell.",
         mixed_precision,
-        {"frameworks": FRAMEWORKS, "frameworks-16-bit": FRAMEWORKS},
+        dict.fromkeys(("grid", "half"), (TORCH, KERAS_TF)),
         needs_gpu=True,
     ),
 }

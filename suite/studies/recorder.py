@@ -57,14 +57,15 @@ class StudyRecorder:
     def save(self) -> None:
         store.save(self.record, self.session.folder)
 
-    def run(self, name: str, plan: Plan, on_update: Callable[[], None] = lambda: None) -> Results:
+    def run(self, name: str, plan: Plan, on_update: Callable[[], object] = lambda: None) -> Results:
         def gather(results: Results) -> None:
             self.record.runs[name] = results
             on_update()
             self.save()
 
         self.session.engine.progress.prefix = f"{name}: "
-        with store.locked_folder(self.session.folder / name, resume=bool(self.session.earlier)):
+        resume = bool(self.session.earlier) or name in self.record.runs
+        with store.locked_folder(self.session.folder / name, resume):
             return self.session.engine.run(plan, self.session.folder / name, gather)
 
     def finish(self) -> Study:

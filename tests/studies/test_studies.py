@@ -1,11 +1,16 @@
 """Each study from its command's entry point, with a stand-in for the workers."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 from suite import BadInput, api, load
+from suite.data.built_in import DATASETS, fetch
 from suite.models.files.reader import BUILT_IN
+from suite.plan.settings import parse_settings
 from suite.report.study_page import page_of
-from suite.studies import commands, tune
+from suite.studies import claim_experiments, commands, tune
 from tests.fake_results import noisy, results, steady
 
 FLAGS = {"device": "cpu", "samples": 64, "rounds": 3}
@@ -95,10 +100,37 @@ def test_claims_share_trials_and_resume(timed, tmp_path):
     study, _ = api.execute("claims", {}, tmp_path, True)
     assert [claim.verdict for claim in study.claims] == [
         "reproduced",
-        "not_reproduced",
+        "as_fast",
         "not_testable",
     ]
-    assert len(stand_in.order) == 3 * (3 + 2 + 2)
+    assert len(stand_in.order) == 3 * (3 + 2)
+
+
+def test_only_the_open_cells_of_the_grid_get_more_rounds(workers, tmp_path, monkeypatch):
+    def before(job):
+        work, noise = job.assignment, (-1) ** (len(workers.order) // 2)
+        is_torch, is_small = work.implementation == "pure_torch", work.workload.batch_size == 32
+        workers.seconds = 100 * (1 + is_torch * (0.3 * noise if is_small else -0.5))
+
+    workers.before = before
+    monkeypatch.setattr(claim_experiments, "STAGES", (4, 5, 6))
+    given = {"device": "cpu", "samples": 512, "contenders": ["addendum"]}
+    study, _ = api.execute("claims", given, tmp_path, False)
+    rounds = {name: len(run.contenders[0].trials) for name, run in study.runs.items()}
+    assert rounds == {"grid-mlp-32": 6, "grid-mlp-256": 4, "grid-lenet-32": 6, "grid-lenet-256": 4}
+    assert {run.looks for run in study.runs.values()} == {4 * 2 * 3}
+    assert "for an epoch with mlp at 256 and lenet at 256" in study.claims[0].reason
+    assert re.search(r"^lenet at 256 +0.50 \(0.50-0.50\) faster", str(study), re.MULTILINE)
+
+
+def test_the_claims_take_all_of_fashion_mnist_only_where_it_is(monkeypatch, tmp_path):
+    known = replace(DATASETS["fashion-mnist"], installed=str(tmp_path / "installed"))
+    monkeypatch.setitem(DATASETS, "fashion-mnist", known)
+    without = claim_experiments.default_data(parse_settings({}))
+    assert (without.data, without.samples) == (None, 60_000)
+    (tmp_path / "installed").mkdir()
+    assert claim_experiments.default_data(parse_settings({})).data == "fashion-mnist"
+    assert fetch(known) == tmp_path / "installed"
 
 
 def test_pipelines_drops_the_workers_that_preload_cannot_use(timed, tmp_path):
