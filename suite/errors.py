@@ -35,6 +35,10 @@ class DataNotice(str):
     """A notice that names something in the user's data, and so stays out of shared files."""
 
 
+class Remark(str):
+    """A notice that most runs of its kind have, and that a brief report therefore leaves out."""
+
+
 def abort(message: str) -> NoReturn:
     """Refuse from within others' code. A worker ends at once, so no handler there gets to run."""
     for end in ON_ABORT:

@@ -35,6 +35,7 @@ Out = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue --out, or the latest, with its flags.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Verbose = Annotated[bool, Option("--verbose", help="Print the whole report.")]
 FailSlower = Annotated[
     str | None,
     Option(
@@ -60,6 +61,7 @@ def run(
     contenders: Contenders = None,
     out: Out = None,
     resume: Resume = False,
+    verbose: Verbose = False,
     json: Json = False,
     fail_slower: FailSlower = None,
     **given: Any,
@@ -71,16 +73,18 @@ def run(
     """
     from suite.cli import measure
 
-    measure.measure("run", contenders, given, out, resume, json, fail_slower)
+    measure.measure("run", contenders, given, out, resume, json, verbose, fail_slower)
 
 
 @app.command(epilog=options_help())
 @with_flags(*WORKLOAD, *NODES)
-def check(contenders: Contenders = None, json: Json = False, **given: Any) -> None:
+def check(
+    contenders: Contenders = None, verbose: Verbose = False, json: Json = False, **given: Any
+) -> None:
     """Check that the contenders do the same work, or say where they differ."""
     from suite.cli import measure
 
-    measure.check(contenders, given, json)
+    measure.check(contenders, given, json, verbose)
 
 
 @app.command(epilog=options_help())
@@ -91,6 +95,7 @@ def explain(
     ] = None,
     out: Out = None,
     resume: Resume = False,
+    verbose: Verbose = False,
     json: Json = False,
     **given: Any,
 ) -> None:
@@ -101,13 +106,18 @@ def explain(
     """
     from suite.cli import measure
 
-    measure.measure("explain", contenders, given, out, resume, json)
+    measure.measure("explain", contenders, given, out, resume, json, verbose)
 
 
 @app.command()
 @with_flags(*WORKLOAD, *TIMING)
 def pipelines(
-    names: Names = None, out: Out = None, resume: Resume = False, json: Json = False, **given: Any
+    names: Names = None,
+    out: Out = None,
+    resume: Resume = False,
+    verbose: Verbose = False,
+    json: Json = False,
+    **given: Any,
 ) -> None:
     """Time every input pipeline: is loading the bottleneck?
 
@@ -116,13 +126,18 @@ def pipelines(
     """
     from suite.cli import measure
 
-    measure.measure("pipelines", names, given, out, resume, json)
+    measure.measure("pipelines", names, given, out, resume, json, verbose)
 
 
 @app.command(epilog=options_help())
 @with_flags(*WORKLOAD, *TIMING)
 def tune(
-    names: Names = None, out: Out = None, resume: Resume = False, json: Json = False, **given: Any
+    names: Names = None,
+    out: Out = None,
+    resume: Resume = False,
+    verbose: Verbose = False,
+    json: Json = False,
+    **given: Any,
 ) -> None:
     """Find each implementation's fastest options on this machine.
 
@@ -130,7 +145,7 @@ def tune(
     """
     from suite.cli import measure
 
-    measure.measure("tune", names, given, out, resume, json)
+    measure.measure("tune", names, given, out, resume, json, verbose)
 
 
 @app.command()
@@ -139,6 +154,7 @@ def claims(
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
     out: Out = None,
     resume: Resume = False,
+    verbose: Verbose = False,
     json: Json = False,
     **given: Any,
 ) -> None:
@@ -148,7 +164,7 @@ def claims(
     """
     from suite.cli import measure
 
-    measure.measure("claims", ids, given, out, resume, json)
+    measure.measure("claims", ids, given, out, resume, json, verbose)
 
 
 @app.command()
@@ -198,13 +214,14 @@ def report(
     csv: Annotated[Path | None, _file_option("Write one row for each timed epoch.")] = None,
     fail_slower: FailSlower = None,
     share_data: Annotated[bool, Option(SHARE_DATA.spelling, help=SHARE_DATA.help)] = False,
+    verbose: Verbose = False,
     json: Json = False,
 ) -> None:
     """Show stored results, or what changed between two runs."""
     from suite.cli import show
 
     files = {"html": html, "markdown": markdown, "csv": csv}
-    show.report(results, other, files, fail_slower, share_data, json)
+    show.report(results, other, files, fail_slower, share_data, json, verbose)
 
 
 @app.command()

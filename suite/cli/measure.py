@@ -10,7 +10,6 @@ from suite.cli.exits import FAILED, INTERRUPTED, exit_with
 from suite.cli.flags import parse_fail_slower
 from suite.cli.progress import Progress
 from suite.errors import BadInput
-from suite.report.decision import FOLDER
 from suite.report.terminal import wrap
 from suite.results import store
 from suite.results.change import within_run
@@ -28,6 +27,7 @@ def measure(
     out: Path | None,
     resume: bool,
     as_json: bool,
+    verbose: bool,
     fail_slower: str | None = None,
 ) -> None:
     limit = parse_fail_slower(fail_slower)
@@ -39,13 +39,13 @@ def measure(
         with Progress() as progress:
             document, folder = commands.execute(command, flags, out, resume, progress)
     except commands.Interrupted as interrupted:
-        _print_results(store.load(interrupted.folder), as_json)
+        _print_results(store.load(interrupted.folder), as_json, verbose, interrupted.folder)
         again = shlex.join(["epochbench", command, "--out", str(interrupted.folder), "--resume"])
         exit_with(INTERRUPTED, f"Interrupted. Continue with: {again}")
     try:
-        _print_results(document, as_json, folder)
+        _print_results(document, as_json, verbose, folder)
     finally:
-        print(printable(f"\nResults and report.html are in {folder}"), file=sys.stderr)
+        print(printable(f"Results and report.html are in {folder}"), file=sys.stderr)
     failures = []
     if limit is not None:
         for results in document.all_runs().values():
@@ -58,15 +58,17 @@ def measure(
 
 
 @cache.in_use()
-def check(contenders: list[str] | None, flags: dict[str, Any], as_json: bool) -> None:
+def check(
+    contenders: list[str] | None, flags: dict[str, Any], as_json: bool, verbose: bool
+) -> None:
     flags = {"contenders": contenders} | flags if contenders else flags
     _exit_after_following(flags)
     with Progress() as progress:
         document, has_port = commands.check(flags, progress)
     if as_json:
-        _print_results(document, as_json)
+        print(store.as_json(shareable(document)), end="")
     else:
-        print(commands.check_as_text(document))
+        print(commands.check_as_text(document, verbose))
     if not has_port:
         exit_with(FAILED, "FAILED: no port could be written, so there was none to check.")
     sys.exit(0 if commands.succeeded(document) else FAILED)
@@ -91,8 +93,8 @@ def _exit_after_following(flags: dict[str, Any]) -> None:
         exit_with(0, f"Node {flags['node_rank']} is done. Node 0 has the results.")
 
 
-def _print_results(document: Document, as_json: bool, folder: Path | None = None) -> None:
-    text = store.as_json(shareable(document)) if as_json else f"{commands.as_text(document)}\n"
-    if folder and not as_json:
-        text = text.replace(f" {FOLDER}/", printable(f" {shlex.quote(str(folder))}/"))
-    print(text, end="", flush=True)
+def _print_results(document: Document, as_json: bool, verbose: bool, folder: Path) -> None:
+    if as_json:
+        print(store.as_json(shareable(document)), end="", flush=True)
+    else:
+        print(commands.as_text(document, verbose, folder), flush=True)

@@ -17,7 +17,7 @@ from suite.report.page import Page
 from suite.report.rows import as_csv
 from suite.report.study_page import page_of
 from suite.report.subject import subject
-from suite.report.terminal import page_text
+from suite.report.terminal import brief, page_text
 from suite.results import store
 from suite.results.change import Changes, between_runs
 from suite.results.schema import Document
@@ -59,6 +59,7 @@ def report(
     fail_slower: str | None,
     share_data: bool,
     as_json: bool,
+    verbose: bool,
 ) -> None:
     limit = parse_fail_slower(fail_slower)
     paths = [path, other] if other else [path]
@@ -80,8 +81,12 @@ def report(
         write_text(files["csv"], as_csv(shared[0]))
     if as_json:
         print(json.dumps(asdict(changes) if changes else shared[0].model_dump(), indent=1))
+    elif changes:
+        print(page_text(page))
     else:
-        print(page_text(page if changes else page_of(documents[0])))
+        page = page_of(documents[0])
+        folder = path if path.is_dir() else path.parent if path.name == store.RUN_FILE else None
+        print(page_text(page if verbose else brief(page), folder))
     sys.exit(FAILED if changes and changes.failures else 0)
 
 

@@ -11,7 +11,7 @@ from suite.contract import CodeModel, Dataset, Workload
 from suite.contract.optimizer import BASIC
 from suite.contract.registry import implementation
 from suite.data.export import examples, thumbnail_base64
-from suite.errors import BadInput, DataNotice
+from suite.errors import BadInput, DataNotice, Remark
 from suite.parity.checks import explain
 from suite.plan import machine
 from suite.plan.candidates import with_choice
@@ -145,6 +145,7 @@ def _recipe(plan: Plan) -> dict[str, str | float]:
 
 def new_results(plan: Plan) -> Results:
     given = plan.settings.given()
+    notices = dict.fromkeys([*plan.notices, *machine.noise_sources()])
     return Results(
         id=uuid.uuid4().hex,
         created=now(),
@@ -182,7 +183,8 @@ def new_results(plan: Plan) -> Results:
         left_out=[*map(scrub, plan.left_out)],
         compared_as_logits=plan.compared_as_logits,
         script=_script_facts(plan),
-        warnings=[scrub(text) for text in dict.fromkeys([*plan.notices, *machine.noise_sources()])],
+        warnings=[scrub(text) for text in notices if not isinstance(text, Remark)],
+        remarks=[scrub(text) for text in notices if isinstance(text, Remark)],
     )
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from suite.contract.options import Option, Options, Value
 from suite.contract.registry import BUILT_IN, DEFAULTS, EXTRAS, implementation, missing, names
 from suite.contract.replicas import Replicas
-from suite.errors import BadInput
+from suite.errors import BadInput, Remark
 from suite.plan.settings import Settings
 from suite.results.privacy import scrub
 from suite.results.schema import AS_WRITTEN, AT_THEIR_BEST
@@ -113,8 +113,10 @@ def extras_notices(settings: Settings) -> list[str]:
     if settings.contenders or _only_torch_model(settings):
         return []
     return [
-        f"{name} is installed too. To add it, name all the contenders: "
-        f"{' '.join([*default_contenders(settings), name])}."
+        Remark(
+            f"{name} is installed too. To add it, name all the contenders: "
+            f"{' '.join([*default_contenders(settings), name])}."
+        )
         for name in EXTRAS
         if not missing(implementation(name))
     ]

@@ -15,6 +15,7 @@ from suite.contract.options import (
 from suite.contract.registry import implementation
 from suite.data.built_in import is_public
 from suite.data.prepare import has_own_files, provide_files
+from suite.errors import Remark
 from suite.plan.as_written import options_for, written_settings
 from suite.plan.contenders import Contender, format_option
 from suite.plan.recipe import why_unavailable
@@ -73,7 +74,7 @@ def resolve_options(
         options |= _preset(described, contender.given, context, notices)
     options |= described.from_flags(settings.options()) | dict(contender.given)
     notices += [
-        option.default_notice
+        Remark(option.default_notice)
         for option in described.options
         if option.default_notice and options[option.name] == option.default
         if described.store(options) != "loader" and option.acts_in(workload)

@@ -148,6 +148,16 @@ def _still_open(results: Results) -> list[str]:
     return [f"The order of {len(unsettled)} pairs is still open."] if unsettled else []
 
 
+def _rounds_needed(results: Results) -> int:
+    return max((pair.rounds_needed or 0 for pair in _unsettled(results)), default=0)
+
+
+def rounds_worth_running(results: Results, round_s: float) -> int:
+    """Return the rounds in all that should settle every pair, or 0 if they would take too long."""
+    needed = _rounds_needed(results)
+    return needed if needed * round_s <= _WORTH_WAITING_S else 0
+
+
 def open_questions(results: Results) -> list[str]:
     """Say how large the unsettled differences can be, and what would settle them."""
     unsettled = _unsettled(results)
@@ -157,13 +167,13 @@ def open_questions(results: Results) -> list[str]:
         for pair in unsettled
         if len(unsettled) <= 3 and pair.low and pair.high and pair.high < 10
     ]
-    if needed := max((pair.rounds_needed or 0 for pair in unsettled), default=0):
+    if needed := _rounds_needed(results):
         total_s = needed * results.round_s
         goal = f"{100 * results.resolution:g}%"
         sentences.append(
             f"Narrowing the open intervals to {goal} should take about {counted(needed, 'round')} "
             f"({format_duration(total_s)} in all): add --resume --rounds {needed}."
-            if total_s <= _WORTH_WAITING_S
+            if rounds_worth_running(results, results.round_s)
             else f"At this level of noise, narrowing the open intervals to {goal} would take over "
             "an hour. Try a quieter machine, or fewer --samples for shorter rounds."
         )

@@ -65,17 +65,12 @@ def alerts(results: Results, mention_partial: bool = True) -> list[str]:
 
 
 def notes(results: Results) -> list[str]:
-    """Return the remarks that follow from the measurements, and then the stored warnings."""
-    texts = []
+    """Return what is unusual about this run."""
+    texts = list(results.warnings)
     if count := results.workload.data.notices_left_out:
         texts.append(
             f"Left out, because they can quote private data: {counted(count, 'notice')} about how "
             "it was read. `epochbench data` shows such notices."
-        )
-    if results.tf32_disabled:
-        texts.append(
-            "TF32 is off in every contender. On GPUs that have it, TensorFlow and JAX use it by "
-            "default, and torch does in convolutions. To allow it in all, give --precision tf32."
         )
     if results.redone:
         causes = [
@@ -101,11 +96,17 @@ def notes(results: Results) -> list[str]:
                     f"{percent(mean_s / median_s - 1)} above their median of {seconds(median_s)}, "
                     f"and the longest took {seconds(max(epochs))}. A long job follows the mean."
                 )
-    return texts + _allocator_notes(results) + results.warnings
+    return texts
 
 
-def _allocator_notes(results: Results) -> list[str]:
-    texts = []
+def remarks(results: Results) -> list[str]:
+    """Return what holds for most runs of its kind."""
+    texts = list(results.remarks)
+    if results.tf32_disabled:
+        texts.append(
+            "TF32 is off in every contender. On GPUs that have it, TensorFlow and JAX use it by "
+            "default, and torch does in convolutions. To allow it in all, give --precision tf32."
+        )
     timed = [contender for contender in results.contenders if contender.trials]
     system = [c.name for c in timed if c.options.get("malloc") == "system"]
     if any(c.options.get("malloc") == "keep" for c in timed):

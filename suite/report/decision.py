@@ -3,12 +3,10 @@
 import statistics
 
 from suite.contract.registry import implementation
-from suite.report.page import percent, ratio_cells, seconds
+from suite.report.page import FOLDER, Command, percent, ratio_cells, seconds
 from suite.results.schema import Comparison, ContenderResult, Results
 from suite.text import counted
 
-#: Stands for the results folder, which a stored run does not know.
-FOLDER = "RESULTS"
 #: A smaller share of the step's time is no reason to change one's framework.
 _WORTH_MOVING = 0.1
 
@@ -113,4 +111,4 @@ def _action(results: Results, best: ContenderResult | None) -> list[str]:
         return [f"run it with KERAS_BACKEND={backend['KERAS_BACKEND']}."]
     if not (given := results.flags.get("script")):
         return [f"import {best.script} from the results folder before you call your function."]
-    return ["train with the command below.", f"python {FOLDER}/{best.script} {given}"]
+    return ["train with the command below.", Command(f"python {FOLDER}/{best.script} {given}")]

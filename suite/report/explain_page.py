@@ -1,6 +1,7 @@
 """The report of `explain`: an answer, and then the contenders' steps side by side."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from suite.contract.profile import LOSS, PHASES, UNKNOWN
 from suite.report import answer, why
@@ -39,7 +40,7 @@ def _fill_answer(study: Study, run: Results, part: Results, role: str, page: Pag
         sections += [_by_phase(columns), _by_kind(columns), *layers]
     for section in sections:
         title = f"{section.title}, {role}" if role else section.title
-        page.sections.append(Section(title, section.table, section.notes, section.detail))
+        page.sections.append(replace(section, title=title))
     page.warnings += [
         f"The profiler made {each.contender.name}'s step {each.profiled_s / each.step_s:.1f} times "
         "as long, so its framework overhead may be overstated."
@@ -141,7 +142,9 @@ def _by_layer(results: Results, breakdowns: Breakdowns, named: set[str]) -> list
         notes.append("Layers that a compiler fused share a row.")
     if without := [column.contender.name for column in columns if not column.has_layers]:
         notes.append(f"The profiler cannot see the layers of {listed(without)}.")
-    sections = [Section("By layer", _table("layer", columns, [*rows, *map(cells, parts)]), notes)]
+    sections = [
+        Section("By layer", _table("layer", columns, [*rows, *map(cells, parts)]), notes, main=True)
+    ]
     if rest:
         table = _table("layer", columns, [*map(cells, layers + parts)])
         sections.append(Section("Every layer, in order", table, detail=True))

@@ -32,8 +32,8 @@ def page_markdown(page: Page) -> str:
             blocks += [summary, *body, "</details>"]
         else:
             blocks += [f"### {escape(section.title)}", *body]
-    if page.warnings:
-        blocks += ["### Warnings", "\n".join(f"- {escape(text)}" for text in page.warnings)]
+    if warnings := page.warnings + page.remarks:
+        blocks += ["### Warnings", "\n".join(f"- {escape(text)}" for text in warnings)]
     if page.command:
         blocks += ["To repeat it:", "    " + printable(page.command).replace("\n", "\n    ")]
     return "\n\n".join(blocks) + "\n"

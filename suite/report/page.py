@@ -7,6 +7,9 @@ from itertools import pairwise
 from suite.results.schema import Comparison
 from suite.results.study import Finding
 
+#: Stands for the results folder, which a stored run does not know.
+FOLDER = "RESULTS"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -39,6 +42,8 @@ class Section:
     notes: list[str] = field(default_factory=list)
     #: Whether to leave it out of the terminal, and fold it in Markdown and HTML.
     detail: bool = False
+    #: Whether even a brief report has it.
+    main: bool = False
 
 
 @dataclass
@@ -51,6 +56,12 @@ class Page:
     command: str = ""
     #: What the answer is about. It stands between the alerts and the answer.
     subject: str = ""
+    #: The notes that most runs have. They follow the warnings, except in a brief report.
+    remarks: list[str] = field(default_factory=list)
+
+
+class Command(str):
+    """A line for the reader's shell, which is never wrapped. It may name the `FOLDER`."""
 
 
 def rounded(value: float) -> str:

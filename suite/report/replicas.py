@@ -45,7 +45,7 @@ def speedups(results: Results) -> Section:
         rows.append([name, counts, *ratio_cells(speedup), efficiency, bounds])
     headers = ["contender", "replicas", "speed-up", "95% interval", "efficiency", "95% interval"]
     note = "The efficiency is the speed-up divided by the growth in replicas."
-    return Section("Scaling", Table(headers, rows), [note])
+    return Section("Scaling", Table(headers, rows), [note], main=True)
 
 
 def memory(results: Results) -> Section:

@@ -1,9 +1,12 @@
 """Builds the report of one run, and that of `check`."""
 
+from dataclasses import replace
+
 from suite.contract.optimizer import BASIC
 from suite.contract.task import SCORES
 from suite.report import answer, caveats, inference, loading, replicas, tuning
 from suite.report.decision import decision
+from suite.report.next_steps import next_steps
 from suite.report.page import Page, Section, Table, listed, ratio_cells, rounded, seconds
 from suite.report.subject import subject
 from suite.results import standing
@@ -37,7 +40,8 @@ def run_page(results: Results) -> Page:
         untimed_costs(results),
         replicas.memory(results),
         Section("Workload", notes=[describe_workload(results), describe_machine(results.machine)]),
-        parity(results, detail=True),
+        *next_steps(results),
+        replace(parity(results), detail=True),
         versions(results),
         *tuning.races(results),
     ]
@@ -53,21 +57,24 @@ def run_page(results: Results) -> Page:
         caveats.notes(results),
         results.command,
         subject([results]),
+        caveats.remarks(results),
     )
 
 
-def check_page(results: Results) -> Page:
+def check_page(results: Results, verbose: bool) -> Page:
     passed = [c.name for c in results.contenders if c.status == "ok" and not c.reason]
     if passed:
         template = _PARITY_VERDICTS.get(results.work or "", _PARITY_VERDICTS["same"])
         verdict = template.format(", ".join(passed), _reference(results))
     else:
         verdict = f"No contender passed parity{': the work is different' if results.work else ''}."
-    sections = [parity(results, detail=False)] if any(c.parity for c in results.contenders) else []
-    sections.append(Section("Workload", notes=[describe_workload(results)]))
-    return Page(
-        caveats.alerts(results), [verdict], sections, results.warnings, subject=subject([results])
-    )
+    page = Page(caveats.alerts(results), [verdict], [], results.warnings, "", subject([results]))
+    if (checks := parity(results, only_failed=not verbose)).table and checks.table.rows:
+        page.sections.append(checks)
+    if verbose:
+        page.sections.append(Section("Workload", notes=[describe_workload(results)]))
+        page.remarks = results.remarks
+    return page
 
 
 def _reference(results: Results) -> str:
@@ -145,11 +152,11 @@ def epoch_times(results: Results) -> Section:
     if "energy" in table.headers:
         notes.append(f"The energy is that of {results.energy_source}, idle power included.")
     if workload.load_only:
-        return Section("Loading alone", table.without("GFLOP/s", "ceiling"), notes)
+        return Section("Loading alone", table.without("GFLOP/s", "ceiling"), notes, main=True)
     if ceiling:
         rate_text = f"{rounded(ceiling)} GFLOP/s"
         notes.insert(0, f"The ceiling is {rate_text}, the best rate measured in matrix products.")
-    return Section("Epoch time", table, notes)
+    return Section("Epoch time", table, notes, main=True)
 
 
 def _epoch_interval(contender: ContenderResult) -> str:
@@ -207,15 +214,16 @@ def untimed_costs(results: Results) -> Section:
     return Section("Outside the timed epochs", table.without_empty("on device"), notes)
 
 
-def parity(results: Results, detail: bool) -> Section:
+def parity(results: Results, only_failed: bool = False) -> Section:
     rows = [
         [each.name, c.check, f"{c.error:.1e}", f"{c.tolerance:g}", "pass" if c.passed else "FAIL"]
         for each in results.contenders
         for c in each.parity
+        if not (only_failed and c.passed)
     ]
     headers = ["contender", "check", "error", "tolerance", "result"]
     note = f"Errors are relative to {_reference(results)}, from the same weights."
-    return Section("Parity", Table(headers, rows, text_columns=(0, 1)).grouped(), [note], detail)
+    return Section("Parity", Table(headers, rows, text_columns=(0, 1)).grouped(), [note])
 
 
 def versions(results: Results) -> Section:

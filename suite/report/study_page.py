@@ -24,6 +24,7 @@ def page_of(document: Document) -> Page:
     page = Page(
         alerts=_merge({n: caveats.alerts(run, mention_partial=False) for n, run in runs.items()}),
         warnings=_merge({name: caveats.notes(run) for name, run in runs.items()}),
+        remarks=_merge({name: caveats.remarks(run) for name, run in runs.items()}),
         command=document.command,
         subject=subject(list(runs.values())),
     )
@@ -109,7 +110,7 @@ def _tune(study: Study, page: Page) -> None:
             continue
         for section in (run_page.epoch_times(confirmed), run_page.comparisons(confirmed)):
             title = f"{name}: fresh trials, {section.title.lower()}"
-            page.sections.append(Section(title, section.table))
+            page.sections.append(Section(title, section.table, main=section.main))
         page.sections += advice(confirmed)
         if tuning.recommended:
             pair = confirmed.comparison(tuning.recommended, confirmed.contenders[0].name)
@@ -121,7 +122,7 @@ def _tune(study: Study, page: Page) -> None:
 
 def _claims(study: Study, page: Page) -> None:
     """Give each claim's verdict, with its rule and evidence."""
-    page.warnings.append(
+    page.remarks.append(
         "A claim's intervals are widened for the pairs that its rule compares. A run's own table "
         "widens them for all of its pairs, so it can leave the same pair unsettled."
     )
@@ -149,4 +150,5 @@ def _grid(findings: list[Finding]) -> Section:
         cells.setdefault(each.cell, {})[each.measure] = text
     rows = [[cell, *(own.get(m, "-") for m in measures)] for cell, own in cells.items()]
     table = Table(["model and batch", *measures], rows, text_columns=(0, 1, 2))
-    return Section("Time of pure_torch over that of keras_tf, both tuned (95% interval)", table)
+    title = "Time of pure_torch over that of keras_tf, both tuned (95% interval)"
+    return Section(title, table, main=True)

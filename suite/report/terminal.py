@@ -1,17 +1,22 @@
 """Renders a page as plain text, 80 columns wide."""
 
 import io
+import shlex
 import textwrap
+from dataclasses import replace
+from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from suite.report.page import Page, Table
-from suite.text import printable
+from suite.report.page import FOLDER, Command, Page, Section, Table
+from suite.text import counted, printable
 
 WIDTH = 80
+#: With the line that names the results folder, a brief report fills at most 30.
+BRIEF_LINES = 29
 
 
 def wrap(text: str, indent: str = "") -> str:
@@ -49,17 +54,39 @@ def _table(table: Table, legend: dict[str, str]) -> str:
     return "\n".join(lines)
 
 
-def page_text(page: Page) -> str:
+def page_text(page: Page, folder: Path | None = None) -> str:
+    def paragraph(text: str, indent: str = "") -> str:
+        if not isinstance(text, Command):
+            return wrap(text, indent)
+        return printable(text.replace(FOLDER, shlex.quote(str(folder or FOLDER)), 1))
+
     hanging = "  " if len(page.answer) > 1 else ""
     blocks = [
         [wrap(text) for text in page.alerts],
         [wrap(page.subject)] if page.subject else [],
-        [wrap(text, hanging) for text in page.answer],
+        [paragraph(text, hanging) for text in page.answer],
     ]
     legend: dict[str, str] = {}
     for section in page.sections:
         if not section.detail:
             table = [_table(section.table, legend)] if section.table else []
-            blocks.append([wrap(section.title), *table, *map(wrap, section.notes)])
-    blocks.append([wrap(f"Note: {warning}") for warning in page.warnings])
+            blocks.append([wrap(section.title), *table, *map(paragraph, section.notes)])
+    blocks.append([wrap(f"Note: {warning}") for warning in page.warnings + page.remarks])
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def brief(page: Page) -> Page:
+    """Keep the alerts, the answer, one table and the next steps, and the warnings that fit."""
+    tables = [section for section in page.sections if section.table and not section.detail]
+    sections = [
+        *(Section(s.title, s.table) for s in sorted(tables, key=lambda s: not s.main)[:1]),
+        *(section for section in page.sections if section.main and not section.table),
+    ]
+    shown = page
+    for count in range(len(page.warnings), -1, -1):
+        rest = len(page.warnings) - count
+        more = [f"--verbose shows {counted(rest, 'further note')}."] if rest else []
+        shown = replace(page, sections=sections, warnings=page.warnings[:count] + more, remarks=[])
+        if len(page_text(shown).splitlines()) <= BRIEF_LINES:
+            break
+    return shown

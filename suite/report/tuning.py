@@ -67,11 +67,14 @@ def gains(results: Results) -> Section:
     return Section("What tuning gains", Table(headers, rows), notes)
 
 
+def mistuned(results: Results) -> list[ContenderResult]:
+    return [tuned for _, tuned, pair in _gains(results) if pair.verdict == "slower"]
+
+
 def advice(results: Results) -> list[Section]:
-    slower = [tuned for _, tuned, pair in _gains(results) if pair.verdict == "slower"]
     notes = []
     for contender in results.ranking():
-        if contender.choice and contender not in slower:
+        if contender.choice and contender not in mistuned(results):
             changes = "; ".join(contender.advice) or "no faster options were found"
             script = f" See {contender.script}." if contender.script else ""
             notes.append(f"{contender.name}: {changes}.{script}")

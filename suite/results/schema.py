@@ -303,6 +303,8 @@ class Results(Document):
     energy_source: str | None = None
     unchecked: bool = False
     warnings: list[str] = []
+    #: The notices that most runs of its kind have.
+    remarks: list[str] = []
     #: It is "turns" if any round was run that way.
     schedule: Schedule = "serial"
     #: One cause for each round that was thrown away and run again.

@@ -16,7 +16,7 @@ from suite.plan.planner import Planner
 from suite.plan.settings import swept_values
 from suite.report.run_page import check_page
 from suite.report.study_page import page_of
-from suite.report.terminal import page_text
+from suite.report.terminal import brief, page_text
 from suite.results import store
 from suite.results.command import flag, with_percent
 from suite.results.schema import Document, Results
@@ -151,8 +151,8 @@ def check(flags: Mapping[str, Any], listener: Listener) -> tuple[Results | Study
     return document, not any(model.untranslated and model.code for model in models)
 
 
-def check_as_text(document: Document) -> str:
-    return "\n\n".join(page_text(check_page(run)) for run in document.all_runs().values())
+def check_as_text(document: Document, verbose: bool = False) -> str:
+    return "\n\n".join(page_text(check_page(run, verbose)) for run in document.all_runs().values())
 
 
 @cache.in_use()
@@ -173,8 +173,9 @@ def succeeded(document: Document) -> bool:
     return "ok" in statuses and not {"failed", "parity_failed"} & statuses
 
 
-def as_text(document: Document) -> str:
-    return page_text(page_of(document))
+def as_text(document: Document, verbose: bool = True, folder: Path | None = None) -> str:
+    page = page_of(document)
+    return page_text(page if verbose else brief(page), folder)
 
 
 def as_html(document: Document) -> str:

@@ -12,7 +12,7 @@ from suite import BadInput, StorageError, api
 from suite.cli.exits import OUT_OF_MEMORY
 from suite.cli.flags import TIMING, WORKLOAD
 from suite.results.sharing import shareable
-from suite.studies.commands import Interrupted, succeeded
+from suite.studies.commands import Interrupted, as_text, succeeded
 from suite.studies.outputs import data_files, refuse_overwriting
 
 FLAGS = (*WORKLOAD, *TIMING)
@@ -105,4 +105,5 @@ def pytest_sessionfinish(session):
 def pytest_unconfigure(config):
     if OUTCOME in config.stash:
         document, folder = config.stash[OUTCOME]
-        print(f"\nResults and report.html are in {folder}\n\n{document}")
+        text = as_text(document, config.option.verbose >= 0, folder)  # tox gives -q.
+        print(f"\n{text}\nResults and report.html are in {folder}")

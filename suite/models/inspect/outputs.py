@@ -3,7 +3,7 @@
 import numpy as np
 
 from suite.contract.layers import describe
-from suite.errors import BadInput
+from suite.errors import BadInput, Remark
 from suite.models.inspect.graph import CASTS, REARRANGING, Step, Trace
 from suite.models.inspect.port import Port
 
@@ -15,7 +15,7 @@ def check_outputs(port: Port, trace: Trace, samples: int) -> list[str]:
         raise BadInput(f"{source} has no weights to train. Give it layers that are not frozen.")
     if port.task.model_gives_loss:
         what = "training step, as it was seen to run," if source.step else "loss"
-        return [f"The {what} of {source.name} itself is timed. There is no score."]
+        return [Remark(f"The {what} of {source.name} itself is timed. There is no score.")]
     outputs = shape[-1] if shape else 0
     port.task = task = port.task.for_outputs(outputs)
     surplus = task.loss == "cross_entropy" and outputs > task.outputs
