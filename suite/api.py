@@ -96,6 +96,8 @@ def measure(
     resume: bool,
     flags: dict[str, Any],
 ) -> ShownResults | ShownStudy:
+    if flags.get("quick") and command != "run":
+        raise BadInput("Only suite.run takes a quick look. Leave out quick.")
     return execute(command, _as_flags(contenders, flags), out, resume)[0]
 
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from suite.cli.flags import (
     MEMORY_LIMIT,
     NODES,
+    QUICK,
     READING,
     SHARE_DATA,
     TIMING,
@@ -56,7 +57,7 @@ def _file_option(help: str) -> Any:
 
 
 @app.command(epilog=options_help())
-@with_flags(*WORKLOAD, *NODES, *TIMING, MEMORY_LIMIT)
+@with_flags(*WORKLOAD, *NODES, *TIMING, QUICK, MEMORY_LIMIT)
 def run(
     contenders: Contenders = None,
     out: Out = None,

@@ -103,6 +103,7 @@ NODES = (
     Flag("rendezvous", "HOST:PORT", "Where node 0 listens for the others."),
     Flag("trusted_network", "", "Allow keras_tf across nodes: its server obeys anyone.", bool),
 )
+QUICK = Flag("quick", "", "Give rough times in a minute, without races or parity.", bool)
 MEMORY_LIMIT = Flag(
     "memory_limit",
     "SIZE",

@@ -100,6 +100,10 @@ class Engine:
     def _prepare(self, state: RunState, rounds: RoundScheduler) -> None:
         """Tune and check the contenders. The first trials of an answer run once it has no race."""
         plan, checks = state.plan, not state.plan.settings.skip_parity
+        if plan.settings.quick:  # What inspection has found costs no more time, and still counts.
+            self._tune(state, may_race=False)
+            self._verify(state, reuse=True, only_refuted=True)
+            return
         tuned = (contender for contender, _ in state.active() if contender.tuned)
         stock_first = state.results.has_two_answers and not all(
             self.tuner.choose(plan, contender, may_race=False) for contender in tuned
@@ -141,9 +145,11 @@ class Engine:
             ):
                 self.tuner.remember(state.plan, tuned, None)
 
-    def _verify(self, state: RunState, reuse: bool) -> None:
+    def _verify(self, state: RunState, reuse: bool, only_refuted: bool = False) -> None:
         """If a race's winner fails parity, its runner-up is checked instead."""
         unchecked = [contender for contender, result in state.active() if not result.parity]
+        if only_refuted:
+            unchecked = [c for c in unchecked if self.verifier.mismatch(state.plan, c)]
         outcomes = self.verifier.verify(state.plan, unchecked, reuse, state.nodes)
         replaced = False
         with contextlib.closing(outcomes):
@@ -166,7 +172,7 @@ class Engine:
                         state.record_parity_failure(result, outcome.problem)
                 state.save()
         if replaced:
-            self._verify(state, reuse)
+            self._verify(state, reuse, only_refuted)
 
 
 def _step_aside(

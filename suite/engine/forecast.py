@@ -22,7 +22,9 @@ def warn_before_parity(state: RunState) -> None:
     """Judge by the model's size, since a large model's first measured epoch is minutes away."""
     plan, rule, workload = state.plan, state.plan.rule, state.plan.workload
     contenders = len(state.active())
-    if rule.fixed_rounds or plan.settings.load_only or workload.inference or not contenders:
+    if plan.settings.quick or rule.fixed_rounds:
+        return
+    if plan.settings.load_only or workload.inference or not contenders:
         return
     epochs = 1 + plan.epochs
     duration = Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)
@@ -34,7 +36,8 @@ def warn_before_parity(state: RunState) -> None:
 def warn_after_first_epoch(state: RunState, first_epoch_s: float) -> None:
     rule, workload = state.plan.rule, state.plan.workload
     epochs_s = rule.min_rounds * len(state.active()) * (1 + state.plan.epochs) * first_epoch_s
-    if (total_s := state.elapsed_s + epochs_s) > rule.budget_s and not rule.fixed_rounds:
+    is_limited = not (rule.fixed_rounds or state.plan.settings.quick)
+    if (total_s := state.elapsed_s + epochs_s) > rule.budget_s and is_limited:
         # A quarter of the budget is left for the workers' start-ups.
         steps = state.plan.timed_steps or workload.steps_per_epoch
         batches = steps * (0.75 * rule.budget_s - state.elapsed_s) / epochs_s

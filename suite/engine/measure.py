@@ -108,7 +108,8 @@ class RoundScheduler:
             f"round {round + 1}: {what}", state.elapsed_s, forecast.seconds_left(state)
         )
         # These rounds also measure start-up and the ceiling.
-        thorough = policy.kept_rounds == 0 or policy.kept_rounds % _START_ALONE_EVERY == 1
+        again = policy.kept_rounds % _START_ALONE_EVERY == 1 and not state.plan.settings.quick
+        thorough = policy.kept_rounds == 0 or again
         monitor = DisturbanceMonitor(state.pauses, policy.redoable(), state.plan.gpus, state.nodes)
         try:
             outcomes = take_turns(

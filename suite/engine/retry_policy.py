@@ -74,7 +74,7 @@ class RetryPolicy:
         """Return the causes for which a round would still be thrown away and run again."""
         earned = self.kept_rounds // 5
         causes = {cause for cause, limit in _REDOS.items() if self.redone[cause] < limit + earned}
-        return causes - {"busy"} if self.always_busy else causes
+        return causes - {"busy"} if self.always_busy or self.plan.settings.quick else causes
 
     def on_trials_kept(self, names: list[str], disturbed: Disturbance | None) -> None:
         for name in names:

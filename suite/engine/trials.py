@@ -23,6 +23,7 @@ from suite.workers.script_jobs import trial_kind
 def specify(state: RunState, entry: Entry, thorough: bool) -> TrialSpec:
     contender, result = entry
     plan = state.plan
+    thorough = thorough and not plan.settings.quick
     training = not plan.settings.load_only
     ceiling = thorough and training and not contender.runs_script and _has_whole_device(contender)
     work = plan.trial_assignment(contender)

@@ -91,7 +91,8 @@ def default_contenders(settings: Settings) -> Sequence[str]:
 def as_written_and_best(settings: Settings) -> list[Contender]:
     """Return each default implementation stock and tuned, or nothing where that does not apply."""
     replicated = settings.replicas != (1,) or settings.nodes > 1
-    if settings.contenders or settings.load_only or replicated or _only_torch_model(settings):
+    stock_only = settings.quick or settings.load_only or replicated
+    if settings.contenders or stock_only or _only_torch_model(settings):
         return []
     return [
         Contender(name, tuned=role == AT_THEIR_BEST, role=role)

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass
 
 from suite.contract import Device, Model, Workload
+from suite.plan.rounds import StoppingRule
 from suite.plan.settings import Settings
 from suite.workers import limits
 
@@ -19,6 +20,7 @@ _MAX_SAMPLES, _MAX_VALUES = 60_000, 250_000_000
 _LONG_EPOCH_FLOPS = 3e10
 #: The time of the steps that stand for a long epoch, which must have this many times as many.
 _STEPS_S, _FEWEST_PARTS = 1.5, 3
+_QUICK_STEPS_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,20 @@ def timed_epochs(
     """
     if settings.mode == "inference":  # Its turns are whole epochs, which cancel less noise.
         return settings.epochs or 5
+    if settings.quick:
+        return settings.epochs or 2
     in_turns = settings.schedule == "turns" and contenders > 1
     long = device.id == "cpu" and samples * model.flops_per_sample > _LONG_EPOCH_FLOPS
     long &= samples >= 2 * settings.batch_size
     return settings.epochs or (1 if in_turns and long and not settings.load_only else 3)
 
 
-def steps_to_time(duration: Duration, workload: Workload, budget_s: float, rounds: int) -> int:
+def steps_to_time(duration: Duration, workload: Workload, rule: StoppingRule, quick: bool) -> int:
     """Return how many steps are to stand for an epoch, or 0 to time whole epochs."""
     group, samples = workload.optimizer.accumulate, workload.data.samples
-    steps = group * math.ceil(max(2, _STEPS_S / duration.step_s()) / group)
-    too_long = duration.total_s(samples, rounds) > budget_s
+    wanted_s = _QUICK_STEPS_S if quick else _STEPS_S
+    steps = group * math.ceil(max(2, wanted_s / duration.step_s()) / group)
+    too_long = quick or duration.total_s(samples, rule.min_rounds) > rule.budget_s
     return steps if too_long and _FEWEST_PARTS * steps * workload.batch_size <= samples else 0
 
 

@@ -88,7 +88,7 @@ class Plan:
         duration = Duration(
             workload.model, self.device, workload.batch_size, count, 1 + self.epochs
         )
-        steps = steps_to_time(duration, workload, rule.budget_s, rule.min_rounds)
+        steps = steps_to_time(duration, workload, rule, self.settings.quick)
         return replace(self, timed_steps=steps)
 
     @property

@@ -47,6 +47,8 @@ from suite.workers.script_examination import Watched
 from suite.workers.script_jobs import Examined
 
 DEFAULT_MINUTES, TWO_ANSWERS_MINUTES, _SCRIPT_MINUTES = 5.75, 6.75, 6.0
+#: This leaves room in a minute for planning, the report, and a last round that turns out slow.
+_QUICK_S = 45
 #: Synthetic data has this size while only its shape matters.
 SAMPLES_TO_EXAMINE = 32
 #: The bundled sample is repeated to this size on a GPU, where its epochs are too short to time.
@@ -147,9 +149,9 @@ class Planner:
         implied = list[str]()
         if not self.watched:  # A script's batches and precision have been seen.
             settings, implied = as_written.with_models_flags(settings, model, data)
-        budget_s = 60 * (settings.max_minutes or (TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES))
+        rule = _stopping_rule(settings, TWO_ANSWERS_MINUTES if both else DEFAULT_MINUTES)
         if needs_size:
-            samples = synthetic_samples(model, device, settings, len(contenders), budget_s)
+            samples = synthetic_samples(model, device, settings, len(contenders), rule.budget_s)
             samples = self.synthetic_sizes.setdefault((model.sha256, settings.batch_size), samples)
             settings = settings.replace(samples=samples)
         data, notices = loader_data.fitted(self.dataset(settings, device.id), model, settings)
@@ -182,7 +184,6 @@ class Planner:
             notices.append(f"Unless a flag says otherwise, the compiled Keras model gives {taken}.")
         fitted = tuple(resolve_options(c, workload, device, settings, notices) for c in contenders)
         notices += validation.check_precision(settings.precision, device) + extras_notices(settings)
-        rule = StoppingRule(settings.resolution, budget_s, settings.rounds)
         left_out = tuple(as_written.left_out(model, fitted, settings.precision))
         left_out += declared.left_out if declared else ()
         return Plan(
@@ -204,14 +205,15 @@ class Planner:
         """If its step cannot be given to the contenders, the script alone is timed."""
         named = chosen or [*map(parse_contender, settings.contenders)]
         watched = self.watch(settings)
-        chosen, lifted = named or scripts.default_contenders(watched), watched.lifted
+        chosen, lifted = (
+            named or scripts.default_contenders(watched, settings.quick),
+            watched.lifted,
+        )
         inner, size = scripts.lifted_settings(settings, watched), lifted.batch_size
         stored = (samples for (_, own), samples in self.synthetic_sizes.items() if own == size)
         samples = settings.samples or next(stored, 0) or scripts.samples_to_time(watched)
         data, why = scripts.recorded_data(watched, samples), lifted.why_not
-        rule = StoppingRule(
-            settings.resolution, 60 * (settings.max_minutes or _SCRIPT_MINUTES), settings.rounds
-        )
+        rule = _stopping_rule(settings, _SCRIPT_MINUTES)
         if lifted.source and not all(contender.runs_script for contender in chosen):
             try:
                 plan = self.plan(inner.replace(data=data), chosen)
@@ -314,6 +316,13 @@ class Planner:
         if not isinstance(model, OtherInputKind):
             validation.check_parameters_fit_memory(model)
         return model, recipe
+
+
+def _stopping_rule(settings: Settings, minutes: float) -> StoppingRule:
+    rule = StoppingRule(settings.resolution, 60 * minutes, settings.rounds)
+    if settings.quick:
+        rule = replace(rule, budget_s=_QUICK_S, min_rounds=1)
+    return replace(rule, budget_s=60 * settings.max_minutes) if settings.max_minutes else rule
 
 
 def _with_interpreters(contenders: Iterable[Contender]) -> list[Contender]:

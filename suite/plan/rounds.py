@@ -8,6 +8,8 @@ from suite.results.intervals import resolved
 from suite.results.schema import AT_THEIR_BEST, Comparison
 
 T = TypeVar("T")
+#: The spread of fewer rounds is too often small by luck.
+_FEWEST_FOR_NARROW = 5
 
 
 def rotation(contenders: Sequence[T], round: int) -> list[T]:
@@ -44,7 +46,7 @@ class StoppingRule:
         if self.fixed_rounds or rounds < self.min_rounds:
             return rounds >= self.required_rounds
         narrow = all(resolved(c.low, c.high, self.resolution) for c in comparisons)
-        return narrow or elapsed_s + round_s > self.budget_s
+        return (narrow and rounds >= _FEWEST_FOR_NARROW) or elapsed_s + round_s > self.budget_s
 
     def roles_to_time(
         self, comparisons: Sequence[Comparison], roles: Mapping[str, str]

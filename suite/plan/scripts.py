@@ -21,13 +21,14 @@ from suite.plan.contenders import Contender
 from suite.plan.loader_data import cached
 from suite.plan.settings import Settings
 from suite.results.command import flag
-from suite.results.schema import AT_THEIR_BEST, YOUR_SCRIPT
+from suite.results.schema import AS_WRITTEN, AT_THEIR_BEST, YOUR_SCRIPT
 from suite.storage import user_path
 from suite.workers.script_examination import Watched, WatchScript
 
 #: The flags that say how to time. The script decides all else.
 _BESIDE_A_SCRIPT = {"script", "contenders", "timeout", "epochs", "rounds", "resolution", "samples"}
 _BESIDE_A_SCRIPT |= {"max_minutes", "schedule", "unchecked", "skip_parity", "share_data", "port"}
+_BESIDE_A_SCRIPT |= {"quick"}
 #: An epoch of the benchmark is one of the script's if it takes that long, or else so many steps.
 _EPOCH_S, _SHORTEST_S, _LONGEST_S, _MOST_STEPS, _MOST_BYTES = 1.0, 0.3, 2.5, 1000, 300_000_000
 
@@ -59,15 +60,16 @@ def _parsed(text: str) -> tuple[ModelSource, list[str]]:
     return ModelSource("", str(user_path(file).absolute()), catalog="saved"), arguments
 
 
-def default_contenders(watched: Watched) -> list[Contender]:
+def default_contenders(watched: Watched, quick: bool) -> list[Contender]:
     """The script as it is and tuned, on each backend for Keras, and then its step in each."""
     own = watched.script.implementation
     backends = [n for n in BUILT_IN if implementation(n).api == implementation(own).api]
     others = [name for name in backends if name != own and not missing(implementation(name))]
-    whole = [(own, False), (own, True), *((name, False) for name in others)]
+    whole = [(own, False), *([] if quick else [(own, True)]), *((name, False) for name in others)]
     scripts = [Contender(name, tuned, {"script": True}, role=YOUR_SCRIPT) for name, tuned in whole]
     names = dict.fromkeys([own, *DEFAULTS]) if watched.lifted.source else {}
-    return scripts + [Contender(name, tuned=True, role=AT_THEIR_BEST) for name in names]
+    role = AS_WRITTEN if quick else AT_THEIR_BEST
+    return scripts + [Contender(name, tuned=not quick, role=role) for name in names]
 
 
 def samples_to_time(watched: Watched) -> int:

@@ -151,6 +151,7 @@ class Settings(Recipe):
     max_minutes: Positive | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
     schedule: Literal["turns", "serial"] = "turns"
+    quick: bool = False
     load_only: bool = False
     unchecked: bool = False
     skip_parity: bool = False

@@ -27,7 +27,8 @@ def answer(results: Results) -> list[str]:
     if not _pairs(results):
         return ["No winner can be named: no two of the ranked contenders were compared."]
     if not any(pair.low for pair in _pairs(results)):
-        return ["No winner can be named: one round gives no interval.", "Use --rounds 5 or more."]
+        remedy = [] if results.quick else ["Use --rounds 5 or more."]
+        return ["No winner can be named: one round gives no interval.", *remedy]
     if winner := standing.winner(results):
         sentences = [f"{winner} is fastest{_scope(results)}.", _lead(results, winner)]
     elif results.baseline and len(ranking) > 2:

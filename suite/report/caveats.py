@@ -23,7 +23,12 @@ _DISTURBANCES = {"busy": "other programs kept the machine busy", "paused": "the 
 def alerts(results: Results, mention_partial: bool = True) -> list[str]:
     """Return what a reader must know before believing the answer."""
     texts = [f"GPU UNUSED: {results.unused_gpu}"] if results.unused_gpu else []
-    if results.unproven:
+    if results.quick:
+        texts.append(
+            "ROUGH: a quick look races no options and skips parity, so these contenders are not "
+            "at their best, and not proven to do the same work."
+        )
+    elif results.unproven:
         why = "parity failed, and --unchecked lets the ranking stand"
         texts.append(
             f"UNCHECKED: {'parity was skipped' if results.skip_parity else why}. These contenders "

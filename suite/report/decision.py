@@ -9,6 +9,7 @@ from suite.text import counted
 
 #: A smaller share of the step's time is no reason to change one's framework.
 _WORTH_MOVING = 0.1
+AFTER_A_QUICK_LOOK = "run it without --quick, for a checked answer with speed-ups."
 
 
 def decision(results: Results) -> list[str]:
@@ -28,6 +29,8 @@ def decision(results: Results) -> list[str]:
     better = [c for c in (tuned, *backends) if c and _is_faster(results, c, plain)]
     best = min(better, key=lambda contender: contender.seconds, default=None)
     other, move = _other_framework(results, plain, best or plain)
+    if results.quick:
+        return [*lines, *other, f"What to do: {AFTER_A_QUICK_LOOK}"]
     action, *command = _action(results, best)
     return [*lines, *other, f"What to do: {action}{move}", *command]
 
@@ -84,10 +87,10 @@ def _other_framework(
         absent = (c.reason for c in results.contenders if not (c.options.get("script") or c.ranked))
         why = results.script.problem or next(filter(None, absent), None)
         return [f"No other framework is compared: {why.rstrip('.')}."] if why else [], ""
-    best = others[0]
+    best, state = others[0], "at its best" if "tuned" in own.name else "as written"
     text = (
         f"The training step alone takes {seconds(_step_s(results, own))} in "
-        f"{own.implementation} at its best. In the best other framework, {best.implementation}, it "
+        f"{own.implementation} {state}. In the best other framework, {best.implementation}, it "
         f"{_takes(results, best, own)}."
     )
     # The script may take speed-ups that its lifted step cannot.

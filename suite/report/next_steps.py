@@ -1,6 +1,7 @@
 """The commands with which a reader goes on from a run's answer."""
 
 from suite.report import answer, tuning
+from suite.report.decision import AFTER_A_QUICK_LOOK
 from suite.report.page import FOLDER, Command, Section
 from suite.results import standing
 from suite.results.schema import Results
@@ -11,6 +12,8 @@ def next_steps(results: Results) -> list[Section]:
     *_, last = results.answers().values()
     if results.script or not (results.complete and last.ranking()):
         return []
+    if results.quick:
+        return [Section("What to do next", notes=[AFTER_A_QUICK_LOOK.capitalize()], main=True)]
     steps = []
     winner, leader = standing.winner(last), last.ranking()[0]
     if leader.script and leader not in tuning.mistuned(results):

@@ -151,6 +151,8 @@ def epoch_times(results: Results) -> Section:
     table, notes = Table(headers, rows).without_empty("energy"), []
     if "energy" in table.headers:
         notes.append(f"The energy is that of {results.energy_source}, idle power included.")
+    if results.quick:
+        table = table.without("ceiling")
     if workload.load_only:
         return Section("Loading alone", table.without("GFLOP/s", "ceiling"), notes, main=True)
     if ceiling:

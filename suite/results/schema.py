@@ -314,6 +314,8 @@ class Results(Document):
     #: How many intervals of its study share the risk of each of its own.
     looks: PositiveInt = 1
     skip_parity: bool = False
+    #: Whether it was a quick look, which skips parity and races too.
+    quick: bool = False
     #: Parity's outcome. None until it has one.
     work: Work | None = None
     #: Why the user's two ports could not be compared layer by layer to their end.

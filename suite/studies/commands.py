@@ -136,7 +136,7 @@ def _explained_flags(stored: Results, given: Mapping[str, Any]) -> dict[str, Any
             f"{missing[0]}=...) with it."
         )
     flags = _stored_flags(stored, given, "explain it")
-    length = ("epochs", "rounds", "max_minutes", "resolution")
+    length = ("epochs", "rounds", "max_minutes", "resolution", "quick")
     return {key: value for key, value in flags.items() if key in given or key not in length}
 
 

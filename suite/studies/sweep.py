@@ -48,6 +48,8 @@ def run(session: Invocation) -> Results | Study:
         others = {key: value for key, value in session.given.items() if key != "batch_size"}
         if "" not in (workloads := expand(others)) or session.given["batch_size"] != "max":
             raise BadInput("--batch-size max is for one workload. Leave out the other values.")
+        if workloads[""].quick:
+            raise BadInput("The largest batch cannot be found quickly. Leave out --quick.")
         return largest_batch.run(session, workloads[""])
     if "memory_limit" in session.given:
         raise BadInput("--memory-limit is for --batch-size max. Add that, or leave it out.")

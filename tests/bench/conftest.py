@@ -10,12 +10,12 @@ import pytest
 
 from suite import BadInput, StorageError, api
 from suite.cli.exits import OUT_OF_MEMORY
-from suite.cli.flags import TIMING, WORKLOAD
+from suite.cli.flags import QUICK, TIMING, WORKLOAD
 from suite.results.sharing import shareable
 from suite.studies.commands import Interrupted, as_text, succeeded
 from suite.studies.outputs import data_files, refuse_overwriting
 
-FLAGS = (*WORKLOAD, *TIMING)
+FLAGS = (*WORKLOAD, *TIMING, QUICK)
 OUTCOME, CASES = pytest.StashKey(), pytest.StashKey()
 
 
