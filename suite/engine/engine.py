@@ -78,6 +78,7 @@ class Engine:
                 take_home.save_generated_port(plan, folder)
             if not state.has_trials:
                 forecast.warn_before_parity(state)
+            self.progress.step("preparing", forecast.seconds_left(state))
             policy = RetryPolicy(state, self.always_busy)
             rounds = RoundScheduler(state, policy)
             self._prepare(state, rounds)

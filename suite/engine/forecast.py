@@ -5,29 +5,32 @@ from suite.plan.duration import Duration
 from suite.text import format_duration
 
 
-def seconds_left(state: RunState) -> float | None:
-    """Return the time left if the run cannot stop early, or None before the first trial."""
+def seconds_left(state: RunState) -> float:
+    """Return the time left if the run cannot stop early."""
     rule = state.plan.rule
     active = [result for _, result in state.active()]
-    walls_s = [trial.wall_s for result in active for trial in result.trials]
-    if not walls_s:
-        return None
-    trials_left = sum(max(0, rule.required_rounds - len(result.trials)) for result in active)
-    left_s = trials_left * sum(walls_s) / len(walls_s)
+    if walls_s := [trial.wall_s for result in active for trial in result.trials]:
+        trials_left = sum(max(0, rule.required_rounds - len(result.trials)) for result in active)
+        left_s = trials_left * sum(walls_s) / len(walls_s)
+    else:
+        left_s = _duration(state).total_s(state.plan.timed_samples, rule.required_rounds)
     open_ended = not rule.fixed_rounds and len(active) > 1
     return max(left_s, rule.budget_s - state.elapsed_s) if open_ended else left_s
+
+
+def _duration(state: RunState) -> Duration:
+    plan, workload = state.plan, state.plan.workload
+    contenders, epochs = len(state.active()), 1 + plan.epochs
+    return Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)
 
 
 def warn_before_parity(state: RunState) -> None:
     """Judge by the model's size, since a large model's first measured epoch is minutes away."""
     plan, rule, workload = state.plan, state.plan.rule, state.plan.workload
-    contenders = len(state.active())
-    if plan.settings.quick or rule.fixed_rounds:
+    unforeseen = plan.settings.load_only or workload.inference or not state.active()
+    if rule.fixed_rounds or plan.settings.quick or unforeseen:
         return
-    if plan.settings.load_only or workload.inference or not contenders:
-        return
-    epochs = 1 + plan.epochs
-    duration = Duration(workload.model, plan.device, workload.batch_size, contenders, epochs)
+    duration = _duration(state)
     if (total_s := duration.total_s(plan.timed_samples, rule.min_rounds)) > rule.budget_s:
         estimate = f"by the model's size they will take roughly {format_duration(total_s)}"
         _warn(state, estimate, duration.samples_within(rule.budget_s, rule.min_rounds))

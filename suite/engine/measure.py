@@ -104,9 +104,7 @@ class RoundScheduler:
         state, policy = self.state, self.policy
         names = [result.name for _, result in entries]
         what = names[0] if len(names) == 1 else f"{len(names)} contenders take turns"
-        state.progress.step(
-            f"round {round + 1}: {what}", state.elapsed_s, forecast.seconds_left(state)
-        )
+        state.progress.step(f"round {round + 1}: {what}", forecast.seconds_left(state))
         # These rounds also measure start-up and the ceiling.
         again = policy.kept_rounds % _START_ALONE_EVERY == 1 and not state.plan.settings.quick
         thorough = policy.kept_rounds == 0 or again

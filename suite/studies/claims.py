@@ -128,6 +128,7 @@ def run(session: Invocation) -> Study:
         rule = replace(plans[name].rule, fixed_rounds=rounds)
         study.run(name, replace(plans[name], rule=rule), judge_all)
 
+    session.engine.progress.expect(0 if settings.rounds else left_s())
     for name in plans:
         measure(name, settings.rounds or STAGES[0])
     for name, rounds in () if settings.rounds else later_stages(still_open, left_s):

@@ -108,6 +108,7 @@ def run(session: Invocation) -> Study:
             plans[f"{base.implementation}-tuned"] = plan_for(base)
     study = StudyRecorder(session, "pipelines", next(iter(plans.values())))
     left_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
+    session.engine.progress.expect(0 if settings.rounds else left_s)
     for done, (name, plan) in enumerate(plans.items()):
         # What one implementation leaves of its share goes to the next.
         rule = replace(plan.rule, budget_s=left_s / (len(plans) - done), min_rounds=2)

@@ -62,6 +62,9 @@ def run(session: Invocation) -> Results | Study:
         session.lock_folder()
         return session.engine.run(plans[""], session.folder)
     study = StudyRecorder(session, "sweep", next(iter(plans.values())))
-    for name, plan in plans.items():
+    for done, (name, plan) in enumerate(plans.items()):
+        session.engine.progress.expect(
+            0 if plan.rule.fixed_rounds else (len(plans) - done) * plan.rule.budget_s
+        )
         study.run(name, plan)
     return study.finish()

@@ -35,6 +35,7 @@ def run(session: Invocation) -> Study:
     budget_s = 60 * (settings.max_minutes or DEFAULT_MINUTES)
     for number, tuned in enumerate(presets.contenders):
         name = tuned.implementation
+        session.engine.progress.expect((len(presets.contenders) - number) * budget_s)
         if number == len(study.record.tuning):
             tuning = Tuning(implementation=name)
             if not tuned.unavailable:

@@ -10,7 +10,10 @@ class Listener:
     #: Names the part of a study that is running.
     prefix = ""
 
-    def step(self, text: str, spent_s: float = 0.0, left_s: float | None = None) -> None:
+    def expect(self, left_s: float) -> None:
+        """Report how long the whole command should still take, if it has several runs."""
+
+    def step(self, text: str, left_s: float | None = None) -> None:
         """Report a round or a retry. This is called only while no clock runs."""
 
     def stage(self, stage: Stage) -> None:
