@@ -14,9 +14,9 @@ from suite.cli.flags import (
     SHARE_DATA,
     TIMING,
     WORKLOAD,
-    options_help,
     with_flags,
 )
+from suite.cli.help import GroupedHelp, HelpWithOptions
 from suite.storage import user_path
 
 app = typer.Typer(
@@ -29,8 +29,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-Contenders = Annotated[list[str] | None, Argument(metavar="[CONTENDER]...", show_default=False)]
-Names = Annotated[list[str] | None, Argument(metavar="[IMPLEMENTATION]...", show_default=False)]
+Contenders = Annotated[list[str] | None, Argument(metavar="CONTENDER", show_default=False)]
+Names = Annotated[list[str] | None, Argument(metavar="IMPLEMENTATION", show_default=False)]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="Default: a new folder in epochbench-results.")
 ]
@@ -56,7 +56,7 @@ def _file_option(help: str) -> Any:
     return Option(metavar="FILE", help=help, callback=_expand_path)
 
 
-@app.command(epilog=options_help())
+@app.command(cls=HelpWithOptions)
 @with_flags(*WORKLOAD, *NODES, *TIMING, QUICK, MEMORY_LIMIT)
 def run(
     contenders: Contenders = None,
@@ -70,29 +70,29 @@ def run(
     """Check parity, time the contenders and rank them.
 
     The default is pure_torch, keras_torch and keras_tf, each as written and at its best, for
-    under 7 minutes. A list in --batch-size, --model or --precision (32,128,512) makes a sweep.
+    under 7 minutes.
     """
     from suite.cli import measure
 
     measure.measure("run", contenders, given, out, resume, json, verbose, fail_slower)
 
 
-@app.command(epilog=options_help())
+@app.command(cls=GroupedHelp)
 @with_flags(*WORKLOAD, *NODES)
 def check(
     contenders: Contenders = None, verbose: Verbose = False, json: Json = False, **given: Any
 ) -> None:
-    """Check that the contenders do the same work, or say where they differ."""
+    """Check that all do the same work, or say where they differ."""
     from suite.cli import measure
 
     measure.check(contenders, given, json, verbose)
 
 
-@app.command(epilog=options_help())
+@app.command(cls=GroupedHelp)
 @with_flags(*WORKLOAD, *TIMING)
 def explain(
     contenders: Annotated[
-        list[str] | None, Argument(metavar="[RESULTS] [CONTENDER]...", show_default=False)
+        list[str] | None, Argument(metavar="RESULTS|CONTENDER", show_default=False)
     ] = None,
     out: Out = None,
     resume: Resume = False,
@@ -110,7 +110,7 @@ def explain(
     measure.measure("explain", contenders, given, out, resume, json, verbose)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @with_flags(*WORKLOAD, *TIMING)
 def pipelines(
     names: Names = None,
@@ -130,7 +130,7 @@ def pipelines(
     measure.measure("pipelines", names, given, out, resume, json, verbose)
 
 
-@app.command(epilog=options_help())
+@app.command(cls=GroupedHelp)
 @with_flags(*WORKLOAD, *TIMING)
 def tune(
     names: Names = None,
@@ -149,10 +149,10 @@ def tune(
     measure.measure("tune", names, given, out, resume, json, verbose)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @with_flags(*WORKLOAD, *TIMING)
 def claims(
-    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", show_default=False)] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="ID", show_default=False)] = None,
     out: Out = None,
     resume: Resume = False,
     verbose: Verbose = False,
@@ -168,7 +168,7 @@ def claims(
     measure.measure("claims", ids, given, out, resume, json, verbose)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @with_flags(*(flag for flag in WORKLOAD if flag.name in _PORT_FLAGS))
 def port(
     model: Annotated[str, Argument(metavar="[MODEL]", show_default=False)] = "",
@@ -176,7 +176,7 @@ def port(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     **given: Any,
 ) -> None:
-    """Write a torch model in Keras, or a Keras model in torch, and check that port.
+    """Write a model in the other framework, and check that port.
 
     MODEL is FILE.py:FUNCTION, package.module:FUNCTION, a .keras file, torchvision:NAME, keras:NAME
     or timm:NAME. The port is for the kind of samples and the classes of --data.

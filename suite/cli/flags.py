@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import typer
 
 from suite.contract.optimizer_kinds import OPTIMIZERS
-from suite.contract.registry import BUILT_IN, implementation
 from suite.contract.task import TASKS
 from suite.errors import BadInput
 
@@ -89,7 +88,11 @@ WORKLOAD = (
     Flag("freeze", "PATTERNS", "Layers not to train, such as layer1,layer2 or !head for the rest."),
     *RECIPE,
     Flag("mode", "MODE", "training (default), or inference: time the forward pass alone."),
-    Flag("batch_size", "N", "Default 128, and 8 for hf: models. In run, max finds the largest."),
+    Flag(
+        "batch_size",
+        "N",
+        "Default 128, or 8 for hf: models. In run, also a list or max.",
+    ),
     Flag("precision", "TYPE", "float32 (default), tf32, bfloat16 or float16."),
     Flag("device", "DEVICE", "auto (default), cpu, cuda[:N] or mps."),
     Flag("replicas", "N", "Train on N devices or shares of the CPU. 1,2,4 measures scaling."),
@@ -159,19 +162,3 @@ def parse_fail_slower(text: str | None) -> float | None:
         if 0 <= (percent := float(text.removesuffix("%"))) < math.inf:
             return percent
     raise BadInput(f"--fail-slower cannot be {text}. Give a percentage, such as 10.")
-
-
-def options_help() -> str:
-    """Return the end of `--help`, which lists each built-in implementation's options."""
-    paragraphs = [
-        "A contender is IMPLEMENTATION[:ITEM,...]. An item is tuned, python=PATH or an option; "
-        "a switch is turned off with =off."
-    ]
-    for name in BUILT_IN:
-        lines = ["\b", f"{name}:"]  # \b keeps the lines as they are.
-        for option in implementation(name).options:
-            usage = f"{option.usage()}=off" if option.default is True else option.usage()
-            gap = " " * (24 - len(usage)) if len(usage) < 23 else "\n" + " " * 26
-            lines.append(f"  {usage}{gap}{option.help}")
-        paragraphs.append("\n".join(lines))
-    return "\n\n".join(paragraphs)
