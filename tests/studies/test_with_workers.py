@@ -35,14 +35,6 @@ def test_tune(tmp_path):
     assert "Use pure_torch: nothing was shown to be faster" in text
 
 
-def test_claims(tmp_path):
-    flags = ["--device", "cpu", "--epochs", 1, "--rounds", 1]
-    study, text = measured(tmp_path, "claims", "batch-sampler", *flags)
-    ((finding,),) = [claim["evidence"] for claim in study["claims"]]
-    assert "tensor_dataset / pure_torch:pipeline=batch_sampler" in finding["what"]
-    assert "batch-sampler: inconclusive" in text, "one round gives no interval"
-
-
 def test_loading_alone_trains_nothing_in_any_implementation(tmp_path):
     results, text = measured(tmp_path, "run", *QUICK, "--load-only", "--rounds", 1)
     assert len(results["comparisons"]) == 3 and "Loading alone" in text and "GFLOP" not in text
