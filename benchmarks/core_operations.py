@@ -2,7 +2,7 @@
 
 It takes torch's own sample inputs for every operation of the core ATen set, translates the calls,
 and compares the port's outputs and gradients with torch's on each Keras backend. It exits 1 if a
-port is wrong, or if a sample is refused for a reason that docs/translation.md does not list.
+port is wrong, or if a sample is refused for a reason that docs/models.md does not list.
 """
 
 import logging
@@ -225,7 +225,7 @@ def differentiated(backend: str, loss: Any, values: list[Any]) -> tuple[Any, Any
 
 
 def is_listed(name: str) -> bool:
-    manual = (Path(__file__).parents[1] / "docs/translation.md").read_text()
+    manual = (Path(__file__).parents[1] / "docs/models.md").read_text()
     return (
         f"`{name.removeprefix('nn.functional.').removeprefix('fft.').partition('.')[0]}`" in manual
     )

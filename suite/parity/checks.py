@@ -23,7 +23,21 @@ from suite.parity.reference.training import Reference, brief_batches, brief_work
 from suite.results.schema import Check
 
 # Each tolerance lies between the largest error of a correct implementation and the smallest error
-# of a planted fault: see docs/parity.md.
+# of a planted fault. These are the worst errors of correct runs of small models, on a CPU and on
+# an H200. TF32 has float16's mantissa, and so gets its tolerances.
+#
+#                         float32  float16  bfloat16
+#   batches               1.2e-7
+#   logits                6.5e-7   6.9e-4   5.2e-3
+#   loss                  3.0e-6   4.5e-5   4.4e-4
+#   running_statistics    3.2e-4   1.8e-3   8.0e-3
+#   update_norm           2.3e-4   9.0e-4   1.5e-3
+#   update_vector         0.023    0.093    0.21
+#   tensor_update_norm    0.037    0.065    0.17
+#   tensor_update_vector  0.16
+#
+# Depth magnifies rounding. ResNet-50's update_vector is 0.69 in float32, or 0.05 with far smaller
+# steps, and 1.3 in bfloat16.
 LOGITS = {"float32": 1e-4, "tf32": 5e-3, "float16": 5e-3, "bfloat16": 2e-2}
 LOSS = {"float32": 0.02, "tf32": 0.2, "float16": 0.2, "bfloat16": 0.2}
 RUNNING = {"float32": 2e-3, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 3e-2}
