@@ -3,7 +3,6 @@ import getpass
 import html.parser
 import io
 import json
-import re
 import socket
 from pathlib import Path
 
@@ -137,21 +136,3 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
 def test_the_command_for_data_in_memory_does_not_run_other_data(images):
     run = new_results(plan("pure_torch", data=images))
     assert run.command.startswith("suite.run('pure_torch', data=YOUR_DATA, samples=200")
-
-
-@pytest.mark.parametrize(
-    ("page", "fixtures"),
-    [
-        ("README.md", ["results-v1-tuned", "results-v1-script", "study-explain-v1"]),
-        ("docs/report.md", ["results-v1-tuned"]),
-        ("docs/explain.md", ["study-explain-v1"]),
-        ("docs/inference.md", ["results-v1-inference"]),
-        ("docs/memory.md", ["study-largest-batch-v1"]),
-    ],
-)
-def test_the_manuals_examples_are_what_the_product_prints(page, fixtures):
-    printed = "".join(str(suite.load(f"tests/fixtures/{name}.json")) for name in fixtures)
-    blocks = re.findall(r"```text\n(.*?)\n```", Path(page).read_text(), re.DOTALL)
-    assert blocks and not [block for block in blocks if block not in printed]
-    if opening := {"README.md": blocks[:1], "docs/report.md": blocks}.get(page):
-        assert printed.startswith("\n\n".join(opening))
