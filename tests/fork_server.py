@@ -36,6 +36,9 @@ FOLDER = "EPOCHBENCH_TEST_SERVERS"
 #: Variables that no framework reads while it is imported, so they need no server of their own.
 _READ_LATER = ("EPOCHBENCH_", "PYTEST_", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "XLA_FLAGS", "PJRT_")
 _READ_LATER += ("MALLOC_",)  # A forked worker goes without them.
+_READ_LATER += ("PYTHONPATH",)  # It extends its path itself.
+#: Libraries set these for themselves, so a test's process has them once it has imported one.
+_READ_LATER += ("TPU_", "TF2_BEHAVIOR", "ENABLE_RUNTIME_UPTIME", "HDF5_PLUGIN", "USE_HUB_KERNELS")
 _IDLE_S = 900
 _starting = threading.local()
 
@@ -105,6 +108,7 @@ def _connect(name, options, env):
                 code = f"import {__name__} as s; s.serve({name!r}, {options!r})"
                 quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
                 command = [sys.executable, "-c", code]
+                env["PYTHONPATH"] = str(Path(__file__).parents[1])
                 subprocess.Popen(command, stdin=listener, env=env, start_new_session=True, **quiet)
     return client
 
@@ -174,6 +178,7 @@ def _watch_worker(client):
     os.environ.clear()
     os.environ.update(env)
     sys.argv, tempfile.tempdir = argv, None
+    sys.path[:0] = env["PYTHONPATH"].split(os.pathsep)
     try:
         runpy.run_path(argv[0], run_name="__main__")
     except Exception:
