@@ -6,7 +6,8 @@ import typer
 
 from suite import cache
 from suite.cli.exits import run_command
-from suite.cli.flags import TIMING, WORKLOAD, options_help, with_flags
+from suite.cli.flags import TIMING, WORKLOAD, with_flags
+from suite.cli.help import HelpWithOptions
 from suite.contract.task import SCORES
 from suite.errors import Unavailable
 
@@ -14,7 +15,7 @@ from suite.errors import Unavailable
 def main(name: str) -> None:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-    @app.command(epilog=options_help())
+    @app.command(cls=HelpWithOptions)
     @with_flags(
         *(flag for flag in WORKLOAD if flag.name not in ("replicas", "sync_batch_norm")),
         *(flag for flag in TIMING if flag.name in ("epochs", "load_only")),
