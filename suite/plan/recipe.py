@@ -11,7 +11,7 @@ from suite.contract import Dataset, Optimizer, Task, Workload
 from suite.contract.optimizer import DECAY_EPOCHS
 from suite.contract.optimizer_kinds import KINDS, OPTIMIZERS
 from suite.contract.options import API_NAMES
-from suite.errors import BadInput, Remark
+from suite.errors import BadInput
 from suite.plan.model_flags import code_sources
 from suite.plan.settings import Settings
 from suite.results.command import flag
@@ -135,9 +135,7 @@ def recipe_notices(optimizer: Optimizer) -> list[str]:
     for group in [each for each in optimizer.groups if each.shares][:1]:
         unit = "update" if group.decay_steps == 1 else "epoch"
         notices.append(
-            Remark(
-                f"Your schedule is stepped after each {unit}. Every contender follows its rates "
-                f"for {len(group.shares):,} {unit}s, and then keeps the last."
-            )
+            f"Your schedule is stepped after each {unit}. Every contender follows its rates "
+            f"for {len(group.shares):,} {unit}s, and then keeps the last."
         )
     return notices

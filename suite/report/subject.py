@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from suite.report.page import listed
+from suite.report.replicas import describe_replicas
 from suite.results.schema import NAME_SUFFIX, ContenderResult, Results
 from suite.text import counted
 
@@ -19,7 +20,7 @@ def subject(runs: Sequence[Results], batches: bool = True) -> str:
     precisions = _distinct(
         "float32 without TF32" if run.tf32_disabled else run.workload.precision for run in runs
     )
-    devices = _distinct(map(_device, runs))
+    devices = _distinct(_device(run) + describe_replicas(run) for run in runs)
     kinds = {_kind(contender) for run in runs for contender in run.contenders}
     first, *others = (kind for kind in (_STOCK, _TUNED, _CUSTOM) if kind in kinds)
     groups = listed([f"contenders {first}", *(f"some {kind}" for kind in others)])
