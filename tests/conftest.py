@@ -61,6 +61,7 @@ def pytest_runtest_protocol(item):
     with side_by_side.turn_of(item), contextlib.ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("PYTHONPATH", str(item.config.rootpath))  # For the tests' own jobs.
+        patch.setenv("KERAS_BACKEND", "torch")  # A job that runs in this process may change it.
         if not side_by_side.is_alone(item):
             stack.enter_context(side_by_side.ignoring_other_programs())
         if sys.platform == "linux" and not item.get_closest_marker("fresh_workers"):

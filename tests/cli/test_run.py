@@ -62,7 +62,8 @@ def test_pytest_benchmark_gets_the_trials_and_ends_with_the_same_table(default_r
         assert f"{contender.name}-convnet-b32-float32-cpu" in benchmark["name"]
         assert benchmark["stats"]["data"] == pytest.approx(list(contender.by_round().values()))
     assert saved["machine_info"]["node"] == "HOST"
-    assert output.endswith(epochbench("report", folder / "out").stdout)
+    report, _, last = output.rpartition("Results and report.html")
+    assert report.endswith(epochbench("report", folder / "out").stdout) and last.count("\n") == 1
 
 
 def test_the_benchmark_fails_if_other_times_are_recorded(default_run, tmp_path, monkeypatch):

@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from suite import BadInput, StorageError
 from suite.data import prepare
+from suite.data.built_in import DATASETS
 from tests.data.files import read, write_idx
 from tests.running import COMMAND
 
@@ -96,6 +98,8 @@ def test_a_download_with_the_wrong_checksum_leaves_nothing(mirror, own_cache):
 
 
 def test_a_dataset_is_downloaded_once(mirror, tmp_path, monkeypatch):
+    absent = replace(DATASETS["fashion-mnist"], installed="")
+    monkeypatch.setitem(DATASETS, "fashion-mnist", absent)
     # The child's torchvision is told to expect this mirror's small files.
     sums = [(path.name, hashlib.md5(path.read_bytes()).hexdigest()) for path in mirror.iterdir()]
     (tmp_path / "sitecustomize.py").write_text(

@@ -29,7 +29,11 @@ def test_the_same_and_different(workers):
     workers.changes["keras_tf"] = {"tf32": True}
     results = Engine().run(plan(rounds=2))
     assert all("The work of keras_tf is different." in page for page in pages(results))
-    assert check_page(results).answer[0].startswith("The work is different: only pure_torch")
+    assert (
+        check_page(results, verbose=False)
+        .answer[0]
+        .startswith("The work is different: only pure_torch")
+    )
 
 
 def test_a_comparable_pair_is_ranked_and_every_output_says_what_was_not_shown(workers):
@@ -39,7 +43,7 @@ def test_a_comparable_pair_is_ranked_and_every_output_says_what_was_not_shown(wo
         assert "COMPARABLE: qkv.0 (Linear) in torch" in page and "It is not shown that" in page
         assert "The work is comparable." in page
     assert ",comparable" in as_csv(results) and "passed" not in as_csv(results)
-    assert "same work" not in check_page(results).answer[0]
+    assert "same work" not in check_page(results, verbose=False).answer[0]
 
 
 def test_contenders_of_one_port_are_the_same_whatever_the_other_port_is(workers):

@@ -77,7 +77,7 @@ def test_the_arguments_of_compile_are_kept_or_named(given_as, tmp_path):
     assert written(planned) == [{"compile": "on", **steps}, {"xla": "on", **steps}, steps]
     assert {*planned.left_out} == {"the Keras model's metrics", "the Keras model's loss_weights"}
     stored = Results.model_validate_json(new_results(planned).model_dump_json())
-    for page in (run_page(stored), check_page(stored)):
+    for page in (run_page(stored), check_page(stored, verbose=False)):
         assert "The run leaves out the Keras model's" in page.subject and "metrics" in page.subject
 
 

@@ -141,7 +141,7 @@ def test_float32_on_a_gpu_says_that_it_is_not_the_frameworks_default():
     run = results({"a": steady(1)}, device="cuda:0")
     run.machine = run.machine.model_copy(update={"accelerator": "H100"})
     assert "in float32 without TF32, on the GPU (H100, cuda:0)" in page_of(run).subject
-    assert "--precision tf32" in page_of(run).warnings[0]
+    assert "--precision tf32" in page_of(run).remarks[0]
 
 
 def test_a_gap_has_one_figure_wherever_it_is_shown():

@@ -56,7 +56,7 @@ def reported(folder, capsys, *stored, share_data=False):
     files = {"csv": None} | {kind: folder / f"shared.{kind}" for kind in kinds}
     capsys.readouterr()
     with pytest.raises(SystemExit):
-        show.report(*[*stored, None][:2], files, None, share_data, True)
+        show.report(*[*stored, None][:2], files, None, share_data, as_json=True, verbose=True)
     return [capsys.readouterr().out, *(files[kind].read_text() for kind in kinds)]
 
 
