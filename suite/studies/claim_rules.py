@@ -59,7 +59,8 @@ def addendum(evidence: Evidence) -> Judgement:
     verdicts = {pair.verdict for pair in found}
     if "faster" in verdicts:
         clauses = []
-        for measure in dict.fromkeys(pair.measure for pair in found):
+        best_first = sorted(found, key=lambda pair: pair.verdict != "faster")
+        for measure in dict.fromkeys(pair.measure for pair in best_first):
             wins = [p for p in found if (p.measure, p.verdict) == (measure, "faster")]
             clauses.append(f"for {measure} {_where(wins, len(grid)) if wins else 'in no cell'}")
         return "reproduced", f"pure_torch is shown to be faster {', and '.join(clauses)}"
