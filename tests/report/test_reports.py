@@ -14,7 +14,9 @@ from suite import BadInput
 from suite.engine.record import new_results
 from suite.report.markdown import page_markdown
 from suite.report.rows import as_csv
+from suite.report.run_page import check_page
 from suite.report.study_page import page_of
+from suite.report.terminal import brief, page_text
 from suite.results import store
 from suite.results.facts import Example
 from suite.results.intervals import summarize
@@ -136,3 +138,33 @@ def test_no_user_host_or_home_is_stored(images, tmp_path, monkeypatch):
 def test_the_command_for_data_in_memory_does_not_run_other_data(images):
     run = new_results(plan("pure_torch", data=images))
     assert run.command.startswith("suite.run('pure_torch', data=YOUR_DATA, samples=200")
+
+
+@pytest.mark.parametrize("path", FIXTURES, ids=str)
+def test_a_brief_report_has_the_answer_and_one_table_within_30_lines(path):
+    page = page_of(store.load(path))
+    short = brief(page)
+    assert (short.alerts, short.answer) == (page.alerts, page.answer)
+    assert sum(bool(section.table) for section in short.sections) == 1
+    assert len(page_text(short).splitlines()) < 30
+
+
+def test_a_brief_report_counts_the_notes_that_do_not_fit():
+    run = results({"a": steady(1), "b": steady(2)})
+    run.warnings, run.remarks = [f"Unusual {n}." for n in range(40)], ["As always."]
+    text = page_text(brief(page_of(run)))
+    assert f"shows {40 - text.count('Unusual')} further notes" in text and "Unusual 0" in text
+    assert (
+        len(text.splitlines()) == 29
+        and "As always" not in text
+        and "As always" in str(page_text(page_of(run)))
+    )
+
+
+def test_check_lists_only_the_checks_that_failed():
+    run = store.load(Path("tests/fixtures/results-v1-tuned.json"))
+    assert not check_page(run, verbose=False).sections
+    checks = run.contenders[0].parity
+    checks[0] = checks[0].model_copy(update={"error": 1.0, "tolerance": 0.5})
+    short, whole = (check_page(run, verbose).sections[0].table.rows for verbose in (False, True))
+    assert len(short) == 1 < len(whole)
