@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import secrets
 import sys
@@ -23,6 +24,7 @@ settings.load_profile("seeded")
 os.environ.update(KERAS_BACKEND="torch", KERAS_TORCH_DEVICE="cpu")
 os.environ["EPOCHBENCH_SECRET"] = secrets.token_hex()  # The tests leave the user's file alone.
 side_by_side.enter_worker()
+gc.set_threshold(fork_server.GC_THRESHOLD)
 
 
 SERVERS = pytest.StashKey[str]()

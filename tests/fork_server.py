@@ -39,6 +39,8 @@ _READ_LATER += ("MALLOC_",)  # A forked worker goes without them.
 _READ_LATER += ("PYTHONPATH",)  # It extends its path itself.
 #: Libraries set these for themselves, so a test's process has them once it has imported one.
 _READ_LATER += ("TPU_", "TF2_BEHAVIOR", "ENABLE_RUNTIME_UPTIME", "HDF5_PLUGIN", "USE_HUB_KERNELS")
+#: With Python's own 700, collections take a fifth of the time of importing or tracing.
+GC_THRESHOLD = 100_000
 _IDLE_S = 900
 _starting = threading.local()
 
@@ -140,9 +142,11 @@ def serve(name, options):
     gc.disable()
     bootstrap.load_runtime(implementation(name), options, "cpu")
     importlib.import_module(f"{name}.trainer")
-    if "torch" in name:
-        importlib.import_module("torchvision")  # It brings torch._dynamo, as optimizers do.
+    # The tests' own models and loaders need these. torchvision brings torch._dynamo.
+    for module in ("pandas", "pytest", "torch", *("torchvision", "lightning") * ("torch" in name)):
+        importlib.import_module(module)
     gc.freeze()  # Collections in a worker would otherwise walk, and so copy, all these objects.
+    gc.set_threshold(GC_THRESHOLD)
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener.settimeout(1)

@@ -34,7 +34,7 @@ from tests.implementations.test_conventions import Losses
 from tests.implementations.test_recipe import FULL, RMSPROP, SGD
 from tests.marks import implementations
 from tests.parity.inspecting import plan_here
-from tests.running import interpreter, plan
+from tests.running import interpreter, lean_python, plan
 
 SMALL = """
 format_version = 1
@@ -77,7 +77,8 @@ def written(planned, folder, device="cpu", python=None, **options):
 
 
 def run_alone(file, *arguments, **variables):
-    command = [sys.executable, "-c", WITHOUT_US, file, *arguments]
+    sources = "".join(path.read_text() for path in file.parent.glob("*.py"))
+    command = [*lean_python(WITHOUT_US, sources), file, *arguments]
     environment = os.environ | variables
     return subprocess.run(command, capture_output=True, text=True, cwd="/", env=environment)
 

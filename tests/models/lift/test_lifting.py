@@ -13,18 +13,18 @@ from suite.engine.engine import Engine
 from suite.frameworks import program
 from suite.parity.checks import explain
 from suite.workers.process import run_job
-from tests.models.lift import steps
+from tests.models.lift import batches, steps
 from tests.models.lift.jobs import EpochLosses
 from tests.parity.inspecting import plan_here
 from tests.running import checks_here, failed, plan
 from tests.scripts.test_scripts import losses, written
 
-STEPS = steps.__file__
+STEPS, BATCHES = steps.__file__, batches.__file__
 LOADERS = {"TwoHeads": "two_targets", "TwoTowers": "pairs_of_ids"}
 
 
 def flags(model):
-    data = f"{STEPS}:{LOADERS.get(model, 'unlabelled')}"
+    data = f"{BATCHES}:{LOADERS.get(model, 'unlabelled')}"
     return {"torch_model": f"{STEPS}:{model}", "data": data, "samples": None, "batch_size": 16}
 
 
@@ -63,7 +63,7 @@ def test_ten_epochs_end_where_lightning_does_and_keras_follows(model):
     jobs = [EpochLosses(own.assignment(contender), 10) for contender in own.contenders]
     (wanted, weights), *others = (run_job(job, None, 120) for job in jobs)
     torch.manual_seed(0)
-    loader = getattr(steps, LOADERS.get(model, "unlabelled"))()
+    loader = getattr(batches, LOADERS.get(model, "unlabelled"))()
     for name, values in lightnings_weights(getattr(steps, model)(), loader).items():
         if name != "model.maker.0.bias":  # Before BatchNorm, it follows only rounding.
             np.testing.assert_allclose(weights[name], values, atol=2e-3, err_msg=name)
@@ -146,7 +146,7 @@ def stepping(step, **more):
         def training_step(self, batch, number):
             return step(self, batch[0], number)
 
-    return plan_here("pure_torch", torch=Own, data=steps.ROWS.numpy(), samples=None, **more)
+    return plan_here("pure_torch", torch=Own, data=batches.ROWS.numpy(), samples=None, **more)
 
 
 def averaging(model, x, number):
@@ -215,5 +215,5 @@ def test_a_step_that_saves_is_stopped_and_one_that_writes_leaves_nothing(tmp_pat
 
 def test_batches_without_labels_need_a_model_with_a_loss():
     with pytest.raises(BadInput, match=r"have no labels.* Or let the model return its loss"):
-        data = {"data": f"{STEPS}:unlabelled", "samples": None, "batch_size": 16}
+        data = {"data": f"{BATCHES}:unlabelled", "samples": None, "batch_size": 16}
         plan_here("pure_torch", torch=lambda: nn.Linear(6, 2), **data)

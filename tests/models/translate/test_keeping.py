@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from suite.frameworks.program import run_text
 from tests.data.files import read
 from tests.models.translate import test_operations
 from tests.models.translate.translating import checked_port, noise, saved
+from tests.running import lean_python
 
 
 class Speller(nn.Module):
@@ -81,7 +81,7 @@ def test_a_keras_port_survives_saving_and_loading(backend, speller, tmp_path):
     saved(speller[1].code, tmp_path / "a.py")
     saved(checked_port("torch", test_operations.scattering), tmp_path / "b.py")
     environment = os.environ | {"KERAS_BACKEND": backend}
-    command = [sys.executable, "-c", _SAVE_AND_LOAD]
+    command = lean_python(_SAVE_AND_LOAD, needs=backend)
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
