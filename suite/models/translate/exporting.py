@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -79,7 +80,7 @@ class Exporter(TorchFunctionMode):
         class Pass(nn.Module):
             def forward(self, anchor: Tensor) -> list[Tensor]:
                 exporter.anchor = anchor
-                with exporter, exporter.inside(exporter.layers[0]):
+                with exporter, exporter.inside(exporter.layers[0]), _variables_as_tensors():
                     return forward()
 
         table = _with_ours(torch.export.default_decompositions())
@@ -135,9 +136,9 @@ class Exporter(TorchFunctionMode):
             self.layers.pop()
             self.scope = outer
 
-    def where(self) -> str:
+    def where(self, error: Exception | None = None) -> str:
         layer = self.layers[-1]
-        line = layer.line or running_line(self.outermost_frame)
+        line = layer.line or running_line(self.outermost_frame, error)
         title = f"{layer.name} ({layer.type})" if layer.name else "the model"
         return f"{title}, at {line}" if line else title
 
@@ -145,7 +146,7 @@ class Exporter(TorchFunctionMode):
         what = str(error)
         if not isinstance(error, Untranslatable):
             what = f"code that needs real tensors ({describe_error(error)[:200]})"
-        self.failure = self.failure or Obstacle(what, self.where())
+        self.failure = self.failure or Obstacle(what, self.where(error))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = (func.__self__ if func.__name__ == "__get__" else func).__name__
@@ -153,6 +154,8 @@ class Exporter(TorchFunctionMode):
         if name == SET_GRAD_ENABLED:  # The export would lose our notes on the calls that follow.
             self.tracks_gradients = bool(first)
             return None
+        if name == "data" and not _is_real(first):  # The export cannot follow it.
+            func, name = Tensor.detach, "detach"
         if name in _VALUE_ACCESS and not _is_real(first):
             return self._value_of(func, name, args)
         changes = name.endswith("_") and not name.endswith("__")
@@ -226,6 +229,15 @@ def _with_ours(table: Any) -> Any:
         overloads = (getattr(packet, each) for each in packet.overloads() if "out" not in each)
         table.update({op: formula for op in overloads if "name" not in op.name()})
     return table
+
+
+def _variables_as_tensors() -> contextlib.AbstractContextManager[object]:
+    """Older code wraps tensors in `Variable`, which detaches them, and takes only real ones."""
+
+    def detached(kind: type, data: Tensor, *flags: Any, **named: Any) -> Tensor:
+        return data.detach()
+
+    return mock.patch.object(type(torch.autograd.Variable), "__call__", detached)
 
 
 def _is_real(value: Any) -> bool:

@@ -5,8 +5,10 @@ import functools
 import inspect
 import linecache
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -20,16 +22,22 @@ def is_user_module(module: str) -> bool:
     return module.partition(".")[0] not in (*_FRAMEWORKS, *sys.stdlib_module_names)
 
 
-def running_line(outermost: FrameType) -> str:
-    """Describes the innermost line of the user's code that runs within `outermost`, if any."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame is not outermost:
-        file, number = frame.f_code.co_filename, frame.f_lineno
+def running_line(outermost: FrameType, error: Exception | None = None) -> str:
+    """Describes the innermost line of the user's code that runs within `outermost`, if any.
+
+    With an error, the lines that it has left count too.
+    """
+    left = [*traceback.walk_tb(error.__traceback__)][::-1] if error else []
+    running = takewhile(
+        lambda each: each[0] is not outermost, traceback.walk_stack(sys._getframe())
+    )
+    for frame, number in chain(left, running):
         if is_user_module(frame.f_globals.get("__name__", "")):
+            if (file := frame.f_code.co_filename) == "<dynamic-code>":  # cloudpickle's word.
+                file = frame.f_globals.get("__file__", file)
             text = linecache.getline(file, number).strip()
             place = f"{Path(file).name}, line {number}"
             return f"{place}: {text[:200]}" if text else place
-        frame = frame.f_back
     return ""
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from suite.contract.code_model import ModelSource
 from suite.frameworks import codegen
@@ -248,3 +249,26 @@ def test_an_input_called_x_keeps_its_variable_beside_another():
     arrays = {"x": random.random((8, 4)), "scale": random.random((8, 1))}, np.arange(8) % 2
     text = checked_port("torch", lambda: Two(4, 2), read(arrays, extra_inputs="scale"))
     assert 'keras.Model({"x": x, "scale": scale}' in text
+
+
+class Dated(nn.Module):
+    def __init__(self, wrap):
+        super().__init__()
+        self.head, self.wrap = nn.Linear(4, 10), wrap
+
+    def forward(self, x):
+        y = self.head(x + self.wrap(torch.ones(len(x), 4)))
+        return y + self.wrap(y) + y.data
+
+
+def test_variables_of_older_code_are_detached_tensors():
+    checked_port("torch", lambda: Dated(torch.autograd.Variable), noise("4"))
+
+
+def test_a_failure_outside_any_function_of_torch_names_the_users_line():
+    def needing_a_real_one(x):
+        assert type(x) is torch.Tensor
+        return x
+
+    pair = port_pair("torch", lambda: Dated(needing_a_real_one), noise("4"))
+    assert "real tensors" in pair.untranslated and "assert type(x) is" in pair.untranslated
