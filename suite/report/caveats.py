@@ -20,8 +20,8 @@ _NO_CAUSE = "no cause was recorded"
 _DISTURBANCES = {"busy": "other programs kept the machine busy", "paused": "the run was paused"}
 
 
-def alerts(results: Results, mention_partial: bool = True) -> list[str]:
-    """Return what a reader must know before believing the answer."""
+def alerts(results: Results, mention_partial: bool = True, answer: str = "") -> list[str]:
+    """Return what a reader must know before believing the answer, and is not in it."""
     texts = [f"GPU UNUSED: {results.unused_gpu}"] if results.unused_gpu else []
     if results.quick:
         texts.append(
@@ -60,7 +60,8 @@ def alerts(results: Results, mention_partial: bool = True) -> list[str]:
     for contender in results.contenders:
         if contender.status != "ok" or contender.reason:
             reason = (contender.reason or _NO_CAUSE).rstrip(".")
-            texts.append(f"{contender.name} {_STATUS_WORDS[contender.status]}: {reason}.")
+            if contender.status != "unavailable" or reason not in answer:
+                texts.append(f"{contender.name} {_STATUS_WORDS[contender.status]}: {reason}.")
         if contender.gave_up and contender.status == "ok":
             texts.append(
                 f"{contender.name} failed after {counted(len(contender.trials), 'good trial')}, "

@@ -46,9 +46,10 @@ def run_page(results: Results) -> Page:
         *tuning.races(results),
     ]
     others = [" ".join(winners)] if (winners := replicas.winners(results)) else []
+    about_script = decision(results)
     return Page(
-        caveats.alerts(results),
-        (decision(results) or answer.answers(results) + tuning.gains_sentence(results))
+        caveats.alerts(results, answer=" ".join(about_script)),
+        (about_script or answer.answers(results) + tuning.gains_sentence(results))
         + answer.moves_with_the_machine(results)
         + inference.sentences(results)
         + others
