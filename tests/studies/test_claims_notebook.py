@@ -19,6 +19,12 @@ for cell in [parameters, sys.argv[2], *cells]:
     assert not shell.user_ns.get("_exit_code"), cell
 print(sys.modules["suite"].__file__, result.result._repr_html_())
 """
+BESIDE_OTHER_TESTS = """
+import sys
+if "claims" in sys.argv:
+    from suite.engine import disturbance
+    disturbance.busy_cpu_s = lambda: 0.0
+"""
 
 
 def repository_of(root, folder):
@@ -41,6 +47,7 @@ def test_its_cells_end_with_a_verdict_and_a_page(pytestconfig, tmp_path):
     flags = "batch-sampler --device cpu --epochs 1 --rounds 1"
     filled_in = f"REPOSITORY, FLAGS = {repository_of(root, tmp_path / 'source')!r}, {flags!r}"
     installed.mkdir()
+    (installed / "sitecustomize.py").write_text(BESIDE_OTHER_TESTS)
     # pip puts the package alone into a folder of its own, and downloads nothing.
     pip = {"PIP_TARGET": str(installed), "PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1"}
     pip |= {"PIP_NO_BUILD_ISOLATION": "0", "PIP_NO_CACHE_DIR": "1"}  # pip reads that 0 as "no".
