@@ -35,7 +35,7 @@ def as_in_the_running_test():
 
 def lean_python(code, needs=""):
     """The command for `code`, without those of Keras' optional imports that `needs` never names."""
-    absent = [name for name in ("jax", "tensorflow", "matplotlib") if name not in needs]
+    absent = [name for name in ("jax", "tensorflow") if name not in needs]
     start = f"import gc, sys; gc.disable(); sys.modules.update(dict.fromkeys({absent}))"
     return [sys.executable, "-c", f"{start}\n{code}"]
 

@@ -116,7 +116,7 @@ def test_a_claim_whose_contenders_cannot_run_is_not_testable(id):
 def test_a_verdict_from_a_cpu_says_so_and_names_the_cells():
     found = judge("addendum", grid(SLOW, FAST, startup_s=0.1), MACHINE)
     assert found.reason.startswith("on a CPU, for a claim made for a GPU: pure_torch")
-    assert "an epoch with model at 256, and for a job of 2 epochs in every cell" in found.reason
+    assert "a job of 2 epochs in every cell, and for an epoch with model at 256" in found.reason
     assert judge("mixed-precision", precisions(FAST, SLOW), MACHINE).verdict == "not_testable"
 
 
