@@ -15,7 +15,7 @@ MANUAL = sorted(ROOT.glob("docs/*.md"))
 @pytest.mark.parametrize(
     ("page", "fixtures"),
     [
-        ("README.md", ["results-v1-script", "results-v1-tuned", "study-claims-v1-grid"]),
+        ("README.md", ["results-v1-script", "results-v1-tuned"]),
         ("docs/report.md", ["results-v1-tuned", "study-explain-v1"]),
         ("docs/commands.md", ["results-v1-inference", "study-largest-batch-v1"]),
         ("docs/claims.md", ["study-claims-v1-grid"]),
