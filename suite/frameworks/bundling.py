@@ -22,6 +22,7 @@ def _parsed(module: str) -> tuple[list[str], ast.Module]:
     return text.splitlines(), ast.parse(text)
 
 
+@cache
 def _names(node: ast.AST, context: type, annotations: bool = False) -> list[str]:
     """Lists the names that a statement reads or writes."""
     found = [node.id] if isinstance(node, ast.Name) and isinstance(node.ctx, context) else []
