@@ -78,7 +78,8 @@ class TorchProfiler(Profiler):
             what = "fell back from torch.compile to Python for parts of its step"
             recording.missed.append(MissedPath("", what))
         products = (span for span in recording.spans if span.name in MATMUL)
-        large = any(span.end - span.start > _LARGE_PRODUCT_S for span in products)
+        # A disturbance can make one or two of them long, but a large one is long in every pass.
+        large = sum(span.end - span.start > _LARGE_PRODUCT_S for span in products) > 2
         if self.may_miss_onednn and large and onednn_gain() > _CLEAR_GAIN:
             what = "multiplies matrices without oneDNN, which is faster on this processor"
             recording.missed += [MissedPath(kind, what) for kind in ONEDNN_MATMUL.helps]
