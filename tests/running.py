@@ -13,6 +13,7 @@ from suite.parity import checks as parity
 from suite.parity.jobs import TrainBriefly
 from suite.parity.reference.training import brief_workload, train_reference
 from suite.plan import planner as planning
+from suite.plan.duration import Duration
 from suite.plan.planner import Planner
 from suite.plan.settings import parse_settings
 from suite.workers import process
@@ -29,8 +30,14 @@ QUICK = ["--device", "cpu", "--samples", "80", "--batch-size", "32", "--epochs",
 def as_in_the_running_test():
     """For a process that a test starts: it gets its workers in the same way as that test."""
     forks = fork_server.FOLDER in os.environ
-    with ignoring_other_programs(), fork_server.forking() if forks else contextlib.nullcontext():
+    forking = fork_server.forking() if forks else contextlib.nullcontext()
+    with ignoring_other_programs(), short_races(), forking:
         yield
+
+
+def short_races():
+    """A race would go on for as long as it may. This leaves it only its first heat."""
+    return mock.patch.object(Duration, "race_s", lambda self: 0.0)
 
 
 def lean_python(code, needs=""):

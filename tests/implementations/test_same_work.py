@@ -55,6 +55,7 @@ def assert_parity(plans):
 
 
 @jax_is_slow
+@pytest.mark.fresh_workers  # It looks at what they import.
 def test_tuned_with_every_layer_and_optimizer(name):
     plans = [plan(f"{name}:tuned")]
     plans += [plan(f"{name}:tuned", model=EVERY_LAYER, optimizer=o) for o in ("sgd", "adamw")]

@@ -12,6 +12,7 @@ import torch
 import suite
 from suite.engine.engine import Engine
 from suite.plan.settings import parse_settings
+from tests.running import short_races
 from tests.unedited.watching import LOOP, contents, watched, written
 
 GAN = """
@@ -100,9 +101,10 @@ def test_a_flag_that_the_script_decides_is_refused():
 def timed(tmp_path_factory):
     written(folder := tmp_path_factory.mktemp("classifier"), CLASSIFIER)
     options = "layout=channels_last,bias_last,fused,workers=1"
-    with contextlib.chdir(folder):
+    with contextlib.chdir(folder), short_races():
         contenders = "pure_torch:script", f"pure_torch:tuned,script,{options}"
-        return folder, suite.run(*contenders, script="train.py secret.pt", rounds=1, out="out")
+        flags = {"rounds": 1, "epochs": 1, "out": "out"}
+        return folder, suite.run(*contenders, script="train.py secret.pt", **flags)
 
 
 def test_the_script_is_timed_through_its_ends_and_its_arguments_stay_private(timed):
