@@ -143,7 +143,10 @@ def serve(name, options):
     bootstrap.load_runtime(implementation(name), options, "cpu")
     importlib.import_module(f"{name}.trainer")
     # The tests' own models and loaders need these. torchvision brings torch._dynamo.
-    for module in ("pandas", "pytest", "torch", *("torchvision", "lightning") * ("torch" in name)):
+    modules = ["torchvision"] * ("torch" in name)
+    if "TORCHDYNAMO_DISABLE" not in os.environ:  # Those servers have too few workers for more.
+        modules += ["pandas", "pytest", "lightning" if modules else "torch"]
+    for module in modules:
         importlib.import_module(module)
     gc.freeze()  # Collections in a worker would otherwise walk, and so copy, all these objects.
     gc.set_threshold(GC_THRESHOLD)

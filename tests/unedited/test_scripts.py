@@ -12,7 +12,7 @@ import torch
 import suite
 from suite.engine.engine import Engine
 from suite.plan.settings import parse_settings
-from tests.running import short_races
+from tests.running import lean_python, short_races
 from tests.unedited.watching import LOOP, contents, watched, written
 
 GAN = """
@@ -131,7 +131,7 @@ def test_its_speedups_train_alike_and_save_what_the_original_loads(timed):
     load += "Net().load_state_dict(saved['weights']); saved['model'](torch.ones(1, 3, 16, 16)); "
     load += "torch.testing.assert_close(saved['losses'], torch.load('0.pt', weights_only=False)"
     load += "['losses'], rtol=0.01, atol=0)"
-    subprocess.run([sys.executable, "-c", load], cwd=folder, check=True)
+    subprocess.run(lean_python(load), cwd=folder, check=True)
 
 
 def test_a_function_that_trains_is_the_same_across_frameworks():
