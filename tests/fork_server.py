@@ -8,7 +8,7 @@ has imported more than it asked for. A test to which that matters has the mark `
 import contextlib
 import gc
 import hashlib
-import importlib
+import importlib.util
 import io
 import os
 import pickle
@@ -146,7 +146,7 @@ def serve(name, options):
     modules = ["torchvision"] * ("torch" in name)
     if "TORCHDYNAMO_DISABLE" not in os.environ:  # Those servers have too few workers for more.
         modules += ["pandas", "pytest", "lightning" if modules else "torch"]
-    for module in modules:
+    for module in filter(importlib.util.find_spec, modules):  # `tox -e oldest` has no Lightning.
         importlib.import_module(module)
     gc.freeze()  # Collections in a worker would otherwise walk, and so copy, all these objects.
     gc.set_threshold(GC_THRESHOLD)
