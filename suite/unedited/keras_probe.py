@@ -75,8 +75,14 @@ class KerasProbe:
             if not isinstance(own[0], tuple):  # Keras takes no others from a generator.
                 data = {"x": keras.tree.map_structure(lambda *parts: np.concatenate(parts), *own)}
                 data["batch_size"] = len(keras.tree.flatten(own)[0])
-            logs = fit(**data, shuffle=False, verbose=0).history
-            return [float(logs[name][0]) for name in sorted(logs) if "loss" in name]
+            # The history would hold Keras' own tracker, which stays 0 if a step never updates it.
+            by_step: dict[int, Any] = {}
+            noting = keras.callbacks.LambdaCallback(
+                on_train_batch_end=lambda step, logs: by_step.update({step: logs})
+            )
+            fit(**data, shuffle=False, verbose=0, callbacks=[noting])
+            logs = by_step[max(by_step)]
+            return [float(logs[name]) for name in sorted(logs) if "loss" in name]
 
         losses = run(batches[:1])  # A model may have no weights before its first step.
         before = [np.array(each.numpy(), "float32") for each in model.trainable_weights]

@@ -31,8 +31,10 @@ def test_it_runs_on_its_backend_and_the_others_say_why_they_cannot(tmp_path):
     assert "its own optimizer" in " ".join(str(results).split())
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("model", "work"), [("for_both", "same"), ("with_a_slip", "different")])
+@pytest.mark.parametrize(
+    ("model", "work"),
+    [pytest.param("for_both", "same", marks=pytest.mark.slow), ("with_a_slip", "different")],
+)
 def test_a_step_for_several_backends_must_compute_the_same_on_each(model, work):
     planned = plan("keras_torch", "keras_tf", keras_model=f"{FITS}:{model}")
     assert Engine().check(planned).work == work
