@@ -14,11 +14,5 @@ def two_targets():
     return DataLoader(TensorDataset(ROWS, torch.arange(96) % 3, ROWS.sum(1)), 16)
 
 
-def nested_targets():
-    kinds, prices = torch.arange(96) % 3, ROWS.sum(1, keepdim=True)
-    rows = zip(ROWS, kinds, prices, strict=True)
-    return DataLoader([(x, {"kind": kind, "price": price}) for x, kind, price in rows], 16)
-
-
 def pairs_of_ids():
     return DataLoader(TensorDataset(torch.arange(96) % 7, torch.arange(96) % 5), 16)
